@@ -1,0 +1,85 @@
+import { inspect } from 'node:util';
+
+/** Each code's usual HTTP status. docs/errors.md says what each one means. */
+const STATUS = {
+  // Calls
+  INVALID_ARGUMENT: 400,
+  PAYLOAD_TOO_LARGE: 413,
+  TOO_MANY_SENDS: 429,
+  TOO_MANY_SESSIONS: 429,
+  SESSION_EXISTS: 409,
+  NO_HANDLER: 503,
+  NO_PROCESSOR: 501,
+  // Ends of a session
+  SESSION_CLOSED: 410,
+  HANDLER_RETURNED: 410,
+  SESSION_ABORTED: 499,
+  READER_LEFT: 499,
+  STEP_INTERRUPTED: 499,
+  IDLE_TIMEOUT: 408,
+  LIFETIME_EXCEEDED: 408,
+  CLOSE_TIMEOUT: 504,
+  HANDLER_FAILED: 500,
+  POOL_CLOSED: 503,
+  // Threads
+  START_FAILED: 500,
+  THREAD_DIED: 503,
+  THREAD_FROZEN: 503,
+  THREAD_REPLACED: 503,
+  OUT_OF_MEMORY: 507,
+  // Warnings
+  ZOMBIE_SESSION: 500,
+  UNKNOWN_EVENT: 500,
+  HOOK_FAILED: 500,
+} as const;
+
+export type ErrorCode = keyof typeof STATUS;
+
+export interface SepalErrorOptions {
+  cause?: unknown;
+  /** In place of the code's usual status. */
+  status?: number | undefined;
+  retryAfterMs?: number | undefined;
+}
+
+export class SepalError extends Error {
+  override readonly name = 'SepalError';
+  readonly code: ErrorCode;
+  readonly status: number;
+  /** On a refusal: when another try is likely to be admitted. */
+  declare readonly retryAfterMs?: number;
+
+  constructor(code: ErrorCode, message: string, options: SepalErrorOptions = {}) {
+    super(message, options.cause === undefined ? undefined : { cause: options.cause });
+    this.code = code;
+    this.status = options.status ?? STATUS[code];
+    if (options.retryAfterMs !== undefined) this.retryAfterMs = options.retryAfterMs;
+  }
+}
+
+export const isErrorCode = (code: unknown): code is ErrorCode =>
+  typeof code === 'string' && Object.hasOwn(STATUS, code);
+
+/** A short, safe rendering of any value, for messages. */
+export const show = (value: unknown): string =>
+  inspect(value, { depth: 0, maxStringLength: 80, maxArrayLength: 5, breakLength: Infinity });
+
+export function messageOf(thrown: unknown): string {
+  const message = typeof thrown === 'string' ? thrown : (thrown as Error | undefined)?.message;
+  return typeof message === 'string' ? message : show(thrown);
+}
+
+/** The HTTP error status that a thrown value carries, if any. */
+export function statusOf(thrown: unknown): number | undefined {
+  const status = (thrown as { status?: number } | undefined)?.status ?? 0;
+  return Number.isInteger(status) && status >= 400 && status <= 599 ? status : undefined;
+}
+
+/** A SepalError stays as it is. Anything else becomes the cause of one, and keeps its own message and status. */
+export function toSepalError(thrown: unknown, code: ErrorCode): SepalError {
+  if (thrown instanceof SepalError) return thrown;
+  return new SepalError(code, messageOf(thrown), { cause: thrown, status: statusOf(thrown) });
+}
+
+export const invalid = (name: string, expected: string, value: unknown): SepalError =>
+  new SepalError('INVALID_ARGUMENT', `${name} must be ${expected}, not ${show(value)}`);

@@ -1,0 +1,247 @@
+import { MessageChannel, type MessagePort, receiveMessageOnPort, type Transferable } from 'node:worker_threads';
+import { type Bound, Credit } from './credit.js';
+
+type Primitive = number | string | boolean | undefined;
+
+/** A view is copied when it is sent. An ArrayBuffer is given away. */
+export type Payload = Uint8Array | ArrayBuffer;
+
+/** What a link carries. A protocol is a union of such tuples, told apart by `kind`. */
+export type LinkEvent = [kind: number, a: Primitive, b: Primitive, value: unknown, payload: Payload | undefined];
+
+/** An event as it arrives: the payload is a view of a buffer that nothing else uses. */
+export type Received<Event> = { [I in keyof Event]: Event[I] extends Payload ? Uint8Array : Event[I] };
+
+/** One end of a link, as it travels to its thread. `port` goes in the transfer list. */
+export interface LinkEnd {
+  readonly port: MessagePort;
+  readonly cells: Int32Array;
+  readonly side: 0 | 1;
+  readonly bound: Bound;
+}
+
+type Batch = [fields: unknown[], pack: ArrayBuffer | undefined, chargedEntries: number, chargedBytes: number];
+
+const FIELDS = 5;
+/** Above this, moving a payload's own buffer is cheaper than copying it in and out of a pack. */
+const MAX_PACKED_BYTES = 16 * 1024;
+const MAX_PACK_BYTES = 256 * 1024;
+const MAX_BATCH_EVENTS = 256;
+const NO_PACK = new Uint8Array();
+
+export function createLink(bound: Bound): [LinkEnd, LinkEnd] {
+  const { port1, port2 } = new MessageChannel();
+  const cells = new Int32Array(new SharedArrayBuffer(2 * Credit.CELLS * 4));
+  return [
+    { port: port1, cells, side: 0, bound },
+    { port: port2, cells, side: 1, bound },
+  ];
+}
+
+/**
+ * A MessagePort with packing and credit. Events keep their order. Those sent in one run of code travel as one
+ * message, which leaves in a microtask, so a lone event never waits for company.
+ *
+ * `send` never refuses. Events that nothing else bounds ask `hasRoom` and go with `sendCharged`.
+ */
+export class Link<Out extends LinkEvent, In extends LinkEvent> {
+  readonly #port: MessagePort;
+  readonly #outgoing: Credit;
+  readonly #incoming: Credit;
+  readonly #onEvent: (...event: LinkEvent) => void;
+  readonly #onClose: (() => void) | undefined;
+  /** Callbacks that wait for room, oldest first, with the bytes that each needs. */
+  readonly #waiters = new Map<() => void, number>();
+  #fields: unknown[] = [];
+  #transfer: Transferable[] = [];
+  #pack = NO_PACK;
+  #packBytes = 0;
+  #lastPackBytes = 0;
+  #chargedEntries = 0;
+  #chargedBytes = 0;
+  #scheduled = false;
+  #receiving = false;
+  #waking = false;
+  #closed = false;
+
+  /** Owns the end from here on. `onClose` is for the other side closing or dying, after its last event. */
+  constructor(end: LinkEnd, onEvent: (...event: Received<In>) => void, onClose?: () => void) {
+    this.#port = end.port;
+    this.#outgoing = new Credit(end.cells, end.side * Credit.CELLS, end.bound);
+    this.#incoming = new Credit(end.cells, (1 - end.side) * Credit.CELLS, end.bound);
+    this.#onEvent = onEvent as unknown as (...event: LinkEvent) => void;
+    this.#onClose = onClose;
+    this.#port.on('message', (batch) => this.#receive(batch));
+    this.#port.once('close', () => {
+      if (this.#closed) return;
+      this.#release();
+      this.#onClose?.();
+    });
+  }
+
+  /** Charged events that the other side has not read yet. */
+  get entries(): number {
+    return this.#outgoing.entries;
+  }
+
+  get bytes(): number {
+    return this.#outgoing.bytes;
+  }
+
+  /** An object `value` is posted at once: later changes cannot reach it, and a failure to clone throws here. */
+  send(...event: Out): void;
+  send(kind: number, a: Primitive, b: Primitive, value: unknown, payload: Payload | undefined): void {
+    this.#add(-1, kind, a, b, value, payload);
+  }
+
+  /** As `send`, and counts `bytes` against the link until it is read. Only after `hasRoom`. */
+  sendCharged(bytes: number, ...event: Out): void;
+  sendCharged(bytes: number, kind: number, a: Primitive, b: Primitive, value: unknown, payload?: Payload): void {
+    this.#add(bytes, kind, a, b, value, payload);
+  }
+
+  /** As `send`, for a value that holds ports or buffers to move. */
+  sendMoving(transfer: Transferable[], ...event: Out): void {
+    this.flush();
+    if (!this.#closed) this.#transfer.push(...transfer);
+    this.send(...event);
+  }
+
+  /** False while others wait, so that small events cannot starve a large one. */
+  hasRoom(bytes: number): boolean {
+    return (this.#waiters.size === 0 || this.#waking) && this.#outgoing.fits(bytes);
+  }
+
+  /** Calls back once, later, when `hasRoom(bytes)` holds. Never after the link has closed. */
+  whenRoom(bytes: number, callback: () => void): void {
+    if (this.#closed) return;
+    this.#waiters.set(callback, bytes);
+    if (this.#waiters.size === 1 && !this.#waking) queueMicrotask(() => this.#wake());
+  }
+
+  stopWaiting(callback: () => void): void {
+    // The next in line may need less.
+    if (this.#waiters.delete(callback) && this.#waiters.size > 0) queueMicrotask(() => this.#wake());
+  }
+
+  flush(): void {
+    if (this.#fields.length === 0) return;
+    const pack = this.#pack === NO_PACK ? undefined : (this.#pack.buffer as ArrayBuffer);
+    const batch: Batch = [this.#fields, pack, this.#chargedEntries, this.#chargedBytes];
+    const transfer = this.#transfer;
+    if (pack) {
+      transfer.push(pack);
+      this.#lastPackBytes = this.#packBytes;
+    }
+    this.#reset();
+    try {
+      this.#port.postMessage(batch, transfer);
+    } catch (error) {
+      this.#outgoing.give(batch[2], batch[3]);
+      throw error;
+    }
+  }
+
+  /** Reads what has arrived without waiting for the event loop. */
+  drain(): void {
+    if (this.#receiving) return;
+    for (let entry; !this.#closed && (entry = receiveMessageOnPort(this.#port));) this.#receive(entry.message);
+  }
+
+  /** What was sent still arrives; what was not read is dropped. */
+  close(): void {
+    this.flush();
+    this.#release();
+    this.#port.close();
+  }
+
+  #add(charge: number, kind: number, a: Primitive, b: Primitive, value: unknown, payload?: Payload): void {
+    if (this.#closed) return;
+    const cloned = typeof value === 'object' || typeof value === 'function' || typeof value === 'symbol';
+    if (cloned) this.flush();
+    const stored = payload && this.#store(payload);
+    this.#fields.push(kind, a, b, value, stored);
+    if (charge >= 0 && this.#outgoing.take(charge)) {
+      this.#chargedEntries++;
+      this.#chargedBytes += charge;
+    }
+    if (cloned || this.#fields.length >= FIELDS * MAX_BATCH_EVENTS) this.flush();
+    else if (!this.#scheduled) {
+      this.#scheduled = true;
+      void Promise.resolve().then(this.#flushScheduled);
+    }
+  }
+
+  readonly #flushScheduled = (): void => {
+    this.#scheduled = false;
+    this.flush();
+  };
+
+  /** Returns the payload's length if it went into the pack, or else a buffer that travels beside it. */
+  #store(payload: Payload): number | ArrayBuffer {
+    const length = payload.byteLength;
+    if (length > MAX_PACKED_BYTES) {
+      const buffer = payload instanceof ArrayBuffer ? payload : new Uint8Array(payload).buffer;
+      this.#transfer.push(buffer);
+      return buffer;
+    }
+    if (this.#packBytes + length > MAX_PACK_BYTES) this.flush();
+    const needed = this.#packBytes + length;
+    if (needed > this.#pack.length) {
+      // Not zeroed, because only what is written is ever read. The last pack's size is the best guess at this one's.
+      const pack = Buffer.allocUnsafeSlow(Math.max(needed, 2 * this.#packBytes, this.#lastPackBytes));
+      pack.set(this.#pack);
+      this.#pack = pack;
+    }
+    this.#pack.set(payload instanceof ArrayBuffer ? new Uint8Array(payload) : payload, this.#packBytes);
+    this.#packBytes = needed;
+    return length;
+  }
+
+  #receive([fields, buffer, chargedEntries, chargedBytes]: Batch): void {
+    const pack = buffer ? new Uint8Array(buffer) : NO_PACK;
+    this.#receiving = true;
+    for (let i = 0, at = 0; i < fields.length && !this.#closed; i += FIELDS) {
+      const stored = fields[i + 4] as number | ArrayBuffer | undefined;
+      // Copied out, so that a payload that is kept never pins, or shows, its neighbours.
+      const payload = typeof stored === 'number' ? pack.slice(at, (at += stored)) : stored && new Uint8Array(stored);
+      this.#onEvent(
+        fields[i] as number,
+        fields[i + 1] as Primitive,
+        fields[i + 2] as Primitive,
+        fields[i + 3],
+        payload,
+      );
+    }
+    this.#receiving = false;
+    if (this.#closed) return;
+    // Any message makes the other side look at its room again.
+    if (chargedEntries > 0 && this.#incoming.give(chargedEntries, chargedBytes)) {
+      this.#port.postMessage([[], undefined, 0, 0] satisfies Batch);
+    }
+    if (this.#waiters.size > 0) this.#wake();
+  }
+
+  #wake(): void {
+    this.#waking = true;
+    for (const [callback, bytes] of this.#waiters) {
+      if (!this.#outgoing.fitsOrWait(bytes)) break;
+      this.#waiters.delete(callback);
+      callback();
+    }
+    this.#waking = false;
+  }
+
+  #reset(): void {
+    this.#fields = [];
+    this.#transfer = [];
+    this.#pack = NO_PACK;
+    this.#packBytes = this.#chargedEntries = this.#chargedBytes = 0;
+  }
+
+  #release(): void {
+    this.#closed = true;
+    this.#waiters.clear();
+    this.#reset();
+  }
+}

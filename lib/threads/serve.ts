@@ -1,0 +1,62 @@
+import type { MessagePort } from 'node:worker_threads';
+import { type Endpoint, expose } from 'comlink';
+import { toSepalError } from '../errors.js';
+import { type PackedError, packError } from './clone.js';
+import type { LinkEnd } from './link.js';
+
+/** The one piscina task of a thread. */
+export interface ThreadTask<Data> {
+  readonly data: Data;
+  readonly link: LinkEnd;
+  readonly control: MessagePort;
+  readonly pulse: Int32Array;
+  readonly pulseMs: number;
+}
+
+export type Answer = { value: unknown } | { error: PackedError };
+
+/** What comlink exposes. Errors are answers, because comlink would drop their code and cause. */
+export interface ThreadApi {
+  start(): Promise<Answer>;
+  call(method: string, args: unknown[]): Promise<Answer>;
+  probe(url: string, name: string, args: unknown[]): Promise<Answer>;
+}
+
+type Methods = Record<string, (...args: unknown[]) => unknown>;
+
+let pulse: Int32Array = new Int32Array(1);
+
+/** Tells the main thread that this one is not frozen. A timer does it too, but busy microtasks starve timers. */
+export function beat(): void {
+  pulse[0]!++;
+}
+
+async function answer(work: () => unknown): Promise<Answer> {
+  try {
+    return { value: await work() };
+  } catch (error) {
+    return { error: packError(toSepalError(error, 'HOOK_FAILED')) };
+  }
+}
+
+/**
+ * Makes the default export of a thread's entry file. `start` owns the link to the main thread, and returns the
+ * object whose methods the main thread may call. The thread is ready when it resolves.
+ */
+export function serveThread<Data>(
+  start: (data: Data, link: LinkEnd) => object | Promise<object>,
+): (task: ThreadTask<Data>) => Promise<never> {
+  return (task) => {
+    pulse = task.pulse;
+    if (task.pulseMs !== Infinity) setInterval(beat, task.pulseMs);
+    let control: Methods;
+    const api: ThreadApi = {
+      start: () => answer(async () => void (control = (await start(task.data, task.link)) as Methods)),
+      call: (method, args) => answer(() => control[method]!(...args)),
+      probe: (url, name, args) => answer(async () => ((await import(url)) as Methods)[name]!(...args)),
+    };
+    expose(api, task.control as unknown as Endpoint);
+    // Piscina terminates a thread whose task has settled. Only the main thread may choose that moment.
+    return new Promise<never>(() => {});
+  };
+}

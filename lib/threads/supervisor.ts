@@ -1,0 +1,189 @@
+import type { Transferable } from 'node:worker_threads';
+import { Piscina } from 'piscina';
+import { noop } from '../async.js';
+import { messageOf, SepalError } from '../errors.js';
+import { Thread, type ThreadInfo, type ThreadOptions } from './thread.js';
+
+/** Where supervised threads are reported. The pool turns these into its events. */
+export interface ThreadObserver {
+  ready(thread: ThreadInfo): void;
+  exited(thread: ThreadInfo, reason: SepalError): void;
+  warn(warning: SepalError): void;
+}
+
+/** One life of a thread, as its owner sees it. None of the callbacks may throw. */
+export interface Life<Control> {
+  readonly data: unknown;
+  readonly transfer?: readonly Transferable[] | undefined;
+  readonly onReady?: (thread: Thread<Control>) => void;
+  /** Only for a thread that was ready. It may still be running. */
+  readonly onDown?: (reason: SepalError) => void;
+  readonly beforeTerminate?: () => Promise<void>;
+  /** Always, and awaited before a replacement starts. */
+  readonly afterExit?: (reason: SepalError) => void | Promise<void>;
+}
+
+export interface SupervisorOptions<Control> extends Omit<ThreadOptions, 'beforeTerminate'> {
+  /** A file whose default export was made by `serveThread`. */
+  readonly entry: URL;
+  readonly maxHeapMb: number;
+  readonly observer: ThreadObserver;
+  /** Called before each start. A throw counts as a failed start. */
+  readonly prepare: () => Life<Control> | Promise<Life<Control>>;
+}
+
+export interface ThreadHealth extends ThreadInfo {
+  readonly state: 'starting' | 'ready' | 'down' | 'stopped';
+  readonly restarts: number;
+  /** It has died several times in a row, each soon after it started. */
+  readonly failing: boolean;
+}
+
+const FIRST_BACKOFF_MS = 25;
+const MAX_BACKOFF_MS = 5_000;
+/** A thread that lived this long was healthy, so its death starts the backoff afresh. */
+const STABLE_MS = 10_000;
+const FAILING_AFTER = 3;
+
+/** Keeps one thread running: starts it, and replaces it with backoff whenever it goes down. */
+export class Supervisor<Control = object> {
+  readonly #options: SupervisorOptions<Control>;
+  /** Each settles when its thread is gone and cleaned up after. There are two while one is being retired. */
+  readonly #lives = new Set<Promise<void>>();
+  readonly #threads = new Set<Thread<Control>>();
+  #current: Thread<Control> | undefined;
+  #state: ThreadHealth['state'] = 'down';
+  #backoff: NodeJS.Timeout | undefined;
+  #readyAtMs = 0;
+  #failures = 0;
+  #restarts = 0;
+  #replacing = false;
+  #stopped: SepalError | undefined;
+
+  constructor(options: SupervisorOptions<Control>) {
+    this.#options = options;
+  }
+
+  /** Every thread that is starting, ready or being retired. */
+  get threads(): Thread<Control>[] {
+    return [...this.#threads].filter((thread) => !thread.isDown);
+  }
+
+  /** Rejects if the first start fails. Call `stop` either way. */
+  start(): Promise<void> {
+    return new Promise((resolve, reject) => this.#launch({ resolve, reject }));
+  }
+
+  /** Terminates the thread, also while it is loading. Its replacement starts without backoff. */
+  async restart(): Promise<void> {
+    const thread = this.#current;
+    await thread?.terminate(new SepalError('THREAD_REPLACED', `${thread.name} was restarted`));
+  }
+
+  /** Starts a replacement beside the ready thread. The caller drains that one, then terminates it. */
+  retire(): void {
+    if (this.#state !== 'ready' || !this.#replacing) return;
+    this.#current = undefined;
+    this.#restarts++;
+    this.#launch();
+  }
+
+  /** From here on, a thread that goes down stays down. */
+  stopReplacing(): void {
+    this.#replacing = false;
+    clearTimeout(this.#backoff);
+  }
+
+  async stop(reason: SepalError): Promise<void> {
+    this.stopReplacing();
+    this.#stopped ??= reason;
+    for (const thread of this.#threads) void thread.terminate(reason);
+    await Promise.all(this.#lives);
+  }
+
+  health(): ThreadHealth {
+    const { kind, index } = this.#options;
+    const failing = this.#failures >= FAILING_AFTER && !this.#isStable();
+    return { kind, index, state: this.#stopped ? 'stopped' : this.#state, restarts: this.#restarts, failing };
+  }
+
+  #isStable(): boolean {
+    return this.#readyAtMs > 0 && performance.now() - this.#readyAtMs >= STABLE_MS;
+  }
+
+  #launch(first?: { resolve: () => void; reject: (error: SepalError) => void }): void {
+    this.#state = 'starting';
+    this.#readyAtMs = 0;
+    const life = this.#live(first?.resolve).then(({ reason, retired }) => {
+      this.#lives.delete(life);
+      first?.reject(reason);
+      if (!retired) this.#replace(reason);
+    });
+    this.#lives.add(life);
+  }
+
+  async #live(onFirstReady?: () => void): Promise<{ reason: SepalError; retired: boolean }> {
+    const { kind, index, entry, maxHeapMb, observer } = this.#options;
+    let life: Life<Control>;
+    try {
+      life = await this.#options.prepare();
+    } catch (cause) {
+      const reason = new SepalError('START_FAILED', `Could not prepare ${kind} ${index}: ${messageOf(cause)}`, {
+        cause,
+      });
+      if (!onFirstReady) observer.warn(reason);
+      return { reason, retired: false };
+    }
+
+    const piscina = new Piscina({
+      filename: entry.href,
+      minThreads: 0, // Otherwise piscina would start a thread of its own, with no task, when this one dies.
+      maxThreads: 1,
+      atomics: 'disabled',
+      recordTiming: false,
+      resourceLimits: maxHeapMb === Infinity ? {} : { maxOldGenerationSizeMb: maxHeapMb },
+    });
+    piscina.on('error', noop); // The task's rejection is the report.
+    const options = { ...this.#options, beforeTerminate: life.beforeTerminate };
+    const thread = new Thread<Control>(piscina, options, life.data, life.transfer ?? []);
+    this.#threads.add((this.#current = thread));
+    if (this.#stopped) void thread.terminate(this.#stopped);
+
+    let failure: SepalError | undefined;
+    await thread.ready.catch((error: SepalError) => (failure = error));
+    const wasReady = !thread.isDown;
+    if (wasReady) {
+      this.#state = 'ready';
+      this.#readyAtMs = performance.now();
+      if (onFirstReady) this.#replacing = true;
+      life.onReady?.(thread);
+      observer.ready(thread.info);
+      onFirstReady?.();
+    }
+
+    const down = await thread.down;
+    const reason = down.code === 'THREAD_REPLACED' ? down : (failure ?? down);
+    const retired = this.#current !== thread;
+    if (!retired) this.#state = 'down';
+    if (wasReady) life.onDown?.(reason);
+    await thread.exited;
+    await piscina.destroy();
+    await life.afterExit?.(reason);
+    thread.link.port.close();
+    this.#threads.delete(thread);
+    observer.exited(thread.info, reason);
+    return { reason, retired };
+  }
+
+  #replace(reason: SepalError): void {
+    this.#current = undefined;
+    this.#state = 'down';
+    if (!this.#replacing) return;
+    if (this.#isStable()) this.#failures = 0;
+    this.#readyAtMs = 0;
+    this.#restarts++;
+    if (reason.code === 'THREAD_REPLACED') return this.#launch();
+    const delayMs = Math.min(MAX_BACKOFF_MS, FIRST_BACKOFF_MS * 2 ** this.#failures++);
+    this.#backoff = setTimeout(() => this.#launch(), delayMs);
+  }
+}

@@ -1,0 +1,199 @@
+import { MessageChannel, type MessagePort, type Transferable, type Worker } from 'node:worker_threads';
+import { type Endpoint, wrap } from 'comlink';
+import type { Piscina } from 'piscina';
+import { deferred } from '../async.js';
+import { type ErrorCode, messageOf, SepalError } from '../errors.js';
+import { unpackError } from './clone.js';
+import type { Bound } from './credit.js';
+import { createLink, type LinkEnd } from './link.js';
+import type { Answer, ThreadApi, ThreadTask } from './serve.js';
+
+export interface ThreadInfo {
+  readonly kind: 'handler' | 'scheduler' | 'processor';
+  /** Among the threads of its kind, from 0. A replacement keeps it. */
+  readonly index: number;
+}
+
+export interface ThreadOptions extends ThreadInfo {
+  readonly link: Bound;
+  readonly startTimeoutMs: number;
+  /** Infinity for a thread that may compute for any length of time. */
+  readonly freezeTimeoutMs: number;
+  /** The user's module that it loads, for messages. */
+  readonly module?: string;
+  /** Awaited before the thread is terminated. It must not reject. */
+  readonly beforeTerminate?: (() => Promise<void>) | undefined;
+}
+
+type Method<Control, Name extends keyof Control> = Extract<Control[Name], (...args: never[]) => unknown>;
+
+/** Checks are counted, not timed, so a main thread that was blocked sees one missed beat at most. */
+const CHECKS_PER_TIMEOUT = 4;
+
+/** One life of one worker thread, seen from the main thread. `Control` is what its `serveThread` returns. */
+export class Thread<Control = object> {
+  readonly info: ThreadInfo;
+  /** Whoever makes a Link of it owns it. If nobody does, the supervisor closes it. */
+  readonly link: LinkEnd;
+  /** Rejects with START_FAILED. */
+  readonly ready: Promise<void>;
+  readonly #down = deferred<SepalError>();
+  readonly #exited = deferred();
+  readonly #options: ThreadOptions;
+  readonly #abort = new AbortController();
+  readonly #control: MessagePort;
+  readonly #api: ThreadApi;
+  readonly #worker: Worker;
+  /** Rejects each call in flight; comlink never would. */
+  readonly #calls = new Set<(error: SepalError) => void>();
+  #watchdog: NodeJS.Timeout | undefined;
+  #reason: SepalError | undefined;
+
+  /** `piscina` must have no thread. It starts one for this task, and terminates it when the task is aborted. */
+  constructor(piscina: Piscina, options: ThreadOptions, data: unknown, transfer: readonly Transferable[]) {
+    this.info = { kind: options.kind, index: options.index };
+    this.#options = options;
+    const [near, far] = createLink(options.link);
+    const { port1, port2 } = new MessageChannel();
+    this.link = near;
+    this.#control = port1;
+    this.#api = wrap<ThreadApi>(port1 as unknown as Endpoint);
+
+    const pulse = new Int32Array(new SharedArrayBuffer(4));
+    const pulseMs = options.freezeTimeoutMs / CHECKS_PER_TIMEOUT / 2;
+    const task: ThreadTask<unknown> = { data, link: far, control: port2, pulse, pulseMs };
+    const transferList = [far.port, port2, ...transfer] as MessagePort[];
+    const ended = piscina.run(task, { transferList, signal: this.#abort.signal });
+    const worker = (this.#worker = piscina.threads[0]!);
+    // Piscina keeps the thread of a task that failed before it ran, and the task of a thread that failed to boot.
+    ended.catch((error: unknown) => {
+      this.#died(error);
+      void worker.terminate();
+    });
+    worker.once('error', (error) => this.#died(error));
+    worker.once('exit', (code) => {
+      this.#died(new Error(`it exited with code ${code}`));
+      this.#abort.abort();
+      // A task that never reached its thread leaves its ports here.
+      for (const port of transferList) port.close?.();
+      this.#exited.resolve();
+    });
+    this.ready = this.#start(pulse);
+  }
+
+  get name(): string {
+    const { kind, index } = this.info;
+    return { handler: `Handler ${index}`, processor: `Processor ${index}`, scheduler: 'The scheduler' }[kind];
+  }
+
+  get threadId(): number {
+    return this.#worker.threadId;
+  }
+
+  /** Why it takes no more work, as soon as that is known. Its last events may still be on the link. */
+  get down(): Promise<SepalError> {
+    return this.#down.promise;
+  }
+
+  get isDown(): boolean {
+    return this.#reason !== undefined;
+  }
+
+  /** After this, the thread touches no shared or native memory. */
+  get exited(): Promise<void> {
+    return this.#exited.promise;
+  }
+
+  /** A control call. It rejects if the thread goes down first. */
+  call<Name extends keyof Control & string>(
+    method: Name,
+    ...args: Parameters<Method<Control, Name>>
+  ): Promise<Awaited<ReturnType<Method<Control, Name>>>> {
+    return this.#ask(() => this.#api.call(method, args));
+  }
+
+  /** Calls an export of any module on the thread. This is how its memory is sampled. */
+  probe<Result>(module: URL, name: string, ...args: unknown[]): Promise<Result> {
+    return this.#ask(() => this.#api.probe(module.href, name, args));
+  }
+
+  /** The first reason wins. Resolves once the thread has exited. */
+  terminate(reason: SepalError): Promise<void> {
+    if (this.#goDown(reason)) {
+      const safe = this.#options.beforeTerminate?.() ?? Promise.resolve();
+      void safe.then(() => this.#abort.abort());
+    }
+    return this.exited;
+  }
+
+  async #start(pulse: Int32Array): Promise<void> {
+    const { startTimeoutMs, freezeTimeoutMs, module } = this.#options;
+    const failed = (why: string, cause?: unknown): SepalError =>
+      new SepalError('START_FAILED', `${this.name} could not start${module ? ` with ${module}` : ''}: ${why}`, {
+        cause,
+      });
+    this.#watch(
+      startTimeoutMs,
+      () => 0,
+      () => failed(`it was not ready within ${startTimeoutMs} ms (startTimeoutMs)`),
+    );
+    try {
+      await this.#ask(() => this.#api.start());
+    } catch (thrown) {
+      const { code, message, cause } = thrown as SepalError;
+      const error = code === 'START_FAILED' ? thrown : failed(message, code === 'HOOK_FAILED' ? cause : thrown);
+      void this.terminate(error as SepalError);
+      throw error;
+    }
+    const frozen = `${this.name} did not answer for ${freezeTimeoutMs} ms (freezeTimeoutMs), and was terminated`;
+    this.#watch(
+      freezeTimeoutMs,
+      () => Atomics.load(pulse, 0),
+      () => new SepalError('THREAD_FROZEN', frozen),
+    );
+  }
+
+  /** Terminates the thread when `progress` has stood still for the timeout. */
+  #watch(timeoutMs: number, progress: () => number, reason: () => SepalError): void {
+    clearInterval(this.#watchdog);
+    if (timeoutMs === Infinity || this.#reason) return;
+    let last = progress();
+    let missed = 0;
+    this.#watchdog = setInterval(() => {
+      const now = progress();
+      missed = now === last ? missed + 1 : 0;
+      last = now;
+      if (missed >= CHECKS_PER_TIMEOUT) void this.terminate(reason());
+    }, timeoutMs / CHECKS_PER_TIMEOUT);
+  }
+
+  #ask<Result>(request: () => Promise<Answer>): Promise<Result> {
+    if (this.#reason) return Promise.reject(this.#reason);
+    const { promise, resolve, reject } = deferred<Result>();
+    this.#calls.add(reject);
+    void request()
+      .then(
+        (answer) => ('error' in answer ? reject(unpackError(answer.error)) : resolve(answer.value as Result)),
+        reject,
+      )
+      .finally(() => this.#calls.delete(reject));
+    return promise;
+  }
+
+  #died(cause: unknown): void {
+    const heap = (cause as NodeJS.ErrnoException | undefined)?.code === 'ERR_WORKER_OUT_OF_MEMORY';
+    const code: ErrorCode = heap ? 'OUT_OF_MEMORY' : 'THREAD_DIED';
+    this.#goDown(new SepalError(code, `${this.name} died: ${messageOf(cause)}`, { cause }));
+  }
+
+  #goDown(reason: SepalError): boolean {
+    if (this.#reason) return false;
+    this.#reason = reason;
+    clearInterval(this.#watchdog);
+    this.#control.close();
+    this.#down.resolve(reason);
+    for (const reject of this.#calls) reject(reason);
+    this.#calls.clear();
+    return true;
+  }
+}
