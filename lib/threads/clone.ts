@@ -24,8 +24,12 @@ function cloneable(value: unknown): unknown {
 
 /** Never throws, whatever the error holds. */
 export function packError(error: Error, depth = 0): PackedError {
-  const { cause, ...own } = { ...(error as object), cause: error.cause };
-  const fields = Object.fromEntries(Object.entries(own).map(([key, value]) => [key, cloneable(value)]));
+  const { cause } = error;
+  // Getters are left behind, because one may throw.
+  const own = Object.entries(Object.getOwnPropertyDescriptors(error)).filter(
+    ([key, field]) => key !== 'cause' && field.enumerable && 'value' in field,
+  );
+  const fields = Object.fromEntries(own.map(([key, field]) => [key, cloneable(field.value)]));
   const packed = { name: String(error.name), message: messageOf(error), stack: error.stack?.toString(), fields };
   if (cause === undefined || depth === MAX_CAUSES) return packed;
   return { ...packed, cause: cause instanceof Error ? packError(cause, depth + 1) : { value: cloneable(cause) } };
