@@ -6,6 +6,9 @@ type Primitive = number | string | boolean | undefined;
 /** A view is copied when it is sent. An ArrayBuffer is given away. */
 export type Payload = Uint8Array | ArrayBuffer;
 
+export const ownedBuffer = (payload: Payload): ArrayBuffer =>
+  payload instanceof ArrayBuffer ? payload : new Uint8Array(payload).buffer;
+
 /** What a link carries. A protocol is a union of such tuples, told apart by `kind`. */
 export type LinkEvent = [kind: number, a: Primitive, b: Primitive, value: unknown, payload: Payload | undefined];
 
@@ -181,7 +184,7 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
   #store(payload: Payload): number | ArrayBuffer {
     const length = payload.byteLength;
     if (length > MAX_PACKED_BYTES) {
-      const buffer = payload instanceof ArrayBuffer ? payload : new Uint8Array(payload).buffer;
+      const buffer = ownedBuffer(payload);
       this.#transfer.push(buffer);
       return buffer;
     }

@@ -1,0 +1,74 @@
+/** One session's claim on one id. */
+export interface Claim<Owner> {
+  readonly id: string;
+  /** From one counter for the whole pool, so a lower number is an earlier claim. */
+  readonly number: number;
+  /** Names the session to its owner, and tells any thread whether it is still open. */
+  readonly lease: number;
+  readonly owner: Owner;
+}
+
+interface Entry<Owner> extends Claim<Owner> {
+  next: Entry<Owner> | undefined;
+}
+
+/**
+ * One handler's copy of who owns what. Events from different handlers arrive in any order, so an id can have
+ * several claims for a moment. All are kept, lowest number first, until their own END_SESSION.
+ */
+export class Ownership<Owner> {
+  readonly #byId = new Map<string, Entry<Owner>>();
+  readonly #isLive: (lease: number) => boolean;
+  #size = 0;
+
+  constructor(isLive: (lease: number) => boolean) {
+    this.#isLive = isLive;
+  }
+
+  get size(): number {
+    return this.#size;
+  }
+
+  /** The earliest claim whose session is open. A claim whose END_SESSION is still on its way is passed over. */
+  find(id: string): Claim<Owner> | undefined {
+    let entry = this.#byId.get(id);
+    while (entry && !this.#isLive(entry.lease)) entry = entry.next;
+    return entry;
+  }
+
+  /** Returns the open claims that this one beats. */
+  add({ id, number, lease, owner }: Claim<Owner>): Claim<Owner>[] {
+    let before: Entry<Owner> | undefined;
+    let next = this.#byId.get(id);
+    for (; next && next.number < number; next = next.next) before = next;
+    const entry = { id, number, lease, owner, next };
+    if (before) before.next = entry;
+    else this.#byId.set(id, entry);
+    this.#size++;
+
+    const beaten: Claim<Owner>[] = [];
+    for (; next && this.#isLive(lease); next = next.next) if (this.#isLive(next.lease)) beaten.push(next);
+    return beaten;
+  }
+
+  remove(id: string, number: number): void {
+    let before: Entry<Owner> | undefined;
+    let entry = this.#byId.get(id);
+    for (; entry && entry.number !== number; entry = entry.next) before = entry;
+    if (!entry) return;
+    if (before) before.next = entry.next;
+    else if (entry.next) this.#byId.set(id, entry.next);
+    else this.#byId.delete(id);
+    this.#size--;
+  }
+
+  ownedBy(owner: Owner): Claim<Owner>[] {
+    const claims: Claim<Owner>[] = [];
+    for (const first of this.#byId.values()) {
+      for (let entry: Entry<Owner> | undefined = first; entry; entry = entry.next) {
+        if (entry.owner === owner) claims.push(entry);
+      }
+    }
+    return claims;
+  }
+}
