@@ -1,0 +1,97 @@
+// The messages of hivemind's runtime.proto. Decoded bytes are views of the input; an encoded message owns its buffer.
+import { BinaryWriter, WireType } from '@bufbuild/protobuf/wire';
+import { badMessage, concat, delimited, NO_BYTES, readFields, utf8 } from './protobuf.js';
+import type { Tensor } from './tensor.js';
+
+export interface ExpertResponse {
+  readonly tensors: readonly Tensor[];
+  /** msgpack, or empty. */
+  readonly metadata: Uint8Array;
+}
+
+/** One without tensors ends the session. */
+export interface ExpertRequest extends ExpertResponse {
+  readonly uid: string;
+}
+
+/** A step has three tensors of up to four dimensions. */
+const MAX_TENSORS = 16;
+const MAX_DIMENSIONS = 8;
+
+/** proto3 leaves out a field that is empty. */
+const optional = (field: number, bytes: Uint8Array): Uint8Array[] => (bytes.length > 0 ? delimited(field, bytes) : []);
+
+function encodeTensor({ buffer, size, dtype, compression }: Tensor): Uint8Array[] {
+  const writer = new BinaryWriter();
+  if (size.length > 0) {
+    writer.tag(2, WireType.LengthDelimited).fork();
+    for (const length of size) writer.uint32(length);
+    writer.join();
+  }
+  if (dtype) writer.tag(4, WireType.LengthDelimited).string(dtype);
+  if (compression) writer.tag(5, WireType.Varint).uint32(compression);
+  return delimited(2, ...optional(1, buffer), writer.finish());
+}
+
+function decodeTensor(bytes: Uint8Array): Tensor {
+  const tensor = { buffer: NO_BYTES, size: [] as number[], dtype: '', compression: 0 };
+  readFields('Tensor', bytes, (field) => {
+    if (field.number === 1) tensor.buffer = field.bytes();
+    else if (field.number === 2) field.uint32s(tensor.size, MAX_DIMENSIONS);
+    else if (field.number === 4) tensor.dtype = field.string();
+    else if (field.number === 5) tensor.compression = field.uint32();
+  });
+  return tensor;
+}
+
+function decodeExpert(name: string, bytes: Uint8Array): ExpertRequest {
+  const message = { uid: '', tensors: [] as Tensor[], metadata: NO_BYTES };
+  readFields(name, bytes, (field) => {
+    if (field.number === 1) message.uid = field.string();
+    else if (field.number === 3) message.metadata = field.bytes();
+    else if (field.number === 2 && message.tensors.push(decodeTensor(field.bytes())) > MAX_TENSORS) {
+      throw badMessage(`An ${name} may hold at most ${MAX_TENSORS} tensors`);
+    }
+  });
+  return message;
+}
+
+export function encodeRequest(request: Partial<ExpertRequest>): Uint8Array<ArrayBuffer> {
+  const { uid = '', tensors = [], metadata = NO_BYTES } = request;
+  return concat([...optional(1, utf8(uid)), ...tensors.flatMap(encodeTensor), ...optional(3, metadata)]);
+}
+
+export const decodeRequest = (bytes: Uint8Array): ExpertRequest => decodeExpert('ExpertRequest', bytes);
+
+export function encodeResponse({
+  tensors = [],
+  metadata = NO_BYTES,
+}: Partial<ExpertResponse>): Uint8Array<ArrayBuffer> {
+  return encodeRequest({ tensors, metadata });
+}
+
+export function decodeResponse(bytes: Uint8Array): ExpertResponse {
+  const { tensors, metadata } = decodeExpert('ExpertResponse', bytes);
+  return { tensors, metadata };
+}
+
+/** One bytes or string field of a message. The others are stepped over. */
+export function readField(name: string, bytes: Uint8Array, number: number): Uint8Array {
+  let value = NO_BYTES;
+  readFields(name, bytes, (field) => {
+    if (field.number === number) value = field.bytes();
+  });
+  return value;
+}
+
+const decoder = new TextDecoder();
+const encodeText = (text: string): Uint8Array => concat(optional(1, utf8(text)));
+
+export const encodeExpertUid = encodeText;
+export const decodeExpertUid = (bytes: Uint8Array): string => decoder.decode(readField('ExpertUID', bytes, 1));
+
+export const encodeRpcError = encodeText;
+export const decodeRpcError = (bytes: Uint8Array): string => decoder.decode(readField('RPCError', bytes, 1));
+
+export const encodeExpertInfo = (serialized: Uint8Array): Uint8Array => concat(optional(1, serialized));
+export const decodeExpertInfo = (bytes: Uint8Array): Uint8Array => readField('ExpertInfo', bytes, 1);

@@ -1,0 +1,89 @@
+import { decode, Encoder, ExtData, ExtensionCodec } from '@msgpack/msgpack';
+import { messageOf, SepalError, show } from '../errors.js';
+import { badMessage } from './protobuf.js';
+
+/** A route of a hundred nodes takes about a tenth of this. */
+export const MAX_MSGPACK_BYTES = 256 * 1024;
+/** An extension and the array in it are two levels. Petals' messages have about ten. */
+const MAX_DEPTH = 32;
+
+const TUPLE = 0x40;
+const DESCRIPTOR = 0x51;
+
+const extensionCodec = new ExtensionCodec();
+for (const type of [TUPLE, DESCRIPTOR]) {
+  extensionCodec.register({ type, encode: () => null, decode: (bytes) => decode(bytes, { extensionCodec }) });
+}
+
+const encoder = new Encoder({ ignoreUndefined: true });
+
+export const pack = (value: unknown): Uint8Array => encoder.encode(value);
+
+/** Python reads these as a tuple and a BatchTensorDescriptor. Here they come back as an array and a map. */
+export const tuple = (...items: unknown[]): ExtData => new ExtData(TUPLE, pack(items));
+export const descriptor = (fields: object): ExtData => new ExtData(DESCRIPTOR, pack(fields));
+
+/** What follows a type byte: a count in `countBytes`, or a fixed one, and then that many units. */
+type Layout = readonly [unit: 'byte' | 'extension' | 'item' | 'pair', countBytes: number, count?: number];
+
+const counted = (unit: Layout[0], ...widths: number[]): Layout[] => widths.map((width) => [unit, width]);
+const fixed = (unit: Layout[0], ...counts: number[]): Layout[] => counts.map((count) => [unit, 0, count]);
+const upTo = (length: number): number[] => Array.from({ length }, (_, i) => i);
+
+/** From 0x80 to 0xdf. The other type bytes are small integers. */
+const LAYOUTS = [
+  fixed('pair', ...upTo(16)),
+  fixed('item', ...upTo(16)),
+  fixed('byte', ...upTo(32)), // str
+  fixed('byte', 0, 0, 0, 0), // nil, unused, false, true
+  counted('byte', 1, 2, 4), // bin
+  counted('extension', 1, 2, 4),
+  fixed('byte', 4, 8, 1, 2, 4, 8, 1, 2, 4, 8), // float, uint, int
+  fixed('extension', 1, 2, 4, 8, 16),
+  counted('byte', 1, 2, 4), // str
+  counted('item', 2, 4),
+  counted('pair', 2, 4),
+].flat();
+
+/**
+ * Returns where the value at `at` ends. The library has no depth limit and allocates each array at its declared
+ * length, so a few kilobytes could take gigabytes. After this walk, everything declared is known to be there.
+ */
+function skipValue(bytes: Uint8Array, at: number, end: number, depth: number): number {
+  if (depth > MAX_DEPTH) throw new Error(`it is nested more than ${MAX_DEPTH} deep`);
+  if (at >= end) throw new Error('it ends early');
+  const type = bytes[at++]!;
+  if (type < 0x80 || type > 0xdf) return at;
+  const [unit, countBytes, fixedCount = 0] = LAYOUTS[type - 0x80]!;
+  let count = fixedCount;
+  for (let i = 0; i < countBytes; i++) count = count * 256 + (bytes[at++] ?? 0);
+  if (unit === 'extension') at++;
+  if (at + count > end) throw new Error('it ends early');
+  if (unit === 'item' || unit === 'pair') {
+    for (let left = unit === 'pair' ? 2 * count : count; left > 0; left--) at = skipValue(bytes, at, end, depth + 1);
+    return at;
+  }
+  if (unit === 'extension' && (bytes[at - 1] === TUPLE || bytes[at - 1] === DESCRIPTOR)) {
+    skipValue(bytes, at, at + count, depth + 1);
+  }
+  return at + count;
+}
+
+/** Decodes the map called `name`, from a peer. */
+export function unpackMap(name: string, bytes: Uint8Array): Record<string, unknown> {
+  if (bytes.length > MAX_MSGPACK_BYTES) {
+    const message = `The ${name} has ${bytes.length} bytes, over the limit of ${MAX_MSGPACK_BYTES}`;
+    throw new SepalError('PAYLOAD_TOO_LARGE', message);
+  }
+  let value: unknown;
+  try {
+    skipValue(bytes, 0, bytes.length, 0);
+    value = decode(bytes, { extensionCodec });
+  } catch (error) {
+    throw badMessage(`The ${name} is not valid msgpack: ${messageOf(error)}`);
+  }
+  if (value === null || Object.getPrototypeOf(value) !== Object.prototype) {
+    throw badMessage(`The ${name} must be a map, not ${show(value)}`);
+  }
+  return value as Record<string, unknown>;
+}
