@@ -1,4 +1,4 @@
-import { isErrorCode, messageOf, SepalError, show } from '../errors.js';
+import { type ErrorCode, isErrorCode, messageOf, SepalError, show } from '../errors.js';
 
 /** An error as it crosses threads. Cloning an Error itself would drop its name, code and status. */
 export interface PackedError {
@@ -51,8 +51,8 @@ function unpack(packed: Packed): unknown {
   return Object.assign(error, error.name === name ? {} : { name }, { stack }, fields);
 }
 
-export function notCloneable(what: string, cause: unknown): SepalError {
-  return new SepalError('INVALID_ARGUMENT', `${what} cannot be sent to another thread: ${messageOf(cause)}`, { cause });
+export function notCloneable(what: string, cause: unknown, code: ErrorCode = 'INVALID_ARGUMENT'): SepalError {
+  return new SepalError(code, `${what} cannot be sent to another thread: ${messageOf(cause)}`, { cause });
 }
 
 /** About how many bytes a clone of `value` holds. A view counts its whole buffer, because that is what is cloned. */

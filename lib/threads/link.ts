@@ -32,6 +32,10 @@ const MAX_PACK_BYTES = 256 * 1024;
 const MAX_BATCH_EVENTS = 256;
 const NO_PACK = new Uint8Array();
 
+/** Whether sending the value can fail, or a later change to it could be seen. */
+export const needsCloning = (value: unknown): boolean =>
+  typeof value === 'object' || typeof value === 'function' || typeof value === 'symbol';
+
 export function createLink(bound: Bound): [LinkEnd, LinkEnd] {
   const { port1, port2 } = new MessageChannel();
   const cells = new Int32Array(new SharedArrayBuffer(2 * Credit.CELLS * 4));
@@ -82,6 +86,10 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
     });
   }
 
+  get closed(): boolean {
+    return this.#closed;
+  }
+
   /** Charged events that the other side has not read yet. */
   get entries(): number {
     return this.#outgoing.entries;
@@ -94,13 +102,24 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
   /** An object `value` is posted at once: later changes cannot reach it, and a failure to clone throws here. */
   send(...event: Out): void;
   send(kind: number, a: Primitive, b: Primitive, value: unknown, payload: Payload | undefined): void {
-    this.#add(-1, kind, a, b, value, payload);
+    this.#add(-1, needsCloning(value), kind, a, b, value, payload);
   }
 
   /** As `send`, and counts `bytes` against the link until it is read. Only after `hasRoom`. */
   sendCharged(bytes: number, ...event: Out): void;
   sendCharged(bytes: number, kind: number, a: Primitive, b: Primitive, value: unknown, payload?: Payload): void {
-    this.#add(bytes, kind, a, b, value, payload);
+    this.#add(bytes, needsCloning(value), kind, a, b, value, payload);
+  }
+
+  /** As `send`, for a value that is sure to clone and that nobody will change. It travels with other events. */
+  sendPacked(...event: Out): void;
+  sendPacked(kind: number, a: Primitive, b: Primitive, value: unknown, payload: Payload | undefined): void {
+    this.#add(-1, false, kind, a, b, value, payload);
+  }
+
+  sendPackedCharged(bytes: number, ...event: Out): void;
+  sendPackedCharged(bytes: number, kind: number, a: Primitive, b: Primitive, value: unknown, payload?: Payload): void {
+    this.#add(bytes, false, kind, a, b, value, payload);
   }
 
   /** As `send`, for a value that holds ports or buffers to move. */
@@ -158,9 +177,16 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
     this.#port.close();
   }
 
-  #add(charge: number, kind: number, a: Primitive, b: Primitive, value: unknown, payload?: Payload): void {
+  #add(
+    charge: number,
+    cloned: boolean,
+    kind: number,
+    a: Primitive,
+    b: Primitive,
+    value: unknown,
+    payload?: Payload,
+  ): void {
     if (this.#closed) return;
-    const cloned = typeof value === 'object' || typeof value === 'function' || typeof value === 'symbol';
     if (cloned) this.flush();
     const stored = payload && this.#store(payload);
     this.#fields.push(kind, a, b, value, stored);

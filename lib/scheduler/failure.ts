@@ -1,0 +1,39 @@
+import { type ErrorCode, messageOf, SepalError, statusOf, toSepalError } from '../errors.js';
+import { type PackedError, unpackError } from '../threads/clone.js';
+
+/** An error that the scheduler decides on. It has no stack, so that saying no is cheap. */
+export interface PlainFailure {
+  readonly code: ErrorCode;
+  readonly message: string;
+  readonly status?: number | undefined;
+  readonly retryAfterMs?: number | undefined;
+  readonly cause?: PackedError | undefined;
+}
+
+export type Failure = PlainFailure | PackedError;
+
+export const CANCELLED: PlainFailure = { code: 'TASK_CANCELLED', message: 'The task was cancelled' };
+
+/** `cause` is used where the failure has none of its own. */
+export function toError(failure: Failure, cause?: unknown): SepalError {
+  if ('fields' in failure) return unpackError(failure);
+  const { code, message, status, retryAfterMs } = failure;
+  return new SepalError(code, message, {
+    status,
+    retryAfterMs,
+    cause: failure.cause ? unpackError(failure.cause) : cause,
+  });
+}
+
+const MEMORY_CODES = new Set<unknown>(['ENOMEM', 'ERR_MEMORY_ALLOCATION_FAILED', 'ERR_WORKER_OUT_OF_MEMORY']);
+// Node 20 reports an allocation past its largest buffer as an invalid length.
+const MEMORY_MESSAGE =
+  /out of memory|allocation failed|(failed to|cannot) allocate|bad_alloc|invalid typed array length: \d/i;
+
+/** What a caller gets for something that a processor threw, or gave to `fail`. */
+export function classify(thrown: unknown): SepalError {
+  const outOfMemory =
+    statusOf(thrown) === undefined &&
+    (MEMORY_CODES.has((thrown as { code?: unknown } | undefined)?.code) || MEMORY_MESSAGE.test(messageOf(thrown)));
+  return toSepalError(thrown, outOfMemory ? 'OUT_OF_MEMORY' : 'TASK_FAILED');
+}
