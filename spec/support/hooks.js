@@ -11,6 +11,12 @@ const GRACE_POLLS = Number(process.env.SEPAL_SPEC_GRACE_MS ?? 2_000) / 5;
 const MAX_SITES_PER_KIND = 500;
 const MAX_LISTED = 20;
 
+/** Made on first use, never released, and unreferenced: the clock of `fetch`, and the channel of libp2p's locks. */
+const ONE_PER_PROCESS = {
+  timer: ([caller]) => caller?.includes('node:internal/deps/undici'),
+  port: (site) => site.some((frame) => frame.includes('/node_modules/mortice/')),
+};
+
 function callSite() {
   const limit = Error.stackTraceLimit;
   Error.stackTraceLimit = 16;
@@ -37,8 +43,7 @@ class Scope {
     const count = this.#sites.get(kind) ?? 0;
     this.#sites.set(kind, count + 1);
     const site = count < MAX_SITES_PER_KIND ? callSite() : undefined;
-    // fetch keeps one clock for the whole process.
-    if (kind.name === 'timer' && site?.[0]?.includes('node:internal/deps/undici')) return;
+    if (site && ONE_PER_PROCESS[kind.name]?.(site)) return;
     if (this.entries.length >= this.#pruneAt) {
       this.entries = this.entries.filter(isAlive);
       this.#pruneAt = 1_024 + 2 * this.entries.length;
@@ -90,6 +95,9 @@ async function leave(owner) {
   error.stack = `Error: ${error.message}`;
   return error;
 }
+
+/** What would fail the running spec if it ended now, with no time to close. */
+export const survivorsNow = () => scopes.at(-1).survivors().map(describeSurvivor);
 
 /** Hands what the running spec has made so far to its suite: a shared pool's replacement thread, for one. */
 export function keepForSuite() {

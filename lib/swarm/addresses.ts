@@ -1,0 +1,41 @@
+import { isIP } from 'node:net';
+import { peerIdFromString } from '@libp2p/peer-id';
+import { type Multiaddr, multiaddr } from '@multiformats/multiaddr';
+import { messageOf, SepalError, show } from '../errors.js';
+
+const HOST_AND_PORT = /^(?:\[([\da-f:.]+)\]|([\w.-]+)):(\d+)$/i;
+const TCP_ADDRESS = /^\/(ip4|ip6|dns|dns4|dns6)\/[^/]+\/tcp\/(\d+)(?:\/p2p\/([^/]+))?\/?$/;
+const MAX_LENGTH = 512;
+
+function toMultiaddrText(text: string): string {
+  const [, bracketed, plain, port] = HOST_AND_PORT.exec(text) ?? [];
+  const name = bracketed ?? plain;
+  if (name === undefined) return text;
+  const host = name.toLowerCase() === 'localhost' ? '127.0.0.1' : name;
+  // Digits and dots are a mistyped IP address, and must not be looked up as a name.
+  const protocol = bracketed ? 'ip6' : isIP(host) || /^[\d.]+$/.test(host) ? 'ip4' : 'dns';
+  return `/${protocol}/${host}/tcp/${port}`;
+}
+
+/** Takes `HOST:PORT`, `[IPV6]:PORT` or a TCP multiaddr. */
+export function parseAddress(text: string, use: 'join' | 'listen'): Multiaddr {
+  const refuse = (why: string): SepalError =>
+    new SepalError('INVALID_ARGUMENT', `Cannot ${use === 'join' ? 'join' : 'listen on'} ${show(text)}: ${why}`);
+  const address = typeof text === 'string' && text.length <= MAX_LENGTH ? toMultiaddrText(text.trim()) : '';
+  const [, protocol, port, peerId] = TCP_ADDRESS.exec(address) ?? [];
+  if (!protocol) throw refuse('an address is HOST:PORT, or a TCP multiaddr such as /ip4/127.0.0.1/tcp/31330');
+  const lowest = use === 'join' ? 1 : 0;
+  if (Number(port) < lowest || Number(port) > 65_535) throw refuse(`the port must be from ${lowest} to 65535`);
+  if (use === 'listen' && protocol.startsWith('dns')) throw refuse('give an IP address of this machine, not a name');
+  if (use === 'listen' && peerId) throw refuse('leave out the /p2p/ part');
+  try {
+    if (peerId) peerIdFromString(peerId);
+  } catch {
+    throw refuse('the part after /p2p/ is not a peer ID');
+  }
+  try {
+    return multiaddr(address.replace(/\/$/, ''));
+  } catch (error) {
+    throw refuse(messageOf(error));
+  }
+}

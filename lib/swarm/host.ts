@@ -1,0 +1,126 @@
+import type { Connection, Libp2p, PeerId, Startable, Stream } from '@libp2p/interface';
+import type { Multiaddr } from '@multiformats/multiaddr';
+import { deferred, noop } from '../async.js';
+import { messageOf, SepalError } from '../errors.js';
+import { MB } from '../limits.js';
+import { parseAddress } from './addresses.js';
+
+export type Host = Libp2p;
+
+/** A multiaddr finds an open connection only if it ends in a peer ID. */
+export type Target = PeerId | Multiaddr | Multiaddr[];
+
+export interface HostOptions {
+  /** As `parseAddress` takes them. Without any, the host only dials. */
+  readonly listen?: readonly string[] | undefined;
+}
+
+/** For each protocol on one connection. Every session and every unary call is a stream, and libp2p allows 32. */
+export const STREAM_LIMITS = { maxInboundStreams: 1_024, maxOutboundStreams: 1_024 } as const;
+/** In each direction, for all protocols together. */
+export const MAX_STREAMS_PER_CONNECTION = 4_096;
+/** What a peer may send to a stream that has stopped reading. */
+export const MAX_STREAM_WINDOW_BYTES = 4 * MB;
+
+/** A swarm on one machine joins all at once from one address; libp2p admits 5 a second and 10 at a time. */
+const MAX_NEW_CONNECTIONS = 128;
+/** How long a peer may leave a ping unanswered. libp2p's 5 s would drop a healthy peer on a loaded machine. */
+const PING_TIMEOUT_MS = 30_000;
+
+/** The private parts of libp2p that `clearTimers` reaches. A spec fails if they move. */
+interface Internals {
+  readonly addressManager: { _updatePeerStoreAddresses?: { stop(): void } };
+  readonly connectionManager: {
+    inboundConnectionRateLimiter?: { memoryStorage: { storage: Map<string, unknown>; delete(key: string): void } };
+  };
+}
+
+/** libp2p leaves two kinds of timer running for a second after it stops, and one of them keeps the process alive. */
+function clearTimers(components: object): Startable {
+  return {
+    start: noop,
+    stop: noop,
+    afterStop() {
+      const { addressManager, connectionManager } = components as Internals;
+      addressManager._updatePeerStoreAddresses?.stop();
+      const counts = connectionManager.inboundConnectionRateLimiter?.memoryStorage;
+      counts?.storage.forEach((_, address) => counts.delete(address));
+    },
+  };
+}
+
+/** The caller owns the host, and releases it with `stop()`. It dials nobody by itself. */
+export async function createHost({ listen = [] }: HostOptions = {}): Promise<Host> {
+  const addresses = listen.map((text) => parseAddress(text, 'listen').toString());
+  // Node 20 lacks this, and libp2p needs it. Static imports would run before this line.
+  (Promise as { withResolvers?: unknown }).withResolvers ??= deferred;
+  const [{ createLibp2p }, { tcp }, { tls }, { noise }, { yamux }, { identify }, { ping }] = await Promise.all([
+    import('libp2p'),
+    import('@libp2p/tcp'),
+    import('@libp2p/tls'),
+    import('@libp2p/noise'),
+    import('@libp2p/yamux'),
+    import('@libp2p/identify'),
+    import('@libp2p/ping'),
+  ]);
+  const host = await createLibp2p({
+    start: false,
+    addresses: { listen: addresses },
+    transports: [tcp()],
+    connectionEncrypters: [tls(), noise()],
+    streamMuxers: [
+      yamux({
+        maxInboundStreams: MAX_STREAMS_PER_CONNECTION,
+        maxOutboundStreams: MAX_STREAMS_PER_CONNECTION,
+        // Past this many streams opened before our side of the handshake ends, the connection is aborted.
+        maxEarlyStreams: STREAM_LIMITS.maxInboundStreams,
+        // A paused stream is aborted if its window can outgrow its read buffer.
+        streamOptions: {
+          maxStreamWindowSize: MAX_STREAM_WINDOW_BYTES,
+          maxReadBufferLength: MAX_STREAM_WINDOW_BYTES + MB,
+        },
+      }),
+    ],
+    connectionManager: {
+      inboundConnectionThreshold: MAX_NEW_CONNECTIONS,
+      maxIncomingPendingConnections: MAX_NEW_CONNECTIONS,
+    },
+    connectionMonitor: { pingTimeout: { minTimeout: PING_TIMEOUT_MS } },
+    services: { identify: identify(), ping: ping(), clearTimers },
+  });
+  try {
+    await host.start();
+  } catch (cause) {
+    await host.stop();
+    // libp2p's message is a page of advice with stacks in it.
+    const why = /listen (E[A-Z]+: .*)/.exec(messageOf(cause))?.[1] ?? messageOf(cause);
+    throw new SepalError('LISTEN_FAILED', `Cannot listen on ${addresses.join(', ')}: ${why}`, { cause });
+  }
+  return host;
+}
+
+/** Dials if need be. The caller owns the stream; `signal` covers only the opening. */
+export async function openStream(
+  host: Host,
+  target: Target,
+  protocol: string,
+  signal?: AbortSignal,
+): Promise<{ stream: Stream; connection: Connection }> {
+  try {
+    const connection = await host.dial(target, { signal });
+    return { stream: await connection.newStream(protocol, { ...STREAM_LIMITS, signal }), connection };
+  } catch (cause) {
+    if (signal?.aborted) throw abortReason(signal);
+    const peer = target.toString();
+    if ((cause as Error).name === 'UnsupportedProtocolError') {
+      throw new SepalError('UNSUPPORTED_PROTOCOL', `${peer} does not speak ${protocol}`, { cause });
+    }
+    throw new SepalError('PEER_UNREACHABLE', `Cannot reach ${peer}: ${messageOf(cause)}`, { cause });
+  }
+}
+
+/** Why a call ended when its signal fired. */
+export function abortReason({ reason }: AbortSignal): SepalError {
+  if (reason instanceof SepalError) return reason;
+  return new SepalError('CALL_ABORTED', `The call was aborted: ${messageOf(reason)}`, { cause: reason });
+}
