@@ -73,7 +73,8 @@ describe('FrameStream', () => {
       for (; written < count; written++) await caller.write(new Uint8Array(size).fill(written));
     })();
     for (let read = 0; read < count; read++) {
-      if (read % 20 === 0) {
+      // The later stalls of each three come just after a resume.
+      if (read % 60 < 3) {
         for (let before; before !== written; await roundTrip()) before = written;
         const ahead = (written - read) * size;
         assert.ok(ahead <= 3 * MAX_STREAM_WINDOW_BYTES, `the writer is ${ahead} bytes ahead`);
