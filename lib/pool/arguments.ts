@@ -1,0 +1,50 @@
+import { isSharedArrayBuffer, isUint8Array } from 'node:util/types';
+import { invalid, SepalError } from '../errors.js';
+import type { StepId } from '../mesh/events.js';
+import { notCloneable } from '../threads/clone.js';
+import type { Payload } from '../threads/link.js';
+
+const MAX_ID_LENGTH = 1024;
+
+export function checkId(name: string, id: unknown): string {
+  if (typeof id === 'string' && id !== '' && id.length <= MAX_ID_LENGTH) return id;
+  throw invalid(name, `a string of 1 to ${MAX_ID_LENGTH} characters`, id);
+}
+
+export function checkStepId(id: unknown): StepId | undefined {
+  if (id === undefined || (Number.isSafeInteger(id) && (id as number) >= 0)) return id as number | undefined;
+  if (typeof id === 'string') return checkId('stepId', id);
+  throw invalid('stepId', 'an integer from 0, or a string', id);
+}
+
+export function checkSize(name: string, bytes: number, maxPayloadBytes: number): void {
+  if (bytes <= maxPayloadBytes) return;
+  throw new SepalError('PAYLOAD_TOO_LARGE', `${name} of ${bytes} bytes is over maxPayloadBytes (${maxPayloadBytes})`);
+}
+
+export function toBytes(name: string, payload: unknown, maxPayloadBytes: number): Uint8Array {
+  const bytes = typeof payload === 'string' ? Buffer.from(payload) : payload;
+  if (!isUint8Array(bytes)) throw invalid(name, 'a Uint8Array or a string', payload);
+  checkSize(name, bytes.byteLength, maxPayloadBytes);
+  // A detached view reads as empty, and throws only when it is copied.
+  if (bytes.byteLength === 0) {
+    try {
+      return new Uint8Array(bytes);
+    } catch {
+      throw new SepalError('INVALID_ARGUMENT', `${name} has already been transferred: its buffer is detached`);
+    }
+  }
+  return bytes;
+}
+
+/** Takes the buffer from the caller if `transfer` asks for it, and no other view can lose bytes by it. */
+export function toPayload(bytes: Uint8Array, transfer: boolean | undefined): Payload {
+  if (!transfer) return bytes;
+  const { buffer } = bytes;
+  if (bytes.byteLength !== buffer.byteLength || isSharedArrayBuffer(buffer)) return bytes;
+  try {
+    return structuredClone(buffer, { transfer: [buffer] });
+  } catch (error) {
+    throw notCloneable('The payload', error);
+  }
+}

@@ -1,0 +1,63 @@
+import { type Bound, Credit } from '../threads/credit.js';
+
+export const MAX_SLOTS = 2 ** 22;
+
+const GENERATION = 0;
+const STEPS = 1;
+const REPLIES = STEPS + Credit.CELLS;
+const CELLS_PER_SLOT = REPLIES + Credit.CELLS;
+const GENERATIONS = 2 ** 31;
+
+const cellOf = (lease: number): number => (lease % MAX_SLOTS) * CELLS_PER_SLOT;
+const generationOf = (lease: number): number => Math.floor(lease / MAX_SLOTS);
+
+/**
+ * The few integers about each session that all threads share: whether it is open, and how full its two queues
+ * are. A lease is a slot in this table and a generation of it, so a late event never reaches a later session.
+ * Pages that no session has used take no memory.
+ */
+export class Leases {
+  readonly #counter: BigInt64Array;
+  readonly #cells: Int32Array;
+  readonly #queue: Bound;
+
+  static allocate(maxSessions: number): SharedArrayBuffer {
+    return new SharedArrayBuffer(8 + maxSessions * CELLS_PER_SLOT * 4);
+  }
+
+  constructor(memory: SharedArrayBuffer, limits: { maxQueueEntries: number; maxQueueBytes: number }) {
+    this.#counter = new BigInt64Array(memory, 0, 1);
+    this.#cells = new Int32Array(memory, 8);
+    this.#queue = { entries: limits.maxQueueEntries, bytes: limits.maxQueueBytes };
+  }
+
+  /** The number of an open or a claim. It rises across the whole pool. */
+  nextNumber(): number {
+    return Number(Atomics.add(this.#counter, 0, 1n));
+  }
+
+  /** For the main thread, once the slot's last owner has let go of it. */
+  grant(slot: number): number {
+    const at = cellOf(slot);
+    this.#cells.fill(0, at + STEPS, at + CELLS_PER_SLOT);
+    return Atomics.load(this.#cells, at + GENERATION) * MAX_SLOTS + slot;
+  }
+
+  /** Either end of the session may revoke its lease, and both may. */
+  revoke(lease: number): void {
+    const generation = generationOf(lease);
+    Atomics.compareExchange(this.#cells, cellOf(lease) + GENERATION, generation, (generation + 1) % GENERATIONS);
+  }
+
+  isLive(lease: number): boolean {
+    return Atomics.load(this.#cells, cellOf(lease) + GENERATION) === generationOf(lease);
+  }
+
+  steps(lease: number): Credit {
+    return new Credit(this.#cells, cellOf(lease) + STEPS, this.#queue);
+  }
+
+  replies(lease: number): Credit {
+    return new Credit(this.#cells, cellOf(lease) + REPLIES, this.#queue);
+  }
+}

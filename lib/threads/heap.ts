@@ -1,0 +1,40 @@
+import { getHeapStatistics, setFlagsFromString } from 'node:v8';
+import { runInNewContext } from 'node:vm';
+
+const CHECK_MS = 250;
+
+let gc: (() => void) | undefined;
+
+/** This thread's heap and external memory, garbage included. */
+export function heldBytes(): number {
+  const heap = getHeapStatistics();
+  return heap.used_heap_size + heap.external_memory;
+}
+
+/** A full collection of this thread's heap, with no flag from the user. */
+export function collect(): void {
+  if (!gc) {
+    setFlagsFromString('--expose-gc');
+    gc = runInNewContext('gc') as () => void;
+  }
+  gc();
+  gc(); // Buffers that the first one found dead are only then sure to be off the count.
+}
+
+/**
+ * Calls back once, when this thread is above `bytes` after a collection. It looks only after `work` has changed, or
+ * a module that is too large from the start would be replaced without end. The timer goes with the thread.
+ */
+export function whenHeapAbove(bytes: number, work: () => number, callback: () => void): void {
+  if (bytes === Infinity) return;
+  let seen = work();
+  const timer = setInterval(() => {
+    if (work() === seen) return;
+    seen = work();
+    if (heldBytes() <= bytes) return;
+    collect();
+    if (heldBytes() <= bytes) return;
+    clearInterval(timer);
+    callback();
+  }, CHECK_MS);
+}
