@@ -1,0 +1,30 @@
+// npm run bench [-- NAME... --json]
+import { cpus } from 'node:os';
+import { parseArgs } from 'node:util';
+import type { Comparison } from './compare.js';
+
+const SUITES: Record<string, () => Promise<{ default: () => AsyncIterable<Comparison> }>> = {
+  pushes: () => import('./pushes/index.js'),
+};
+
+const { values, positionals } = parseArgs({ allowPositionals: true, options: { json: { type: 'boolean' } } });
+const unknown = positionals.find((name) => !Object.hasOwn(SUITES, name));
+if (unknown) throw new Error(`There is no benchmark "${unknown}". There are: ${Object.keys(SUITES).join(', ')}`);
+
+const figure = (value: number): string => value.toLocaleString('en', { maximumSignificantDigits: 3 });
+const machine = `Node ${process.versions.node}, ${cpus().length} x ${cpus()[0]?.model}`;
+const comparisons: Comparison[] = [];
+if (!values.json) console.log(machine);
+
+for (const name of positionals.length > 0 ? positionals : Object.keys(SUITES)) {
+  for await (const comparison of (await SUITES[name]!()).default()) {
+    comparisons.push(comparison);
+    if (values.json) continue;
+    console.log(`\n${comparison.title} (${comparison.unit}: median, range, ratio to the first)`);
+    for (const { name, median, min, max, ratio } of comparison.rows) {
+      const range = `${figure(min)} to ${figure(max)}`;
+      console.log(`  ${name.padEnd(36)}${figure(median).padStart(10)}  ${range.padEnd(24)}${ratio.toFixed(2)}`);
+    }
+  }
+}
+if (values.json) console.log(JSON.stringify({ machine, comparisons }, null, 2));
