@@ -1,0 +1,4 @@
+// Keeps nothing.
+export default async function* (session) {
+  for await (const step of session) yield step.payload;
+}

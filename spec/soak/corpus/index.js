@@ -1,0 +1,33 @@
+// Planted leaks, and clean handlers that look like leaks. Each is a handler module that accepts any bytes.
+//
+//   onHeap     Whether a heap snapshot shows it.
+//   variable   What should be blamed. Where only Node holds the objects, it is the user's callback.
+//   needs      What it takes to show, besides sessions: 'aborts', 'long-session' or 'time'. With 'watch' the
+//              module is no handler: it runs on the main thread, and exports `handler` and `serve(pool)`.
+
+const entry = (folder, name) => ({ name, file: new URL(`./${folder}/${name}.js`, import.meta.url) });
+const onHeap = (name, variable, needs) => ({ ...entry('leaks', name), onHeap: true, variable, needs });
+const offHeap = (name) => ({ ...entry('leaks', name), onHeap: false });
+
+export const leaks = [
+  onHeap('map-entry', 'openedAt'),
+  onHeap('map-clean-end', 'active', 'aborts'),
+  onHeap('emitter-listener', 'settings'),
+  onHeap('signal-listener', 'shutdown'),
+  onHeap('interval', 'keepAlive'),
+  onHeap('promise-race', 'stopped'),
+  onHeap('waits-for-ever', 'flushed'),
+  onHeap('long-session', 'history', 'long-session'),
+  onHeap('time-alone', 'readings', 'time'),
+  onHeap('buffers', 'recordings'),
+  onHeap('pinning-view', 'headers'),
+  onHeap('message-port', 'onProgress'),
+  onHeap('eight-bytes', 'startTimes'),
+  onHeap('shared-manager', 'manager', 'watch'),
+  offHeap('open-file'),
+  offHeap('native-memory'),
+];
+
+export const clean = ['echo', 'bounded-cache', 'large-warm-up', 'heavy-garbage', 'periodic-flush'].map((name) =>
+  entry('clean', name),
+);
