@@ -1,7 +1,7 @@
 import { type Deferred, deferred, onAbort } from '../async.js';
 import { SepalError } from '../errors.js';
 import { Fifo } from '../fifo.js';
-import { cloneBytes, notCloneable } from '../threads/clone.js';
+import { checkedCloneBytes, notCloneable } from '../threads/clone.js';
 import { Link, needsCloning } from '../threads/link.js';
 import { DEFAULT_RETRY_MS } from './admission.js';
 import { CANCELLED, type Failure, toError } from './failure.js';
@@ -65,6 +65,14 @@ const emptyProfile = (outcome: TaskOutcome): TaskProfile => ({
   cpuMs: undefined,
   peakBytes: undefined,
 });
+
+function bytesOf(input: unknown): number {
+  try {
+    return checkedCloneBytes(input);
+  } catch (error) {
+    throw notCloneable('An input', error);
+  }
+}
 
 /** One handler's link to the scheduler, and what is outstanding on it. */
 class Connection {
@@ -212,7 +220,7 @@ class Tasks implements SessionTasks {
     const { priority = 0, cost = 1, id, timeoutMs, signal, onProfile } = options;
     const { link, end } = this.#connection;
     const session = this.#session;
-    const bytes = cloneBytes(input);
+    const bytes = bytesOf(input);
     if (bytes > end.maxInputBytes) {
       const message = `An input of ${bytes} bytes is above the limit of ${end.maxInputBytes} (maxPayloadBytes)`;
       throw new SepalError('PAYLOAD_TOO_LARGE', message);

@@ -1,5 +1,5 @@
 import { type Deferred, deferred } from '../async.js';
-import { cloneBytes, notCloneable, packError } from '../threads/clone.js';
+import { checkedCloneBytes, notCloneable, packError } from '../threads/clone.js';
 import type { Bound } from '../threads/credit.js';
 import { CANCELLED, classify, toError } from './failure.js';
 import type { CallFlags } from './flags.js';
@@ -77,14 +77,14 @@ export class RunningTask implements PredictTask {
       outlet.poll();
     }
     if (this.cancelled) return ROOM;
-    const bytes = cloneBytes(part);
     try {
+      const bytes = checkedCloneBytes(part);
       outlet.sendPart(flag, bytes, part);
+      this.#unreadParts++;
+      this.#unreadBytes += bytes;
     } catch (error) {
       throw notCloneable('A part', error, 'BAD_OUTPUT');
     }
-    this.#unreadParts++;
-    this.#unreadBytes += bytes;
     return this.#isFull() ? (this.#room ??= deferred()).promise : ROOM;
   }
 

@@ -9,6 +9,8 @@ const timedOut = (task: Task): PlainFailure => ({
   message: `The task ran past its time limit of ${task.timeoutMs} ms`,
 });
 
+const isFree = (processor: ProcessorRecord): boolean => processor.isLive && processor.freeSlots.length > 0;
+
 const leastBusy = (a: ProcessorRecord, b: ProcessorRecord): number =>
   a.calls.size - b.calls.size || a.sessionsWithState - b.sessionsWithState;
 
@@ -30,16 +32,20 @@ export class Dispatcher {
     let wakeMs = budget.next(nowMs);
     for (const processor of processors) this.#enforce(processor, nowMs);
 
-    const free = processors.filter((processor) => processor.isLive && processor.freeSlots.length > 0);
+    let free = processors.filter(isFree);
     while (free.length > 0 && queue.tasks.length > 0) {
       const processor = free.sort(leastBusy)[0]!;
       const takers = free.reduce((n, { state }) => n + Number(state === 'ready'), 0);
       const { tasks, full } = queue.choose(processor, takers || 1, nowMs);
       const firstAtMs = tasks.reduce((first, task) => Math.min(first, task.admittedAtMs), Infinity);
       const dueMs = full ? nowMs : firstAtMs + this.#limits.batchDelayMs;
-      if (dueMs <= nowMs) this.#start(processor, tasks, nowMs);
-      else wakeMs = Math.min(wakeMs, dueMs);
-      if (dueMs > nowMs || processor.freeSlots.length === 0) free.shift();
+      if (dueMs > nowMs) {
+        wakeMs = Math.min(wakeMs, dueMs);
+        free.shift();
+        continue;
+      }
+      this.#start(processor, tasks, nowMs);
+      free = processors.filter(isFree); // Those that were waiting for more would now choose other tasks.
     }
 
     for (const processor of processors) {

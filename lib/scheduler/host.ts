@@ -119,8 +119,9 @@ export class SchedulerHost {
 
   async #stop(): Promise<void> {
     const reason = new SepalError('POOL_CLOSED', 'The pool was closed');
-    const stops = [...this.#processors.map((processor) => processor.stop(reason)), this.#supervisor.stop(reason)];
-    await settlesWithin(Promise.all(stops), EXIT_GRACE_MS);
+    await settlesWithin(Promise.all(this.#processors.map((processor) => processor.stop(reason))), EXIT_GRACE_MS);
+    // Last, or a processor would tell its module that the scheduler had died.
+    await this.#supervisor.stop(reason);
   }
 
   #up(thread: Thread<SchedulerControl>): void {

@@ -42,6 +42,8 @@ const RANGES: Ranges<ProcessorLimits> = {
   reserveTimeoutMs: [0, LARGEST_MS],
 };
 
+const RUN_OPTIONS = ['priority', 'cost', 'id', 'signal', 'timeoutMs', 'onProfile'];
+const RESERVE_OPTIONS = ['timeoutMs', 'signal'];
 const HOOKS = ['beforeStart', 'beforeTerminate', 'afterExit'] as const;
 
 function checkFunction(name: string, value: unknown): void {
@@ -50,6 +52,11 @@ function checkFunction(name: string, value: unknown): void {
 
 function checkObject(name: string, value: unknown): void {
   if (typeof value !== 'object' || value === null) throw invalid(name, 'an object', value);
+}
+
+function checkOptions(options: object, names: readonly string[]): void {
+  checkObject('options', options);
+  resolveLimits(options, {}, names);
 }
 
 export function checkAmount(name: string, value: unknown, max = Number.MAX_SAFE_INTEGER): void {
@@ -72,7 +79,7 @@ export function processorLimits(options: ProcessorOptions): ProcessorLimits {
 }
 
 export function checkRunOptions(options: RunOptions): void {
-  checkObject('options', options);
+  checkOptions(options, RUN_OPTIONS);
   const { priority, cost, id, signal, timeoutMs, onProfile } = options;
   if (priority !== undefined && !(Number.isFinite(priority) && priority >= 0)) {
     throw invalid('priority', 'a finite number that is not negative', priority);
@@ -88,7 +95,7 @@ export function checkRunOptions(options: RunOptions): void {
 
 export function checkReservation(bytes: number, options: ReserveOptions): void {
   if (!Number.isSafeInteger(bytes) || bytes < 0) throw invalid('bytes', 'an integer that is not negative', bytes);
-  checkObject('options', options);
+  checkOptions(options, RESERVE_OPTIONS);
   if (options.timeoutMs !== undefined) checkAmount('timeoutMs', options.timeoutMs, LARGEST_MS);
   checkSignal(options.signal);
 }

@@ -72,12 +72,10 @@ export default serveThread(async (data: ProcessorData, mainEnd): Promise<Process
         worked = true;
         if (flags.take(a)) void runner.call(a, b, value);
         return;
-      case Event.INTERRUPT:
-        return runner.task(a)?.interrupt();
-      case Event.DISCARD:
-        return runner.discard(a);
+      case Event.CANCEL:
+        return runner.cancel(a);
       case Event.READ:
-        return runner.task(a)?.read(b, value);
+        return runner.read(a, b, value);
       case Event.RELEASE:
         return runner.end(a, b);
     }

@@ -18,8 +18,6 @@ export enum Event {
   STATE_LOST,
   HELLO,
   CALL,
-  INTERRUPT,
-  DISCARD,
   RELEASE,
   RETURNED,
   RELEASED,
@@ -95,8 +93,7 @@ export type SchedulerToHandler =
 
 export type SchedulerToProcessor =
   | Of<Event.CALL, Slot, /* profiled */ boolean, CallEntry[]>
-  | Of<Event.INTERRUPT, Task>
-  | Of<Event.DISCARD, Task>
+  | Of<Event.CANCEL, Task>
   | Of<Event.READ, Task, /* parts */ number, Bytes>
   | Of<Event.RELEASE, Session, ErrorCode>;
 

@@ -1,5 +1,5 @@
 import { type ErrorCode, messageOf, SepalError, show } from '../errors.js';
-import { notCloneable, packError } from '../threads/clone.js';
+import { checkedCloneBytes, notCloneable, packError } from '../threads/clone.js';
 import { CallContext, type Outlet, RunningTask } from './context.js';
 import { classify } from './failure.js';
 import { startMeter } from './meter.js';
@@ -48,8 +48,8 @@ export class Runner {
     this.#outlet = outlet;
   }
 
-  task(number: number): RunningTask | undefined {
-    return this.#tasks.get(number);
+  read(task: number, parts: number, bytes: number): void {
+    this.#tasks.get(task)?.read(parts, bytes);
   }
 
   async call(slot: number, profiled: boolean, entries: CallEntry[]): Promise<void> {
@@ -84,15 +84,17 @@ export class Runner {
       const held = this.#sessions.get(task.session.number);
       if (answers[i] !== Answer.MORE) this.#tasks.delete(task.number);
       // The scheduler will say the same, but by then the session may have been released.
-      else if (task.cancelled) this.discard(task.number);
+      else if (task.cancelled) this.cancel(task.number);
       if (held && --held.calls === 0 && held.reason) void this.#release(held, held.reason);
     }
     this.#done();
   }
 
-  discard(number: number): void {
+  /** A running task is told. A suspended one is discarded. */
+  cancel(number: number): void {
     const task = this.#tasks.get(number);
     if (!task) return;
+    if (task.isRunning) return task.interrupt();
     this.#tasks.delete(number);
     queueMicrotask(() => {
       task.interrupt();
@@ -110,10 +112,7 @@ export class Runner {
 
   /** Cancels every task and ends every session. No call may follow. */
   endAll(reason: ErrorCode): void {
-    for (const task of this.#tasks.values()) {
-      if (task.isRunning) task.interrupt();
-      else this.discard(task.number);
-    }
+    for (const task of this.#tasks.keys()) this.cancel(task);
     for (const session of this.#sessions.keys()) this.end(session, reason);
   }
 
@@ -141,10 +140,12 @@ export class Runner {
 
   #return(slot: number, [answers, values, usage]: CallResult): void {
     try {
+      for (const value of values) checkedCloneBytes(value);
       this.#outlet.returned(slot, [answers, values, usage]);
     } catch {
       for (const [i, value] of values.entries()) {
         try {
+          checkedCloneBytes(value);
           values[i] = structuredClone(value);
         } catch (error) {
           answers[i] = Answer.ERROR;

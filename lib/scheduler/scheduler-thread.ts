@@ -135,10 +135,10 @@ class Driver implements SchedulerControl {
       interrupt: (task, { processor, slot, tasks }) => {
         const { link, flags } = this.#lives.get(processor)!;
         flags.cancel(flags.flagOf(slot, tasks.indexOf(task)));
-        link.send(Event.INTERRUPT, task.number, undefined, undefined, undefined);
+        link.send(Event.CANCEL, task.number, undefined, undefined, undefined);
       },
       discard: (task, processor) =>
-        this.#lives.get(processor)?.link.send(Event.DISCARD, task.number, undefined, undefined, undefined),
+        this.#lives.get(processor)?.link.send(Event.CANCEL, task.number, undefined, undefined, undefined),
       release: (session, processor, reason) =>
         this.#lives.get(processor)?.link.send(Event.RELEASE, session.number, reason, undefined, undefined),
       replace: (processor, why) =>

@@ -12,6 +12,7 @@ export interface PackedError {
 type Packed = PackedError | { readonly value: unknown };
 
 const MAX_CAUSES = 8;
+const SAFE_DEPTH = 500;
 const BUILT_IN = [TypeError, RangeError, SyntaxError, ReferenceError, EvalError, URIError];
 
 function cloneable(value: unknown): unknown {
@@ -58,9 +59,28 @@ export function notCloneable(what: string, cause: unknown, code: ErrorCode = 'IN
 /** About how many bytes a clone of `value` holds. A view counts its whole buffer, because that is what is cloned. */
 export function cloneBytes(value: unknown): number {
   if (typeof value === 'string') return value.length;
-  if (typeof value !== 'object' || value === null) return 8;
-  let bytes = 0;
+  return typeof value === 'object' && value !== null ? bytesOf(new Set([value])) : 8;
+}
+
+/**
+ * As `cloneBytes`, and throws for a value that is nested too deeply to arrive. Reading a clone takes more stack than
+ * writing it, and a port drops a message that it cannot read.
+ */
+export function checkedCloneBytes(value: unknown): number {
+  if (typeof value !== 'object' || value === null) return cloneBytes(value);
   const objects = new Set<object>([value]);
+  const bytes = bytesOf(objects);
+  if (objects.size > SAFE_DEPTH) {
+    let wrapped = value;
+    for (let i = 0; i < SAFE_DEPTH; i++) wrapped = { wrapped }; // A margin for the events around it.
+    structuredClone(wrapped);
+  }
+  return bytes;
+}
+
+/** Adds every object that it reaches to `objects`. */
+function bytesOf(objects: Set<object>): number {
+  let bytes = 0;
   const visit = (item: unknown): void => {
     bytes += typeof item === 'string' ? item.length : 8;
     if (typeof item === 'object' && item !== null) objects.add(item);
