@@ -30,6 +30,7 @@ export interface Metadata {
   priority?: number | undefined;
   reserve?: number | undefined;
   copy?: 'pushed' | 'client' | undefined;
+  checksum?: number | undefined;
 }
 
 /** Ids are kept for as long as a session lives, so their length is bounded. */
@@ -59,6 +60,7 @@ const KEYS = Object.entries({
   priority: ['sepal_priority', AMOUNT],
   reserve: ['sepal_reserve', COUNT],
   copy: ['sepal_copy', ["'pushed' or 'client'", (value) => value === 'pushed' || value === 'client']],
+  checksum: ['sepal_checksum', COUNT],
 } satisfies Record<Exclude<keyof Metadata, 'nextServers'>, [key: string, Rule]>);
 
 const wrong = (key: string, expected: string, value: unknown): Error =>
