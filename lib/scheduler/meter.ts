@@ -1,5 +1,6 @@
 import { readFileSync } from 'node:fs';
-import { GCProfiler, getHeapStatistics } from 'node:v8';
+import { GCProfiler } from 'node:v8';
+import { heldBytes } from '../threads/heap.js';
 import type { Usage } from './protocol.js';
 
 const threadCpuUsage = (process as { threadCpuUsage?: () => NodeJS.CpuUsage }).threadCpuUsage;
@@ -15,12 +16,6 @@ function threadCpuMs(): number | undefined {
   } catch {
     return undefined;
   }
-}
-
-/** This thread's heap and external memory, garbage included. */
-export function heldBytes(): number {
-  const heap = getHeapStatistics();
-  return heap.used_heap_size + heap.external_memory;
 }
 
 /** Starts measuring this thread, and returns the function that stops. Memory is at a peak just before a collection. */

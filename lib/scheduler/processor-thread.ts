@@ -1,13 +1,11 @@
-import { setFlagsFromString } from 'node:v8';
-import { runInNewContext } from 'node:vm';
 import { noop } from '../async.js';
 import { invalid, type SepalError } from '../errors.js';
 import { cloneBytes, packError } from '../threads/clone.js';
+import { whenHeapAbove } from '../threads/heap.js';
 import { Link } from '../threads/link.js';
 import { loadModule } from '../threads/module.js';
 import { serveThread } from '../threads/serve.js';
 import { CallFlags } from './flags.js';
-import { heldBytes } from './meter.js';
 import {
   Event,
   type ProcessorControl,
@@ -19,17 +17,6 @@ import {
 import { Runner } from './runner.js';
 import { measureSample } from './sample.js';
 import type { ProcessorModule } from './types.js';
-
-const MEMORY_CHECK_MS = 250;
-
-function isAboveAfterCollection(bytes: number): boolean {
-  if (heldBytes() <= bytes) return false;
-  setFlagsFromString('--expose-gc');
-  const collect = runInNewContext('gc') as () => void;
-  collect();
-  collect(); // Buffers that the first one found dead are only then sure to be off the count.
-  return heldBytes() > bytes;
-}
 
 export default serveThread(async (data: ProcessorData, mainEnd): Promise<ProcessorControl> => {
   const { index, limits, window } = data;
@@ -65,11 +52,11 @@ export default serveThread(async (data: ProcessorData, mainEnd): Promise<Process
     released: (session) => link.send(Event.RELEASED, session, undefined, undefined, undefined),
   });
 
-  let worked = false;
+  let calls = 0;
   const onEvent = (...[kind, a, b, value]: SchedulerToProcessor): void => {
     switch (kind) {
       case Event.CALL:
-        worked = true;
+        calls++;
         if (flags.take(a)) void runner.call(a, b, value);
         return;
       case Event.CANCEL:
@@ -86,16 +73,11 @@ export default serveThread(async (data: ProcessorData, mainEnd): Promise<Process
   link.send(Event.HELLO, module.release !== undefined, undefined, measured, undefined);
   link.flush();
 
-  if (limits.recycleAboveBytes !== Infinity) {
-    // Only after work, or a module that is too large from the start would be replaced without end.
-    const check = setInterval(() => {
-      if (!worked) return;
-      worked = false;
-      if (!isAboveAfterCollection(limits.recycleAboveBytes)) return;
-      clearInterval(check);
-      link.send(Event.RECYCLE, undefined, undefined, undefined, undefined);
-    }, MEMORY_CHECK_MS);
-  }
+  whenHeapAbove(
+    limits.recycleAboveBytes,
+    () => calls,
+    () => link.send(Event.RECYCLE, undefined, undefined, undefined, undefined),
+  );
 
   return {
     async broadcast(value) {

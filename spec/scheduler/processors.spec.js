@@ -36,7 +36,10 @@ describe('a processor', () => {
     const sessions = [session('a'), session('b'), session('c'), session('d')];
     const homes = [];
     for (const each of sessions) homes.push((await each.run({ do: 'describe' })).index);
-    assert.deepEqual(homes.toSorted(), [0, 0, 1, 1]);
+    assert.deepEqual(
+      homes.toSorted((a, b) => a - b),
+      [0, 0, 1, 1],
+    );
     for (const order of [[3, 2, 1, 0], [1, 3], [2]]) {
       const again = await Promise.all(order.map((i) => sessions[i].run({ do: 'describe' })));
       assert.deepEqual(
@@ -180,13 +183,12 @@ describe('a processor', () => {
     const holder = session('holder');
     await holder.run({ do: 'hoard', bytes: 80e6 });
     // It drains from the moment at which a new session's task stays in the queue.
-    let waiting;
-    await until(async () => {
+    const [waiting] = await until(async () => {
       const probe = session();
-      waiting = later(probe.run('new').finally(probe.close));
+      const task = later(probe.run('new').finally(probe.close));
       await holder.run('old');
       await holder.run('old');
-      return probe.busy;
+      return probe.busy && [task];
     }, 'the drain');
     await gauge('queuedTasks', 1);
     assert.equal((await host.stats()).counts.recycles, 0);

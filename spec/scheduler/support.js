@@ -63,7 +63,7 @@ export function useScheduler() {
       gauge,
       processor: (index = 0) => host.supervisors()[1 + index],
       /** Occupies the processor. The function that it returns lets go, once `queued` tasks wait behind it. */
-      async occupy() {
+      occupy: async () => {
         const gate = cell();
         const done = run({ do: 'wait', gate });
         await gauge('runningTasks', 1);
@@ -74,7 +74,7 @@ export function useScheduler() {
         };
       },
       /** Ends every session, and checks that nothing is held and that the counts add up. */
-      async atRest() {
+      atRest: async () => {
         for (const each of sessions) each.close();
         const held = async () =>
           Object.entries({ ...(await host.stats()).gauges, ...client.gauges() }).filter(([, value]) => value !== 0);
