@@ -1,0 +1,176 @@
+/** Within one format, fields are only added. Reports and sample files of every earlier format must still open. */
+export const REPORT_FORMAT = 1;
+
+export const EXIT_CODES = { clean: 0, leak: 1, wrong: 1, inconclusive: 3, failed: 4 } as const;
+
+export type Verdict = keyof typeof EXIT_CODES;
+
+/** The most samples that a report holds, however long the run. */
+export const MAX_SAMPLES = 400;
+
+/** Bytes, or things, for each unit of the whole run's work. A rate is null where there was no such work. */
+export interface Rates {
+  perSession: number | null;
+  perStep: number | null;
+  perHour: number | null;
+}
+
+/** Growth above any one of these is a leak. */
+export interface Thresholds {
+  bytesPerSession?: number | undefined;
+  bytesPerStep?: number | undefined;
+  bytesPerHour?: number | undefined;
+}
+
+export interface RunInfo {
+  mode: 'soak' | 'watch';
+  /** ISO 8601. */
+  startedAt: string;
+  sepalVersion: string;
+  nodeVersion: string;
+  /** Null for `watch`, which makes no load. */
+  seed: number | null;
+  scenarios: string[];
+  chaos: boolean;
+  handler?: string | undefined;
+  processor?: string | undefined;
+  workload?: string | undefined;
+  thresholds: Thresholds;
+}
+
+/** Every array has one entry for each sample. Throughput and latency are of the load since the sample before. */
+export interface Timeline {
+  atMs: number[];
+  sessions: number[];
+  steps: number[];
+  sessionsPerSecond: (number | null)[];
+  stepsPerSecond: (number | null)[];
+  /** Of whole sessions. */
+  latencyP50Ms: (number | null)[];
+  latencyP99Ms: (number | null)[];
+}
+
+/** What one series did in the second half of its longest life. */
+export interface Trend {
+  verdict: 'clean' | 'leak' | 'inconclusive';
+  /** The fitted line runs between these two samples of the timeline. */
+  from: { index: number; value: number };
+  to: { index: number; value: number };
+  slope: Rates;
+  /** The slope's 95% confidence interval. */
+  low: Rates;
+  high: Rates;
+  /** The smallest leak that would have shown here. */
+  detectable: Rates;
+}
+
+export interface Series {
+  /** A thread such as `main`, `handler 0` or `processor 0`; or `process`; or `pool`, for the gauges. */
+  owner: string;
+  /**
+   * A thread has `heap` (without compiled code), `external` and `handles`. The process has `resident`, `native`
+   * (resident memory outside every heap and buffer), `descriptors` and `threads`. The pool has its gauges' names.
+   */
+  metric: string;
+  unit: 'bytes' | 'count';
+  /** One for each sample of the timeline. Null where it could not be measured. */
+  values: (number | null)[];
+  /** The samples at which a new life begins. A line should not join them to the sample before. */
+  restarts: number[];
+  /** Null if it is not judged, or has too few samples. */
+  trend: Trend | null;
+}
+
+export type FaultKind =
+  | 'abort'
+  | 'dropped-push'
+  | 'doubled-push'
+  | 'late-push'
+  | 'killed-handler'
+  | 'frozen-handler'
+  | 'killed-processor'
+  | 'cut-connection';
+
+export interface Faults {
+  /** Every kind that the run could inject. Empty without chaos. */
+  counts: { [Kind in FaultKind]?: number };
+  /** Kills, freezes and cuts. The other kinds come by the thousand, and are only counted. */
+  marks: { atMs: number; kind: FaultKind }[];
+}
+
+/** Names in it come from the user's heap: they are text, never markup. */
+export interface Suspect {
+  kind: string;
+  count: number;
+  bytes: number;
+  /** From a root to the object. */
+  path: string[];
+  variable?: string;
+  file?: string;
+  line?: number;
+}
+
+/** What each kind of finding makes of the verdict. */
+export const FINDING_VERDICTS = {
+  leak: 'leak',
+  'out-of-memory': 'leak',
+  'still-held': 'leak',
+  'unclosed-file': 'leak',
+  'doubled-step': 'wrong',
+  'lost-step': 'wrong',
+  'misrouted-push': 'wrong',
+  'wrong-reply': 'wrong',
+  hang: 'wrong',
+  zombie: 'wrong',
+  'thread-died': 'wrong',
+  'sessions-failed': 'failed',
+  'run-failed': 'failed',
+  'too-little-data': 'inconclusive',
+  decay: 'clean',
+  note: 'clean',
+} as const satisfies Record<string, Verdict>;
+
+export type FindingKind = keyof typeof FINDING_VERDICTS;
+
+export interface Finding {
+  kind: FindingKind;
+  /** Plain text, about the first time that it happened. */
+  message: string;
+  count: number;
+  /** The series, or the thread, that it is about. */
+  owner?: string | undefined;
+  metric?: string | undefined;
+  /** Best first. */
+  suspects?: Suspect[] | undefined;
+}
+
+export interface SoakReport {
+  format: typeof REPORT_FORMAT;
+  verdict: Verdict;
+  exitCode: (typeof EXIT_CODES)[Verdict];
+  /** The verdict in one sentence. */
+  headline: string;
+  run: RunInfo;
+  /** `unfinished` is a run that is still going, or was killed. */
+  ended: 'finished' | 'stopped-early' | 'interrupted' | 'unfinished';
+  totals: {
+    durationMs: number;
+    sessions: number;
+    steps: number;
+    failedSessions: number;
+    /** Sessions by the code of their end, and pushes by outcome. */
+    ends: Record<string, number>;
+    pushes: Record<string, number>;
+  };
+  /** The gravest first. */
+  findings: Finding[];
+  /** The smallest leak of heap or buffers, in bytes, that this run could have seen. Null with too few samples. */
+  detectable: Rates | null;
+  /** Every gauge, after the last session. Null if the run did not get that far, and for `watch`. */
+  held: Record<string, number> | null;
+  faults: Faults;
+  timeline: Timeline;
+  series: Series[];
+  /** Heap snapshots, for DevTools. They may hold secrets. */
+  snapshots: string[];
+}
