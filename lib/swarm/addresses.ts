@@ -39,3 +39,5 @@ export function parseAddress(text: string, use: 'join' | 'listen'): Multiaddr {
     throw refuse(messageOf(error));
   }
 }
+
+export const isLoopback = (address: Multiaddr | string): boolean => /^\/(ip4\/127\.|ip6\/::1\/)/.test(String(address));
