@@ -41,6 +41,7 @@ export class SchedulerHost {
     const module = moduleUrl('processor.module', options.module);
     const data = (this.#data = { limits, window: { entries: limits.maxStreamParts, bytes: shared.link.bytes } });
     this.#maxInputBytes = shared.maxPayloadBytes;
+    // An empty ledger decides nothing.
     this.#lastStats = this.#atRest = new Ledger(limits, {} as Decisions).stats();
     const tell = (...event: MainToScheduler): void => this.#tell(event);
     this.#processors = Array.from(

@@ -11,7 +11,7 @@ function threadCpuMs(): number | undefined {
     return (user + system) / 1000;
   }
   try {
-    // Before Node 22.19, only Linux can tell. The first figure is in nanoseconds.
+    // On Node 20, only Linux can tell. The first figure is in nanoseconds.
     return parseInt(readFileSync('/proc/thread-self/schedstat', 'latin1')) / 1e6;
   } catch {
     return undefined;

@@ -5,3 +5,9 @@ export const RPC_INFO = 'TransformerConnectionHandler.rpc_info';
 
 /** One long-lived stream of ExpertRequests, framed like `rpc_inference`. Nothing comes back on it. */
 export const PUSH_STREAM = '/sepal/push/1.0.0';
+
+/** Empty frames in both directions, twice a second. */
+export const HEARTBEAT = '/sepal/heartbeat/1.0.0';
+
+/** Unary. The reply is a msgpack map of who holds which memory. */
+export const STATUS = '/sepal/status/1.0.0';
