@@ -1,0 +1,90 @@
+/** How block weights are held in memory. Only `f32` is exact. */
+export const WEIGHT_TYPES = ['f32', 'bf16', 'q8_0', 'q4_0'] as const;
+
+export type WeightType = (typeof WEIGHT_TYPES)[number];
+
+export type RopeScaling =
+  | { readonly type: 'linear'; readonly factor: number }
+  | {
+      readonly type: 'llama3';
+      readonly factor: number;
+      readonly lowFrequencyFactor: number;
+      readonly highFrequencyFactor: number;
+      readonly originalContextTokens: number;
+    }
+  | {
+      readonly type: 'yarn';
+      readonly factor: number;
+      readonly betaFast: number;
+      readonly betaSlow: number;
+      /** Multiplies the sines and cosines. */
+      readonly attentionFactor: number;
+      readonly truncate: boolean;
+      readonly originalContextTokens: number;
+    };
+
+/** Everything in a checkpoint's configuration that changes the result, with its defaults filled in. */
+export interface ModelConfig {
+  readonly architecture: string;
+  readonly blocks: number;
+  readonly hiddenSize: number;
+  readonly intermediateSize: number;
+  readonly heads: number;
+  readonly kvHeads: number;
+  readonly headSize: number;
+  readonly vocabSize: number;
+  readonly contextTokens: number;
+  readonly normEpsilon: number;
+  readonly ropeTheta: number;
+  readonly ropeScaling: RopeScaling | undefined;
+  /** For each block, how many tokens a query sees, itself included. Undefined where it sees all. */
+  readonly windows: readonly (number | undefined)[];
+  readonly endTokenIds: readonly number[];
+}
+
+/** A model's description, without its weights. It is plain data, and can be sent to a thread. */
+export interface Checkpoint {
+  readonly name: string;
+  /** Holds the configuration, and whichever other files have been fetched. */
+  readonly folder: string;
+  /** A hash of the configuration and of every shard's hash. It ignores the name. */
+  readonly identity: string;
+  readonly config: ModelConfig;
+}
+
+/** Where one tensor's values are on disk. Its shape has been checked against the configuration. */
+export interface TensorFile {
+  readonly name: string;
+  readonly path: string;
+  readonly offset: number;
+  readonly dtype: 'F32' | 'F16' | 'BF16';
+  /** Rows first, as PyTorch gives it. */
+  readonly shape: readonly number[];
+}
+
+/** A block's tensors by their roles. The optional ones are what tells the architectures apart. */
+export type BlockTensors = Readonly<
+  Record<'attentionNorm' | 'query' | 'key' | 'value' | 'output' | 'mlpNorm' | 'gate' | 'up' | 'down', TensorFile> &
+    Partial<Record<`${'query' | 'key' | 'value' | 'output' | 'gate' | 'up' | 'down'}Bias`, TensorFile>> &
+    Partial<Record<'queryNorm' | 'keyNorm', TensorFile>>
+>;
+
+/** With tied embeddings, `output` is `embeddings`. */
+export type HeadTensors = Readonly<Record<'embeddings' | 'norm' | 'output', TensorFile>>;
+
+export interface DownloadProgress {
+  readonly file: string;
+  /** Of all the files that this call fetches. The first report comes before any byte does. */
+  readonly doneBytes: number;
+  readonly totalBytes: number;
+}
+
+export interface FetchOptions {
+  readonly onProgress?: ((progress: DownloadProgress) => void) | undefined;
+  readonly signal?: AbortSignal | undefined;
+}
+
+export interface ChatMessage {
+  readonly role: string;
+  readonly content: string;
+}
