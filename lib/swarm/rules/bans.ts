@@ -1,0 +1,48 @@
+import { resolveLimits } from '../../limits.js';
+
+const DEFAULTS = {
+  /** It doubles with each failure in a row. */
+  firstBanMs: 5_000,
+  maxBanMs: 300_000,
+  /** Past it, the peer whose last failure is oldest is forgotten. */
+  maxPeers: 4_096,
+};
+
+/** The peers that one client avoids. */
+export class Bans {
+  readonly #limits: typeof DEFAULTS;
+  /** In the order of their last failures. */
+  readonly #peers = new Map<string, { banMs: number; sinceMs: number }>();
+
+  constructor(limits: Partial<typeof DEFAULTS> = {}) {
+    this.#limits = resolveLimits(limits, DEFAULTS, []);
+  }
+
+  get size(): number {
+    return this.#peers.size;
+  }
+
+  fail(peerId: string, nowMs: number): void {
+    const { firstBanMs, maxBanMs, maxPeers } = this.#limits;
+    const last = this.#peers.get(peerId);
+    // One lost connection fails all its sessions at once, so a failure during a ban only starts that ban again.
+    const banMs = last ? last.banMs * (this.isBanned(peerId, nowMs) ? 1 : 2) : firstBanMs;
+    this.#peers.delete(peerId);
+    this.#peers.set(peerId, { banMs: Math.min(banMs, maxBanMs), sinceMs: nowMs });
+    if (this.#peers.size > maxPeers) this.#peers.delete(this.#peers.keys().next().value!);
+  }
+
+  succeed(peerId: string): void {
+    this.#peers.delete(peerId);
+  }
+
+  isBanned(peerId: string, nowMs: number): boolean {
+    const ban = this.#peers.get(peerId);
+    return ban !== undefined && nowMs < ban.sinceMs + ban.banMs;
+  }
+
+  /** The banned peers, from the one whose last failure is oldest. */
+  list(nowMs: number): string[] {
+    return [...this.#peers.keys()].filter((peerId) => this.isBanned(peerId, nowMs));
+  }
+}

@@ -1,0 +1,145 @@
+import { invalid, SepalError } from '../../errors.js';
+import type { BlockRange } from '../../wire/uids.js';
+import type { Announcement, Member } from '../announcement.js';
+import type { Bans } from './bans.js';
+import { countHolders, holds, missingRanges, overlap, showRanges, sizeOf } from './ranges.js';
+
+export { Bans } from './bans.js';
+export { missingRanges, showRanges } from './ranges.js';
+
+export interface Span {
+  member: Member;
+  start: number;
+  end: number;
+}
+
+export interface Need extends BlockRange {
+  /** How many the session will reserve cache for. */
+  readonly tokens: number;
+}
+
+/** Decoding, queueing and encoding a step on one more node. */
+const HOP_MS = 1;
+/** Each node looks up to this much slower, by chance, so that clients with the same view do not all pick one chain. */
+const SPREAD = 0.2;
+/** Keeps what a peer announces from outweighing the penalties below. */
+const SLOWEST_MS = 10_000;
+/** A node without room is a last resort, not a missing one: its announcement may be old, and it can refuse. */
+const NO_ROOM_MS = 1e8;
+/** For each block on a banned peer, times its place in the order of failures. */
+const BANNED_MS = 1e11;
+
+interface Candidate {
+  readonly member: Member;
+  readonly blocks: BlockRange;
+  readonly hopMs: number;
+  readonly blockMs: number;
+  /** For how many blocks it has cache. */
+  room: number;
+}
+
+/** A chain of spans, by its last one. */
+interface Chain extends BlockRange {
+  readonly by: Candidate;
+  readonly costMs: number;
+  readonly before: Chain | undefined;
+}
+
+/** How many online nodes serve each block. */
+export const coverage = (members: readonly Pick<Announcement, 'state' | 'blocks'>[], modelBlocks: number): number[] =>
+  countHolders(
+    members.flatMap(({ state, blocks }) => (state === 'online' && blocks ? [blocks] : [])),
+    modelBlocks,
+  );
+
+/** The chain of online members that takes one token through the needed blocks soonest. */
+export function pickRoute(
+  members: readonly Member[],
+  need: Need,
+  bans: Bans,
+  nowMs: number,
+  random: () => number,
+): Span[] {
+  if (!(Number.isInteger(need.start) && Number.isInteger(need.end) && need.start >= 0 && need.start < need.end)) {
+    throw invalid('A route', 'over one block or more', need);
+  }
+  const missing = missingRanges(coverage(members, need.end), need);
+  if (missing.length > 0) {
+    const blocks = showRanges(...missing);
+    throw new SepalError(
+      'BLOCKS_MISSING',
+      `No node is online for blocks ${blocks}. Start one, or wait for it to load.`,
+    );
+  }
+  const candidates = toCandidates(members, need, bans.list(nowMs), random);
+  for (;;) {
+    const chain = cheapestChain(candidates, need);
+    if (!shareRoom(chain)) return chain.map(({ by, start, end }) => ({ member: by.member, start, end }));
+  }
+}
+
+function toCandidates(members: readonly Member[], need: Need, banned: string[], random: () => number): Candidate[] {
+  const usable = members.filter(({ state, blocks }) => state === 'online' && blocks && overlap(blocks, need) > 0);
+  const measured = usable.flatMap(({ throughput }) => throughput ?? []).toSorted((a, b) => a - b);
+  const typical = measured[measured.length >> 1] ?? 1_000;
+  // Where only banned peers are left they take turns, so that a fast dead one cannot hide a slow live one.
+  const turns = new Map(banned.map((peerId, index) => [peerId, 1 + index / banned.length]));
+  return usable.map((member) => {
+    const { peerId, roundTripMs, throughput = typical, freeKvBytes, kvBytes } = member;
+    const luck = 1 + SPREAD * random();
+    const blockBytes = kvBytes * need.tokens;
+    return {
+      member,
+      blocks: member.blocks!,
+      // With pushes a step crosses each link once.
+      hopMs: luck * Math.min(HOP_MS + roundTripMs / 2, SLOWEST_MS),
+      blockMs: luck * Math.min(1_000 / throughput, SLOWEST_MS) + BANNED_MS * (turns.get(peerId) ?? 0),
+      room: blockBytes > 0 ? Math.floor(freeKvBytes / blockBytes) : Infinity,
+    };
+  });
+}
+
+/** One pass over the blocks. Every block must have a candidate. */
+function cheapestChain(candidates: readonly Candidate[], need: BlockRange): Chain[] {
+  // The two cheapest chains that end at each block, on different nodes, so that any node has one to follow.
+  const best: (Chain | undefined)[] = [];
+  const second: (Chain | undefined)[] = [];
+  const extend = (by: Candidate, start: number, end: number): Chain => {
+    const before = best[start]?.by === by ? second[start] : best[start];
+    const beforeMs = start === need.start ? 0 : (before?.costMs ?? Infinity);
+    return { by, start, end, before, costMs: beforeMs + by.hopMs + (end - start) * by.blockMs };
+  };
+  /** Where each candidate is best entered, if room is no object. */
+  const entries = candidates.map(({ blocks }) => Math.max(blocks.start, need.start));
+
+  for (let end = need.start + 1; end <= need.end; end++) {
+    for (let index = 0; index < candidates.length; index++) {
+      const by = candidates[index]!;
+      if (!holds(by.blocks, end - 1)) continue;
+      let chain = cheaper(extend(by, entries[index]!, end), extend(by, end - 1, end));
+      entries[index] = chain.start;
+      if (sizeOf(chain) > by.room) {
+        chain = { ...chain, costMs: chain.costMs + NO_ROOM_MS };
+        for (let start = end - by.room; start < end; start++) chain = cheaper(chain, extend(by, start, end));
+      }
+      if (chain.costMs < (best[end]?.costMs ?? Infinity)) [best[end], second[end]] = [chain, best[end]];
+      else if (chain.costMs < (second[end]?.costMs ?? Infinity)) second[end] = chain;
+    }
+  }
+  const links: Chain[] = [];
+  for (let link = best[need.end]; link; link = link.before) links.push(link);
+  return links.toReversed();
+}
+
+const cheaper = (a: Chain, b: Chain): Chain => (b.costMs < a.costMs ? b : a);
+
+/** A node that is entered twice has one cache for both spans. Halves its room where that fell short, and says if so. */
+function shareRoom(chain: readonly Chain[]): boolean {
+  const used = new Map<Candidate, number>();
+  for (const link of chain.filter((each) => sizeOf(each) <= each.by.room)) {
+    used.set(link.by, (used.get(link.by) ?? 0) + sizeOf(link));
+  }
+  const short = [...used].filter(([{ room }, blocks]) => blocks > room);
+  for (const [candidate] of short) candidate.room = Math.floor(candidate.room / 2);
+  return short.length > 0;
+}
