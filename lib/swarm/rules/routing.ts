@@ -28,6 +28,8 @@ const SLOWEST_MS = 10_000;
 const NO_ROOM_MS = 1e8;
 /** For each block on a banned peer, times its place in the order of failures. */
 const BANNED_MS = 1e11;
+/** Bounds the work where every node is nearly full. */
+const MAX_REPAIRS = 8;
 
 interface Candidate {
   readonly member: Member;
@@ -35,7 +37,9 @@ interface Candidate {
   readonly hopMs: number;
   readonly blockMs: number;
   /** For how many blocks it has cache. */
-  room: number;
+  readonly room: number;
+  /** The blocks that its room is kept for. */
+  roomFor: BlockRange;
 }
 
 /** A chain of spans, by its last one. */
@@ -72,10 +76,19 @@ export function pickRoute(
     );
   }
   const candidates = toCandidates(members, need, bans.list(nowMs), random);
-  for (;;) {
-    const chain = cheapestChain(candidates, need);
-    if (!shareRoom(chain)) return chain.map(({ by, start, end }) => ({ member: by.member, start, end }));
+  let chain = cheapestChain(candidates, need);
+  for (let repairs = 0; repairs < MAX_REPAIRS; repairs++) {
+    const spans = overbooked(chain);
+    if (!spans) break;
+    const tries = spans.map((span) => {
+      span.by.roomFor = span;
+      return { span, links: cheapestChain(candidates, need) };
+    });
+    const kept = tries.reduce((a, b) => (b.links.at(-1)!.costMs < a.links.at(-1)!.costMs ? b : a));
+    kept.span.by.roomFor = kept.span;
+    chain = kept.links;
   }
+  return chain.map(({ by, start, end }) => ({ member: by.member, start, end }));
 }
 
 function toCandidates(members: readonly Member[], need: Need, banned: string[], random: () => number): Candidate[] {
@@ -95,6 +108,7 @@ function toCandidates(members: readonly Member[], need: Need, banned: string[], 
       hopMs: luck * Math.min(HOP_MS + roundTripMs / 2, SLOWEST_MS),
       blockMs: luck * Math.min(1_000 / throughput, SLOWEST_MS) + BANNED_MS * (turns.get(peerId) ?? 0),
       room: blockBytes > 0 ? Math.floor(freeKvBytes / blockBytes) : Infinity,
+      roomFor: member.blocks!,
     };
   });
 }
@@ -118,9 +132,10 @@ function cheapestChain(candidates: readonly Candidate[], need: BlockRange): Chai
       if (!holds(by.blocks, end - 1)) continue;
       let chain = cheaper(extend(by, entries[index]!, end), extend(by, end - 1, end));
       entries[index] = chain.start;
-      if (sizeOf(chain) > by.room) {
+      const first = firstWithRoom(by, end);
+      if (chain.start < first) {
         chain = { ...chain, costMs: chain.costMs + NO_ROOM_MS };
-        for (let start = end - by.room; start < end; start++) chain = cheaper(chain, extend(by, start, end));
+        for (let start = first; start < end; start++) chain = cheaper(chain, extend(by, start, end));
       }
       if (chain.costMs < (best[end]?.costMs ?? Infinity)) [best[end], second[end]] = [chain, best[end]];
       else if (chain.costMs < (second[end]?.costMs ?? Infinity)) second[end] = chain;
@@ -133,13 +148,14 @@ function cheapestChain(candidates: readonly Candidate[], need: BlockRange): Chai
 
 const cheaper = (a: Chain, b: Chain): Chain => (b.costMs < a.costMs ? b : a);
 
-/** A node that is entered twice has one cache for both spans. Halves its room where that fell short, and says if so. */
-function shareRoom(chain: readonly Chain[]): boolean {
-  const used = new Map<Candidate, number>();
-  for (const link of chain.filter((each) => sizeOf(each) <= each.by.room)) {
-    used.set(link.by, (used.get(link.by) ?? 0) + sizeOf(link));
-  }
-  const short = [...used].filter(([{ room }, blocks]) => blocks > room);
-  for (const [candidate] of short) candidate.room = Math.floor(candidate.room / 2);
-  return short.length > 0;
+/** The earliest start of a span up to `end` that the node has cache for. */
+const firstWithRoom = ({ room, roomFor }: Candidate, end: number): number =>
+  end > roomFor.end ? end : Math.max(end - room, roomFor.start);
+
+/** A node that is entered twice has one cache for both. Finds spans of one node that fit singly, but not together. */
+function overbooked(chain: readonly Chain[]): Chain[] | undefined {
+  const fitting = chain.filter(({ by, start, end }) => start >= firstWithRoom(by, end));
+  return fitting
+    .map(({ by }) => fitting.filter((link) => link.by === by))
+    .find((spans) => spans.reduce((blocks, span) => blocks + sizeOf(span), 0) > spans[0]!.by.room);
 }
