@@ -2,6 +2,9 @@ import type { BlockRange } from '../../wire/uids.js';
 
 export const sizeOf = ({ start, end }: BlockRange): number => end - start;
 
+export const blocksOf = ({ start, end }: BlockRange): number[] =>
+  Array.from({ length: end - start }, (_, index) => start + index);
+
 export const holds = ({ start, end }: BlockRange, block: number): boolean => start <= block && block < end;
 
 export const sameRange = (a: BlockRange, b: BlockRange | undefined): boolean => a.start === b?.start && a.end === b.end;
@@ -24,7 +27,7 @@ export function countHolders(ranges: readonly BlockRange[], modelBlocks: number)
 
 /** The runs of blocks whose count is 0. */
 export function missingRanges(
-  counts: readonly number[],
+  counts: ArrayLike<number>,
   within: BlockRange = { start: 0, end: counts.length },
 ): BlockRange[] {
   const missing: { start: number; end: number }[] = [];

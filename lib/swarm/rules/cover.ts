@@ -1,0 +1,91 @@
+import type { BlockRange } from '../../wire/uids.js';
+import { countHolders, holds, sizeOf } from './ranges.js';
+
+export interface Holder {
+  readonly peerId: string;
+  readonly blocks: BlockRange;
+  readonly pinned: boolean;
+}
+
+/** Each of `moves` is for a node of its size that is neither pinned nor among `stay`. */
+export interface Cover {
+  readonly stay: ReadonlySet<string>;
+  readonly moves: readonly BlockRange[];
+}
+
+/** A cover of the blocks before some point, by its last range. */
+interface Draft {
+  readonly before?: Draft;
+  readonly blocks?: BlockRange;
+  /** Who holds `blocks` already. Without one, a node moves there. */
+  readonly stays?: string | undefined;
+  readonly moves: number;
+  /** How many nodes of each size are not used yet, and their blocks in all. */
+  readonly left: readonly number[];
+  readonly leftBlocks: number;
+}
+
+/** Divided by the nodes, the drafts that are followed from each block. That is all of them for 9 nodes or fewer. */
+const SEARCH_WIDTH = 4_608;
+
+/**
+ * Looks for the fewest moves that cover the model. Each move that is made leaves a shorter plan, so nodes that plan
+ * for themselves still arrive. Without pinned nodes it finds a cover whenever the sizes add up to one.
+ */
+export function planCover(holders: readonly Holder[], modelBlocks: number): Cover | undefined {
+  const pinned = countHolders(
+    holders.flatMap((holder) => (holder.pinned ? [holder.blocks] : [])),
+    modelBlocks,
+  );
+  // In one order for everyone, so that equal views give equal plans.
+  const free = holders.filter((holder) => !holder.pinned).toSorted(byPeerId);
+  const sizes = [...new Set(free.map(({ blocks }) => sizeOf(blocks)))];
+  const first: Draft = {
+    moves: 0,
+    left: sizes.map((size) => free.filter(({ blocks }) => sizeOf(blocks) === size).length),
+    leftBlocks: free.reduce((sum, { blocks }) => sum + sizeOf(blocks), 0),
+  };
+  /** By the first block that they leave open, then by the nodes that they leave unused. */
+  const drafts = Array.from({ length: modelBlocks + 1 }, () => new Map<string, Draft>());
+  const keep = (draft: Draft, end: number): void => {
+    while (pinned[end]) end++;
+    const key = draft.left.join();
+    if (draft.moves < (drafts[end]!.get(key)?.moves ?? Infinity)) drafts[end]!.set(key, draft);
+  };
+  const extend = (before: Draft, blocks: BlockRange, stays?: string): void => {
+    const kind = sizes.indexOf(sizeOf(blocks));
+    if (before.left[kind] === 0) return;
+    const left = before.left.with(kind, before.left[kind]! - 1);
+    const moves = before.moves + (stays === undefined ? 1 : 0);
+    keep({ before, blocks, stays, moves, left, leftBlocks: before.leftBlocks - sizeOf(blocks) }, blocks.end);
+  };
+  const best = (block: number): Draft[] => {
+    const open = pinned.slice(block).filter((count) => count === 0).length;
+    return [...drafts[block]!.values()]
+      .filter(({ leftBlocks }) => leftBlocks >= open)
+      .toSorted((a, b) => a.moves - b.moves || b.leftBlocks - a.leftBlocks)
+      .slice(0, Math.ceil(SEARCH_WIDTH / free.length));
+  };
+
+  keep(first, 0);
+  for (let block = 0; block < modelBlocks; block++) {
+    const there = free.filter(({ blocks }) => holds(blocks, block));
+    for (const draft of best(block)) {
+      for (const { blocks, peerId } of there) extend(draft, blocks, peerId);
+      for (const size of sizes) {
+        const start = Math.min(block, modelBlocks - size);
+        extend(draft, { start, end: start + size });
+      }
+    }
+  }
+  const last = best(modelBlocks)[0];
+  if (!last) return undefined;
+  const cover = { stay: new Set<string>(), moves: [] as BlockRange[] };
+  for (let draft = last; draft.before; draft = draft.before) {
+    if (draft.stays === undefined) cover.moves.unshift(draft.blocks!);
+    else cover.stay.add(draft.stays);
+  }
+  return cover;
+}
+
+export const byPeerId = (a: { peerId: string }, b: { peerId: string }): number => (a.peerId < b.peerId ? -1 : 1);

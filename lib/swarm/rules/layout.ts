@@ -1,0 +1,84 @@
+import type { BlockRange } from '../../wire/uids.js';
+import type { Member } from '../announcement.js';
+import { byPeerId, type Holder, planCover } from './cover.js';
+import { blocksOf, countHolders, holds, missingRanges, overlap, sameRange, sizeOf } from './ranges.js';
+import { type Share, Strengths } from './strengths.js';
+
+export type Self = Pick<Member, 'peerId' | 'blocks' | 'state' | 'next' | 'pinned' | 'throughput'>;
+
+export interface Seat extends Holder, Share {}
+
+/** It serves, and has proposed to move. It may still withdraw. */
+export const isRival = ({ state, blocks, next }: Self): boolean => state === 'online' && !!blocks && !!next;
+
+/** Where the other nodes will be once the moves under way are over, as one node sees it. */
+export class Layout {
+  readonly strengths: Strengths;
+  readonly #modelBlocks: number;
+  readonly #seats: Seat[] = [];
+  readonly #typical: number;
+
+  /** `follows` says whose proposals count as made. */
+  constructor(modelBlocks: number, others: readonly Self[], self: Self, follows: (other: Self) => boolean) {
+    this.#modelBlocks = modelBlocks;
+    let [measured, logs] = [0, 0];
+    for (const { throughput } of [self, ...others]) {
+      if (throughput === undefined) continue;
+      measured++;
+      logs += Math.log(throughput);
+    }
+    this.#typical = Math.exp(logs / (measured || 1));
+
+    const newcomers: Self[] = [];
+    for (const other of others) {
+      const { state, blocks, next } = other;
+      if (state !== 'draining' && !blocks) {
+        if (next && follows(other)) newcomers.push(other);
+        continue;
+      }
+      const bound = state === 'draining' || (next && follows(other)) ? next : blocks;
+      if (bound) this.#seats.push(this.seat(other, bound));
+    }
+    this.strengths = new Strengths(modelBlocks, this.#seats);
+    // Nodes that start together all propose the same range. Each works out where those before it will go instead.
+    for (const newcomer of newcomers.toSorted(byPeerId)) {
+      const seat = this.seat(newcomer, this.strengths.weakestRange(sizeOf(newcomer.next!)));
+      this.#seats.push(seat);
+      this.strengths.add(seat);
+    }
+  }
+
+  seat({ peerId, pinned, throughput = this.#typical }: Self, blocks: BlockRange): Seat {
+    // Bounded, so that no announcement can make the sums overflow.
+    return { peerId, pinned, blocks, rate: Math.min(Math.max(throughput, 1e-6), 1e12) / sizeOf(blocks) };
+  }
+
+  /** What nobody will hold if this node stays at `mine`. */
+  missing(mine: BlockRange): BlockRange[] {
+    return missingRanges(this.strengths.holders.map((count, block) => count + Number(holds(mine, block))));
+  }
+
+  /** Where this node should go because blocks are missing, if anywhere. It keeps to `proposed` if that is as good. */
+  repair(mine: Seat, proposed: BlockRange | undefined): BlockRange | undefined {
+    const seats = [mine, ...this.#seats];
+    const counts = countHolders(
+      seats.map(({ blocks }) => blocks),
+      this.#modelBlocks,
+    );
+    const missing = missingRanges(counts);
+    const spare = seats.filter(({ pinned, blocks }) => !pinned && blocksOf(blocks).every((at) => counts[at]! > 1));
+    // A spare node takes nothing away, so one that can close every gap alone comes before any plan.
+    const reach = missing.at(-1)!.end - missing[0]!.start;
+    const able = spare.filter(({ blocks }) => sizeOf(blocks) >= reach);
+    const cover = able.length > 0 ? undefined : planCover(seats, this.#modelBlocks);
+    if (cover) {
+      if (cover.stay.has(mine.peerId)) return undefined;
+      const moves = cover.moves.filter((to) => sizeOf(to) === sizeOf(mine.blocks) && !sameRange(to, mine.blocks));
+      return moves.find((to) => sameRange(to, proposed)) ?? moves[0];
+    }
+    if (!(able.length > 0 ? able : spare).includes(mine)) return undefined;
+    const fills = (range: BlockRange): number => missing.reduce((sum, gap) => sum + overlap(gap, range), 0);
+    const best = this.strengths.weakestRange(sizeOf(mine.blocks));
+    return proposed && fills(proposed) >= fills(best) ? proposed : best;
+  }
+}

@@ -1,0 +1,167 @@
+import { invalid } from '../../errors.js';
+import { resolveLimits } from '../../limits.js';
+import type { BlockRange } from '../../wire/uids.js';
+import { isRival, Layout, type Self } from './layout.js';
+import { missingRanges, sameRange, showRanges, sizeOf } from './ranges.js';
+import { coverage } from './routing.js';
+
+export type { Self } from './layout.js';
+
+export interface PlacementOptions {
+  modelBlocks: number;
+  /** How many blocks this node takes. */
+  size: number;
+  /** How long it serves a range before it moves again, unless blocks are missing. */
+  cooldownMs?: number;
+  /** How long an announcement needs to reach everyone. */
+  settleMs?: number;
+  random?: () => number;
+}
+
+export type Decision = { againInMs: number } & (
+  | { action: 'stay' }
+  | { action: 'withdraw'; reason: string }
+  | { action: 'propose' | 'move'; blocks: BlockRange; reason: string }
+);
+
+type Placed = Self & { blocks: BlockRange };
+
+interface Wish {
+  blocks: BlockRange;
+  reason: string;
+  /** The nodes whose proposals must end before this one can go ahead. */
+  rivals: Self[];
+}
+
+const DEFAULTS = { cooldownMs: 120_000, settleMs: 2_000 };
+/** In units of `settleMs`: how long a proposal waits for its rivals to withdraw. */
+const PATIENCE = 5;
+/** In units of `settleMs`: the longest pause between two looks at the balance. Small swarms look more often. */
+const LONGEST_PAUSE = 30;
+
+/**
+ * Decides where one node serves. A move is proposed first, and made only after `settleMs`, so of two nodes that
+ * would move at once, at least the later one knows of the other. The lower peer ID then has the right of way.
+ */
+export class Placement {
+  readonly #modelBlocks: number;
+  readonly #size: number;
+  readonly #limits: typeof DEFAULTS;
+  readonly #random: () => number;
+  #proposedAtMs: number | undefined;
+  /** A new node corrects its proposal once, so that a busy swarm cannot keep it waiting. */
+  #corrected = false;
+  #moving = false;
+  /** When it next looks at the balance. */
+  #lookAtMs = -Infinity;
+
+  constructor(options: PlacementOptions) {
+    const { modelBlocks, size, random = Math.random } = options;
+    for (const [name, value] of Object.entries({ modelBlocks, size })) {
+      if (!Number.isInteger(value) || value < 1) throw invalid(name, 'an integer of 1 or more', value);
+    }
+    this.#limits = resolveLimits(options, DEFAULTS, ['modelBlocks', 'size', 'random'], { cooldownMs: [0, Infinity] });
+    this.#modelBlocks = modelBlocks;
+    this.#size = Math.min(size, modelBlocks);
+    this.#random = random;
+  }
+
+  /** While `self.next` is set, `others` must be no older than `settleMs`. */
+  decide(self: Self, others: readonly Self[], nowMs: number): Decision {
+    const { settleMs, cooldownMs } = this.#limits;
+    const fits = (range?: BlockRange): boolean => !range || range.end <= this.#modelBlocks;
+    const peers = others.filter(({ peerId, blocks, next }) => peerId !== self.peerId && fits(blocks) && fits(next));
+    if (self.pinned || self.state === 'draining' || (self.blocks && self.state === 'joining')) {
+      return { action: 'stay', againInMs: LONGEST_PAUSE * settleMs };
+    }
+    if (self.blocks && this.#moving) {
+      this.#moving = false;
+      this.#lookAtMs = nowMs + cooldownMs;
+    }
+    this.#proposedAtMs = self.next ? (this.#proposedAtMs ?? nowMs) : undefined;
+    const waitedMs = nowMs - (this.#proposedAtMs ?? nowMs);
+    if (self.next && waitedMs < settleMs) return { action: 'stay', againInMs: settleMs - waitedMs };
+    if (!self.blocks) return this.#join(self, peers, nowMs);
+    const placed = { ...self, blocks: self.blocks };
+    return self.next ? this.#confirm(placed, peers, waitedMs) : this.#consider(placed, peers, nowMs);
+  }
+
+  #join(self: Self, peers: readonly Self[], nowMs: number): Decision {
+    const layout = new Layout(this.#modelBlocks, peers, self, ({ peerId }) => !self.next || peerId < self.peerId);
+    const blocks = self.next && this.#corrected ? self.next : layout.strengths.weakestRange(this.#size);
+    const missing = missingRanges(layout.strengths.holders, blocks);
+    const reason =
+      missing.length > 0
+        ? `No other node has blocks ${showRanges(...missing)}.`
+        : `The swarm is weakest in blocks ${showRanges(blocks)}.`;
+    if (this.#size === this.#modelBlocks) return this.#move(blocks, 'This node has room for the whole model.');
+    if (sameRange(blocks, self.next) || (peers.length === 0 && !self.next)) return this.#move(blocks, reason);
+    if (!self.next) return this.#propose(blocks, reason, nowMs);
+    // It gives nothing up, so nobody needs time to object.
+    this.#corrected = true;
+    return { action: 'propose', blocks, reason, againInMs: 0 };
+  }
+
+  #consider(self: Placed, peers: readonly Self[], nowMs: number): Decision {
+    const { settleMs } = this.#limits;
+    const pauseMs = settleMs * Math.min(peers.length + 1, LONGEST_PAUSE);
+    const due = nowMs >= this.#lookAtMs;
+    // By chance, so that a change does not make every node propose at once.
+    if (due) this.#lookAtMs = nowMs + Math.ceil((pauseMs * (1 + this.#random())) / 2);
+    const wish = this.#wish(self, peers, due);
+    if (wish?.rivals.length === 0) return this.#propose(wish.blocks, wish.reason, nowMs);
+    return { action: 'stay', againInMs: Math.min(this.#lookAtMs - nowMs, wish ? settleMs : pauseMs) };
+  }
+
+  #confirm(self: Placed, peers: readonly Self[], waitedMs: number): Decision {
+    const { settleMs } = this.#limits;
+    const withdraw = (reason: string): Decision => ({ action: 'withdraw', reason, againInMs: settleMs });
+    const wish = this.#wish(self, peers, true);
+    if (!wish || !sameRange(wish.blocks, self.next)) return withdraw('The move no longer helps the swarm.');
+    if (wish.rivals.length === 0) return this.#move(wish.blocks, wish.reason);
+    // It waits even for rivals that must give way, as one of them may have left before it saw this proposal.
+    const ahead = wish.rivals.find(({ peerId }) => peerId < self.peerId || waitedMs >= PATIENCE * settleMs);
+    if (ahead) return withdraw(`${ahead.peerId} means to move too, and goes first.`);
+    return { action: 'stay', againInMs: Math.ceil(settleMs / 2) };
+  }
+
+  #wish(self: Placed, peers: readonly Self[], balance: boolean): Wish | undefined {
+    const settled = new Layout(this.#modelBlocks, peers, self, ({ blocks }) => !blocks);
+    const missing = settled.missing(self.blocks);
+    if (missing.length === 0) return balance ? this.#rebalance(self, peers) : undefined;
+    const blocks = settled.repair(settled.seat(self, self.blocks), self.next);
+    const reason = `No node has blocks ${showRanges(...missing)}, and this move helps to cover them.`;
+    // Repairs start one at a time, as each changes the plan for the rest.
+    return blocks && { blocks, reason, rivals: peers.filter(isRival) };
+  }
+
+  #rebalance(self: Placed, peers: readonly Self[]): Wish | undefined {
+    const isCovered = (by: readonly Self[]): boolean =>
+      missingRanges(coverage(by, this.#modelBlocks), self.blocks).length === 0;
+    const goesFirst = ({ peerId, blocks }: Self): boolean => !self.next || !blocks || peerId < self.peerId;
+    const layout = new Layout(this.#modelBlocks, peers, self, goesFirst);
+    const mine = layout.seat(self, self.blocks);
+    const blocks = self.next ?? layout.strengths.weakestRange(sizeOf(self.blocks));
+    const weak = layout.strengths.lifted(mine, blocks);
+    // Even the blocks that it keeps are gone while it reloads.
+    if (weak === undefined || !isCovered(peers)) return undefined;
+    const rate = layout.strengths.rate(weak);
+    const [before, after] = [rate, rate + mine.rate].map((each) => Number(each.toPrecision(3)));
+    const reason =
+      `Block ${weak} holds the swarm back: this move takes it from ${before} to ${after} tokens a second, ` +
+      `and blocks ${showRanges(self.blocks)} can spare this node.`;
+    return { blocks, reason, rivals: isCovered(peers.filter(({ next }) => !next)) ? [] : peers.filter(isRival) };
+  }
+
+  #propose(blocks: BlockRange, reason: string, nowMs: number): Decision {
+    this.#proposedAtMs = nowMs;
+    return { action: 'propose', blocks, reason, againInMs: this.#limits.settleMs };
+  }
+
+  #move(blocks: BlockRange, reason: string): Decision {
+    this.#moving = true;
+    this.#corrected = false;
+    this.#proposedAtMs = undefined;
+    return { action: 'move', blocks, reason, againInMs: this.#limits.settleMs };
+  }
+}

@@ -1,0 +1,128 @@
+import { Placement } from '#lib/swarm/rules/placement.js';
+import { coverage } from '#lib/swarm/rules/routing.js';
+
+const TICK_MS = 250;
+const SETTLE_MS = 2_000;
+
+/**
+ * Nodes that run the real placement rules on a made-up clock. Each sees the others as they were up to `staleMs` ago,
+ * or up to `SETTLE_MS` ago while it proposes. Every announcement errs in its throughput by up to `noise`.
+ */
+export class Swarm {
+  nowMs = 0;
+  nodes = [];
+  /** Of nodes that had a range: `{ atMs, peerId, from, to, reason, brokeModel }`. */
+  moves = [];
+  #options;
+  /** What was announced at each of the last ticks, newest first. */
+  #history = [];
+  /** Killed nodes stay in the others' views until they expire. */
+  #ghosts = [];
+
+  constructor(options) {
+    this.#options = { noise: 0.3, staleMs: 10_000, expiryMs: 15_000, loadMs: 30_000, drainMs: 10_000, ...options };
+  }
+
+  add({ size, speed = 100, blocks, pinned = false }) {
+    const { modelBlocks, random, cooldownMs } = this.#options;
+    const node = {
+      size,
+      speed,
+      placement: new Placement({ modelBlocks, size, random, cooldownMs, settleMs: SETTLE_MS }),
+      self: { peerId: random().toFixed(12), state: blocks ? 'online' : 'joining', blocks, next: undefined, pinned },
+      decideAtMs: this.nowMs,
+      seenMs: -Infinity,
+    };
+    this.#announce(node, { throughput: blocks && this.#measure(node) });
+    this.nodes.push(node);
+    return node;
+  }
+
+  kill(node) {
+    this.nodes = this.nodes.filter((other) => other !== node);
+    this.#ghosts.push({ self: node.self, untilMs: this.nowMs + this.#options.expiryMs });
+  }
+
+  stop(node) {
+    this.#announce(node, { state: 'draining', next: undefined });
+    this.#after(node, this.#options.drainMs, () => this.kill(node));
+  }
+
+  get members() {
+    return this.nodes.map(({ self }) => self);
+  }
+
+  get isCovered() {
+    return !coverage(this.members, this.#options.modelBlocks).includes(0);
+  }
+
+  /** The true tokens a second through each block, which no node knows. */
+  get rates() {
+    const rates = Array.from({ length: this.#options.modelBlocks }, () => 0);
+    for (const { self, speed, size } of this.nodes.filter((node) => node.self.state === 'online')) {
+      for (let block = self.blocks.start; block < self.blocks.end; block++) rates[block] += speed / size;
+    }
+    return rates;
+  }
+
+  run(forMs) {
+    const { staleMs, random } = this.#options;
+    for (const endMs = this.nowMs + forMs; this.nowMs < endMs; this.nowMs += TICK_MS) {
+      this.#ghosts = this.#ghosts.filter(({ untilMs }) => untilMs > this.nowMs);
+      this.#history.unshift([...this.members, ...this.#ghosts.map(({ self }) => self)]);
+      this.#history.length = Math.min(this.#history.length, Math.max(staleMs, SETTLE_MS) / TICK_MS);
+      for (const node of this.nodes) {
+        if (node.work) {
+          if (this.nowMs >= node.work.atMs) node.work.finish();
+        } else if (this.nowMs >= node.decideAtMs) {
+          const { next, blocks } = node.self;
+          // A view never goes back in time.
+          const oldestMs = Math.min(next || !blocks ? SETTLE_MS : staleMs, this.nowMs - node.seenMs + TICK_MS);
+          const age = Math.floor(random() * Math.min(oldestMs / TICK_MS, this.#history.length));
+          node.seenMs = this.nowMs - age * TICK_MS;
+          this.#decide(node, this.#history[age]);
+        }
+      }
+    }
+  }
+
+  #decide(node, view) {
+    const decision = node.placement.decide(node.self, view, this.nowMs);
+    node.decideAtMs = this.nowMs + decision.againInMs;
+    if (decision.action === 'propose') this.#announce(node, { next: decision.blocks });
+    else if (decision.action === 'withdraw') this.#announce(node, { next: undefined });
+    else if (decision.action === 'move') this.#move(node, decision);
+    else if (node.self.blocks) this.#announce(node, { throughput: this.#measure(node) });
+  }
+
+  #move(node, { blocks: to, reason }) {
+    const { peerId, blocks: from } = node.self;
+    const wasCovered = from && this.isCovered;
+    this.#announce(node, { state: 'draining' });
+    if (from)
+      this.moves.push({ atMs: this.nowMs, peerId, from, to, reason, brokeModel: wasCovered && !this.isCovered });
+    this.#after(node, from ? this.#options.drainMs : 0, () => {
+      this.#announce(node, { state: 'joining', blocks: to, next: undefined });
+      this.#after(node, this.#options.loadMs, () => {
+        this.#announce(node, { state: 'online', throughput: this.#measure(node) });
+      });
+    });
+  }
+
+  #after(node, upToMs, step) {
+    const finish = () => {
+      node.work = undefined;
+      step();
+    };
+    node.work = { atMs: this.nowMs + upToMs * this.#options.random(), finish };
+  }
+
+  #measure({ speed }) {
+    return speed * (1 + this.#options.noise * (2 * this.#options.random() - 1));
+  }
+
+  #announce(node, change) {
+    const { peerId, state, blocks, next, pinned, throughput } = { ...node.self, ...change };
+    node.self = { peerId, state, blocks, next, pinned, throughput };
+  }
+}
