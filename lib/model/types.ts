@@ -40,6 +40,17 @@ export interface ModelConfig {
   /** For each block, how many tokens a query sees, itself included. Undefined where it sees all. */
   readonly windows: readonly (number | undefined)[];
   readonly endTokenIds: readonly number[];
+  readonly tiedEmbeddings: boolean;
+  /** The optional tensors that every block has. */
+  readonly extraTensors: readonly (keyof BlockTensors)[];
+}
+
+/** One commit of a repository on the hub. */
+export interface HubSnapshot {
+  readonly repository: string;
+  readonly commit: string;
+  /** `hash` is a file's SHA-256 or, for a small file that Git itself keeps, the SHA-1 of its Git blob. */
+  readonly files: readonly { readonly name: string; readonly bytes: number; readonly hash: string }[];
 }
 
 /** A model's description, without its weights. It is plain data, and can be sent to a thread. */
@@ -50,6 +61,8 @@ export interface Checkpoint {
   /** A hash of the configuration and of every shard's hash. It ignores the name. */
   readonly identity: string;
   readonly config: ModelConfig;
+  /** Where the files that `folder` lacks come from. */
+  readonly snapshot?: HubSnapshot | undefined;
 }
 
 /** Where one tensor's values are on disk. Its shape has been checked against the configuration. */
