@@ -1,4 +1,5 @@
 import { isIP } from 'node:net';
+import type { PeerId } from '@libp2p/interface';
 import { peerIdFromString } from '@libp2p/peer-id';
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr';
 import { messageOf, SepalError, show } from '../errors.js';
@@ -18,16 +19,18 @@ function toMultiaddrText(text: string): string {
 }
 
 /** Takes `HOST:PORT`, `[IPV6]:PORT` or a TCP multiaddr. */
-export function parseAddress(text: string, use: 'join' | 'listen'): Multiaddr {
+export function parseAddress(text: string, use: 'join' | 'listen' | 'announce'): Multiaddr {
   const refuse = (why: string): SepalError =>
-    new SepalError('INVALID_ARGUMENT', `Cannot ${use === 'join' ? 'join' : 'listen on'} ${show(text)}: ${why}`);
+    new SepalError('INVALID_ARGUMENT', `Cannot ${use === 'listen' ? 'listen on' : use} ${show(text)}: ${why}`);
   const address = typeof text === 'string' && text.length <= MAX_LENGTH ? toMultiaddrText(text.trim()) : '';
   const [, protocol, port, peerId] = TCP_ADDRESS.exec(address) ?? [];
   if (!protocol) throw refuse('an address is HOST:PORT, or a TCP multiaddr such as /ip4/127.0.0.1/tcp/31330');
-  const lowest = use === 'join' ? 1 : 0;
+  const lowest = use === 'listen' ? 0 : 1;
   if (Number(port) < lowest || Number(port) > 65_535) throw refuse(`the port must be from ${lowest} to 65535`);
   if (use === 'listen' && protocol.startsWith('dns')) throw refuse('give an IP address of this machine, not a name');
-  if (use === 'listen' && peerId) throw refuse('leave out the /p2p/ part');
+  if (use !== 'join' && peerId) throw refuse('leave out the /p2p/ part');
+  if (use === 'announce' && /^\/(ip4\/0\.0\.0\.0|ip6\/::)\//.test(address))
+    throw refuse('give an address that peers can dial');
   try {
     if (peerId) peerIdFromString(peerId);
   } catch {
@@ -41,3 +44,12 @@ export function parseAddress(text: string, use: 'join' | 'listen'): Multiaddr {
 }
 
 export const isLoopback = (address: Multiaddr | string): boolean => /^\/(ip4\/127\.|ip6\/::1\/)/.test(String(address));
+
+export const withoutPeerId = (address: Multiaddr | string): string => String(address).replace(/\/p2p\/.*$/, '');
+
+export const withPeerId = (address: Multiaddr | string, peerId: PeerId | string): Multiaddr =>
+  multiaddr(`${withoutPeerId(address)}/p2p/${peerId.toString()}`);
+
+/** For addresses that come from peers. Those that pass can be dialled, and are safe to print. */
+export const isTcpAddress = (address: string): boolean =>
+  address.length <= MAX_LENGTH && /^[\w./:-]+$/.test(address) && TCP_ADDRESS.test(address);

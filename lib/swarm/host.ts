@@ -1,9 +1,9 @@
-import type { Connection, Libp2p, PeerId, Startable, Stream } from '@libp2p/interface';
+import type { Connection, Libp2p, PeerId, PrivateKey, Startable, Stream } from '@libp2p/interface';
 import type { Multiaddr } from '@multiformats/multiaddr';
 import { deferred, noop } from '../async.js';
 import { messageOf, SepalError } from '../errors.js';
 import { MB } from '../limits.js';
-import { parseAddress } from './addresses.js';
+import { isLoopback, parseAddress, withPeerId } from './addresses.js';
 
 export type Host = Libp2p;
 
@@ -13,6 +13,14 @@ export type Target = PeerId | Multiaddr | Multiaddr[];
 export interface HostOptions {
   /** As `parseAddress` takes them. Without any, the host only dials. */
   readonly listen?: readonly string[] | undefined;
+  /** What peers are told, in place of the addresses that it listens on. */
+  readonly announce?: readonly string[] | undefined;
+  /** Refuses to dial anything else, whoever supplied the address. */
+  readonly loopbackOnly?: boolean | undefined;
+  readonly privateKey?: PrivateKey | undefined;
+  /** As `readSwarmKey` returns it. */
+  readonly swarmKey?: Uint8Array | undefined;
+  readonly services?: Record<string, (components: never) => unknown> | undefined;
 }
 
 /** For each protocol on one connection. Every session and every unary call is a stream, and libp2p allows 32. */
@@ -22,13 +30,17 @@ export const MAX_STREAMS_PER_CONNECTION = 4_096;
 /** What a peer may send to a stream that has stopped reading. */
 export const MAX_STREAM_WINDOW_BYTES = 4 * MB;
 
+/** Past this, new inbound connections are refused. libp2p prunes only connections that have no open stream. */
+const MAX_CONNECTIONS = 4_096;
 /** A swarm on one machine joins all at once from one address; libp2p admits 5 a second and 10 at a time. */
 const MAX_NEW_CONNECTIONS = 128;
 /** How long a peer may leave a ping unanswered. libp2p's 5 s would drop a healthy peer on a loaded machine. */
 const PING_TIMEOUT_MS = 30_000;
 
-/** The private parts of libp2p that `clearTimers` reaches. A spec fails if they move. */
+/** The private parts of libp2p that this file reaches. A spec fails if they move. */
 interface Internals {
+  readonly peerId: PeerId;
+  readonly transportManager: { getAddrs(): Multiaddr[] };
   readonly addressManager: { _updatePeerStoreAddresses?: { stop(): void } };
   readonly connectionManager: {
     inboundConnectionRateLimiter?: { memoryStorage: { storage: Map<string, unknown>; delete(key: string): void } };
@@ -36,12 +48,12 @@ interface Internals {
 }
 
 /** libp2p leaves two kinds of timer running for a second after it stops, and one of them keeps the process alive. */
-function clearTimers(components: object): Startable {
+function clearTimers(components: Internals): Startable {
   return {
     start: noop,
     stop: noop,
     afterStop() {
-      const { addressManager, connectionManager } = components as Internals;
+      const { addressManager, connectionManager } = components;
       addressManager._updatePeerStoreAddresses?.stop();
       const counts = connectionManager.inboundConnectionRateLimiter?.memoryStorage;
       counts?.storage.forEach((_, address) => counts.delete(address));
@@ -49,11 +61,17 @@ function clearTimers(components: object): Startable {
   };
 }
 
-/** The caller owns the host, and releases it with `stop()`. It dials nobody by itself. */
-export async function createHost({ listen = [] }: HostOptions = {}): Promise<Host> {
-  const addresses = listen.map((text) => parseAddress(text, 'listen').toString());
-  // Node 20 lacks this, and libp2p needs it. Static imports would run before this line.
+/** Node 20 lacks this, and libp2p needs it. Call it before importing libp2p, which static imports would precede. */
+export function prepareForLibp2p(): void {
   (Promise as { withResolvers?: unknown }).withResolvers ??= deferred;
+}
+
+/** The caller owns the host, and releases it with `stop()`. It dials nobody by itself. */
+export async function createHost(options: HostOptions = {}): Promise<Host> {
+  const { listen = [], announce = [], loopbackOnly = false, privateKey, swarmKey, services } = options;
+  const addresses = listen.map((text) => parseAddress(text, 'listen').toString());
+  const announced = announce.map((text) => parseAddress(text, 'announce'));
+  prepareForLibp2p();
   const [{ createLibp2p }, { tcp }, { tls }, { noise }, { yamux }, { identify }, { ping }] = await Promise.all([
     import('libp2p'),
     import('@libp2p/tcp'),
@@ -63,9 +81,20 @@ export async function createHost({ listen = [] }: HostOptions = {}): Promise<Hos
     import('@libp2p/identify'),
     import('@libp2p/ping'),
   ]);
+  let internals: Internals;
+  // libp2p would hide a public address until other peers had confirmed it, which none of ours do.
+  const announceFilter = (): Multiaddr[] =>
+    (announced.length > 0 ? announced : internals.transportManager.getAddrs()).map((address) =>
+      withPeerId(address, internals.peerId),
+    );
   const host = await createLibp2p({
     start: false,
-    addresses: { listen: addresses },
+    privateKey,
+    addresses: { listen: addresses, announceFilter },
+    connectionProtector: swarmKey && (await import('@libp2p/pnet')).preSharedKey({ psk: swarmKey }),
+    connectionGater: { denyDialMultiaddr: (address) => loopbackOnly && !isLoopback(address) },
+    // Addresses would lapse after an hour even while their peer is connected. Discovery deletes peers that have left.
+    peerStore: { maxAddressAge: Infinity, maxPeerAge: Infinity },
     transports: [tcp()],
     connectionEncrypters: [tls(), noise()],
     streamMuxers: [
@@ -82,11 +111,20 @@ export async function createHost({ listen = [] }: HostOptions = {}): Promise<Hos
       }),
     ],
     connectionManager: {
+      maxConnections: MAX_CONNECTIONS,
+      // Discovery redials, with a backoff of its own.
+      reconnectRetries: 0,
       inboundConnectionThreshold: MAX_NEW_CONNECTIONS,
       maxIncomingPendingConnections: MAX_NEW_CONNECTIONS,
     },
     connectionMonitor: { pingTimeout: { minTimeout: PING_TIMEOUT_MS } },
-    services: { identify: identify(), ping: ping(), clearTimers },
+    services: {
+      identify: identify(),
+      // Kademlia and the connection monitor may ping at the same moment, and the default allows one.
+      ping: ping({ maxInboundStreams: 8, maxOutboundStreams: 8 }),
+      clearTimers: (components: object) => clearTimers((internals = components as Internals)),
+      ...(services as object),
+    },
   });
   try {
     await host.start();

@@ -32,6 +32,8 @@ export interface CallOptions {
   /** For the whole call, dialling included. */
   readonly timeoutMs?: number | undefined;
   readonly signal?: AbortSignal | undefined;
+  /** Gets the time from the request to the reply, which leaves out dialling and opening the stream. */
+  readonly onRoundTrip?: ((ms: number) => void) | undefined;
 }
 
 const TIMEOUT_MS = 30_000;
@@ -82,10 +84,12 @@ export async function callUnary(
 
     const callId = randomBytes(CALL_ID_BYTES);
     const peer = connection.remotePeer.toMultihash().bytes;
+    const sentAt = performance.now();
     await frames.write(checkSize(encodeCall({ callId, peer, protocol, data: request })));
     // Our side stays open until the reply is here, because closing it cancels the call.
     const envelope = await frames.read();
     if (!envelope) throw new SepalError('PEER_LOST', `The peer closed a call of ${protocol} without a reply`);
+    options.onRoundTrip?.(performance.now() - sentAt);
     const reply = decodeReply(envelope);
     if (!callId.equals(reply.callId)) throw badMessage(`The reply to a call of ${protocol} has another call's id`);
     if ('error' in reply) throw parseError(reply.error);

@@ -1,0 +1,66 @@
+// The two things that discovery does to one peer: dial it, and fetch its announcement.
+import type { Connection, PeerId } from '@libp2p/interface';
+import type { Multiaddr } from '@multiformats/multiaddr';
+import { onAbort } from '../../async.js';
+import { messageOf, SepalError } from '../../errors.js';
+import { decodeInfo } from '../../wire/info.js';
+import { encodeExpertUid } from '../../wire/messages.js';
+import { RPC_INFO } from '../../wire/protocols.js';
+import { isLoopback, withPeerId } from '../addresses.js';
+import { readAnnouncement } from '../announcement.js';
+import type { Host } from '../host.js';
+import { callUnary } from '../unary.js';
+import type { Answer } from './table.js';
+
+/** For each address, which libp2p tries in turn. */
+const DIAL_TIMEOUT_MS = 6_000;
+const ASK_TIMEOUT_MS = 5_000;
+
+/** The one that libp2p gives to a dial. */
+export const connectionTo = (host: Host, peer: PeerId): Connection | undefined =>
+  host.getConnections(peer).find(({ status }) => status === 'open');
+
+export async function dial(host: Host, addresses: Multiaddr[], signal: AbortSignal): Promise<Connection> {
+  signal.throwIfAborted();
+  if (addresses.length === 0) throw new SepalError('PEER_UNREACHABLE', 'No address of it is known');
+  const stop = new AbortController();
+  const timer = setTimeout(() => stop.abort(), addresses.length * DIAL_TIMEOUT_MS);
+  const unwatch = onAbort(signal, () => stop.abort());
+  try {
+    return await host.dial(addresses, { signal: stop.signal });
+  } catch (cause) {
+    const first: unknown = cause instanceof AggregateError ? cause.errors[0] : cause;
+    const denied = (first as Error | undefined)?.name === 'DialDeniedError';
+    const why = stop.signal.aborted ? 'no answer' : denied ? 'only loopback is dialled from here' : messageOf(first);
+    throw new SepalError('PEER_UNREACHABLE', `Cannot reach ${addresses[0]!.toString()}: ${why}`, { cause });
+  } finally {
+    clearTimeout(timer);
+    unwatch();
+  }
+}
+
+const hostOf = (address: string): string | undefined => address.split('/')[2];
+
+/** An inbound connection comes from a passing port, so the node's own addresses stand in for it. */
+function addressOf({ direction, remoteAddr, remotePeer }: Connection, claimed: readonly string[]): string {
+  const from = remoteAddr.toString();
+  const likely = claimed.find((each) => hostOf(each) === hostOf(from)) ?? claimed.find((each) => !isLoopback(each));
+  return withPeerId(direction === 'outbound' ? from : (likely ?? claimed[0] ?? from), remotePeer).toString();
+}
+
+export async function ask(
+  host: Host,
+  connection: Connection,
+  claimed: readonly string[],
+  signal: AbortSignal,
+): Promise<Answer> {
+  let roundTripMs = 0;
+  const reply = await callUnary(host, connection.remotePeer, RPC_INFO, encodeExpertUid(''), {
+    timeoutMs: ASK_TIMEOUT_MS,
+    signal,
+    onRoundTrip: (ms) => (roundTripMs = ms),
+  });
+  const address = addressOf(connection, claimed);
+  const announcement = readAnnouncement(decodeInfo(reply), address);
+  return { announcement, address, dialled: connection.direction === 'outbound', roundTripMs };
+}

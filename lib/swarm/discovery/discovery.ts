@@ -1,0 +1,209 @@
+import { setMaxListeners } from 'node:events';
+import type { IdentifyResult, PeerId, PeerInfo } from '@libp2p/interface';
+import { peerIdFromString } from '@libp2p/peer-id';
+import type { Multiaddr } from '@multiformats/multiaddr';
+import { settlesWithin } from '../../async.js';
+import { messageOf, type SepalError } from '../../errors.js';
+import type { Member } from '../announcement.js';
+import type { Absentee, Directory } from '../directory.js';
+import { KADEMLIA } from './kademlia.js';
+import { type Notice, NOTICE_TIMEOUT_MS, Notices } from './notices.js';
+import { isMismatch, type Outcome, Roster, type RosterOptions } from './roster.js';
+import { Seed } from './seed.js';
+import { share } from './share.js';
+
+/** What has not answered by then is still asked, and reaches `watch` when it does. */
+const REFRESH_TIMEOUT_MS = 3_000;
+/** Notices bring news at once. This finds what they missed, such as the other side of a partition. */
+const LOOKUP_INTERVAL_MS = 60_000;
+
+export interface DiscoveryOptions extends Pick<RosterOptions, 'host' | 'kademlia' | 'model' | 'logger'> {
+  readonly serves: boolean;
+  readonly join: readonly Multiaddr[];
+}
+
+/** The directory of a Sepal swarm. It owns its timers and listeners, but not the host. */
+export class Discovery implements Directory {
+  readonly #options: DiscoveryOptions;
+  readonly #stop = new AbortController();
+  readonly #roster: Roster;
+  readonly #notices: Notices;
+  readonly #seeds: Seed[];
+  readonly #watchers = new Set<() => void>();
+  #wake: NodeJS.Timeout | undefined;
+  #lookups: NodeJS.Timeout | undefined;
+
+  constructor(options: DiscoveryOptions) {
+    const shared = { ...options, signal: this.#stop.signal };
+    // Each peer that Kademlia is verifying has a listener on it.
+    setMaxListeners(0, shared.signal);
+    this.#options = options;
+    this.#roster = new Roster({ ...shared, onChange: this.#onChange, onNewMember: this.#introduce });
+    this.#notices = new Notices(options.host, shared.signal);
+    this.#seeds = options.join.map(
+      (address) => new Seed(address, { ...shared, meet: this.#meet, explore: this.#explore }),
+    );
+  }
+
+  async start(): Promise<void> {
+    const { host } = this.#options;
+    await this.#notices.serve(this.#onNotice);
+    host.addEventListener('peer:identify', this.#onIdentify);
+    host.addEventListener('peer:disconnect', this.#onDisconnect);
+    this.#lookups = setInterval(() => void this.#explore(), LOOKUP_INTERVAL_MS);
+  }
+
+  members(): Member[] {
+    return this.#roster.table.members(performance.now());
+  }
+
+  absentees(): Absentee[] {
+    return this.#roster.table.absentees(performance.now());
+  }
+
+  /** Why each address that the user gave has failed, where it has. */
+  joinFailures(): SepalError[] {
+    return this.#seeds.flatMap(({ failure }) => failure ?? []);
+  }
+
+  async refresh(): Promise<void> {
+    if (this.#stop.signal.aborted) return;
+    const { table } = this.#roster;
+    const awaited = [this.#explore()];
+    // One that was silent last time is tried as well, but one frozen machine must not slow every refresh.
+    const start = (work: Promise<unknown>, silent: boolean): unknown => silent || awaited.push(work);
+    for (const seed of this.#seeds) start(seed.join(), seed.silent);
+    for (const peerId of table.askable()) start(this.#roster.visit(peerId), table.get(peerId)!.silent);
+    await settlesWithin(Promise.all(awaited), REFRESH_TIMEOUT_MS);
+    // A swarm that works is not given up because another has since taken over an address.
+    const mismatch = this.joinFailures().find(isMismatch);
+    if (mismatch && this.members().length === 0) throw mismatch;
+  }
+
+  /** Resolves when every address that the user gave has answered or failed, however long that takes. */
+  async joined(): Promise<void> {
+    await Promise.all(this.#seeds.filter(({ failure }) => !failure).map((seed) => seed.join()));
+  }
+
+  watch(callback: () => void): () => void {
+    const own = (): void => callback();
+    this.#watchers.add(own);
+    return () => void this.#watchers.delete(own);
+  }
+
+  async announceChange(): Promise<void> {
+    const { host, serves } = this.#options;
+    if (!serves || this.#stop.signal.aborted) return;
+    const peers = host.getPeers().filter((peer) => !this.#roster.table.get(peer.toString())?.mismatched);
+    await settlesWithin(Promise.all(peers.map((peer) => this.#greet(peer))), NOTICE_TIMEOUT_MS);
+  }
+
+  /** Takes a node that was found in any way. Resolves to whether this made it a member. */
+  readonly offer = async ({
+    id,
+    multiaddrs,
+  }: {
+    id: PeerId;
+    multiaddrs: readonly (Multiaddr | string)[];
+  }): Promise<boolean> => {
+    if (this.#stop.signal.aborted || !this.#roster.hear(id, multiaddrs)) return false;
+    return !(await this.#roster.visit(id.toString()));
+  };
+
+  gauges(): Record<string, number> {
+    const { host, kademlia } = this.#options;
+    return {
+      members: this.members().length,
+      knownNodes: this.#roster.table.size,
+      routingTableNodes: kademlia.size,
+      connections: host.getConnections().length,
+      ...this.#roster.gauges(),
+      notices: this.#notices.pending,
+      watchers: this.#watchers.size,
+    };
+  }
+
+  async close(): Promise<void> {
+    const { host } = this.#options;
+    this.#stop.abort();
+    host.removeEventListener('peer:identify', this.#onIdentify);
+    host.removeEventListener('peer:disconnect', this.#onDisconnect);
+    clearTimeout(this.#wake);
+    clearInterval(this.#lookups);
+    for (const seed of this.#seeds) seed.close();
+    this.#watchers.clear();
+  }
+
+  /** Resolves to the visits that it started. */
+  readonly #lookUp = share(async () => {
+    const visits: Promise<boolean>[] = [];
+    const awaited = this.members()
+      .map(({ peerId }) => peerId)
+      .filter((peerId) => !this.#roster.table.get(peerId)!.silent);
+    await this.#options.kademlia.lookUp(awaited, (peer: PeerInfo) => visits.push(this.offer(peer)), this.#stop.signal);
+    return visits;
+  });
+
+  /** Looks up until no new member turns up, because a new one may know of more. */
+  readonly #explore = async (): Promise<unknown> =>
+    Promise.all((await this.#lookUp()).map(async (isNew) => (await isNew) && this.#explore()));
+
+  /** A node is known to its seed before it looks up, so of two that join at once, at least one finds the other. */
+  readonly #meet = async (peer: PeerId, address: Multiaddr): Promise<Outcome> => {
+    this.#roster.hear(peer, [address]);
+    const failure = await this.#roster.visit(peer.toString());
+    if (!failure && this.#options.serves) await this.#greet(peer);
+    return failure;
+  };
+
+  #greet(peer: PeerId): Promise<void> {
+    const { host } = this.#options;
+    return this.#notices.send(peer, { peerId: host.peerId.toString(), addresses: host.getMultiaddrs().map(String) });
+  }
+
+  /** Clients are in nobody's table, so a new node cannot find them. The nodes that they use tell them of it. */
+  readonly #introduce = (peerId: string): void => {
+    const { host, serves } = this.#options;
+    const { table } = this.#roster;
+    const clients = serves ? host.getPeers().filter((peer) => !table.get(peer.toString())) : [];
+    for (const client of clients) void this.#notices.send(client, { peerId, addresses: table.get(peerId)!.addresses });
+  };
+
+  readonly #onNotice = async ({ peerId, addresses }: Notice, from: PeerId): Promise<void> => {
+    if (this.#stop.signal.aborted) return;
+    if (peerId === from.toString()) {
+      // Also after a mismatch: only a node that has changed its model or version since would tell us.
+      this.#roster.hear(from, addresses);
+      await this.#roster.visit(peerId);
+    } else if (!this.#options.serves) void this.offer({ id: peerIdFromString(peerId), multiaddrs: addresses });
+  };
+
+  /** A node that dialled us. It may have restarted, so it is asked even if it is a member. */
+  readonly #onIdentify = ({ detail }: CustomEvent<IdentifyResult>): void => {
+    const { peerId, protocols, listenAddrs, connection } = detail;
+    if (!protocols.includes(KADEMLIA)) return;
+    this.#roster.hear(peerId, listenAddrs);
+    const mismatched = this.#roster.table.get(peerId.toString())?.mismatched;
+    if (connection.direction === 'inbound' && !mismatched) void this.#roster.visit(peerId.toString());
+  };
+
+  readonly #onDisconnect = ({ detail: peer }: CustomEvent<PeerId>): void => {
+    this.#roster.lose(peer);
+    for (const seed of this.#seeds) seed.lose(peer);
+  };
+
+  readonly #onChange = (members: boolean): void => {
+    if (this.#stop.signal.aborted) return;
+    clearTimeout(this.#wake);
+    const waitMs = Math.min(this.#roster.table.wakeAt() - performance.now(), LOOKUP_INTERVAL_MS);
+    this.#wake = setTimeout(() => this.#roster.advance(), Math.max(1, Math.ceil(waitMs)));
+    // A copy, so that a watcher that adds another does not prolong the loop.
+    for (const watcher of members ? Array.from(this.#watchers) : []) {
+      try {
+        if (this.#watchers.has(watcher)) watcher();
+      } catch (error) {
+        this.#options.logger.warn({}, `A watcher of the directory threw: ${messageOf(error)}`);
+      }
+    }
+  };
+}

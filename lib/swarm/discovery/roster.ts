@@ -1,0 +1,193 @@
+import type { PeerId } from '@libp2p/interface';
+import { peerIdFromString } from '@libp2p/peer-id';
+import PQueue from 'p-queue';
+import { noop } from '../../async.js';
+import { messageOf, type SepalError, toSepalError } from '../../errors.js';
+import { isTcpAddress, withoutPeerId, withPeerId } from '../addresses.js';
+import { type Announcement, checkModel } from '../announcement.js';
+import type { Host } from '../host.js';
+import type { Logger } from '../log.js';
+import { ask, connectionTo, dial } from './ask.js';
+import type { Kademlia } from './kademlia.js';
+import { share } from './share.js';
+import { type Answer, PeerTable } from './table.js';
+
+const MAX_DIALS = 32;
+const MAX_ASKS = 64;
+/** A failure that took this long was silence, not a refusal. */
+export const SILENCE_MS = 2_000;
+
+export interface RosterOptions {
+  readonly host: Host;
+  readonly kademlia: Kademlia;
+  readonly model: Pick<Announcement, 'model' | 'identity'> | undefined;
+  readonly logger: Logger;
+  readonly signal: AbortSignal;
+  /** After each change to the table. `members` says whether it touched a member. */
+  readonly onChange: (members: boolean) => void;
+  readonly onNewMember: (peerId: string) => void;
+}
+
+/** Why a node did not answer, or undefined if it did. */
+export type Outcome = SepalError | undefined;
+
+export const isMismatch = (outcome: Outcome): boolean =>
+  outcome?.code === 'VERSION_MISMATCH' || outcome?.code === 'MODEL_MISMATCH';
+
+/** Dials and asks are apart, so that a dial into a black hole does not hold up a node that has dialled us. */
+interface Work {
+  readonly peer: PeerId;
+  readonly ask: () => Promise<Outcome>;
+  dialling?: Promise<Outcome> | undefined;
+}
+
+/** Keeps the table, Kademlia's table and libp2p's peer store in step with what the nodes answer. */
+export class Roster {
+  readonly table = new PeerTable((peerId) => this.#forget(peerId));
+  readonly #options: RosterOptions;
+  readonly #work = new Map<string, Work>();
+  readonly #dials = new PQueue({ concurrency: MAX_DIALS });
+  readonly #asks = new PQueue({ concurrency: MAX_ASKS });
+
+  constructor(options: RosterOptions) {
+    this.#options = options;
+  }
+
+  gauges(): Record<string, number> {
+    return { dials: this.#dials.size + this.#dials.pending, asks: this.#asks.size + this.#asks.pending };
+  }
+
+  /** Returns whether the node should be asked now. */
+  hear(peer: PeerId, addresses: readonly { toString(): string }[]): boolean {
+    if (peer.equals(this.#options.host.peerId)) return false;
+    const usable = addresses.map((address) => withoutPeerId(address.toString())).filter(isTcpAddress);
+    return this.table.hear(peer.toString(), usable, performance.now());
+  }
+
+  /** Dials if need be, and fetches an announcement that is made after this call. It never rejects. */
+  async visit(peerId: string): Promise<Outcome> {
+    if (!this.table.get(peerId)) return undefined;
+    let work = this.#work.get(peerId);
+    if (!work) {
+      const peer = peerIdFromString(peerId);
+      this.#work.set(peerId, (work = { peer, ask: share(() => this.#asks.add(() => this.#ask(peer))) }));
+    }
+    const { peer } = work;
+    if (connectionTo(this.#options.host, peer)) return work.ask();
+    const failure = await (work.dialling ??= this.#dials.add(() => this.#dial(peer)));
+    work.dialling = undefined;
+    return failure ?? work.ask();
+  }
+
+  /** The peer's last connection closed. */
+  lose(peer: PeerId): void {
+    const { kademlia, logger, onChange } = this.#options;
+    const peerId = peer.toString();
+    if (!this.table.get(peerId)) return this.#forget(peerId);
+    const wasMember = this.table.isMember(peerId, performance.now());
+    this.table.lose(peerId, performance.now());
+    kademlia.remove(peer);
+    if (wasMember) logger.info({ peerId }, 'A node left');
+    onChange(wasMember);
+  }
+
+  /** Asks those that are due, and drops announcements that have expired. */
+  advance(): void {
+    const { due, expired } = this.table.advance(performance.now());
+    for (const peerId of due) void this.visit(peerId);
+    for (const peerId of expired) {
+      this.#options.kademlia.remove(peerIdFromString(peerId));
+      this.#options.logger.info({ peerId }, 'A node stopped answering');
+    }
+    this.#options.onChange(expired.length > 0);
+  }
+
+  async #dial(peer: PeerId): Promise<Outcome> {
+    const { host, signal } = this.#options;
+    const startedAt = performance.now();
+    try {
+      const addresses = this.table.get(peer.toString())?.addresses ?? [];
+      await dial(
+        host,
+        addresses.map((address) => withPeerId(address, peer)),
+        signal,
+      );
+      return undefined;
+    } catch (error) {
+      return connectionTo(host, peer) ? undefined : this.#fail(peer, error, startedAt);
+    }
+  }
+
+  async #ask(peer: PeerId): Promise<Outcome> {
+    const { host, model, signal } = this.#options;
+    const startedAt = performance.now();
+    let failure: unknown = `The connection to ${peer.toString()} closed`;
+    // A node that restarted may be connected twice. What came by a connection that has closed since is stale.
+    for (let tries = 0, connection; tries < 3 && (connection = connectionTo(host, peer)); tries++) {
+      try {
+        const entry = this.table.get(peer.toString());
+        const answer = await ask(host, connection, entry?.addresses ?? [], signal);
+        if (connection.status !== 'open') continue;
+        if (model) checkModel(answer.announcement, answer.address, model);
+        await this.#admit(peer, answer);
+        return undefined;
+      } catch (error) {
+        failure = error;
+        // A machine that lost power leaves a connection that looks open, and libp2p prefers it to the new one.
+        const superseded = host.getConnections(peer).at(-1)?.timeline.open ?? 0;
+        if ((error as SepalError).code === 'PEER_TIMEOUT' && superseded - connection.timeline.open > SILENCE_MS) {
+          connection.abort(error as Error);
+        }
+        if (connection.status === 'open') break;
+      }
+    }
+    return this.#fail(peer, failure, startedAt);
+  }
+
+  async #admit(peer: PeerId, answer: Answer): Promise<void> {
+    const { host, kademlia, logger, signal, onChange, onNewMember } = this.#options;
+    const peerId = peer.toString();
+    const entry = this.table.get(peerId);
+    if (!entry) return;
+    const isNew = !this.table.isMember(peerId, performance.now());
+    this.table.answer(peerId, answer, performance.now());
+    const added = kademlia.add(peer, signal);
+    onChange(true);
+    if (isNew) {
+      logger.info({ address: answer.address }, 'Found a node');
+      onNewMember(peerId);
+      // Kademlia's replies take addresses from the peer store, which identify may not have filled yet.
+      const multiaddrs = entry.addresses.map((address) => withPeerId(address, peer));
+      await host.peerStore.merge(peer, { multiaddrs });
+    }
+    await added;
+  }
+
+  #fail(peer: PeerId, thrown: unknown, startedAt: number): SepalError {
+    const { kademlia, logger, signal, onChange } = this.#options;
+    const error = toSepalError(thrown, 'PEER_LOST');
+    if (signal.aborted) return error;
+    const peerId = peer.toString();
+    const now = performance.now();
+    const wasMember = this.table.isMember(peerId, now);
+    // It may hold a peer's own text, and is printed.
+    const reason = messageOf(error).replace(/\p{Cc}+/gu, ' ');
+    if (isMismatch(error)) {
+      if (!this.table.get(peerId)?.mismatched) logger.warn({ peerId }, reason);
+      this.table.mismatch(peerId, reason);
+      kademlia.remove(peer);
+    } else {
+      logger.debug({ peerId }, reason);
+      this.table.fail(peerId, reason, now - startedAt >= SILENCE_MS, now);
+    }
+    onChange(wasMember && isMismatch(error));
+    return error;
+  }
+
+  #forget(peerId: string): void {
+    const peer = peerIdFromString(peerId);
+    this.#work.delete(peerId);
+    this.#options.kademlia.remove(peer);
+    this.#options.host.peerStore.delete(peer).catch(noop);
+  }
+}

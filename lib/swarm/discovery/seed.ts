@@ -1,0 +1,81 @@
+import type { PeerId } from '@libp2p/interface';
+import type { Multiaddr } from '@multiformats/multiaddr';
+import { toSepalError } from '../../errors.js';
+import type { Host } from '../host.js';
+import type { Logger } from '../log.js';
+import { connectionTo, dial } from './ask.js';
+import { isMismatch, type Outcome, SILENCE_MS } from './roster.js';
+import { backoffMs } from './table.js';
+
+export interface SeedOptions {
+  readonly host: Host;
+  readonly logger: Logger;
+  readonly signal: AbortSignal;
+  /** Asks the node that was found at the address. */
+  readonly meet: (peer: PeerId, address: Multiaddr) => Promise<Outcome>;
+  /** Once it has answered. */
+  readonly explore: () => Promise<unknown>;
+}
+
+/** An address that the user gave. It is redialled for ever, because the node behind it may change its identity. */
+export class Seed {
+  /** Why the last try failed. After a mismatch there is no other. */
+  failure: Outcome;
+  /** The last try was a long wait for nothing. */
+  silent = false;
+  readonly #address: Multiaddr;
+  readonly #options: SeedOptions;
+  #peer: PeerId | undefined;
+  #joining: Promise<void> | undefined;
+  #failures = 0;
+  #timer: NodeJS.Timeout | undefined;
+
+  constructor(address: Multiaddr, options: SeedOptions) {
+    this.#address = address;
+    this.#options = options;
+  }
+
+  /** Does nothing while its node is connected. It never rejects. */
+  async join(): Promise<void> {
+    const connected = this.#peer && connectionTo(this.#options.host, this.#peer);
+    if (!this.#joining && (connected || isMismatch(this.failure))) return;
+    await (this.#joining ??= this.#try().finally(() => (this.#joining = undefined)));
+  }
+
+  /** A peer's last connection closed. */
+  lose(peer: PeerId): void {
+    if (this.#peer?.equals(peer)) this.#retry();
+  }
+
+  close(): void {
+    clearTimeout(this.#timer);
+  }
+
+  async #try(): Promise<void> {
+    const { host, logger, signal, meet, explore } = this.#options;
+    const startedAt = performance.now();
+    this.#peer = undefined;
+    try {
+      const { remotePeer } = await dial(host, [this.#address], signal);
+      this.failure = await meet(remotePeer, this.#address);
+      if (!this.failure) this.#peer = remotePeer;
+    } catch (error) {
+      this.failure = toSepalError(error, 'PEER_UNREACHABLE');
+    }
+    this.silent = this.failure !== undefined && performance.now() - startedAt >= SILENCE_MS;
+    if (signal.aborted || isMismatch(this.failure)) return;
+    if (this.failure) {
+      logger.debug({}, this.failure.message);
+      return this.#retry();
+    }
+    this.#failures = 0;
+    // It may have closed before `lose` knew whose it was.
+    if (!connectionTo(host, this.#peer!)) this.#retry();
+    await explore();
+  }
+
+  #retry(): void {
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => void this.join(), backoffMs(++this.#failures));
+  }
+}

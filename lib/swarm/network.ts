@@ -1,0 +1,125 @@
+import { deferred, settlesWithin } from '../async.js';
+import { SepalError } from '../errors.js';
+import { isLoopback } from './addresses.js';
+import type { Announcement } from './announcement.js';
+import type { Directory } from './directory.js';
+import { Discovery } from './discovery/discovery.js';
+import { Kademlia } from './discovery/kademlia.js';
+import { Lan } from './discovery/lan.js';
+import { joinCommand, planReach, type ReachOptions } from './discovery/reach.js';
+import { isMismatch } from './discovery/roster.js';
+import { createHost, type Host } from './host.js';
+import { loadIdentity, readSwarmKey } from './keys.js';
+import { type Logger, SILENT } from './log.js';
+
+export interface NetworkOptions extends ReachOptions {
+  /** A file from `sepal keygen`. Only peers with the same key can connect. */
+  readonly swarmKey?: string | undefined;
+  /** A file that keeps the peer ID. It is made if it is missing. */
+  readonly identity?: string | undefined;
+  readonly logger?: Logger | undefined;
+}
+
+export interface Role {
+  /** A node listens, and is a DHT server. Anything else only dials. */
+  readonly serves: boolean;
+  /** Without it, nodes of any model are members. */
+  readonly model?: Pick<Announcement, 'model' | 'identity'> | undefined;
+  /** Called once the host has started, before anything is dialled. A node registers `rpc_info` here. */
+  readonly serve?: ((host: Host) => Promise<void>) | undefined;
+}
+
+export interface Network {
+  readonly host: Host;
+  readonly directory: Directory;
+  /** Where peers can dial it, loopback last. Each ends in the peer ID. */
+  addresses(): string[];
+  /** It dials nothing but loopback. */
+  readonly loopbackOnly: boolean;
+  /** Has every connected peer fetch our announcement again, and waits a short while for that. It never rejects. */
+  announceChange(): Promise<void>;
+  gauges(): Record<string, number>;
+  /** Closes the directory and stops the host. */
+  close(): Promise<void>;
+}
+
+/** How long a start listens for mDNS answers. A node may well be the first, so it gives up sooner. */
+const LAN_WAIT_MS = { node: 1_000, client: 6_000 };
+
+async function firstMember(directory: Directory, timeoutMs: number): Promise<void> {
+  if (directory.members().length > 0) return;
+  const { promise, resolve } = deferred();
+  const unwatch = directory.watch(resolve);
+  await settlesWithin(promise, timeoutMs);
+  unwatch();
+}
+
+async function enter(discovery: Discovery, { lan, logger = SILENT }: NetworkOptions, serves: boolean): Promise<void> {
+  await discovery.refresh();
+  if (discovery.members().length === 0) {
+    // A slow answer is worth more than a quick start with nobody.
+    await Promise.all([discovery.joined(), lan && firstMember(discovery, LAN_WAIT_MS[serves ? 'node' : 'client'])]);
+    if (discovery.members().length > 0) await discovery.refresh();
+  }
+  const failures = discovery.joinFailures();
+  const mismatch = failures.find(isMismatch);
+  if (mismatch) throw mismatch;
+  const reasons = failures.map(({ message }) => message);
+  if (discovery.members().length > 0) return reasons.forEach((reason) => logger.warn({}, reason));
+
+  if (lan) reasons.push(discovery.absentees()[0]?.reason ?? 'No node answered on the local network');
+  if (reasons.length === 0) return logger.info({}, 'No peers yet: this node starts a new swarm');
+  const why = `${reasons
+    .slice(0, 3)
+    .map((reason) => reason.replace(/\.$/, ''))
+    .join('. ')}. Check that a node is running there, and that both sides have the same --swarm-key, or none.`;
+  if (!serves) throw new SepalError('PEER_UNREACHABLE', why, { cause: failures[0] });
+  logger.warn({}, `No peers yet, and still trying. ${why}`);
+}
+
+/** Starts a host and joins a swarm. The caller owns the network, and releases it with `close()`. */
+export async function startNetwork(options: NetworkOptions, { serves, model, serve }: Role): Promise<Network> {
+  const { logger = SILENT } = options;
+  const { join, ...reach } = planReach(options, serves);
+  const swarmKey = options.swarmKey === undefined ? undefined : await readSwarmKey(options.swarmKey, logger);
+  const privateKey = options.identity === undefined ? undefined : await loadIdentity(options.identity, logger);
+  const kademlia = await Kademlia.load(serves);
+  const lan = new Lan();
+  const services = { dht: kademlia.service, lan: lan.service };
+  const host = await createHost({ ...reach, swarmKey, privateKey, services });
+  const discovery = new Discovery({ host, kademlia, model, logger, serves, join });
+
+  let closed: Promise<void> | undefined;
+  const network: Network = {
+    host,
+    directory: discovery,
+    loopbackOnly: reach.loopbackOnly,
+    addresses: () =>
+      host
+        .getMultiaddrs()
+        .map(String)
+        .sort((a, b) => Number(isLoopback(a)) - Number(isLoopback(b))),
+    announceChange: () => discovery.announceChange(),
+    gauges: () => discovery.gauges(),
+    close: () => (closed ??= Promise.all([discovery.close(), lan.close()]).then(() => host.stop())),
+  };
+  try {
+    if (serves && !reach.loopbackOnly && !swarmKey) {
+      logger.warn(
+        {},
+        'Listening beyond loopback without --swarm-key: anyone who can reach this node can join, read prompts and falsify answers',
+      );
+    }
+    await serve?.(host);
+    await discovery.start();
+    if (options.lan) await lan.start(serves, (peer) => void discovery.offer(peer));
+    await enter(discovery, options, serves);
+  } catch (error) {
+    await network.close();
+    throw error;
+  }
+  for (const address of network.addresses()) {
+    logger.info({}, `To add a node: ${joinCommand(model?.model ?? 'MODEL', address, options.swarmKey)}`);
+  }
+  return network;
+}
