@@ -1,0 +1,63 @@
+import { ggml, type Tensor } from '../native/ggml.js';
+import type { HeldBuffer, Runner } from '../native/runner.js';
+import { bytesOf, cacheType, KV_STEP_TOKENS, kvBytes, type ValueType } from '../sizes.js';
+import type { LoadedBlocks } from './layout.js';
+
+/**
+ * One session's keys and values. Each block has a buffer of its own, so growing holds only one block twice.
+ * Rows past `length` hold anything, another session's too: no graph may look at them.
+ */
+export class KvCache {
+  readonly start: number;
+  readonly end: number;
+  readonly type: ValueType;
+  /** Tokens. Lowering it rewinds. */
+  length = 0;
+  readonly #runner: Runner;
+  readonly #model: LoadedBlocks;
+  readonly #blocks: { held: HeldBuffer; capacity: number }[] = [];
+
+  constructor(runner: Runner, model: LoadedBlocks, start: number, end: number) {
+    this.#runner = runner;
+    this.#model = model;
+    this.start = start;
+    this.end = end;
+    this.type = cacheType(model.weights);
+  }
+
+  /** Makes room for `tokens`, and for more up to `maxTokens`. It resets the runner. A failure loses nothing. */
+  ensure(tokens: number, maxTokens: number): void {
+    const { config, weights } = this.#model;
+    for (let i = 0; i < this.end - this.start; i++) {
+      const old = this.#blocks[i];
+      if (old && old.capacity >= tokens) continue;
+      const steps = Math.ceil(Math.max(tokens, 2 * (old?.capacity ?? 0)) / KV_STEP_TOKENS);
+      const capacity = Math.min(steps * KV_STEP_TOKENS, maxTokens);
+      const held = this.#runner.allocate(capacity * kvBytes(config, weights), "a session's KV cache");
+      this.#blocks[i] = { held, capacity };
+      if (!old) continue;
+      for (let head = 0; this.length > 0 && head < 2 * config.kvHeads; head++) {
+        this.#runner.reset();
+        const rows = (buffer: HeldBuffer, capacity: number): Tensor =>
+          this.#runner.place(buffer, head * this.#headBytes(capacity), this.type, config.headSize, this.length);
+        ggml.backend_tensor_copy(rows(old.held, old.capacity), rows(held, capacity));
+      }
+      this.#runner.free(old.held);
+    }
+  }
+
+  /** A block's rows as [head size, capacity, key heads then value heads], and the bytes from one head to the next. */
+  tensor(block: number): [Tensor, number] {
+    const { headSize, kvHeads } = this.#model.config;
+    const { held, capacity } = this.#blocks[block - this.start]!;
+    return [this.#runner.place(held, 0, this.type, headSize, capacity, 2 * kvHeads), this.#headBytes(capacity)];
+  }
+
+  free(): void {
+    for (const { held } of this.#blocks.splice(0)) this.#runner.free(held);
+  }
+
+  #headBytes(capacity: number): number {
+    return bytesOf(this.type, capacity * this.#model.config.headSize);
+  }
+}

@@ -1,0 +1,77 @@
+// It must not import ggml until it holds the guard.
+import { SepalError, toSepalError } from '../../errors.js';
+import { packError } from '../../threads/clone.js';
+import { Link } from '../../threads/link.js';
+import { serveThread } from '../../threads/serve.js';
+import { Guard } from '../native/guard.js';
+import { loadTokenizer } from '../text/index.js';
+import { Ask, type HeadData, type Reply, type Request, Tell, type Token } from './protocol.js';
+import { Sampler } from './sampler.js';
+
+/** Rows in one product. Each has a vocabulary's worth of logits. */
+const MAX_BATCH_ROWS = 32;
+
+export default serveThread(async (data: HeadData, end) => {
+  const guard = new Guard(data.handles.guard);
+  const tokenizer = await loadTokenizer(data.checkpoint);
+  const { OuterLayers } = await guard.holdAsync(() => import('./layers.js'));
+  const layers = new OuterLayers(data);
+  const sequences = new Map<number, { sampler: Sampler; decoder: ReturnType<typeof tokenizer.decoder> }>();
+  /** At most one for each sequence. */
+  const waiting: { request: number; sequence: number; hidden: Float32Array }[] = [];
+
+  function answer(request: number, work: () => unknown): void {
+    try {
+      link.sendPacked(Tell.VALUE, request, undefined, work(), undefined);
+    } catch (error) {
+      link.send(Tell.ERROR, request, undefined, packError(toSepalError(error, 'TASK_FAILED')), undefined);
+    }
+  }
+
+  function choose(sequence: number, logits: Float32Array): Token {
+    const state = sequences.get(sequence);
+    if (!state) throw new SepalError('SESSION_CLOSED', 'The sequence has finished');
+    const id = state.sampler.choose(logits);
+    const isEnd = data.checkpoint.config.endTokenIds.includes(id);
+    return { id, isEnd, text: isEnd ? '' : state.decoder.push(id), embedding: layers.embed([id]) };
+  }
+
+  function runBatch(): void {
+    const batch = waiting.splice(0, MAX_BATCH_ROWS);
+    if (waiting.length > 0) setImmediate(runBatch);
+    let logits: ((row: number) => Float32Array) | undefined;
+    guard.hold(() =>
+      batch.forEach(({ request, sequence }, row) =>
+        answer(request, () => choose(sequence, (logits ??= layers.project(batch.map(({ hidden }) => hidden)))(row))),
+      ),
+    );
+  }
+
+  const link: Link<Reply, Request> = new Link(end, (...event) => {
+    const [kind, request, sequence, value] = event as Request;
+    switch (kind) {
+      case Ask.OPEN:
+        return answer(request, () => {
+          sequences.set(sequence, {
+            sampler: new Sampler(value.sampling),
+            decoder: tokenizer.decoder(value.promptIds),
+          });
+        });
+      case Ask.EMBED:
+        return answer(request, () => guard.hold(() => layers.embed(value)));
+      case Ask.NEXT:
+        // Whatever else has arrived is read first, and shares the product.
+        if (waiting.push({ request, sequence, hidden: value }) === 1) setImmediate(runBatch);
+        return;
+      case Ask.FINISH:
+        return answer(request, () => {
+          const state = sequences.get(sequence);
+          sequences.delete(sequence);
+          return state?.decoder.flush() ?? '';
+        });
+      case Ask.COUNT:
+        return answer(request, () => sequences.size);
+    }
+  });
+  return {};
+});

@@ -1,0 +1,132 @@
+import { checkSignal, noop, onAbort } from '../../async.js';
+import { SepalError } from '../../errors.js';
+import { fetchHead } from '../checkpoint/index.js';
+import type { NativeModel } from '../native/model.js';
+import { abortedError, checkLoadOptions, type DeviceInfo, type LoadOptions } from '../options.js';
+import { headBytes, headType } from '../sizes.js';
+import type { Checkpoint } from '../types.js';
+import { Channel } from './channel.js';
+import { type Prompt, Prompts } from './prompts.js';
+import { Ask, HEAD_GRAPH_TENSORS, type HeadData } from './protocol.js';
+import { checkSampling, type SamplingOptions } from './sampler.js';
+import { HeadSequence, type Sequence } from './sequence.js';
+import { Service } from './service.js';
+
+export interface BeginOptions extends SamplingOptions {
+  /** Skips the chat template. */
+  readonly raw?: boolean | undefined;
+  /** Stops `begin`. It has no effect on the sequence that `begin` returns. */
+  readonly signal?: AbortSignal | undefined;
+}
+
+/** All zero at rest. */
+export type HeadGauges = Record<'sequences' | 'sequencesOnThread' | 'requests' | 'promptCharacters', number>;
+
+const MAX_SEQUENCES = 4096;
+
+/** The client's part of a model: tokenizer, embeddings, output head and sampling, all off the calling thread. */
+export class Head implements AsyncDisposable {
+  readonly device: DeviceInfo;
+  readonly #hiddenSize: number;
+  readonly #native: NativeModel;
+  readonly #prompts: Prompts;
+  readonly #layers: Service<object, Channel>;
+  #begun = 0;
+  /** With those that are still being encoded. */
+  #sequences = 0;
+  #closed: Promise<void> | undefined;
+
+  private constructor(native: NativeModel, device: DeviceInfo, threads: number, data: Omit<HeadData, 'handles'>) {
+    this.device = device;
+    this.#hiddenSize = data.checkpoint.config.hiddenSize;
+    this.#native = native;
+    this.#prompts = new Prompts(data.checkpoint);
+    this.#layers = new Service<object, Channel>(
+      new URL('./head-thread.js', import.meta.url),
+      () => {
+        const handles = native.beforeStart({ threads, tensors: HEAD_GRAPH_TENSORS, buffers: 0 });
+        return {
+          data: { ...data, handles } satisfies HeadData,
+          beforeTerminate: () => native.beforeTerminate(handles),
+          afterExit: () => native.afterExit(handles),
+        };
+      },
+      (thread) => new Channel(thread),
+    );
+  }
+
+  static async start(checkpoint: Checkpoint, options: LoadOptions): Promise<Head> {
+    checkLoadOptions(options);
+    const { weights, threads, onProgress, signal } = options;
+    const { checkFits, NativeModel, openDevice } = await import('../native/model.js');
+    const device = await openDevice(options.device);
+    const what = `The output head of ${checkpoint.name} in ${headType(weights)}`;
+    checkFits(device, what, headBytes(checkpoint.config, weights), 'Use a smaller weight type, or free some memory');
+    const files = await fetchHead(checkpoint, { onProgress, signal });
+
+    const native = new NativeModel(device, 2);
+    const head = new Head(native, device.info, threads, {
+      checkpoint,
+      embeddings: files.embeddings,
+      norm: native.weights.vector([files.norm]),
+      output: native.weights.matrix(headType(weights), files.output),
+    });
+    // The threads load the tokenizer meanwhile, and touch no weight before a sequence begins.
+    const starts = [native.weights.load(signal), head.#prompts.service.start(), head.#layers.start()];
+    const unwatch =
+      signal && !signal.aborted
+        ? onAbort(signal, () => void head.#stop(abortedError('Loading the model', signal)))
+        : noop;
+    try {
+      await Promise.all(starts);
+      return head;
+    } catch (error) {
+      await Promise.allSettled([starts[0], head.#stop(error as SepalError)]);
+      await head.close();
+      throw signal?.aborted ? abortedError('Loading the model', signal) : error;
+    } finally {
+      unwatch();
+    }
+  }
+
+  async begin(prompt: Prompt, options: BeginOptions = {}): Promise<Sequence> {
+    const sampling = checkSampling(options);
+    checkSignal(options.signal);
+    if (this.#sequences >= MAX_SEQUENCES) {
+      throw new SepalError('TOO_MANY_SESSIONS', `The head already has ${MAX_SEQUENCES} sequences`);
+    }
+    const number = ++this.#begun;
+    const onFinish = (): void => void this.#sequences--;
+    this.#sequences++;
+    try {
+      const promptIds = await this.#prompts.encode(prompt, options.raw ?? false, options.signal);
+      const channel = await this.#layers.client;
+      await channel.ask(Ask.OPEN, number, { promptIds, sampling });
+      return new HeadSequence(channel, number, promptIds, this.#hiddenSize, onFinish);
+    } catch (error) {
+      onFinish();
+      throw error;
+    }
+  }
+
+  async gauges(): Promise<HeadGauges> {
+    const channel = await this.#layers.client.catch(noop);
+    const requests = channel?.pending ?? 0;
+    const sequencesOnThread = (await channel?.ask<number>(Ask.COUNT, 0).catch(noop)) ?? 0;
+    return { sequences: this.#sequences, sequencesOnThread, requests, promptCharacters: this.#prompts.characters };
+  }
+
+  /** Stops now: what is in flight rejects. Harmless to repeat. */
+  close(): Promise<void> {
+    const reason = new SepalError('POOL_CLOSED', "The model's head is closed");
+    return (this.#closed ??= this.#stop(reason).then(() => this.#native.dispose()));
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  async #stop(reason: SepalError): Promise<void> {
+    await Promise.all([this.#prompts.service.stop(reason), this.#layers.stop(reason)]);
+  }
+}

@@ -1,0 +1,41 @@
+import type { PackedError } from '../../threads/clone.js';
+import type { Tensor } from '../native/ggml.js';
+import type { EngineHandles } from '../native/runner.js';
+import type { Checkpoint, TensorFile } from '../types.js';
+import type { SamplingOptions } from './sampler.js';
+
+export interface HeadData {
+  readonly checkpoint: Checkpoint;
+  readonly embeddings: TensorFile;
+  readonly norm: Tensor;
+  readonly output: Tensor;
+  readonly handles: EngineHandles;
+}
+
+export interface Token {
+  readonly id: number;
+  /** It is one of the model's end-of-text tokens, and has no text. */
+  readonly isEnd: boolean;
+  /** Whole characters. It is empty while a character is incomplete. */
+  readonly text: string;
+  /** The first block's input for this token. */
+  readonly embedding: Float32Array;
+}
+
+export const Ask = { OPEN: 0, EMBED: 1, NEXT: 2, FINISH: 3, COUNT: 4 } as const;
+
+type Asking<Kind, Value> = [kind: Kind, request: number, sequence: number, value: Value, payload: undefined];
+
+export type Request =
+  | Asking<typeof Ask.OPEN, { promptIds: readonly number[]; sampling: SamplingOptions }>
+  | Asking<typeof Ask.EMBED, readonly number[]>
+  | Asking<typeof Ask.NEXT, Float32Array>
+  | Asking<typeof Ask.FINISH | typeof Ask.COUNT, undefined>;
+
+export const Tell = { VALUE: 0, ERROR: 1 } as const;
+
+export type Reply =
+  | [kind: typeof Tell.VALUE, request: number, b: undefined, value: unknown, payload: undefined]
+  | [kind: typeof Tell.ERROR, request: number, b: undefined, value: PackedError, payload: undefined];
+
+export const HEAD_GRAPH_TENSORS = 16;

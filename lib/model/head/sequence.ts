@@ -1,0 +1,77 @@
+import { invalid, SepalError } from '../../errors.js';
+import { checkInteger } from '../options.js';
+import type { Channel } from './channel.js';
+import { Ask, type Token } from './protocol.js';
+
+/** One prompt and its answer. Whoever begins it must finish it. */
+export interface Sequence extends AsyncDisposable {
+  readonly promptIds: readonly number[];
+  /** The first block's input for these tokens of the prompt. `to` is excluded. */
+  embedPrompt(from: number, to: number): Promise<Float32Array>;
+  /** Chooses the token that follows the last row of `lastHidden`, which is the last block's output. */
+  next(lastHidden: Float32Array): Promise<Token>;
+  /** Frees the sequence, and returns the text that was held back. It never rejects, and a second call returns ''. */
+  finish(): Promise<string>;
+}
+
+/** Embedded in one request, so that other sequences' tokens get their turns. */
+const EMBED_TOKENS = 256;
+
+export class HeadSequence implements Sequence {
+  readonly promptIds: readonly number[];
+  readonly #channel: Channel;
+  readonly #number: number;
+  readonly #hiddenSize: number;
+  /** Undefined once it has finished. */
+  #onFinish: (() => void) | undefined;
+  #choosing = false;
+
+  constructor(channel: Channel, number: number, promptIds: number[], hiddenSize: number, onFinish: () => void) {
+    this.promptIds = Object.freeze(promptIds);
+    this.#channel = channel;
+    this.#number = number;
+    this.#hiddenSize = hiddenSize;
+    this.#onFinish = onFinish;
+  }
+
+  async embedPrompt(from: number, to: number): Promise<Float32Array> {
+    checkInteger('from', from, 0, this.promptIds.length);
+    checkInteger('to', to, from, this.promptIds.length);
+    const rows = new Float32Array((to - from) * this.#hiddenSize);
+    for (let at = from; at < to; at += EMBED_TOKENS) {
+      const ids = this.promptIds.slice(at, Math.min(to, at + EMBED_TOKENS));
+      rows.set(await this.#open().ask<Float32Array>(Ask.EMBED, this.#number, ids), (at - from) * this.#hiddenSize);
+    }
+    return rows;
+  }
+
+  async next(lastHidden: Float32Array): Promise<Token> {
+    if (!(lastHidden instanceof Float32Array) || lastHidden.length === 0 || lastHidden.length % this.#hiddenSize > 0) {
+      throw invalid('lastHidden', `a Float32Array of one or more rows of ${this.#hiddenSize}`, lastHidden);
+    }
+    if (this.#choosing) throw new SepalError('INVALID_ARGUMENT', 'A sequence chooses one token at a time');
+    this.#choosing = true;
+    try {
+      return await this.#open().ask<Token>(Ask.NEXT, this.#number, lastHidden.slice(-this.#hiddenSize));
+    } finally {
+      this.#choosing = false;
+    }
+  }
+
+  async finish(): Promise<string> {
+    if (!this.#onFinish) return '';
+    this.#onFinish();
+    this.#onFinish = undefined;
+    // A thread that is gone has freed it.
+    return this.#channel.ask<string>(Ask.FINISH, this.#number).catch(() => '');
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await this.finish();
+  }
+
+  #open(): Channel {
+    if (!this.#onFinish) throw new SepalError('SESSION_CLOSED', 'The sequence has finished');
+    return this.#channel;
+  }
+}

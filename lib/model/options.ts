@@ -1,0 +1,40 @@
+import { checkSignal } from '../async.js';
+import { invalid, SepalError } from '../errors.js';
+import { type FetchOptions, WEIGHT_TYPES, type WeightType } from './types.js';
+
+export const DEVICES = ['auto', 'cpu', 'gpu'] as const;
+
+export type DeviceChoice = (typeof DEVICES)[number];
+
+/** The device that was chosen. */
+export interface DeviceInfo {
+  readonly kind: 'cpu' | 'gpu';
+  /** ggml's, such as `CPU` or `Vulkan0`. */
+  readonly name: string;
+  readonly description: string;
+}
+
+export interface LoadOptions extends FetchOptions {
+  readonly weights: WeightType;
+  readonly threads: number;
+  /** `auto` by default. */
+  readonly device?: DeviceChoice | undefined;
+}
+
+/** ggml's own limit. */
+const MAX_THREADS = 512;
+
+export function checkInteger(name: string, value: unknown, min: number, max: number): void {
+  if (Number.isInteger(value) && (value as number) >= min && (value as number) <= max) return;
+  throw invalid(name, `an integer from ${min} to ${max}`, value);
+}
+
+export function checkLoadOptions({ weights, threads, device = 'auto', signal }: LoadOptions): void {
+  if (!WEIGHT_TYPES.includes(weights)) throw invalid('weights', `one of ${WEIGHT_TYPES.join(', ')}`, weights);
+  if (!DEVICES.includes(device)) throw invalid('device', `one of ${DEVICES.join(', ')}`, device);
+  checkInteger('threads', threads, 1, MAX_THREADS);
+  checkSignal(signal);
+}
+
+export const abortedError = (what: string, signal: AbortSignal): SepalError =>
+  new SepalError('FETCH_ABORTED', `${what} was aborted`, { cause: signal.reason });
