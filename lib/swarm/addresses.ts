@@ -51,5 +51,13 @@ export const withPeerId = (address: Multiaddr | string, peerId: PeerId | string)
   multiaddr(`${withoutPeerId(address)}/p2p/${peerId.toString()}`);
 
 /** For addresses that come from peers. Those that pass can be dialled, and are safe to print. */
-export const isTcpAddress = (address: string): boolean =>
-  address.length <= MAX_LENGTH && /^[\w./:-]+$/.test(address) && TCP_ADDRESS.test(address);
+export function isTcpAddress(address: string): boolean {
+  try {
+    return /^\/[\w./:-]+$/.test(address) && Boolean(parseAddress(address, 'join'));
+  } catch {
+    return false;
+  }
+}
+
+export const loopbackLast = (addresses: readonly string[]): string[] =>
+  [...addresses].sort((a, b) => Number(isLoopback(a)) - Number(isLoopback(b)));

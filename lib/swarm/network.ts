@@ -1,6 +1,6 @@
 import { deferred, settlesWithin } from '../async.js';
 import { SepalError } from '../errors.js';
-import { isLoopback } from './addresses.js';
+import { loopbackLast } from './addresses.js';
 import type { Announcement } from './announcement.js';
 import type { Directory } from './directory.js';
 import { Discovery } from './discovery/discovery.js';
@@ -87,18 +87,17 @@ export async function startNetwork(options: NetworkOptions, { serves, model, ser
   const lan = new Lan();
   const services = { dht: kademlia.service, lan: lan.service };
   const host = await createHost({ ...reach, swarmKey, privateKey, services });
-  const discovery = new Discovery({ host, kademlia, model, logger, serves, join });
+  // Held until the start has succeeded, so that a mismatch that ends it is not told twice.
+  let mismatches: string[] | undefined = [];
+  const onMismatch = (reason: string): unknown => mismatches?.push(reason) ?? logger.warn({}, reason);
+  const discovery = new Discovery({ host, kademlia, model, logger, serves, join, onMismatch });
 
   let closed: Promise<void> | undefined;
   const network: Network = {
     host,
     directory: discovery,
     loopbackOnly: reach.loopbackOnly,
-    addresses: () =>
-      host
-        .getMultiaddrs()
-        .map(String)
-        .sort((a, b) => Number(isLoopback(a)) - Number(isLoopback(b))),
+    addresses: () => loopbackLast(host.getMultiaddrs().map(String)),
     announceChange: () => discovery.announceChange(),
     gauges: () => discovery.gauges(),
     close: () => (closed ??= Promise.all([discovery.close(), lan.close()]).then(() => host.stop())),
@@ -118,6 +117,8 @@ export async function startNetwork(options: NetworkOptions, { serves, model, ser
     await network.close();
     throw error;
   }
+  for (const reason of mismatches) logger.warn({}, reason);
+  mismatches = undefined;
   for (const address of network.addresses()) {
     logger.info({}, `To add a node: ${joinCommand(model?.model ?? 'MODEL', address, options.swarmKey)}`);
   }

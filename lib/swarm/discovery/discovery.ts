@@ -2,13 +2,13 @@ import { setMaxListeners } from 'node:events';
 import type { IdentifyResult, PeerId, PeerInfo } from '@libp2p/interface';
 import { peerIdFromString } from '@libp2p/peer-id';
 import type { Multiaddr } from '@multiformats/multiaddr';
-import { settlesWithin } from '../../async.js';
+import { noop, settlesWithin } from '../../async.js';
 import { messageOf, type SepalError } from '../../errors.js';
 import type { Member } from '../announcement.js';
 import type { Absentee, Directory } from '../directory.js';
 import { KADEMLIA } from './kademlia.js';
 import { type Notice, NOTICE_TIMEOUT_MS, Notices } from './notices.js';
-import { isMismatch, type Outcome, Roster, type RosterOptions } from './roster.js';
+import { type Addresses, isMismatch, type Outcome, Roster, type RosterOptions } from './roster.js';
 import { Seed } from './seed.js';
 import { share } from './share.js';
 
@@ -17,7 +17,7 @@ const REFRESH_TIMEOUT_MS = 3_000;
 /** Notices bring news at once. This finds what they missed, such as the other side of a partition. */
 const LOOKUP_INTERVAL_MS = 60_000;
 
-export interface DiscoveryOptions extends Pick<RosterOptions, 'host' | 'kademlia' | 'model' | 'logger'> {
+export interface DiscoveryOptions extends Pick<RosterOptions, 'host' | 'kademlia' | 'model' | 'logger' | 'onMismatch'> {
   readonly serves: boolean;
   readonly join: readonly Multiaddr[];
 }
@@ -50,7 +50,10 @@ export class Discovery implements Directory {
     await this.#notices.serve(this.#onNotice);
     host.addEventListener('peer:identify', this.#onIdentify);
     host.addEventListener('peer:disconnect', this.#onDisconnect);
-    this.#lookups = setInterval(() => void this.#explore(), LOOKUP_INTERVAL_MS);
+    this.#lookups = setInterval(() => {
+      void this.#explore();
+      this.#roster.sweep().catch(noop);
+    }, LOOKUP_INTERVAL_MS);
   }
 
   members(): Member[] {
@@ -99,13 +102,7 @@ export class Discovery implements Directory {
   }
 
   /** Takes a node that was found in any way. Resolves to whether this made it a member. */
-  readonly offer = async ({
-    id,
-    multiaddrs,
-  }: {
-    id: PeerId;
-    multiaddrs: readonly (Multiaddr | string)[];
-  }): Promise<boolean> => {
+  readonly offer = async ({ id, multiaddrs }: { id: PeerId; multiaddrs: Addresses }): Promise<boolean> => {
     if (this.#stop.signal.aborted || !this.#roster.hear(id, multiaddrs)) return false;
     return !(await this.#roster.visit(id.toString()));
   };
@@ -169,20 +166,25 @@ export class Discovery implements Directory {
     for (const client of clients) void this.#notices.send(client, { peerId, addresses: table.get(peerId)!.addresses });
   };
 
+  /** It is asked even after a mismatch, because a notice means that it has restarted with our model and version. */
   readonly #onNotice = async ({ peerId, addresses }: Notice, from: PeerId): Promise<void> => {
     if (this.#stop.signal.aborted) return;
     if (peerId === from.toString()) {
-      // Also after a mismatch: only a node that has changed its model or version since would tell us.
-      this.#roster.hear(from, addresses);
+      this.#roster.claim(from, addresses);
       await this.#roster.visit(peerId);
-    } else if (!this.#options.serves) void this.offer({ id: peerIdFromString(peerId), multiaddrs: addresses });
+    } else if (!this.#options.serves) {
+      this.#roster.hear(peerIdFromString(peerId), addresses);
+      if (!this.#roster.table.isMember(peerId, performance.now())) void this.#roster.visit(peerId);
+    }
   };
 
   /** A node that dialled us. It may have restarted, so it is asked even if it is a member. */
   readonly #onIdentify = ({ detail }: CustomEvent<IdentifyResult>): void => {
     const { peerId, protocols, listenAddrs, connection } = detail;
+    // Identify has just put a peer that has left back into the peer store.
+    if (this.#options.host.getConnections(peerId).length === 0) return this.#roster.lose(peerId);
     if (!protocols.includes(KADEMLIA)) return;
-    this.#roster.hear(peerId, listenAddrs);
+    this.#roster.claim(peerId, listenAddrs);
     const mismatched = this.#roster.table.get(peerId.toString())?.mismatched;
     if (connection.direction === 'inbound' && !mismatched) void this.#roster.visit(peerId.toString());
   };

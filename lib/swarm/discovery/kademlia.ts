@@ -3,6 +3,7 @@ import type { PeerId, PeerInfo } from '@libp2p/interface';
 import type { KadDHT, KadDHTComponents } from '@libp2p/kad-dht';
 import { noop, onAbort } from '../../async.js';
 import { prepareForLibp2p } from '../host.js';
+import { MAX_PEERS } from './table.js';
 
 export const KADEMLIA = '/sepal/kad/1.0.0';
 
@@ -10,8 +11,9 @@ export const KADEMLIA = '/sepal/kad/1.0.0';
 const PEERS_PER_REPLY = 128;
 const LOOKUP_TIMEOUT_MS = 3_000;
 
-/** Public on kad-dht's class, though not on its interface. */
+/** Parts of kad-dht that are not on its interface. A spec fails if they move. */
 interface Dht extends KadDHT {
+  readonly rpc: { readonly handlers: Record<string, unknown> };
   readonly routingTable: {
     readonly size: number;
     add(peer: PeerId, options: { signal: AbortSignal }): Promise<void>;
@@ -38,7 +40,13 @@ export class Kademlia {
       // The directory decides when to look up. This is the longest that a timer takes.
       initialQuerySelfInterval: 2 ** 31 - 1,
     });
-    this.service = (components) => (this.#dht = create(components) as Dht);
+    this.service = (components) => {
+      this.#dht = create(components) as Dht;
+      // No option turns these off, and they would let any peer fill this node's memory with records.
+      delete this.#dht.rpc.handlers.PUT_VALUE;
+      delete this.#dht.rpc.handlers.ADD_PROVIDER;
+      return this.#dht;
+    };
   }
 
   static async load(serves: boolean): Promise<Kademlia> {
@@ -73,8 +81,9 @@ export class Kademlia {
       for await (const event of this.#dht.getClosestPeers(randomBytes(32), { signal: stop.signal })) {
         if (event.name !== 'PEER_RESPONSE' && event.name !== 'QUERY_ERROR') continue;
         for (const peer of event.name === 'PEER_RESPONSE' ? event.closer : []) {
-          if (!seen.has(peer.id.toString())) found(peer);
+          if (seen.has(peer.id.toString()) || seen.size >= MAX_PEERS) continue;
           seen.add(peer.id.toString());
+          found(peer);
         }
         waiting.delete(event.from.toString());
         if (waiting.size === 0) break;

@@ -1,9 +1,10 @@
 import type { PeerId } from '@libp2p/interface';
 import { peerIdFromString } from '@libp2p/peer-id';
+import type { Multiaddr } from '@multiformats/multiaddr';
 import PQueue from 'p-queue';
 import { noop } from '../../async.js';
 import { messageOf, type SepalError, toSepalError } from '../../errors.js';
-import { isTcpAddress, withoutPeerId, withPeerId } from '../addresses.js';
+import { isTcpAddress, loopbackLast, withoutPeerId, withPeerId } from '../addresses.js';
 import { type Announcement, checkModel } from '../announcement.js';
 import type { Host } from '../host.js';
 import type { Logger } from '../log.js';
@@ -26,6 +27,8 @@ export interface RosterOptions {
   /** After each change to the table. `members` says whether it touched a member. */
   readonly onChange: (members: boolean) => void;
   readonly onNewMember: (peerId: string) => void;
+  /** Once for each node. */
+  readonly onMismatch: (reason: string) => void;
 }
 
 /** Why a node did not answer, or undefined if it did. */
@@ -33,6 +36,10 @@ export type Outcome = SepalError | undefined;
 
 export const isMismatch = (outcome: Outcome): boolean =>
   outcome?.code === 'VERSION_MISMATCH' || outcome?.code === 'MODEL_MISMATCH';
+
+export type Addresses = readonly (Multiaddr | string)[];
+
+const usable = (addresses: Addresses): string[] => loopbackLast(addresses.map(withoutPeerId).filter(isTcpAddress));
 
 /** Dials and asks are apart, so that a dial into a black hole does not hold up a node that has dialled us. */
 interface Work {
@@ -58,10 +65,15 @@ export class Roster {
   }
 
   /** Returns whether the node should be asked now. */
-  hear(peer: PeerId, addresses: readonly { toString(): string }[]): boolean {
-    if (peer.equals(this.#options.host.peerId)) return false;
-    const usable = addresses.map((address) => withoutPeerId(address.toString())).filter(isTcpAddress);
-    return this.table.hear(peer.toString(), usable, performance.now());
+  hear(peer: PeerId, addresses: Addresses): boolean {
+    // No connection can prove an ID that is a URL.
+    if (peer.type === 'url' || peer.equals(this.#options.host.peerId)) return false;
+    return this.table.hear(peer.toString(), usable(addresses), performance.now());
+  }
+
+  /** For addresses that the node itself gave. */
+  claim(peer: PeerId, addresses: Addresses): void {
+    this.table.claim(peer.toString(), usable(addresses), performance.now());
   }
 
   /** Dials if need be, and fetches an announcement that is made after this call. It never rejects. */
@@ -87,7 +99,7 @@ export class Roster {
     const wasMember = this.table.isMember(peerId, performance.now());
     this.table.lose(peerId, performance.now());
     kademlia.remove(peer);
-    if (wasMember) logger.info({ peerId }, 'A node left');
+    if (wasMember) logger.info({ peerId, members: this.table.members(performance.now()).length }, 'A node left');
     onChange(wasMember);
   }
 
@@ -100,6 +112,15 @@ export class Roster {
       this.#options.logger.info({ peerId }, 'A node stopped answering');
     }
     this.#options.onChange(expired.length > 0);
+  }
+
+  /** libp2p stores every peer that a Kademlia reply names, also those that the table never took. */
+  async sweep(): Promise<void> {
+    const { host } = this.#options;
+    for (const { id } of await host.peerStore.all()) {
+      const wanted = id.equals(host.peerId) || this.table.get(id.toString()) || host.getConnections(id).length > 0;
+      if (!wanted) await host.peerStore.delete(id);
+    }
   }
 
   async #dial(peer: PeerId): Promise<Outcome> {
@@ -164,7 +185,7 @@ export class Roster {
   }
 
   #fail(peer: PeerId, thrown: unknown, startedAt: number): SepalError {
-    const { kademlia, logger, signal, onChange } = this.#options;
+    const { kademlia, logger, signal, onChange, onMismatch } = this.#options;
     const error = toSepalError(thrown, 'PEER_LOST');
     if (signal.aborted) return error;
     const peerId = peer.toString();
@@ -173,7 +194,7 @@ export class Roster {
     // It may hold a peer's own text, and is printed.
     const reason = messageOf(error).replace(/\p{Cc}+/gu, ' ');
     if (isMismatch(error)) {
-      if (!this.table.get(peerId)?.mismatched) logger.warn({ peerId }, reason);
+      if (!this.table.get(peerId)?.mismatched) onMismatch(reason);
       this.table.mismatch(peerId, reason);
       kademlia.remove(peer);
     } else {

@@ -38,6 +38,7 @@ export class Seed {
   /** Does nothing while its node is connected. It never rejects. */
   async join(): Promise<void> {
     const connected = this.#peer && connectionTo(this.#options.host, this.#peer);
+    if (connected) this.#failures = 0;
     if (!this.#joining && (connected || isMismatch(this.failure))) return;
     await (this.#joining ??= this.#try().finally(() => (this.#joining = undefined)));
   }

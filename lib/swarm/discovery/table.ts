@@ -17,6 +17,8 @@ export const backoffMs = (failures: number): number => Math.min(250 * 2 ** (fail
 
 interface Entry {
   addresses: readonly string[];
+  /** The last address that worked. It may be one that the node does not know it has. */
+  dialledAt?: string;
   member?: Member | undefined;
   /** Why it is not a member. A member has none. */
   reason: string | undefined;
@@ -103,10 +105,18 @@ export class PeerTable {
     return entry.failures === 0 || entry.addresses.some((address) => !known.includes(address));
   }
 
+  /** The node's own list replaces what others said of it, and the ports of its earlier runs. */
+  claim(peerId: string, addresses: readonly string[], now: number): void {
+    const entry = this.#entries.get(peerId);
+    if (entry) entry.addresses = entry.dialledAt ? [entry.dialledAt] : [];
+    this.hear(peerId, addresses, now);
+  }
+
   answer(peerId: string, { announcement, address, dialled, roundTripMs }: Answer, now: number): void {
     const entry = this.#entries.get(peerId);
     if (!entry) return;
     entry.roundTripsMs = [roundTripMs, ...entry.roundTripsMs].slice(0, ROUND_TRIP_SAMPLES);
+    if (dialled) this.hear(peerId, [(entry.dialledAt = withoutPeerId(address))], now);
     const moved = entry.member?.address !== address;
     entry.member = { ...announcement, peerId, address, roundTripMs: Math.min(...entry.roundTripsMs) };
     Object.assign(entry, { reason: undefined, failures: 0, silent: false, mismatched: false });
