@@ -1,0 +1,67 @@
+import assert from 'node:assert/strict';
+import { readFile, truncate, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { blame } from '#lib/soak/heap/blame.js';
+import { leaks } from '../corpus/index.js';
+import { assertBlames, fixture, snapshotsOf, useFolder } from './support.js';
+
+const leak = (name) => leaks.find((entry) => entry.name === name);
+
+describe('blame', () => {
+  const folder = useFolder();
+
+  describe('on a leak beside a cache that turns over', () => {
+    let files;
+    before(async () => (files = await snapshotsOf(fixture('beside-cache.js'), folder())));
+
+    it('names only the leak, with its variable, line and path', async () => {
+      const [suspect, ...others] = await blame(...files, { workBetween: 1_000 });
+      assertBlames(suspect, fixture('beside-cache.js'), 'state');
+      assert.deepEqual([suspect.kind, suspect.count], ['Date', 1_000]);
+      assert.deepEqual(suspect.path, [
+        'module beside-cache.js',
+        'state: Object',
+        '.tenants: Array',
+        '[…]: Object',
+        '.visits: Array',
+        '[…]: Date',
+      ]);
+      assert.deepEqual(
+        others.filter(({ path }) => path.includes('.cache: Map')),
+        [],
+      );
+    });
+
+    it('stops when its signal fires', async () => {
+      const stop = new AbortController();
+      const blaming = blame(...files, { workBetween: 1, signal: stop.signal });
+      stop.abort();
+      await assert.rejects(blaming, { code: 'CALL_ABORTED' });
+    });
+
+    it('says that a snapshot is cut short', async () => {
+      const cut = join(folder(), 'cut');
+      await writeFile(cut, (await readFile(files[0])).subarray(0, -100));
+      await assert.rejects(blame(cut, files[1], { workBetween: 1 }), { code: 'BAD_SNAPSHOT', message: /cut short/ });
+    });
+
+    it('refuses a missing file, a huge one and a bad amount of work', async () => {
+      const other = join(folder(), 'other');
+      await assert.rejects(blame(files[0], other, { workBetween: 1 }), {
+        code: 'BAD_SNAPSHOT',
+        message: /There is no/,
+      });
+      await writeFile(other, '');
+      await truncate(other, 2 ** 30 + 1);
+      await assert.rejects(blame(files[0], other, { workBetween: 1 }), { code: 'SNAPSHOT_TOO_LARGE' });
+      await assert.rejects(blame(...files, { workBetween: NaN }), { code: 'INVALID_ARGUMENT' });
+    });
+  });
+
+  for (const { name, file, variable, needs } of ['interval', 'long-session'].map(leak)) {
+    it(`finds ${variable} in ${name}`, async () => {
+      const [suspect] = await blame(...(await snapshotsOf(file, folder(), { needs })), { workBetween: 1_000 });
+      assertBlames(suspect, file, variable);
+    });
+  }
+});

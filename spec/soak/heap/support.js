@@ -1,0 +1,75 @@
+import assert from 'node:assert/strict';
+import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { writeHeapSnapshot } from 'node:v8';
+import { HandlerPool } from 'sepal';
+import { supervisorsOf } from '#lib/pool/pool.js';
+
+const V8 = new URL('node:v8');
+
+export const fixture = (name) => new URL(`./fixtures/${name}`, import.meta.url);
+
+/** Returns a function that gives a folder, which lasts as long as the suite. */
+export function useFolder() {
+  let folder;
+  before(() => (folder = mkdtempSync(join(tmpdir(), 'sepal-heap-'))));
+  after(() => rmSync(folder, { recursive: true }));
+  return () => folder;
+}
+
+export function assertBlames(suspect, file, variable) {
+  assert.deepEqual([suspect?.variable, suspect?.file], [variable, fileURLToPath(file)], JSON.stringify(suspect));
+  const declaration = new RegExp(`(const|let|class|function) ${variable}\\b`);
+  assert.match(readFileSync(file, 'utf8').split('\n')[suspect.line - 1], declaration);
+}
+
+async function runSession(pool, abort) {
+  const session = await pool.open();
+  await session.send('step');
+  await session[Symbol.asyncIterator]().next();
+  if (abort) session.abort();
+  else session.close().catch(() => {}); // A handler that waits for ever never lets it settle.
+}
+
+/** Each of these returns a function that does so many units of work. */
+const LOADS = {
+  churn: (pool) => async (count) => {
+    for (let done = 0; done < count; done += 50) {
+      await Promise.all(Array.from({ length: 50 }, (_, index) => runSession(pool, index % 4 === 0)));
+    }
+  },
+  watch: (pool, server) => async (count) => {
+    for (let done = 0; done < count; done++) await server.serve(pool);
+  },
+  'long-session': (pool) => {
+    const opened = pool.open();
+    return async (count) => {
+      const session = await opened;
+      const replies = session[Symbol.asyncIterator]();
+      for (let step = 0; step < count; step++) await Promise.all([session.send('step'), replies.next()]);
+    };
+  },
+};
+
+/** Two snapshots of a handler's thread, or for `watch` of this one, with `work` sessions or steps between them. */
+export async function snapshotsOf(module, folder, { needs, work = 1_000 } = {}) {
+  const server = needs === 'watch' ? await import(module) : undefined;
+  const handler = server?.handler ?? module;
+  const pool = await HandlerPool.start({ handler, size: 1, zombieAfterMs: Infinity, freezeTimeoutMs: Infinity });
+  try {
+    const [thread] = supervisorsOf(pool)[0].threads;
+    const load = (LOADS[needs] ?? LOADS.churn)(pool, server);
+    const files = [];
+    for (const [name, count] of Object.entries({ before: work / 2, after: work })) {
+      await load(count);
+      await pool.stats(); // It follows the last session's end to the thread.
+      const file = join(folder, `${name}.heapsnapshot`);
+      files.push(server ? writeHeapSnapshot(file) : await thread.probe(V8, 'writeHeapSnapshot', file));
+    }
+    return files;
+  } finally {
+    await pool.destroy();
+  }
+}
