@@ -75,6 +75,10 @@ export class CallerSession implements Session {
     return this.#owner?.index ?? -1;
   }
 
+  get queuedSteps(): number {
+    return this.#ending ? 0 : this.stepCredit.entries + this.#waiting.size;
+  }
+
   send(payload: Uint8Array | string, options?: SendOptions): Promise<void> {
     return this.#send(ToHandler.STEP, payload, options?.stepId, options?.transfer);
   }

@@ -1,5 +1,6 @@
 import { availableParallelism } from 'node:os';
 import type { Transferable } from 'node:worker_threads';
+import { checkSignal } from '../async.js';
 import { invalid } from '../errors.js';
 import { MB, type Ranges, resolveLimits } from '../limits.js';
 import type { ProcessorOptions } from '../scheduler/types.js';
@@ -53,6 +54,8 @@ export interface PoolOptions extends Partial<PoolLimits> {
   data?: unknown;
   /** Called before each start of a handler thread, for start-up data of its own that may hold ports. */
   handlerData?: (index: number) => { data: unknown; transfer?: Transferable[] };
+  /** Gives up a start that is under way. It has no effect afterwards. */
+  signal?: AbortSignal | undefined;
   processor?: ProcessorOptions;
 }
 
@@ -104,9 +107,10 @@ const RANGES: Ranges<PoolLimits> = {
 export function poolLimits(options: PoolOptions): PoolLimits {
   if (typeof options !== 'object' || options === null) throw invalid("The pool's options", 'an object', options);
   const { handlerData } = options;
+  checkSignal(options.signal);
   if (handlerData !== undefined && typeof handlerData !== 'function')
     throw invalid('handlerData', 'a function', handlerData);
-  return resolveLimits(options, DEFAULTS, ['handler', 'data', 'handlerData', 'processor'], RANGES);
+  return resolveLimits(options, DEFAULTS, ['handler', 'data', 'handlerData', 'processor', 'signal'], RANGES);
 }
 
 export const closeTimeout = (timeoutMs: number | undefined, limits: PoolLimits): number =>

@@ -1,6 +1,6 @@
 import { channel } from 'node:diagnostics_channel';
 import { EventEmitter } from 'node:events';
-import { settlesWithin } from '../async.js';
+import { onAbort, settlesWithin } from '../async.js';
 import { invalid, SepalError } from '../errors.js';
 import type { PushOutcome } from '../mesh/events.js';
 import { SchedulerHost } from '../scheduler/host.js';
@@ -55,12 +55,23 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
   /** Resolves when every thread is ready. If one cannot start, it rejects and leaves nothing running. */
   static async start(options: PoolOptions): Promise<HandlerPool> {
     const pool = new HandlerPool(options);
+    const unwatch = options.signal && onAbort(options.signal, () => void pool.destroy());
+    const checkWanted = (): void => {
+      if (!options.signal?.aborted) return;
+      throw new SepalError('CALL_ABORTED', "The pool's start was aborted", { cause: options.signal.reason });
+    };
     try {
+      checkWanted();
       await pool.#scheduler?.start();
+      checkWanted();
       await Promise.all(pool.#handlers.supervisors.map((supervisor) => supervisor.start()));
+      checkWanted();
     } catch (error) {
       await pool.destroy();
+      checkWanted();
       throw error;
+    } finally {
+      unwatch?.();
     }
     started.publish({ pool, openSessions: () => [...pool.#sessions.byId.keys()] });
     return pool;

@@ -21,6 +21,8 @@ export interface OpenOptions {
 export interface Session extends AsyncIterable<Uint8Array>, AsyncDisposable {
   readonly id: string;
   readonly handlerIndex: number;
+  /** Steps, sent or pushed, that its handler has not taken yet. */
+  readonly queuedSteps: number;
   /** Waits while the session's queue is full. A string is sent as UTF-8. */
   send(payload: Uint8Array | string, options?: SendOptions): Promise<void>;
   /** As `send`, and the handler module's `identify` finds the step id on the handler's thread. */
