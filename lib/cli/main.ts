@@ -3,6 +3,12 @@
 import { Command, CommanderError } from 'commander';
 import { SepalError } from '../errors.js';
 import { VERSION } from '../version.js';
+import { addDemo } from './demo.js';
+import { addGenerate } from './generate.js';
+import { addKeygen } from './keygen.js';
+import { addServe } from './serve.js';
+import { addStatus } from './status.js';
+import { printable } from './terminal.js';
 
 const BAD_USAGE = 2;
 
@@ -12,12 +18,14 @@ const program = new Command('sepal')
   .showHelpAfterError('(--help lists the options)')
   .exitOverride();
 
+for (const add of [addDemo, addServe, addGenerate, addStatus, addKeygen]) add(program);
+
 try {
   await program.parseAsync();
 } catch (error) {
   if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : BAD_USAGE;
   else if (error instanceof SepalError) {
-    console.error(`error: ${error.message}`);
+    console.error(`error: ${printable(error.message)}`);
     process.exitCode = error.code === 'INVALID_ARGUMENT' ? BAD_USAGE : 1;
   } else throw error;
 }

@@ -1,0 +1,106 @@
+// Flags that several commands share, and the readers of their values.
+import { type Command, InvalidArgumentError, Option } from 'commander';
+import { type DeviceChoice, DEVICES } from '../model/options.js';
+import { WEIGHT_TYPES, type WeightType } from '../model/types.js';
+import type { BlockRange } from '../wire/uids.js';
+
+export const wholeNumber =
+  (min: number, max = Number.MAX_SAFE_INTEGER) =>
+  (text: string): number => {
+    if (/^\d+$/.test(text.trim()) && Number(text) >= min && Number(text) <= max) return Number(text);
+    throw new InvalidArgumentError(
+      `Give a whole number from ${min}${max < Number.MAX_SAFE_INTEGER ? ` to ${max}` : ''}.`,
+    );
+  };
+
+export const decimal =
+  (max: number) =>
+  (text: string): number => {
+    if (text.trim() !== '' && Number(text) >= 0 && Number(text) <= max) return Number(text);
+    throw new InvalidArgumentError(`Give a number from 0 to ${max}.`);
+  };
+
+export function byteSize(text: string): number {
+  const [, amount, unit] = /^(\d+(?:\.\d+)?) ?(?:([KMGT])i?)?B?$/i.exec(text.trim()) ?? [];
+  const bytes = Math.floor(Number(amount) * 1024 ** ' KMGT'.indexOf(unit?.toUpperCase() ?? ' '));
+  if (bytes >= 1 && Number.isSafeInteger(bytes)) return bytes;
+  throw new InvalidArgumentError('Give a size such as 512MB or 8GB.');
+}
+
+export function blockRange(text: string): BlockRange {
+  const [, start, end] = /^(\d+):(\d+)$/.exec(text.trim()) ?? [];
+  if (Number(start) < Number(end)) return { start: Number(start), end: Number(end) };
+  throw new InvalidArgumentError('Give A:B with A below B, such as 0:15. Block B is excluded.');
+}
+
+export const repeated = (value: string, before: string[] = []): string[] => [...before, value];
+
+export type LogLevel = (typeof LOG_LEVELS)[number];
+
+const LOG_LEVELS = ['debug', 'info', 'warn', 'error', 'silent'] as const;
+
+export const addLogLevel = (command: Command, level: LogLevel): Command =>
+  command.addOption(
+    new Option('--log-level <level>', 'of the log on standard error').choices(LOG_LEVELS).default(level),
+  );
+
+export interface JoinFlags {
+  join?: string[];
+  lan?: boolean;
+  swarmKey?: string;
+  identity?: string;
+  logLevel: LogLevel;
+}
+
+export const addJoinFlags = (command: Command, level: LogLevel): Command =>
+  addLogLevel(command, level)
+    .option('--join <address>', 'any member of the swarm, as HOST:PORT or a multiaddr; can be repeated', repeated)
+    .option('--lan', 'find members on the local network, by mDNS')
+    .option('--swarm-key <file>', 'the key of a private swarm, from `sepal keygen`')
+    .option('--identity <file>', 'keep the peer ID in this file');
+
+export function requireSwarm(command: Command, { join, lan }: JoinFlags): void {
+  if (!join && !lan) command.error('error: give --join with the address that `sepal serve` printed, or --lan');
+}
+
+export interface ModelFlags {
+  weights: WeightType;
+  threads?: number;
+  device: DeviceChoice;
+  revision?: string;
+}
+
+export const MODEL_HELP = "a Hugging Face name, a folder, or 'tiny' (seeded weights that give nonsense)";
+
+export const addModelFlags = (command: Command): Command =>
+  command
+    .addOption(
+      new Option('--weights <type>', 'how weights are held; f32 is exact').choices(WEIGHT_TYPES).default('q8_0'),
+    )
+    .addOption(new Option('--device <device>', 'where the model runs').choices(DEVICES).default('auto'))
+    .option('--threads <n>', "ggml's threads", wholeNumber(1, 512))
+    .option('--revision <name>', 'a branch, tag or commit on the hub');
+
+export interface SamplingFlags {
+  maxTokens?: number;
+  temperature?: number;
+  topP?: number;
+  seed?: number;
+  raw?: boolean;
+}
+
+export const addSamplingFlags = (command: Command, maxTokens: number): Command =>
+  command
+    .option('--max-tokens <n>', 'the most new tokens', wholeNumber(1), maxTokens)
+    .option('--temperature <t>', 'sample, in place of taking the likeliest token', decimal(100))
+    .option('--top-p <p>', 'sample only from the likeliest tokens that add up to this', decimal(1))
+    .option('--seed <n>', 'repeat a sampled answer', wholeNumber(0))
+    .option('--raw', 'skip the chat template');
+
+export const samplingOf = ({ maxTokens, temperature, topP, seed, raw }: SamplingFlags): SamplingFlags => ({
+  maxTokens,
+  temperature,
+  topP,
+  seed,
+  raw,
+});

@@ -1,0 +1,64 @@
+import type { Command } from 'commander';
+import type { Generation } from '../swarm/index.js';
+import {
+  addJoinFlags,
+  addModelFlags,
+  addSamplingFlags,
+  type JoinFlags,
+  MODEL_HELP,
+  type ModelFlags,
+  requireSwarm,
+  type SamplingFlags,
+  samplingOf,
+} from './flags.js';
+import { createLogger, printable, progressBar, untilStopped } from './terminal.js';
+
+interface GenerateFlags extends JoinFlags, ModelFlags, SamplingFlags {
+  pushes: boolean;
+  json?: boolean;
+}
+
+export function addGenerate(program: Command): void {
+  const command = program
+    .command('generate')
+    .description("stream a swarm's answer to a prompt")
+    .argument('<model>', MODEL_HELP)
+    .argument('<prompt>')
+    .option('--json', 'print { text, tokenIds, pushesUsed, ... } at the end, in place of the stream')
+    .option('--no-pushes', 'send every step through the client');
+  addJoinFlags(addModelFlags(addSamplingFlags(command, 256)), 'warn').action(
+    async (model: string, prompt: string, flags: GenerateFlags) => {
+      requireSwarm(command, flags);
+      await untilStopped((signal) => generate(model, prompt, flags, signal));
+    },
+  );
+}
+
+/** Ends the line also when the answer breaks, so that the error has one of its own. */
+export async function printAnswer(generation: Generation, onPiece?: () => void): Promise<void> {
+  try {
+    for await (const piece of generation) {
+      process.stdout.write(process.stdout.isTTY ? printable(piece) : piece);
+      onPiece?.();
+    }
+  } finally {
+    if (generation.result.text) process.stdout.write('\n');
+  }
+}
+
+async function generate(name: string, prompt: string, flags: GenerateFlags, signal: AbortSignal): Promise<void> {
+  const { openCheckpoint } = await import('../model/index.js');
+  const { SwarmClient } = await import('../swarm/index.js');
+  const { weights, device, threads, revision, join, lan, swarmKey, identity, pushes } = flags;
+  const fetching = { onProgress: progressBar(), signal };
+  const model = await openCheckpoint(name, { revision, ...fetching });
+  const network = { join, lan, swarmKey, identity, logger: await createLogger(flags.logLevel) };
+  const client = await SwarmClient.connect({ model, weights, device, threads, ...network, ...fetching });
+  try {
+    const generation = client.generate(prompt, { ...samplingOf(flags), pushes, signal });
+    if (flags.json) console.log(JSON.stringify(await generation.complete()));
+    else await printAnswer(generation);
+  } finally {
+    await client.close();
+  }
+}

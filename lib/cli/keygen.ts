@@ -1,0 +1,13 @@
+import type { Command } from 'commander';
+
+export function addKeygen(program: Command): void {
+  program
+    .command('keygen')
+    .description('make the key of a private swarm')
+    .argument('[file]', 'where to write it', 'swarm.key')
+    .action(async (file: string) => {
+      const { writeSwarmKey } = await import('../swarm/keys.js');
+      await writeSwarmKey(file);
+      console.log(`Wrote ${file}. Copy it to each machine, and give it to every command as --swarm-key.`);
+    });
+}

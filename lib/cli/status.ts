@@ -1,0 +1,71 @@
+import type { Command } from 'commander';
+import type { SwarmStatus } from '../swarm/index.js';
+import { showRanges } from '../swarm/rules/ranges.js';
+import { addJoinFlags, type JoinFlags, requireSwarm } from './flags.js';
+import { createLogger, printable, showBytes } from './terminal.js';
+
+const MAX_SHOWN_SESSIONS = 40;
+
+export function addStatus(program: Command): void {
+  const command = program
+    .command('status')
+    .description("show a swarm's coverage, its nodes, and who holds which memory")
+    .option('--json', 'print it all as JSON');
+  addJoinFlags(command, 'warn').action(async (flags: JoinFlags & { json?: boolean }) => {
+    requireSwarm(command, flags);
+    const { swarmStatus } = await import('../swarm/index.js');
+    const { join, lan, swarmKey, identity } = flags;
+    const status = await swarmStatus({ join, lan, swarmKey, identity, logger: await createLogger(flags.logLevel) });
+    console.log(flags.json ? JSON.stringify(status) : printable(render(status)));
+  });
+}
+
+/** Peer IDs all begin alike. */
+const short = (id: string): string => id.slice(-8);
+
+function table(rows: (string | number)[][]): string {
+  const widths = rows[0]!.map((_, column) => Math.max(...rows.map((row) => String(row[column] ?? '').length)));
+  return rows
+    .map((row) =>
+      row
+        .map((cell, column) => String(cell).padEnd(widths[column]!))
+        .join('  ')
+        .trimEnd(),
+    )
+    .join('\n');
+}
+
+function render({ model, coverage, missing, nodes, unreachable }: SwarmStatus): string {
+  const bar = coverage.map((count) => (count === 0 ? '.' : count > 9 ? '+' : count)).join('');
+  const gaps = missing.length > 0 ? `blocks ${showRanges(...missing)} are missing` : 'all are served';
+  const sessions = nodes
+    .flatMap(({ peerId: node, report }) => (report?.sessions ?? []).map((session) => ({ node, ...session })))
+    .sort((a, b) => b.kvBytes - a.kvBytes);
+  const open = nodes.reduce((total, { report }) => total + (report?.gauges.sessions ?? 0), 0);
+  const shown = sessions.slice(0, MAX_SHOWN_SESSIONS);
+  return [
+    model ? `${model}: ${coverage.length} blocks, ${gaps}\n[${bar}]  nodes for each block` : 'No node answers.',
+    table([
+      ['NODE', 'BLOCKS', 'STATE', 'BLOCKS/S', 'FREE KV', 'PUSHES SENT', 'DROPPED', 'RECEIVED', 'USED', 'ADDRESS'],
+      ...nodes.map(({ peerId, blocks, state, throughput, freeKvBytes, report, error, address }) => [
+        ...[short(peerId), blocks ? showRanges(blocks) : '-', state, throughput ? Math.round(throughput) : '-'],
+        showBytes(freeKvBytes),
+        ...(['sent', 'dropped', 'received', 'used'] as const).map((name) => report?.pushes[name] ?? '-'),
+        address.replace(/\/p2p\/.*/, '') + (error ? ` (no report: ${error})` : ''),
+      ]),
+      ...unreachable.map(({ peerId, blocks, reason }) => [
+        ...[short(peerId), blocks ? showRanges(blocks) : '-', 'UNREACHABLE', '-', '-', '-', '-', '-', '-'],
+        reason.replaceAll('\n', ' '),
+      ]),
+    ]),
+    shown.length === 0
+      ? 'No session is open.'
+      : table([
+          ['SESSION', 'NODE', 'CLIENT', 'HANDLER', 'AGE', 'QUEUE', 'KV'],
+          ...shown.map(({ id, node, peerId, handler, ageMs, queued, kvBytes }) => [
+            ...[short(id), short(node), short(peerId), handler, `${Math.round(ageMs / 1000)} s`, queued],
+            showBytes(kvBytes),
+          ]),
+        ]) + (open > shown.length ? `\nand ${open - shown.length} smaller ones` : ''),
+  ].join('\n\n');
+}

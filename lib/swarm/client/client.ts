@@ -1,0 +1,181 @@
+import { checkSignal } from '../../async.js';
+import { invalid, SepalError } from '../../errors.js';
+import { resolveLimits } from '../../limits.js';
+import {
+  type ChatMessage,
+  type Checkpoint,
+  type DeviceChoice,
+  Head,
+  openCheckpoint,
+  type WeightType,
+} from '../../model/index.js';
+import type { FetchOptions } from '../../model/types.js';
+import type { BlockRange } from '../../wire/uids.js';
+import { Heartbeats } from '../heartbeat.js';
+import { SILENT } from '../log.js';
+import { type Network, type NetworkOptions, startNetwork } from '../network.js';
+import { Bans, coverage, missingRanges } from '../rules/routing.js';
+import { collectStatus, type SwarmStatus } from '../status.js';
+import { Chain } from './chain.js';
+import { type GenerateOptions, Generation, type GenerationHost } from './generation.js';
+import { KeptChains } from './kept.js';
+
+/** docs/swarm.md has each one's meaning and default. */
+export interface ClientLimits {
+  threads: number;
+  maxGenerations: number;
+  failoverTimeoutMs: number;
+  heartbeatTimeoutMs: number;
+  maxKeptSessions: number;
+  keepMs: number;
+}
+
+export interface ClientOptions
+  extends Partial<ClientLimits>, Omit<NetworkOptions, 'listen' | 'announce'>, FetchOptions {
+  /** A Hugging Face name, a folder, or what `openCheckpoint` returned. */
+  model: string | Checkpoint;
+  /** Of the head. */
+  weights?: WeightType | undefined;
+  device?: DeviceChoice | undefined;
+}
+
+const DEFAULTS: ClientLimits = {
+  threads: 1,
+  maxGenerations: 512,
+  failoverTimeoutMs: 30_000,
+  heartbeatTimeoutMs: 10_000,
+  maxKeptSessions: 16,
+  keepMs: 120_000,
+};
+
+const OTHERS = ['model', 'weights', 'device', 'onProgress', 'signal', 'join', 'lan', 'swarmKey', 'identity', 'logger'];
+
+/** A prompt goes in frames of about this size, so that all the nodes of a chain work on it at once. */
+const FRAME_BYTES = 256 * 1024;
+const MIN_FRAME_TOKENS = 16;
+const MAX_FRAME_TOKENS = 128;
+
+/** Holds a model's embeddings and head, and generates text through a swarm's blocks. */
+export class SwarmClient implements AsyncDisposable {
+  readonly checkpoint: Checkpoint;
+  readonly #network: Network;
+  readonly #head: Head;
+  readonly #heartbeats: Heartbeats;
+  readonly #bans = new Bans();
+  /** Until their streams are released, the kept ones too. */
+  readonly #chains = new Set<Chain>();
+  readonly #kept: KeptChains<Chain>;
+  readonly #host: GenerationHost;
+  #closed: Promise<void> | undefined;
+
+  static async connect(options: ClientOptions): Promise<SwarmClient> {
+    const limits = resolveLimits(options, DEFAULTS, OTHERS, {
+      failoverTimeoutMs: [0, Infinity],
+      heartbeatTimeoutMs: [1000, Infinity],
+      maxKeptSessions: [0, 4096],
+      keepMs: [1, 2 ** 31 - 1],
+    });
+    const { model, weights = 'q8_0', device, onProgress, signal, join, lan, swarmKey, identity, logger } = options;
+    const checkpoint = typeof model === 'string' ? await openCheckpoint(model, { onProgress, signal }) : model;
+    // Before the head, so that a wrong address or model costs no download.
+    const role = { serves: false, model: { model: checkpoint.name, identity: checkpoint.identity } };
+    const network = await startNetwork({ join, lan, swarmKey, identity, logger }, role);
+    try {
+      const head = await Head.start(checkpoint, { weights, threads: limits.threads, device, onProgress, signal });
+      return new SwarmClient(options, limits, checkpoint, network, head);
+    } catch (error) {
+      await network.close();
+      throw error;
+    }
+  }
+
+  private constructor(
+    options: ClientOptions,
+    limits: ClientLimits,
+    checkpoint: Checkpoint,
+    network: Network,
+    head: Head,
+  ) {
+    const { hiddenSize, contextTokens, blocks: modelBlocks } = checkpoint.config;
+    const frameTokens = Math.min(
+      MAX_FRAME_TOKENS,
+      Math.max(MIN_FRAME_TOKENS, Math.floor(FRAME_BYTES / 4 / hiddenSize)),
+    );
+    this.checkpoint = checkpoint;
+    this.#network = network;
+    this.#head = head;
+    this.#heartbeats = new Heartbeats(limits.heartbeatTimeoutMs);
+    this.#kept = new KeptChains(limits.maxKeptSessions, limits.keepMs);
+    const shared = {
+      host: network.host,
+      directory: network.directory,
+      heartbeats: this.#heartbeats,
+      bans: this.#bans,
+      logger: options.logger ?? SILENT,
+      failoverTimeoutMs: limits.failoverTimeoutMs,
+      makeRoom: () => this.#kept.clear(),
+      released: (chain: Chain) => this.#chains.delete(chain),
+      hiddenSize,
+      frameTokens,
+      modelBlocks,
+    };
+    const chain: GenerationHost['chain'] = (settings) => {
+      this.#checkOpen();
+      if (this.#chains.size - this.#kept.size >= limits.maxGenerations) {
+        throw new SepalError('TOO_MANY_SESSIONS', `This client has ${limits.maxGenerations} answers under way`);
+      }
+      const made = new Chain({ ...shared, ...settings });
+      this.#chains.add(made);
+      return made;
+    };
+    this.#host = { head, kept: this.#kept, contextTokens, frameTokens, chain };
+  }
+
+  /** A string is one message from the user, unless `raw` is set. */
+  generate(prompt: string | readonly ChatMessage[], options: GenerateOptions = {}): Generation {
+    this.#checkOpen();
+    const { maxTokens = 1, priority = 0, signal } = options;
+    if (!(Number.isInteger(maxTokens) && maxTokens >= 1)) throw invalid('maxTokens', 'an integer from 1', maxTokens);
+    if (!(Number.isFinite(priority) && priority >= 0)) throw invalid('priority', 'a finite number from 0', priority);
+    checkSignal(signal);
+    return new Generation(this.#host, prompt, options);
+  }
+
+  /** The blocks that no online node is known to serve. It asks nobody. */
+  missingBlocks(): BlockRange[] {
+    return missingRanges(coverage(this.#network.directory.members(), this.checkpoint.config.blocks));
+  }
+
+  /** Asks every node what it holds. */
+  async status(): Promise<SwarmStatus> {
+    this.#checkOpen();
+    await this.#network.directory.refresh();
+    const { name: model, config } = this.checkpoint;
+    return collectStatus(this.#network, { model, modelBlocks: config.blocks });
+  }
+
+  /** Every one is zero when no answer is under way or kept. */
+  async gauges(): Promise<Record<string, number>> {
+    return { ...(await this.#head.gauges()), chains: this.#chains.size, keptSessions: this.#kept.size };
+  }
+
+  /** Answers that are under way fail with 499. */
+  close(): Promise<void> {
+    return (this.#closed ??= this.#close());
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  #checkOpen(): void {
+    if (this.#closed) throw new SepalError('CALL_ABORTED', 'The client is closed');
+  }
+
+  async #close(): Promise<void> {
+    const reason = new SepalError('CALL_ABORTED', 'The client was closed');
+    await Promise.all([this.#kept.clear(), ...[...this.#chains].map((chain) => chain.close(reason))]);
+    this.#heartbeats.close();
+    await Promise.all([this.#network.close(), this.#head.close()]);
+  }
+}

@@ -1,0 +1,160 @@
+import { randomBytes, randomUUID } from 'node:crypto';
+import { type Deferred, deferred, noop, settlesWithin } from '../../async.js';
+import { messageOf, SepalError, toSepalError } from '../../errors.js';
+import { decodeResponse, encodeRequest } from '../../wire/messages.js';
+import { decodeMetadata, encodeMetadata, type Metadata, type NextServer } from '../../wire/metadata.js';
+import { MAX_MSGPACK_BYTES } from '../../wire/msgpack.js';
+import { NO_BYTES } from '../../wire/protobuf.js';
+import { RPC_INFERENCE } from '../../wire/protocols.js';
+import { fromFloat32, NO_HYPO_IDS, NO_PROMPTS, toFloat32 } from '../../wire/tensor.js';
+import { formatUids } from '../../wire/uids.js';
+import { parseAddress } from '../addresses.js';
+import { FrameStream } from '../frame-stream.js';
+import type { Heartbeats } from '../heartbeat.js';
+import { type Host, openStream } from '../host.js';
+import type { Span } from '../rules/routing.js';
+
+export interface HopSettings {
+  readonly host: Host;
+  readonly heartbeats: Heartbeats;
+  readonly hiddenSize: number;
+  readonly frameTokens: number;
+  readonly maxLength: number;
+  readonly priority: number | undefined;
+}
+
+export interface Reply {
+  readonly step: number;
+  readonly hidden: Float32Array;
+  /** Of the input, if the copy that ran was a push. */
+  readonly pushChecksum: number | undefined;
+}
+
+export interface HopListener {
+  /** A throw fails the hop. */
+  reply(hop: Hop, reply: Reply): void;
+  failed(hop: Hop): void;
+}
+
+const NO_TOKENS = new Float32Array();
+const CLOSE_TIMEOUT_MS = 2000;
+
+/** A session on one node, for one span of a chain. It owns its stream and its share of the heartbeat. */
+export class Hop {
+  readonly span: Span;
+  /** How the node before it pushes to it. */
+  readonly asNextServer: NextServer;
+  error: SepalError | undefined;
+  readonly #settings: HopSettings;
+  readonly #listener: HopListener;
+  readonly #stop = new AbortController();
+  readonly #opened: Deferred<void> = deferred();
+  #frames: FrameStream | undefined;
+  #done: Promise<void> = Promise.resolve();
+  #closing = false;
+
+  constructor(span: Span, settings: HopSettings, listener: HopListener) {
+    const { member, start, end } = span;
+    const hop = { token: randomBytes(16).toString('base64url'), address: member.address };
+    this.span = span;
+    this.asNextServer = { peerId: member.peerId, sessionId: randomUUID(), start, end, hop };
+    this.#settings = settings;
+    this.#listener = listener;
+  }
+
+  /** Resolves when the node has reserved room for `reserve` tokens, and takes pushes. Close it either way. */
+  open(reserve: number, next: Hop | undefined): Promise<void> {
+    this.#done = this.#run(reserve, next);
+    return this.#opened.promise;
+  }
+
+  /** A step with no tokens and no id: it is never pushed or taken for a copy, and leaves the count alone. */
+  pushTo(next: Hop): void {
+    this.#write('', NO_TOKENS, { nextServers: [next.asNextServer] });
+  }
+
+  keepAlive(): void {
+    if (!this.error) this.#write('', NO_TOKENS, {});
+  }
+
+  send(step: number, position: number, hidden: Float32Array): void {
+    this.#write('', hidden, { step, startFromPosition: position, priority: this.#settings.priority });
+  }
+
+  /** For a hop with nothing left to answer. */
+  async close(): Promise<void> {
+    this.#closing = true;
+    this.#frames?.write(NO_BYTES).catch(noop);
+    await settlesWithin(this.#done, CLOSE_TIMEOUT_MS);
+    await this.abort();
+  }
+
+  /** The node drops the session's queued steps. */
+  abort(): Promise<void> {
+    this.#closing = true;
+    this.#stop.abort();
+    this.#frames?.abort();
+    return this.#done;
+  }
+
+  async #run(reserve: number, next: Hop | undefined): Promise<void> {
+    const { host, heartbeats, hiddenSize, frameTokens, maxLength } = this.#settings;
+    const { member } = this.span;
+    const { signal } = this.#stop;
+    let release = noop;
+    try {
+      const address = parseAddress(member.address, 'join');
+      // Held before the stream is opened, because a frozen node would leave that hanging.
+      const connection = await host.dial(address, { signal }).catch((cause: unknown) => {
+        throw new SepalError('PEER_UNREACHABLE', `Cannot reach it: ${messageOf(cause)}`, { cause });
+      });
+      release = heartbeats.hold(connection);
+      const { stream } = await openStream(host, address, RPC_INFERENCE, signal);
+      this.#frames = new FrameStream(stream, { maxFrameBytes: 8 * frameTokens * hiddenSize * 4 + MAX_MSGPACK_BYTES });
+      signal.throwIfAborted();
+
+      const { sessionId, hop } = this.asNextServer;
+      const metadata = { sessionId, token: hop!.token, maxLength, reserve, nextServers: next && [next.asNextServer] };
+      this.#write(formatUids(member.prefix, this.span), NO_TOKENS, metadata);
+      for await (const frame of this.#frames) this.#receive(frame);
+      if (!this.#closing) throw new SepalError('PEER_LOST', 'It closed the session');
+      await this.#frames.close();
+    } catch (thrown) {
+      this.#frames?.abort();
+      this.#fail(toSepalError(thrown, 'PEER_ERROR'));
+    }
+    release();
+  }
+
+  #receive(frame: Uint8Array): void {
+    const { hiddenSize } = this.#settings;
+    try {
+      const { tensors, metadata } = decodeResponse(frame);
+      const { step, copy, checksum } = decodeMetadata(metadata);
+      if (step === undefined) return this.#opened.resolve();
+      if (tensors.length !== 1 || tensors[0]!.size.at(-1) !== hiddenSize) throw new Error('it holds no hidden states');
+      const pushChecksum = copy === 'pushed' ? (checksum ?? -1) : undefined;
+      this.#listener.reply(this, { step, hidden: toFloat32(tensors[0]!), pushChecksum });
+    } catch (cause) {
+      // The node's fault, not the request's, so another node may do better.
+      throw new SepalError('PEER_ERROR', `Its reply is wrong: ${messageOf(cause)}`, { cause });
+    }
+  }
+
+  #write(uid: string, hidden: Float32Array, metadata: Metadata): void {
+    const { hiddenSize } = this.#settings;
+    const tensors = [fromFloat32(hidden, [1, hidden.length / hiddenSize, hiddenSize]), NO_PROMPTS, NO_HYPO_IDS];
+    // A write fails only with its stream, and the reader has the better reason.
+    this.#frames!.write(encodeRequest({ uid, tensors, metadata: encodeMetadata(metadata) })).catch(noop);
+  }
+
+  #fail({ code, message, status, retryAfterMs }: SepalError): void {
+    const { member, start, end } = this.span;
+    this.error = new SepalError(code, `Blocks ${start}:${end} at ${member.address}: ${message}`, {
+      status,
+      retryAfterMs,
+    });
+    this.#opened.reject(this.error);
+    if (!this.#closing) this.#listener.failed(this);
+  }
+}

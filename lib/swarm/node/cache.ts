@@ -1,0 +1,60 @@
+import { SepalError } from '../../errors.js';
+import type { HandlerSession } from '../../pool/types.js';
+import type { Metadata } from '../../wire/metadata.js';
+import { badMessage } from '../../wire/protobuf.js';
+import type { BlockRange } from '../../wire/uids.js';
+import type { MainLink } from './main-link.js';
+import type { Served } from './step.js';
+
+const MAX_RESERVE_TIMEOUT_MS = 600_000;
+
+/** A session's KV cache as its handler knows it: how long it is, and how much of the budget stands behind it. */
+export class CacheAccount {
+  readonly #session: HandlerSession;
+  readonly #main: MainLink;
+  readonly #stepTokens: number;
+  readonly #tokenBytes: number;
+  readonly #maxLength: number;
+  readonly #timeoutMs: number;
+  readonly #firstTokens: number;
+  #reserved = 0;
+  #length = 0;
+
+  /** `metadata` is the first request's. */
+  constructor(session: HandlerSession, main: MainLink, served: Served, blocks: BlockRange, metadata: Metadata) {
+    const { maxLength, reserve, allocTimeoutSeconds } = metadata;
+    if (maxLength === undefined) throw badMessage('The first request must have "max_length" in its metadata');
+    if (maxLength > served.contextTokens) {
+      throw badMessage(`"max_length" is ${maxLength}, but this model's context is ${served.contextTokens} tokens`);
+    }
+    this.#session = session;
+    this.#main = main;
+    this.#stepTokens = served.kvStepTokens;
+    this.#tokenBytes = served.kvBytes * (blocks.end - blocks.start);
+    this.#maxLength = maxLength;
+    // A Petals client cannot recover from a refusal in mid-answer, so it gets all that it asks for, or nothing, now.
+    this.#firstTokens = Math.min(reserve ?? maxLength, maxLength);
+    const usualMs = reserve === undefined ? 0 : served.reserveTimeoutMs;
+    this.#timeoutMs = Math.min(Math.ceil((allocTimeoutSeconds ?? usualMs / 1000) * 1000), MAX_RESERVE_TIMEOUT_MS);
+  }
+
+  /** Makes room for a step, and returns the position of its first token. */
+  async advance(tokens: number, position = this.#length): Promise<number> {
+    if (position > this.#length) {
+      throw badMessage(`"start_from_position" is ${position}, but the session has only ${this.#length} tokens`);
+    }
+    const length = position + tokens;
+    if (length > this.#maxLength) {
+      throw new SepalError('SESSION_FULL', `This step ends at token ${length}, past "max_length" (${this.#maxLength})`);
+    }
+    const wanted = Math.ceil(Math.max(length, this.#firstTokens) / this.#stepTokens) * this.#stepTokens;
+    if (wanted > this.#reserved) {
+      // A refusal of either ends the session, which gives back both.
+      await this.#main.charge(this.#session.id, wanted * this.#tokenBytes);
+      await this.#session.reserve((wanted - this.#reserved) * this.#tokenBytes, { timeoutMs: this.#timeoutMs });
+      this.#reserved = wanted;
+    }
+    this.#length = length;
+    return position;
+  }
+}

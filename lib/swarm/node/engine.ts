@@ -1,0 +1,139 @@
+import { noop } from '../../async.js';
+import { blocksProcessor, type Checkpoint, KV_STEP_TOKENS, kvBytes } from '../../model/index.js';
+import { HandlerPool } from '../../pool/pool.js';
+import type { ProcessorOptions } from '../../scheduler/types.js';
+import { type BlockRange, defaultPrefix } from '../../wire/uids.js';
+import { type Logger, SILENT } from '../log.js';
+import type { HandlerLinks } from './handler-links.js';
+import type { NodeLimits, NodeOptions } from './options.js';
+import type { Served } from './step.js';
+
+export interface EngineSettings {
+  readonly options: NodeOptions;
+  readonly limits: NodeLimits;
+  readonly checkpoint: Checkpoint;
+  readonly links: HandlerLinks;
+  readonly hasSessions: () => boolean;
+}
+
+/** A client has a few steps in flight at most, so a session's queues need far less than the pool's default. */
+const MAX_QUEUED_STEPS = 64;
+const WATCH_MS = 500;
+/** A call is stalled once it has taken this many times what the largest batch should. */
+const STALL_MARGIN = 10;
+
+export const prefixOf = ({ name }: Checkpoint): string => defaultPrefix(name.replace(/[\\/]+$/, ''));
+
+/** One loaded range of blocks: the model's processor, and the pool in front of it. */
+export class Engine {
+  readonly pool: HandlerPool;
+  readonly served: Served;
+  /** Tokens a second through one block, as measured at start-up. */
+  readonly throughput: number | undefined;
+  readonly #dispose: () => Promise<void>;
+  readonly #timer: NodeJS.Timeout;
+  #closed = false;
+
+  static async load(settings: EngineSettings, blocks: BlockRange, signal: AbortSignal): Promise<Engine> {
+    const { options, limits, checkpoint, links } = settings;
+    const { weights = 'q8_0', device, onProgress, wrapProcessor = (same): ProcessorOptions => same } = options;
+    const { threads, kvBudgetBytes: budgetBytes, reserveTimeoutMs, maxSessions } = limits;
+    const { config } = checkpoint;
+    const served: Served = {
+      prefix: prefixOf(checkpoint),
+      blocks,
+      hiddenSize: config.hiddenSize,
+      contextTokens: config.contextTokens,
+      kvBytes: kvBytes(config, weights),
+      kvStepTokens: KV_STEP_TOKENS,
+      reserveTimeoutMs,
+    };
+    const model = await blocksProcessor(checkpoint, {
+      ...blocks,
+      weights,
+      threads,
+      budgetBytes,
+      device,
+      onProgress,
+      signal,
+    });
+    let pool: HandlerPool | undefined;
+    try {
+      const processor = wrapProcessor({ ...model.processor, maxQueuedTasks: maxSessions });
+      pool = await HandlerPool.start({
+        handler: new URL('./handler.js', import.meta.url),
+        data: served,
+        handlerData: () => links.connect(),
+        processor,
+        size: limits.handlers,
+        maxSessions,
+        maxPayloadBytes: limits.maxFrameBytes,
+        maxQueueEntries: MAX_QUEUED_STEPS,
+        idleTimeoutMs: limits.idleTimeoutMs,
+        startTimeoutMs: Infinity, // Loading a large model from a slow disk is not a hang.
+        signal,
+      });
+      const { throughput } = (await pool.stats()).scheduler!;
+      return new Engine(settings, pool, served, throughput, processor.maxBatchCost ?? 1, () => model.dispose());
+    } catch (error) {
+      await pool?.destroy();
+      await model.dispose();
+      throw error;
+    }
+  }
+
+  private constructor(
+    { options, limits, hasSessions }: EngineSettings,
+    pool: HandlerPool,
+    served: Served,
+    tokensPerSecond: number | undefined,
+    batchTokens: number,
+    dispose: () => Promise<void>,
+  ) {
+    const { logger = SILENT } = options;
+    this.pool = pool;
+    this.served = served;
+    this.throughput = tokensPerSecond && tokensPerSecond * (served.blocks.end - served.blocks.start);
+    this.#dispose = dispose;
+    pool.on('warning', ({ code, message }) => logger.warn({ code }, message));
+    pool.on('sessionError', ({ code, message }, session) => logger.info({ code, session }, message));
+    pool.on('threadExit', (thread, { code, message }) => this.#closed || logger.warn({ ...thread, code }, message));
+    const stallMs = Math.max(
+      limits.stallTimeoutMs,
+      (STALL_MARGIN * 1000 * batchTokens) / (tokensPerSecond ?? Infinity),
+    );
+    this.#timer = this.#watch(stallMs, hasSessions, logger);
+  }
+
+  /** All of its memory comes back. Its sessions have been ended. */
+  async close(): Promise<void> {
+    this.#closed = true;
+    clearInterval(this.#timer);
+    await this.pool.destroy();
+    await this.#dispose();
+  }
+
+  /**
+   * The main thread's heartbeats go on while the model hangs, so the model's progress is watched here. Replacing the
+   * processor ends its sessions, and their clients go elsewhere. Time is counted in looks, so a suspended machine is
+   * not taken for a stall.
+   */
+  #watch(stallMs: number, hasSessions: () => boolean, logger: Logger): NodeJS.Timeout {
+    let batches = -1;
+    let stuckMs = 0;
+    let running = false;
+    const look = async (): Promise<void> => {
+      const { counts, gauges } = (await this.pool.stats()).scheduler!;
+      running = gauges.runningCalls > 0;
+      stuckMs = running && counts.batches === batches ? stuckMs + WATCH_MS : 0;
+      batches = counts.batches;
+      if (stuckMs < stallMs) return;
+      logger.warn({}, `The model has made no progress for ${Math.round(stuckMs / 1000)} s, and is being reloaded`);
+      stuckMs = 0;
+      await this.pool.restart({ kind: 'processor', index: 0 });
+    };
+    return setInterval(() => {
+      if (running || hasSessions()) look().catch(noop);
+    }, WATCH_MS);
+  }
+}

@@ -1,0 +1,44 @@
+import type { Transferable } from 'node:worker_threads';
+import { createLink, Link } from '../../threads/link.js';
+import { type ChargeAnswer, type HandlerEvent, ToMain } from './events.js';
+import { OUTBOX_BOUND, type Outbox } from './outbox.js';
+import type { Peers } from './peers.js';
+
+/** The main thread's ends of its links to a node's handlers. Each link closes with its handler's thread. */
+export class HandlerLinks {
+  readonly #outbox: Outbox;
+  readonly #peers: Peers;
+  readonly #links = new Set<Link<ChargeAnswer, HandlerEvent>>();
+
+  constructor(outbox: Outbox, peers: Peers) {
+    this.#outbox = outbox;
+    this.#peers = peers;
+  }
+
+  /** Start-up data for one life of a handler. */
+  connect(): { data: unknown; transfer: Transferable[] } {
+    const [near, far] = createLink(OUTBOX_BOUND);
+    const link: Link<ChargeAnswer, HandlerEvent> = new Link<ChargeAnswer, HandlerEvent>(
+      near,
+      (...event) => {
+        if (event[0] !== ToMain.CHARGE) return this.#outbox.send(event[2], event[1], event[4]);
+        const refusal = this.#peers.charge(event[1], event[2]);
+        link.send(0, event[1], refusal?.code, refusal?.message ?? '', undefined);
+      },
+      () => this.#links.delete(link),
+    );
+    this.#links.add(link);
+    return { data: far, transfer: [far.port] };
+  }
+
+  /** Called before each reply, so that the push for the same step leaves first. */
+  drain(): void {
+    for (const link of this.#links) link.drain();
+  }
+
+  /** After the pool has stopped: a thread that never started leaves its link open. */
+  close(): void {
+    for (const link of this.#links) link.close();
+    this.#links.clear();
+  }
+}

@@ -1,0 +1,286 @@
+import { noop, onAbort, settlesWithin } from '../../async.js';
+import { SepalError } from '../../errors.js';
+import { type Checkpoint, kvBytes, openCheckpoint } from '../../model/index.js';
+import type { HandlerPool } from '../../pool/pool.js';
+import type { PoolStats } from '../../pool/stats.js';
+import { VERSION } from '../../version.js';
+import { encodeInfo } from '../../wire/info.js';
+import { decodeExpertUid } from '../../wire/messages.js';
+import { RPC_INFO, STATUS } from '../../wire/protocols.js';
+import type { BlockRange } from '../../wire/uids.js';
+import { type Announcement, toExtras } from '../announcement.js';
+import { serveHeartbeats } from '../heartbeat.js';
+import { abortReason, type Host } from '../host.js';
+import { type Logger, SILENT } from '../log.js';
+import { type Network, startNetwork } from '../network.js';
+import { Placement } from '../rules/placement.js';
+import { showRanges } from '../rules/ranges.js';
+import { encodeReport } from '../status.js';
+import { serveUnary } from '../unary.js';
+import { Engine, prefixOf } from './engine.js';
+import { HandlerLinks } from './handler-links.js';
+import { Mover } from './mover.js';
+import { blockCount, checkBlocks, type NodeLimits, nodeLimits, type NodeOptions } from './options.js';
+import { Outbox } from './outbox.js';
+import { Peers } from './peers.js';
+import { InferenceService } from './service.js';
+import { readBlocks } from './step.js';
+
+export interface NodeStats {
+  /** What is held now. Every one is zero when no session is open. */
+  gauges: Record<string, number> & { sessions: number; streams: number; kvBytes: number };
+  /** What stays open between sessions. */
+  connections: { peers: number; incomingPushStreams: number; outgoingPushStreams: number };
+  outgoingPushes: { sent: number; dropped: number };
+  moves: number;
+  /** Of the blocks that are loaded now. Undefined during a move. */
+  pool: PoolStats | undefined;
+}
+
+type Place = Pick<Announcement, 'state' | 'blocks' | 'next' | 'throughput'>;
+
+/** Serves a range of a model's blocks to a swarm. */
+export class SwarmNode implements AsyncDisposable {
+  readonly #options: NodeOptions;
+  readonly #limits: NodeLimits;
+  readonly #checkpoint: Checkpoint;
+  readonly #logger: Logger;
+  readonly #peers: Peers;
+  readonly #outbox: Outbox;
+  readonly #links: HandlerLinks;
+  readonly #service: InferenceService;
+  readonly #stop = new AbortController();
+  #network!: Network;
+  #host!: Host;
+  #engine: Engine | undefined;
+  #place: Place = { state: 'joining' };
+  /** The last move that was asked for. Moves run one at a time, and this never rejects. */
+  #moving = Promise.resolve();
+  #moves = 0;
+  #closed: Promise<void> | undefined;
+  #released: Promise<void> | undefined;
+
+  /** Resolves when its blocks are loaded, and a client that joins any member can find them. */
+  static async start(options: NodeOptions): Promise<SwarmNode> {
+    const limits = nodeLimits(options);
+    const { model, onProgress, signal, join, listen, announce, lan, swarmKey, identity, logger } = options;
+    const checkpoint = typeof model === 'string' ? await openCheckpoint(model, { onProgress, signal }) : model;
+    const size = blockCount(options, limits, checkpoint);
+    const node = new SwarmNode(options, limits, checkpoint);
+    const role = { serves: true, model: node.#announcement(), serve: (host: Host) => node.#serve(host) };
+    node.#network = await startNetwork({ join, listen, announce, lan, swarmKey, identity, logger }, role);
+    const unwatch = signal && onAbort(signal, () => node.#stop.abort(abortReason(signal)));
+    try {
+      if (signal?.aborted) throw abortReason(signal);
+      await node.#takeBlocks(size);
+      return node;
+    } catch (error) {
+      await node.destroy();
+      throw error;
+    } finally {
+      unwatch?.();
+    }
+  }
+
+  private constructor(options: NodeOptions, limits: NodeLimits, checkpoint: Checkpoint) {
+    this.#options = options;
+    this.#limits = limits;
+    this.#checkpoint = checkpoint;
+    this.#logger = options.logger ?? SILENT;
+    this.#peers = new Peers(limits, (id) => this.#host.getPeers().some((peer) => peer.toString() === id));
+    this.#outbox = new Outbox({
+      network: () => this.#network,
+      logger: this.#logger,
+      maxFrameBytes: limits.maxFrameBytes,
+      pushLoss: options.pushLoss ?? 0,
+      isOpen: (id) => this.#peers.holders.has(id),
+    });
+    this.#links = new HandlerLinks(this.#outbox, this.#peers);
+    this.#service = new InferenceService(limits, this.#peers, () => this.#links.drain());
+  }
+
+  get peerId(): string {
+    return this.#host.peerId.toString();
+  }
+
+  /** Multiaddrs, each ending in the node's peer ID. */
+  get addresses(): string[] {
+    return this.#network.addresses();
+  }
+
+  /** What it serves, is loading or is draining. */
+  get blocks(): BlockRange | undefined {
+    return this.#place.blocks;
+  }
+
+  get state(): Announcement['state'] {
+    return this.#place.state;
+  }
+
+  /** For its events and its health. The node owns it, and each move replaces it. */
+  get pool(): HandlerPool | undefined {
+    return this.#engine?.pool;
+  }
+
+  async stats(): Promise<NodeStats> {
+    const pool = await this.pool?.stats();
+    const { sessions: scheduledSessions = 0, reservedBytes = 0, ...tasks } = pool?.scheduler!.gauges ?? {};
+    const { streams, pushStreams } = this.#service;
+    const own = { scheduledSessions, kvBytes: reservedBytes, chargedKvBytes: this.#peers.kvBytes, streams };
+    return {
+      gauges: { sessions: 0, ...pool?.gauges, ...tasks, ...this.#outbox.gauges(), ...own },
+      connections: {
+        peers: this.#peers.size,
+        incomingPushStreams: pushStreams,
+        outgoingPushStreams: this.#outbox.targets,
+      },
+      outgoingPushes: { ...this.#outbox.counts },
+      moves: this.#moves,
+      pool,
+    };
+  }
+
+  /** Drains, frees its blocks and loads these. A node that is not pinned does this by itself. */
+  async move(blocks: BlockRange): Promise<void> {
+    await this.#queueMove(checkBlocks(blocks, this.#checkpoint), 'It was asked to');
+  }
+
+  /** Takes no new sessions, and gives those that are open `drainTimeoutMs` to finish or move to other nodes. */
+  close(): Promise<void> {
+    return (this.#closed ??= this.#leave());
+  }
+
+  /** Stops now, as if the machine had gone. */
+  async destroy(): Promise<void> {
+    this.#stop.abort(new SepalError('NODE_DRAINING', 'This node has stopped'));
+    await (this.#released ??= this.#release());
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  async #serve(host: Host): Promise<void> {
+    this.#host = host;
+    await this.#service.serve(host);
+    await serveHeartbeats(host, this.#limits.heartbeatTimeoutMs);
+    await serveUnary(host, RPC_INFO, (request) => this.#info(decodeExpertUid(request)));
+    await serveUnary(host, STATUS, async () => encodeReport(await this.stats(), this.#peers.holders.values()));
+  }
+
+  #announcement(): Announcement {
+    const { name: model, identity, config } = this.#checkpoint;
+    return {
+      ...this.#place,
+      model,
+      identity,
+      modelBlocks: config.blocks,
+      prefix: prefixOf(this.#checkpoint),
+      pinned: this.#options.blocks !== undefined,
+      freeKvBytes: Math.max(0, this.#limits.kvBudgetBytes - this.#peers.kvBytes),
+      kvBytes: kvBytes(config, this.#options.weights ?? 'q8_0'),
+    };
+  }
+
+  #info(uid: string): Uint8Array {
+    const announcement = this.#announcement();
+    if (uid && !this.#engine) throw new SepalError('BLOCKS_NOT_SERVED', 'This node has not loaded its blocks yet');
+    if (uid) readBlocks(uid, this.#engine!.served);
+    return encodeInfo({
+      version: `sepal ${VERSION}`,
+      cacheTokensAvailable: Math.floor(announcement.freeKvBytes / announcement.kvBytes),
+      hiddenSize: uid ? this.#checkpoint.config.hiddenSize : undefined,
+      extras: toExtras(announcement),
+    });
+  }
+
+  #announce(change: Partial<Place>): Promise<void> {
+    this.#place = { ...this.#place, ...change };
+    return this.#network.announceChange();
+  }
+
+  async #takeBlocks(size: number): Promise<void> {
+    const modelBlocks = this.#checkpoint.config.blocks;
+    const { blocks } = this.#options;
+    if (blocks) return this.#queueMove({ start: blocks.start, end: blocks.end }, 'They are pinned');
+    if (size === modelBlocks) return this.#queueMove({ start: 0, end: size }, 'It takes the whole model');
+    const { signal } = this.#stop;
+    const movable = {
+      self: () => ({ ...this.#place, peerId: this.peerId, pinned: false }),
+      intend: async (next: BlockRange | undefined) => (signal.aborted ? undefined : this.#announce({ next })),
+      move: (to: BlockRange, reason: string) => this.#queueMove(to, reason),
+    };
+    const placement = new Placement({ modelBlocks, size, cooldownMs: this.#limits.cooldownMs });
+    const mover = new Mover(placement, this.#network.directory, movable, this.#logger, signal);
+    await mover.place();
+    void mover.rebalance();
+  }
+
+  #queueMove(blocks: BlockRange, reason: string): Promise<void> {
+    const moved = this.#moving.then(() => this.#move(blocks, reason));
+    this.#moving = moved.catch(noop);
+    return moved;
+  }
+
+  async #move(blocks: BlockRange, reason: string): Promise<void> {
+    const { signal } = this.#stop;
+    signal.throwIfAborted();
+    const from = this.#engine?.served.blocks;
+    const to = showRanges(blocks);
+    if (from && showRanges(from) === to) return;
+    this.#logger.info(
+      { blocks: to },
+      `${from ? `Moving from blocks ${showRanges(from)} to` : 'Loading blocks'} ${to}. ${reason}`,
+    );
+    if (from) {
+      await this.#drain(blocks);
+      await this.#unload();
+      this.#moves++;
+    }
+    try {
+      signal.throwIfAborted();
+      await this.#announce({ state: 'joining', blocks, next: undefined });
+      const settings = {
+        options: this.#options,
+        limits: this.#limits,
+        checkpoint: this.#checkpoint,
+        links: this.#links,
+      };
+      this.#engine = await Engine.load({ ...settings, hasSessions: () => this.#service.streams > 0 }, blocks, signal);
+      signal.throwIfAborted();
+    } catch (error) {
+      if (!signal.aborted) await this.#announce({ blocks: undefined });
+      throw error;
+    }
+    this.#service.open(this.#engine.pool);
+    await this.#announce({ state: 'online', throughput: this.#engine.throughput });
+    this.#logger.info({ blocks: to, throughput: Math.round(this.#engine.throughput ?? 0) }, `Serving blocks ${to}`);
+  }
+
+  async #drain(next: BlockRange | undefined): Promise<void> {
+    const drained = Promise.all([this.#service.drain(), this.#announce({ state: 'draining', next })]);
+    await settlesWithin(drained, this.#limits.drainTimeoutMs);
+    await this.#service.endSessions(new SepalError('NODE_DRAINING', 'This node has stopped serving these blocks'));
+  }
+
+  async #unload(): Promise<void> {
+    const engine = this.#engine;
+    this.#engine = undefined;
+    await engine?.close();
+    this.#links.close();
+  }
+
+  async #leave(): Promise<void> {
+    this.#stop.abort(new SepalError('NODE_DRAINING', 'This node is stopping'));
+    if (!this.#released) await this.#drain(undefined);
+    await this.destroy();
+  }
+
+  /** The network goes first, which ends every session, and so any drain that a move waits for. */
+  async #release(): Promise<void> {
+    this.#outbox.close();
+    await this.#network.close();
+    await this.#moving;
+    await this.#unload();
+  }
+}

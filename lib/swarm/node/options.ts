@@ -1,0 +1,112 @@
+import { invalid, SepalError } from '../../errors.js';
+import { MB, resolveLimits } from '../../limits.js';
+import { blockBytes, type Checkpoint, type DeviceChoice, WEIGHT_TYPES, type WeightType } from '../../model/index.js';
+import type { FetchOptions } from '../../model/types.js';
+import type { ProcessorOptions } from '../../scheduler/types.js';
+import type { BlockRange } from '../../wire/uids.js';
+import type { NetworkOptions } from '../network.js';
+
+/** docs/swarm.md has each one's meaning and default. */
+export interface NodeLimits {
+  handlers: number;
+  threads: number;
+  maxMemoryBytes: number;
+  kvBudgetBytes: number;
+  reserveTimeoutMs: number;
+  maxSessions: number;
+  maxPeerSessions: number;
+  maxPeerKvPercent: number;
+  maxPeerFramesPerSecond: number;
+  maxFrameBytes: number;
+  idleTimeoutMs: number;
+  heartbeatTimeoutMs: number;
+  stallTimeoutMs: number;
+  drainTimeoutMs: number;
+  cooldownMs: number;
+}
+
+export interface NodeOptions extends Partial<NodeLimits>, NetworkOptions, FetchOptions {
+  /** A Hugging Face name, a folder, or what `openCheckpoint` returned. */
+  model: string | Checkpoint;
+  /** Pins the node to these. `end` is excluded. */
+  blocks?: BlockRange | undefined;
+  /** How many to take, where the swarm is weakest. Without this or `blocks`, as many as fit in `maxMemoryBytes`. */
+  numBlocks?: number | undefined;
+  weights?: WeightType | undefined;
+  device?: DeviceChoice | undefined;
+  /** For testing a swarm: the share of outgoing pushes to drop at random. */
+  pushLoss?: number | undefined;
+  /** Changes the model's processor before each load: its scheduler limits, or a module that wraps it. */
+  wrapProcessor?: ((processor: ProcessorOptions) => ProcessorOptions) | undefined;
+}
+
+const OTHERS = [
+  ...['model', 'blocks', 'numBlocks', 'weights', 'device', 'pushLoss', 'wrapProcessor', 'onProgress', 'signal'],
+  ...['join', 'listen', 'announce', 'lan', 'swarmKey', 'identity', 'logger'],
+];
+
+const MEMORY_SHARE = 0.7;
+const KV_SHARE = 0.2;
+const MAX_DEFAULT_KV_BYTES = 4096 * MB;
+
+export function nodeLimits(options: NodeOptions): NodeLimits {
+  const { weights = 'q8_0', pushLoss = 0, blocks, numBlocks } = options;
+  if (!WEIGHT_TYPES.includes(weights)) throw invalid('weights', `one of ${WEIGHT_TYPES.join(', ')}`, weights);
+  if (!(pushLoss >= 0 && pushLoss <= 1)) throw invalid('pushLoss', 'from 0 to 1', pushLoss);
+  if (blocks && numBlocks !== undefined) throw new SepalError('INVALID_ARGUMENT', 'Give blocks or numBlocks, not both');
+  const maxMemoryBytes = options.maxMemoryBytes ?? Math.floor(MEMORY_SHARE * process.availableMemory());
+  const defaults: NodeLimits = {
+    handlers: 2,
+    threads: 1,
+    maxMemoryBytes,
+    kvBudgetBytes: Math.min(MAX_DEFAULT_KV_BYTES, Math.ceil(KV_SHARE * maxMemoryBytes)),
+    reserveTimeoutMs: 10_000,
+    maxSessions: 4096,
+    maxPeerSessions: 512,
+    maxPeerKvPercent: 75,
+    maxPeerFramesPerSecond: 20_000,
+    maxFrameBytes: 64 * MB,
+    idleTimeoutMs: 300_000,
+    heartbeatTimeoutMs: 10_000,
+    stallTimeoutMs: 20_000,
+    drainTimeoutMs: 30_000,
+    cooldownMs: 120_000,
+  };
+  const whole = [1, Number.MAX_SAFE_INTEGER] as const;
+  return resolveLimits(options, defaults, OTHERS, {
+    maxMemoryBytes: whole,
+    kvBudgetBytes: whole,
+    reserveTimeoutMs: [0, 600_000],
+    maxSessions: [1, 65_536],
+    maxPeerKvPercent: [1, 100],
+    heartbeatTimeoutMs: [1000, Infinity],
+    drainTimeoutMs: [0, Infinity],
+    cooldownMs: [0, Infinity],
+  });
+}
+
+export function checkBlocks(blocks: BlockRange, { name, config }: Checkpoint): BlockRange {
+  const { start, end } = blocks;
+  const whole = Number.isInteger(start) && Number.isInteger(end);
+  if (whole && start >= 0 && start < end && end <= config.blocks) return { start, end };
+  const expected = `a range within 0:${config.blocks} for ${name}, with the start below the end`;
+  throw invalid('The blocks', expected, `${start}:${end}`);
+}
+
+/** How many blocks the node takes. A number that was asked for is held to `maxMemoryBytes` only if that was too. */
+export function blockCount(options: NodeOptions, limits: NodeLimits, checkpoint: Checkpoint): number {
+  const { name, config } = checkpoint;
+  const { blocks, numBlocks, weights = 'q8_0' } = options;
+  if (numBlocks !== undefined && !(Number.isInteger(numBlocks) && numBlocks >= 1 && numBlocks <= config.blocks)) {
+    throw invalid('The number of blocks', `from 1 to ${config.blocks} for ${name}`, numBlocks);
+  }
+  const asked = blocks ? checkBlocks(blocks, checkpoint).end - blocks.start : numBlocks;
+  if (asked && options.maxMemoryBytes === undefined) return asked;
+  const eachBytes = blockBytes(config, weights);
+  const fit = Math.min(config.blocks, Math.floor((limits.maxMemoryBytes - limits.kvBudgetBytes) / eachBytes));
+  if (fit >= (asked ?? 1)) return asked ?? fit;
+  const mb = (bytes: number): string => `${Math.ceil(bytes / MB)} MB`;
+  const need = `${asked ?? 1} of ${name}'s blocks at ${mb(eachBytes)} each and a KV cache of ${mb(limits.kvBudgetBytes)}`;
+  const ways = 'Take fewer blocks, raise --max-memory, or lower --kv-budget or --weights.';
+  throw new SepalError('OUT_OF_MEMORY', `${need} do not fit in ${mb(limits.maxMemoryBytes)}. ${ways}`);
+}

@@ -1,0 +1,163 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Connection, Stream } from '@libp2p/interface';
+import { type Deferred, deferred, noop, settlesWithin } from '../../async.js';
+import { SepalError } from '../../errors.js';
+import type { HandlerPool } from '../../pool/pool.js';
+import type { Session } from '../../pool/types.js';
+import { encodeResponse } from '../../wire/messages.js';
+import { PUSH_STREAM, RPC_INFERENCE, RPC_PUSH } from '../../wire/protocols.js';
+import { FrameStream } from '../frame-stream.js';
+import { type Host, STREAM_LIMITS } from '../host.js';
+import { serveUnary } from '../unary.js';
+import type { NodeLimits } from './options.js';
+import type { Peer, Peers } from './peers.js';
+
+const MAX_PUSH_STREAMS = 256;
+
+/** The main thread's part of a node: it moves frames between libp2p streams and the pool, and reads none of them. */
+export class InferenceService {
+  readonly #limits: NodeLimits;
+  readonly #peers: Peers;
+  readonly #beforeReply: () => void;
+  readonly #streams = new Set<FrameStream>();
+  readonly #pushStreams = new Set<FrameStream>();
+  #pool: HandlerPool | undefined;
+  /** Each source of pushes keeps one handler, so that its pushes keep their order. Sources take turns. */
+  #lane = 0;
+  #drained: Deferred<void> | undefined;
+
+  constructor(limits: NodeLimits, peers: Peers, beforeReply: () => void) {
+    this.#limits = limits;
+    this.#peers = peers;
+    this.#beforeReply = beforeReply;
+  }
+
+  get streams(): number {
+    return this.#streams.size;
+  }
+
+  get pushStreams(): number {
+    return this.#pushStreams.size;
+  }
+
+  async serve(host: Host): Promise<void> {
+    const framed =
+      (serve: (frames: FrameStream, peer: Peer) => Promise<void>) =>
+      (stream: Stream, { remotePeer }: Connection): void => {
+        const frames = new FrameStream(stream, { maxFrameBytes: this.#limits.maxFrameBytes });
+        void this.#withPeer(remotePeer.toString(), (peer) => serve(frames, peer));
+      };
+    await host.handle(RPC_INFERENCE, framed(this.#infer), STREAM_LIMITS);
+    await host.handle(PUSH_STREAM, framed(this.#receivePushes), STREAM_LIMITS);
+    await serveUnary(host, RPC_PUSH, (frame, { peer: from }) =>
+      this.#withPeer(from.toString(), (peer) => this.#receivePush(frame, peer)),
+    );
+    // The listener goes with the host.
+    host.addEventListener('peer:disconnect', ({ detail }) => this.#peers.forgetIfGone(detail.toString()));
+  }
+
+  /** Takes sessions from now until `drain`. */
+  open(pool: HandlerPool): void {
+    this.#pool = pool;
+    this.#drained = undefined;
+  }
+
+  /** Refuses new sessions. Resolves when those that are open have ended. */
+  drain(): Promise<void> {
+    this.#drained ??= deferred();
+    if (this.#peers.holders.size === 0) this.#drained.resolve();
+    return this.#drained.promise;
+  }
+
+  /** Lets go of the pool, and tells each client why. Resolves when their streams are released. */
+  async endSessions(reason: SepalError): Promise<void> {
+    this.#pool = undefined;
+    await Promise.all([...this.#streams].map((frames) => frames.fail(reason)));
+  }
+
+  async #withPeer<T>(peerId: string, work: (peer: Peer) => Promise<T>): Promise<T> {
+    try {
+      return await work(this.#peers.get(peerId));
+    } finally {
+      this.#peers.forgetIfGone(peerId);
+    }
+  }
+
+  readonly #infer = async (frames: FrameStream, peer: Peer): Promise<void> => {
+    let session: Session | undefined;
+    let release = noop;
+    this.#streams.add(frames);
+    try {
+      if (this.#drained) throw new SepalError('NODE_DRAINING', 'This node is draining, and takes no new sessions');
+      if (!this.#pool) throw new SepalError('BLOCKS_NOT_SERVED', 'This node has not loaded its blocks yet');
+      peer.admit(performance.now());
+      release = this.#peers.take(peer, 'sessions');
+      session = await this.#pool.open({ signal: frames.signal });
+      this.#peers.add(session, peer, performance.now());
+      void this.#forward(frames, session, peer);
+      for await (const reply of session) {
+        this.#beforeReply();
+        await this.#write(frames, reply);
+      }
+      void frames.close();
+    } catch (error) {
+      void frames.fail(error);
+    }
+    if (session) this.#peers.remove(session.id);
+    release();
+    if (this.#peers.holders.size === 0) this.#drained?.resolve();
+    await frames.closed;
+    this.#streams.delete(frames);
+  };
+
+  async #forward(frames: FrameStream, session: Session, peer: Peer): Promise<void> {
+    try {
+      for await (const frame of frames) {
+        for (let waitMs; (waitMs = peer.pace(performance.now()));)
+          await sleep(waitMs, undefined, { signal: frames.signal });
+        // A send fails only if the session has ended, and then its reader has the reason.
+        await session.sendFrame(frame, { transfer: true }).catch(noop);
+      }
+      await session.close();
+    } catch (error) {
+      void frames.fail(error);
+    }
+  }
+
+  async #write(frames: FrameStream, reply: Uint8Array): Promise<void> {
+    const written = frames.write(reply);
+    const { idleTimeoutMs } = this.#limits;
+    if (frames.unsentBytes > 0 && !(await settlesWithin(written, idleTimeoutMs))) {
+      frames.abort(new SepalError('IDLE_TIMEOUT', `The client read nothing for ${idleTimeoutMs} ms`));
+    }
+    await written;
+  }
+
+  readonly #receivePushes = async (frames: FrameStream, peer: Peer): Promise<void> => {
+    if (this.#pushStreams.size === MAX_PUSH_STREAMS) return frames.abort();
+    const lane = ++this.#lane;
+    let release = noop;
+    this.#pushStreams.add(frames);
+    try {
+      release = this.#peers.take(peer, 'pushStreams');
+      for await (const frame of frames) {
+        if (peer.pace(performance.now()) > 0) continue; // A push that had to wait would save no time.
+        // Not awaited: the pool bounds and counts them, and one held push must not delay the other sessions'.
+        this.#pool?.pushFrame(frame, { lane, transfer: true }).catch(noop);
+      }
+      await frames.close();
+    } catch {
+      frames.abort();
+    }
+    release();
+    this.#pushStreams.delete(frames);
+  };
+
+  async #receivePush(frame: Uint8Array, peer: Peer): Promise<Uint8Array> {
+    peer.admit(performance.now());
+    const outcome = (await this.#pool?.pushFrame(frame, { lane: ++this.#lane })) ?? 'unknown-session';
+    if (outcome === 'delivered' || outcome === 'duplicate') return encodeResponse({});
+    const status = { 'unknown-session': 403, 'queue-full': 429, 'out-of-order': 409, lost: 503 }[outcome];
+    throw new SepalError('PUSH_REFUSED', `The push was not taken: ${outcome}`, { status });
+  }
+}

@@ -1,0 +1,109 @@
+// Who holds which memory. A report has ids, counts and sizes only: no prompt text, and no push token.
+import PQueue from 'p-queue';
+import { z } from 'zod';
+import { messageOf } from '../errors.js';
+import { pack, unpackMap } from '../wire/msgpack.js';
+import { badMessage, NO_BYTES } from '../wire/protobuf.js';
+import { STATUS } from '../wire/protocols.js';
+import type { BlockRange } from '../wire/uids.js';
+import { parseAddress } from './addresses.js';
+import type { Member } from './announcement.js';
+import { type Network, type NetworkOptions, startNetwork } from './network.js';
+import type { NodeStats } from './node/node.js';
+import type { Holder } from './node/peers.js';
+import { coverage, missingRanges } from './rules/routing.js';
+import { callUnary } from './unary.js';
+
+const MAX_LISTED_SESSIONS = 512;
+const ASK_TIMEOUT_MS = 5_000;
+const MAX_ASKED_AT_ONCE = 32;
+
+const count = z.int().nonnegative();
+/** It is printed, so it holds nothing that a terminal would obey. */
+const word = z.string().regex(/^[\w-]{1,128}$/);
+
+const schema = z.object({
+  gauges: z.record(word, z.number()),
+  pushes: z.object({ sent: count, dropped: count, received: count, used: count, crossedMesh: count }),
+  /** The largest first, and no more than 512. `gauges.sessions` counts them all. */
+  sessions: z
+    .array(z.object({ id: word, peerId: word, handler: count, ageMs: count, queued: count, kvBytes: count }))
+    .max(MAX_LISTED_SESSIONS),
+});
+
+export type NodeReport = z.infer<typeof schema>;
+
+export interface SwarmStatus {
+  model: string | undefined;
+  /** For each block, how many online nodes serve it. */
+  coverage: number[];
+  missing: BlockRange[];
+  /** A node that did not give its report has `error` in its place. */
+  nodes: (Member & { report?: NodeReport; error?: string })[];
+  /** Nodes that others know of, and that cannot be dialled or used from here. */
+  unreachable: { peerId: string; addresses: string[]; reason: string; blocks: BlockRange | undefined }[];
+}
+
+export function encodeReport({ gauges, outgoingPushes, pool }: NodeStats, holders: Iterable<Holder>): Uint8Array {
+  const nowMs = performance.now();
+  const largest = [...holders].sort((a, b) => b.kvBytes - a.kvBytes).slice(0, MAX_LISTED_SESSIONS);
+  const { sent: received = 0, crossedMesh = 0 } = pool?.pushes ?? {};
+  return pack({
+    gauges,
+    pushes: { ...outgoingPushes, received, used: pool?.steps.pushed ?? 0, crossedMesh },
+    sessions: largest.map(({ session, peer, openedAtMs, kvBytes }) => ({
+      id: session.id,
+      peerId: peer.id,
+      handler: session.handlerIndex,
+      ageMs: Math.round(nowMs - openedAtMs),
+      queued: session.queuedSteps,
+      kvBytes,
+    })),
+  } satisfies NodeReport);
+}
+
+async function withReport({ host }: Network, member: Member): Promise<SwarmStatus['nodes'][number]> {
+  try {
+    const address = parseAddress(member.address, 'join');
+    const reply = await callUnary(host, address, STATUS, NO_BYTES, { timeoutMs: ASK_TIMEOUT_MS });
+    const { data, error } = schema.safeParse(unpackMap('status report', reply));
+    if (error) throw badMessage(`Its report is malformed: ${error.issues[0]!.message}`);
+    return { ...member, report: data };
+  } catch (error) {
+    return { ...member, error: messageOf(error) };
+  }
+}
+
+/** Without `of`, the model is the members'. */
+export async function collectStatus(
+  network: Network,
+  of?: Pick<Member, 'model' | 'modelBlocks'>,
+): Promise<SwarmStatus> {
+  const { directory } = network;
+  const members = directory.members().sort((a, b) => (a.blocks?.start ?? Infinity) - (b.blocks?.start ?? Infinity));
+  const queue = new PQueue({ concurrency: MAX_ASKED_AT_ONCE });
+  const { model, modelBlocks = 0 } = of ?? members[0] ?? {};
+  const counts = coverage(members, modelBlocks);
+  return {
+    model,
+    coverage: counts,
+    missing: missingRanges(counts),
+    nodes: await queue.addAll(members.map((member) => () => withReport(network, member))),
+    unreachable: directory.absentees().map(({ peerId, addresses, reason, last }) => ({
+      peerId,
+      addresses: [...addresses],
+      reason,
+      blocks: last?.blocks,
+    })),
+  };
+}
+
+/** Joins a swarm of any model, asks every node once, and leaves. */
+export async function swarmStatus(options: Omit<NetworkOptions, 'listen' | 'announce'>): Promise<SwarmStatus> {
+  const network = await startNetwork(options, { serves: false });
+  try {
+    return await collectStatus(network);
+  } finally {
+    await network.close();
+  }
+}

@@ -1,0 +1,36 @@
+import { execFile, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { createInterface } from 'node:readline';
+import { fileURLToPath } from 'node:url';
+
+const MAIN = fileURLToPath(import.meta.resolve('#lib/cli/main.js'));
+
+export const sepal = (...args) =>
+  new Promise((resolve) => {
+    execFile(process.execPath, [MAIN, ...args], { timeout: 120_000 }, (error, stdout, stderr) =>
+      resolve({ code: error ? (error.code ?? error.signal) : 0, stdout, stderr }),
+    );
+  });
+
+/** Commands that keep running, as processes of their own. */
+export class Servers {
+  #running = [];
+
+  /** Resolves at the first `listening` line. */
+  async start(...args) {
+    const child = spawn(process.execPath, [MAIN, ...args], { stdio: ['ignore', 'pipe', 'pipe'] });
+    const server = { child, log: '', exited: once(child, 'close') };
+    this.#running.push(server);
+    child.stderr.on('data', (text) => (server.log += text));
+    const failed = server.exited.then(() => [undefined]);
+    const [line] = await Promise.race([once(createInterface(child.stdout), 'line'), failed]);
+    server.address = /^listening (\S+)$/.exec(line)?.[1];
+    if (!server.address) throw new Error(`It printed ${line}, and logged: ${server.log}`);
+    return server;
+  }
+
+  async close() {
+    for (const { child } of this.#running) child.kill('SIGKILL');
+    await Promise.all(this.#running.splice(0).map(({ exited }) => exited));
+  }
+}

@@ -1,0 +1,37 @@
+import assert from 'node:assert/strict';
+import { blockBytes, openCheckpoint } from 'sepal/model';
+import { SwarmNode } from 'sepal/swarm';
+import { blockCount, nodeLimits } from '#lib/swarm/node/options.js';
+import { Peer } from '#lib/swarm/node/peers.js';
+
+describe("a node's limits", () => {
+  it("pace a peer after a second's worth of frames", () => {
+    const peer = new Peer('p', 10);
+    assert.deepEqual(
+      Array.from({ length: 11 }, () => peer.pace(5000)),
+      [...Array(10).fill(0), 100],
+    );
+    assert.throws(() => peer.admit(5050), { code: 'PEER_LIMIT', retryAfterMs: 50 });
+    assert.equal(peer.pace(5100), 0);
+  });
+
+  it('give it as many blocks as fit beside the KV cache', async () => {
+    const checkpoint = await openCheckpoint('tiny');
+    const each = blockBytes(checkpoint.config, 'q8_0');
+    const count = (options) => blockCount(options, nodeLimits(options), checkpoint);
+    assert.equal(count({}), 6);
+    assert.equal(count({ maxMemoryBytes: 5 * each, kvBudgetBytes: each + 1 }), 3);
+    assert.throws(() => count({ maxMemoryBytes: each }), /do not fit .* --max-memory/);
+    assert.throws(() => count({ maxMemoryBytes: 3 * each, numBlocks: 4 }), { code: 'OUT_OF_MEMORY' });
+  });
+
+  it('refuse blocks that the model lacks, and a start that was given up', async () => {
+    const start = (options) => SwarmNode.start({ model: 'tiny', ...options });
+    await assert.rejects(start({ blocks: { start: 4, end: 7 } }), /within 0:6 for tiny/);
+    await assert.rejects(start({ numBlocks: 7 }), /from 1 to 6/);
+    await assert.rejects(start({ weights: 'f8' }), /one of f32/);
+    const stop = new AbortController();
+    const wrapProcessor = (processor) => (setImmediate(() => stop.abort()), processor);
+    await assert.rejects(start({ signal: stop.signal, wrapProcessor }), { status: 499 });
+  });
+});

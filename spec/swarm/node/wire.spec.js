@@ -1,0 +1,192 @@
+// A node as a peer that writes its own frames meets it.
+import assert from 'node:assert/strict';
+import { kvBytes, KV_STEP_TOKENS, openCheckpoint } from 'sepal/model';
+import { createHost } from '#lib/swarm/host.js';
+import { callUnary } from '#lib/swarm/unary.js';
+import { decodeInfo } from '#lib/wire/info.js';
+import { encodeExpertUid } from '#lib/wire/messages.js';
+import { HEARTBEAT, PUSH_STREAM, RPC_INFO } from '#lib/wire/protocols.js';
+import { fromFloat32, NO_HYPO_IDS } from '#lib/wire/tensor.js';
+import { keepForSuite } from '../../support/hooks.js';
+import { until } from '../../support/until.js';
+import { brake, Swarm } from '../support.js';
+import { RawPeer, request, states, TOKEN, uids, WIDTH } from './support.js';
+
+describe('a node', () => {
+  const swarm = new Swarm();
+  const model = brake();
+  const owned = { sessionId: 'mine', token: TOKEN };
+  let node, peer, other, stepBytes;
+  const gauges = async () => (await node.stats()).gauges;
+
+  before(async () => {
+    stepBytes = 2 * KV_STEP_TOKENS * kvBytes((await openCheckpoint('tiny')).config, 'f32');
+    const limits = {
+      kvBudgetBytes: 8 * stepBytes,
+      maxPeerSessions: 7,
+      maxFrameBytes: 2 ** 20,
+      heartbeatTimeoutMs: 1000,
+    };
+    node = await swarm.node('0:4', { ...limits, wrapProcessor: model.wrapProcessor });
+    [peer, other] = [new RawPeer(await createHost(), node), new RawPeer(await createHost(), node)];
+  });
+  afterEach(async () => {
+    model.go();
+    for (const each of [peer, other]) each.abortAll();
+    await swarm.atRest();
+  });
+  after(() => Promise.all([swarm.close(), peer.host.stop(), other.host.stop()]));
+  afterEach(keepForSuite); // Heartbeats and push streams outlive a session.
+
+  it('answers rpc_info for its own blocks', async () => {
+    const info = (uid) => callUnary(peer.host, peer.address, RPC_INFO, encodeExpertUid(uid)).then(decodeInfo);
+    const { hiddenSize, cacheTokensAvailable } = await info(uids(3));
+    assert.deepEqual([hiddenSize, cacheTokensAvailable], [WIDTH, 16 * KV_STEP_TOKENS]);
+    await assert.rejects(info(uids(4)), { code: 'BLOCKS_NOT_SERVED' });
+  });
+
+  const flat = fromFloat32(new Float32Array(WIDTH), [1, WIDTH]);
+  const BAD = {
+    'no max_length': [{ maxLength: undefined }, /max_length/],
+    'a max_length past the context': [{ maxLength: 5000 }, /context is 4096/],
+    'more tokens than max_length': [{ maxLength: 2, hidden: states(3) }, /past "max_length"/],
+    'a jump forward': [{ startFromPosition: 1 }, /only 0 tokens/],
+    'a negative position': [{ startFromPosition: -1 }, /start_from_position/],
+    'another width': [{ hidden: states(1, 0, 32) }, /size \[1, tokens, 64\]|64/],
+    'two dimensions': [{ hidden: flat }, /size/],
+    'a short buffer': [{ hidden: { ...states(1), size: [1, 9, WIDTH] } }, /bytes/],
+    'one tensor': [{ tensors: [states(1)] }, /not 1 tensors/],
+    'deep prompts': [{ tensors: [states(1), states(1), NO_HYPO_IDS] }, /deep prompts/],
+    'an adapter': [{ activeAdapter: 'x' }, /adapters/],
+    'blocks out of order': [{ uid: uids(1, 0) }, /consecutive/],
+    'a block twice': [{ uid: uids(1, 1) }, /consecutive/],
+    'blocks that it lacks': [{ uid: uids(3, 4) }, /serves blocks 0:4, not 3:5/],
+    'a short token': [{ sessionId: 's', token: 'short' }, /at least 16/],
+    'a next server that leaves a gap': [
+      { nextServers: [{ peerId: 'p', sessionId: 's', start: 3, end: 4, hop: { token: TOKEN, address: 'a' } }] },
+      /must start at block 2/,
+    ],
+    'a frame past the limit': [{ hidden: states(4096) }, /1048576/],
+  };
+  for (const [name, [fields, message]] of Object.entries(BAD)) {
+    it(`refuses ${name}, before the model sees it`, async () => {
+      const admitted = async () => (await node.stats()).pool.scheduler.counts.admitted;
+      const before = await admitted();
+      await assert.rejects((await peer.stream()).step({ maxLength: 64, ...fields }), (error) => {
+        assert.match(error.message, message);
+        return error.status >= 400 && error.status < 500;
+      });
+      assert.equal(await admitted(), before);
+    });
+  }
+
+  it('rewinds', async () => {
+    const session = await peer.open();
+    await session.step({ hidden: states(5) });
+    const first = await session.step({ hidden: states(1, 7) });
+    const later = await session.step({ hidden: states(1, 7) });
+    const again = await session.step({ hidden: states(1, 7), startFromPosition: 5 });
+    assert.deepEqual(again.hidden, first.hidden);
+    assert.notDeepEqual(later.hidden, first.hidden);
+  });
+
+  it('runs a step once, from whichever copy comes first, on either kind of push', async () => {
+    const session = await peer.open(owned);
+    await other.push({ ...owned, step: 0 });
+    await session.frames.write(request({ step: 0 }));
+    await (await other.stream(PUSH_STREAM)).frames.write(request({ ...owned, step: 1 }));
+    const replies = [await session.reply(), await session.reply(), await session.step({ step: 2 })];
+    await other.push({ ...owned, step: 2 });
+    replies.push(await session.step({ step: 3 }));
+    assert.deepEqual(
+      replies.map(({ step, copy }) => `${step} ${copy}`),
+      ['0 pushed', '1 pushed', '2 client', '3 client'],
+    );
+    await assert.rejects(other.push({ ...owned, step: 9 }), /out-of-order/);
+  });
+
+  it('takes no push without the token, for other blocks, or that would end the session', async () => {
+    const session = await peer.open(owned);
+    await Promise.all([
+      assert.rejects(other.push({ sessionId: 'mine', step: 0 }), { code: 'PUSH_REFUSED' }),
+      assert.rejects(other.push({ ...owned, token: `${TOKEN}!`, step: 0 }), { status: 403 }),
+      assert.rejects(other.push({ ...owned, uid: uids(0), step: 0 }), { status: 403 }),
+      assert.rejects(other.push({ ...owned, tensors: [], step: 0 }), /must hold a step/),
+      assert.rejects(other.push({ ...owned, hidden: states(1, 0, 32), step: 0 }), { status: 400 }),
+    ]);
+    assert.equal((await session.step({ step: 0 })).copy, 'client');
+  });
+
+  it('refuses a session id that is open on another handler', async () => {
+    const session = await peer.open(owned);
+    await assert.rejects(other.open(owned), { status: 409 });
+    await other.push({ ...owned, step: 0 });
+    assert.equal((await session.reply()).copy, 'pushed');
+  });
+
+  it('bounds the pushes that wait for a session, and drops its queued work when it ends', async () => {
+    const session = await peer.open(owned);
+    const completed = async () => (await node.stats()).pool.scheduler.counts.completed;
+    const before = await completed();
+    model.stop();
+    const { frames } = await other.stream(PUSH_STREAM);
+    for (let step = 0; step < 200; step++) await frames.write(request({ ...owned, step }));
+    await until(async () => (await node.stats()).pool.pushes.outcomes['queue-full'] > 0, 'the queue to fill');
+    assert.ok((await gauges()).queuedSteps <= 64);
+    session.frames.abort();
+    await until(async () => (await gauges()).sessions === 0, 'the session to end');
+    model.go();
+    await swarm.atRest();
+    assert.ok((await completed()) - before <= 1);
+  });
+
+  it('closes cleanly after an end frame, or a request without tensors', async () => {
+    for (const end of [(frames) => frames.writeEnd(), (frames) => frames.write(request({ uid: '', tensors: [] }))]) {
+      const { frames } = await peer.open();
+      await end(frames);
+      assert.equal(await frames.read(), undefined);
+      await frames.close();
+    }
+  });
+
+  it('grows a cache in steps, and reserves all of it for a peer that does not ask for that', async () => {
+    const session = await peer.open({ maxLength: 4096 });
+    assert.equal((await gauges()).kvBytes, stepBytes);
+    await session.step({ hidden: states(KV_STEP_TOKENS + 1) });
+    assert.equal((await gauges()).kvBytes, 2 * stepBytes);
+    await peer.open({ reserve: undefined, maxLength: 3 * KV_STEP_TOKENS });
+    assert.equal((await gauges()).kvBytes, 5 * stepBytes);
+  });
+
+  it('holds a peer to its share of the budget, and lets a session wait for room', async () => {
+    const steps = (count) => ({ maxLength: 4096, reserve: count * KV_STEP_TOKENS });
+    await assert.rejects(peer.open(steps(7)), { code: 'BUDGET_EXCEEDED' });
+    const large = await peer.open(steps(6));
+    await assert.rejects(peer.open(steps(1)), { code: 'BUDGET_FULL', message: /75%/ });
+    await other.open(steps(2));
+    await assert.rejects(other.open({ ...steps(1), allocTimeoutSeconds: 0.01 }), { code: 'BUDGET_FULL', status: 429 });
+    const waiting = other.open(steps(1));
+    await until(async () => (await gauges()).waitingReservations === 1, 'the wait');
+    large.frames.abort();
+    await waiting;
+  });
+
+  it("limits a peer's sessions", async () => {
+    await Promise.all(Array.from({ length: 7 }, () => peer.open({ reserve: 0 })));
+    await assert.rejects(peer.open(), { code: 'PEER_LIMIT', status: 429 });
+    await other.open();
+  });
+
+  it('goes on when it cannot push', async () => {
+    const hop = { token: TOKEN, address: 'not an address' };
+    const session = await peer.open({ nextServers: [{ peerId: 'p', sessionId: 's', start: 2, end: 4, hop }] });
+    assert.equal((await session.step({ step: 0 })).step, 0);
+    assert.equal((await node.stats()).outgoingPushes.sent, 0);
+  });
+
+  it('frees the sessions of a client whose heartbeats stop', async () => {
+    const session = await peer.open();
+    await peer.stream(HEARTBEAT);
+    await assert.rejects(session.reply(), { code: 'PEER_LOST' });
+  });
+});
