@@ -25,8 +25,9 @@ interface Draft {
   readonly leftBlocks: number;
 }
 
-/** Divided by the nodes, the drafts that are followed from each block. That is all of them for 9 nodes or fewer. */
-const SEARCH_WIDTH = 4_608;
+/** Up to this many free nodes, every draft is followed. Past it, only the best few at each block. */
+const EXACT_NODES = 10;
+const BEST_DRAFTS = 8;
 
 /**
  * Looks for the fewest moves that cover the model. Each move that is made leaves a shorter plan, so nodes that plan
@@ -64,12 +65,14 @@ export function planCover(holders: readonly Holder[], modelBlocks: number): Cove
     return [...drafts[block]!.values()]
       .filter(({ leftBlocks }) => leftBlocks >= open)
       .toSorted((a, b) => a.moves - b.moves || b.leftBlocks - a.leftBlocks)
-      .slice(0, Math.ceil(SEARCH_WIDTH / free.length));
+      .slice(0, free.length <= EXACT_NODES ? Infinity : BEST_DRAFTS);
   };
 
   keep(first, 0);
   for (let block = 0; block < modelBlocks; block++) {
-    const there = free.filter(({ blocks }) => holds(blocks, block));
+    // Of the nodes of one size that could stay, only the one that reaches furthest matters.
+    const holding = free.filter(({ blocks }) => holds(blocks, block)).toSorted((a, b) => b.blocks.end - a.blocks.end);
+    const there = sizes.flatMap((size) => holding.find(({ blocks }) => sizeOf(blocks) === size) ?? []);
     for (const draft of best(block)) {
       for (const { blocks, peerId } of there) extend(draft, blocks, peerId);
       for (const size of sizes) {

@@ -2,6 +2,7 @@ import type { BlockRange } from '../../wire/uids.js';
 import type { Member } from '../announcement.js';
 import { byPeerId, type Holder, planCover } from './cover.js';
 import { blocksOf, countHolders, holds, missingRanges, overlap, sameRange, sizeOf } from './ranges.js';
+import { typicalThroughput } from './routing.js';
 import { type Share, Strengths } from './strengths.js';
 
 export type Self = Pick<Member, 'peerId' | 'blocks' | 'state' | 'next' | 'pinned' | 'throughput'>;
@@ -16,19 +17,13 @@ export class Layout {
   readonly strengths: Strengths;
   readonly #modelBlocks: number;
   readonly #seats: Seat[] = [];
-  readonly #typical: number;
+  readonly #members: readonly Self[];
+  #typical: number | undefined;
 
   /** `follows` says whose proposals count as made. */
   constructor(modelBlocks: number, others: readonly Self[], self: Self, follows: (other: Self) => boolean) {
     this.#modelBlocks = modelBlocks;
-    let [measured, logs] = [0, 0];
-    for (const { throughput } of [self, ...others]) {
-      if (throughput === undefined) continue;
-      measured++;
-      logs += Math.log(throughput);
-    }
-    this.#typical = Math.exp(logs / (measured || 1));
-
+    this.#members = [self, ...others];
     const newcomers: Self[] = [];
     for (const other of others) {
       const { state, blocks, next } = other;
@@ -48,7 +43,8 @@ export class Layout {
     }
   }
 
-  seat({ peerId, pinned, throughput = this.#typical }: Self, blocks: BlockRange): Seat {
+  seat({ peerId, pinned, throughput }: Self, blocks: BlockRange): Seat {
+    throughput ??= this.#typical ??= typicalThroughput(this.#members);
     // Bounded, so that no announcement can make the sums overflow.
     return { peerId, pinned, blocks, rate: Math.min(Math.max(throughput, 1e-6), 1e12) / sizeOf(blocks) };
   }

@@ -52,6 +52,7 @@ export class Placement {
   /** A new node corrects its proposal once, so that a busy swarm cannot keep it waiting. */
   #corrected = false;
   #moving = false;
+  #cooledAtMs = -Infinity;
   /** When it next looks at the balance. */
   #lookAtMs = -Infinity;
 
@@ -76,14 +77,14 @@ export class Placement {
     }
     if (self.blocks && this.#moving) {
       this.#moving = false;
-      this.#lookAtMs = nowMs + cooldownMs;
+      this.#lookAtMs = this.#cooledAtMs = nowMs + cooldownMs;
     }
     this.#proposedAtMs = self.next ? (this.#proposedAtMs ?? nowMs) : undefined;
     const waitedMs = nowMs - (this.#proposedAtMs ?? nowMs);
     if (self.next && waitedMs < settleMs) return { action: 'stay', againInMs: settleMs - waitedMs };
     if (!self.blocks) return this.#join(self, peers, nowMs);
     const placed = { ...self, blocks: self.blocks };
-    return self.next ? this.#confirm(placed, peers, waitedMs) : this.#consider(placed, peers, nowMs);
+    return self.next ? this.#confirm(placed, peers, waitedMs, nowMs) : this.#consider(placed, peers, nowMs);
   }
 
   #join(self: Self, peers: readonly Self[], nowMs: number): Decision {
@@ -113,10 +114,10 @@ export class Placement {
     return { action: 'stay', againInMs: Math.min(this.#lookAtMs - nowMs, wish ? settleMs : pauseMs) };
   }
 
-  #confirm(self: Placed, peers: readonly Self[], waitedMs: number): Decision {
+  #confirm(self: Placed, peers: readonly Self[], waitedMs: number, nowMs: number): Decision {
     const { settleMs } = this.#limits;
     const withdraw = (reason: string): Decision => ({ action: 'withdraw', reason, againInMs: settleMs });
-    const wish = this.#wish(self, peers, true);
+    const wish = this.#wish(self, peers, nowMs >= this.#cooledAtMs);
     if (!wish || !sameRange(wish.blocks, self.next)) return withdraw('The move no longer helps the swarm.');
     if (wish.rivals.length === 0) return this.#move(wish.blocks, wish.reason);
     // It waits even for rivals that must give way, as one of them may have left before it saw this proposal.
@@ -126,9 +127,11 @@ export class Placement {
   }
 
   #wish(self: Placed, peers: readonly Self[], balance: boolean): Wish | undefined {
-    const settled = new Layout(this.#modelBlocks, peers, self, ({ blocks }) => !blocks);
-    const missing = settled.missing(self.blocks);
-    if (missing.length === 0) return balance ? this.#rebalance(self, peers) : undefined;
+    // This runs at every change of the directory, so the usual case skips the weighing.
+    const isWhole = !coverage([self, ...peers], this.#modelBlocks).includes(0);
+    const settled = isWhole ? undefined : new Layout(this.#modelBlocks, peers, self, ({ blocks }) => !blocks);
+    const missing = settled?.missing(self.blocks) ?? [];
+    if (!settled || missing.length === 0) return balance ? this.#rebalance(self, peers) : undefined;
     const blocks = settled.repair(settled.seat(self, self.blocks), self.next);
     const reason = `No node has blocks ${showRanges(...missing)}, and this move helps to cover them.`;
     // Repairs start one at a time, as each changes the plan for the rest.

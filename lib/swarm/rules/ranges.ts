@@ -20,8 +20,10 @@ export const showRanges = (...ranges: BlockRange[]): string =>
 export function countHolders(ranges: readonly BlockRange[], modelBlocks: number): number[] {
   const counts = Array.from({ length: modelBlocks }, () => 0);
   for (const { start, end } of ranges) {
-    for (let block = start; block < Math.min(end, modelBlocks); block++) counts[block]!++;
+    if (start < modelBlocks) counts[start]!++;
+    if (end < modelBlocks) counts[end]!--;
   }
+  for (let block = 1; block < modelBlocks; block++) counts[block]! += counts[block - 1]!;
   return counts;
 }
 

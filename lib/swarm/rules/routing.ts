@@ -52,9 +52,15 @@ interface Chain extends BlockRange {
 /** How many online nodes serve each block. */
 export const coverage = (members: readonly Pick<Announcement, 'state' | 'blocks'>[], modelBlocks: number): number[] =>
   countHolders(
-    members.flatMap(({ state, blocks }) => (state === 'online' && blocks ? [blocks] : [])),
+    members.filter(({ state, blocks }) => state === 'online' && blocks).map(({ blocks }) => blocks!),
     modelBlocks,
   );
+
+/** For a node that has not measured its own. The geometric mean, which one outlier sways little. */
+export function typicalThroughput(members: readonly Pick<Announcement, 'throughput'>[]): number {
+  const logs = members.filter(({ throughput }) => throughput).map(({ throughput }) => Math.log(throughput!));
+  return logs.length > 0 ? Math.exp(logs.reduce((a, b) => a + b) / logs.length) : 1_000;
+}
 
 /** The chain of online members that takes one token through the needed blocks soonest. */
 export function pickRoute(
@@ -93,8 +99,7 @@ export function pickRoute(
 
 function toCandidates(members: readonly Member[], need: Need, banned: string[], random: () => number): Candidate[] {
   const usable = members.filter(({ state, blocks }) => state === 'online' && blocks && overlap(blocks, need) > 0);
-  const measured = usable.flatMap(({ throughput }) => throughput ?? []).toSorted((a, b) => a - b);
-  const typical = measured[measured.length >> 1] ?? 1_000;
+  const typical = typicalThroughput(usable);
   // Where only banned peers are left they take turns, so that a fast dead one cannot hide a slow live one.
   const turns = new Map(banned.map((peerId, index) => [peerId, 1 + index / banned.length]));
   return usable.map((member) => {

@@ -1,5 +1,5 @@
 import type { BlockRange } from '../../wire/uids.js';
-import { blocksOf, holds } from './ranges.js';
+import { blocksOf, holds, sizeOf } from './ranges.js';
 
 /** A range, and the tokens a second that its node can take through all of it. */
 export interface Share {
@@ -11,6 +11,10 @@ export interface Share {
 const NOISE = 0.3;
 /** Three standard deviations, of noise that is spread evenly. */
 const LIKELY_NOISE = (3 * NOISE) / Math.sqrt(3);
+/** Errors can be trusted to cancel among more holders than this, on the two blocks that are compared. */
+const FEW_HOLDERS = 16;
+/** A block with this share of the mean is strong enough. Without such a bound, noise always finds one more move. */
+const STRONG_ENOUGH = 0.85;
 /** A node that adds less than this, beside an average holder of the block, is not worth a reload. */
 const LEAST_SHARE = 0.25;
 
@@ -58,14 +62,17 @@ export class Strengths {
 
   /**
    * The block that a move lifts, if all the blocks that it leaves stay clearly stronger than that one is now.
-   * Such moves cannot go round in a circle. The mover must not have been added.
+   * The mover must not have been added.
    */
   lifted({ blocks: from, rate }: Share, to: BlockRange): number | undefined {
     const gained = blocksOf(to).filter((block) => !holds(from, block));
     if (gained.length === 0) return undefined;
     const weak = gained.reduce((a, b) => (this.rate(b) < this.rate(a) ? b : a));
     const counts = rate * this.holders[weak]! >= LEAST_SHARE * this.rate(weak);
-    const isBottleneck = blocksOf(from).every((block) => this.rate(weak) < this.rate(block) + rate);
+    const mean = this.#rates.reduce((a, b) => a + b, rate * sizeOf(from)) / this.#rates.length;
+    const isBottleneck =
+      this.rate(weak) < STRONG_ENOUGH * mean &&
+      blocksOf(from).every((block) => this.rate(weak) < this.rate(block) + rate);
     const affordable = blocksOf(from).every((block) => holds(to, block) || this.#clearlyAbove(block, weak));
     return counts && isBottleneck && affordable ? weak : undefined;
   }
@@ -74,6 +81,7 @@ export class Strengths {
   #clearlyAbove(strong: number, weak: number): boolean {
     const [high, low] = [this.rate(strong), this.rate(weak)];
     const likelyError = LIKELY_NOISE * Math.sqrt(this.#squares[strong]! + this.#squares[weak]!);
-    return high / (1 + NOISE) > low / (1 - NOISE) || high - low > likelyError;
+    const many = this.holders[strong]! + this.holders[weak]! > FEW_HOLDERS;
+    return high / (1 + NOISE) > low / (1 - NOISE) || (many && high - low > likelyError);
   }
 }

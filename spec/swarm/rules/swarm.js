@@ -1,3 +1,4 @@
+import { EXPIRY_MS, POLL_MS } from '#lib/swarm/discovery/table.js';
 import { Placement } from '#lib/swarm/rules/placement.js';
 import { coverage } from '#lib/swarm/rules/routing.js';
 
@@ -7,6 +8,7 @@ const SETTLE_MS = 2_000;
 /**
  * Nodes that run the real placement rules on a made-up clock. Each sees the others as they were up to `staleMs` ago,
  * or up to `SETTLE_MS` ago while it proposes. Every announcement errs in its throughput by up to `noise`.
+ * A node decides when it asked to and, if `eager`, also at chance moments, as changes of its directory would make it.
  */
 export class Swarm {
   nowMs = 0;
@@ -20,7 +22,7 @@ export class Swarm {
   #ghosts = [];
 
   constructor(options) {
-    this.#options = { noise: 0.3, staleMs: 10_000, expiryMs: 15_000, loadMs: 30_000, drainMs: 10_000, ...options };
+    this.#options = { noise: 0.3, staleMs: POLL_MS, expiryMs: EXPIRY_MS, loadMs: 30_000, drainMs: 10_000, ...options };
   }
 
   add({ size, speed = 100, blocks, pinned = false }) {
@@ -52,6 +54,10 @@ export class Swarm {
     return this.nodes.map(({ self }) => self);
   }
 
+  get #listed() {
+    return [...this.members, ...this.#ghosts.map(({ self }) => self)];
+  }
+
   get isCovered() {
     return !coverage(this.members, this.#options.modelBlocks).includes(0);
   }
@@ -66,15 +72,15 @@ export class Swarm {
   }
 
   run(forMs) {
-    const { staleMs, random } = this.#options;
+    const { staleMs, random, eager } = this.#options;
     for (const endMs = this.nowMs + forMs; this.nowMs < endMs; this.nowMs += TICK_MS) {
       this.#ghosts = this.#ghosts.filter(({ untilMs }) => untilMs > this.nowMs);
-      this.#history.unshift([...this.members, ...this.#ghosts.map(({ self }) => self)]);
+      this.#history.unshift(this.#listed);
       this.#history.length = Math.min(this.#history.length, Math.max(staleMs, SETTLE_MS) / TICK_MS);
       for (const node of this.nodes) {
         if (node.work) {
           if (this.nowMs >= node.work.atMs) node.work.finish();
-        } else if (this.nowMs >= node.decideAtMs) {
+        } else if (this.nowMs >= node.decideAtMs || (eager && random() < 0.1)) {
           const { next, blocks } = node.self;
           // A view never goes back in time.
           const oldestMs = Math.min(next || !blocks ? SETTLE_MS : staleMs, this.nowMs - node.seenMs + TICK_MS);
@@ -97,10 +103,12 @@ export class Swarm {
 
   #move(node, { blocks: to, reason }) {
     const { peerId, blocks: from } = node.self;
-    const wasCovered = from && this.isCovered;
+    // No rule can allow for a death that nobody has noticed yet.
+    const seemsCovered = () => !coverage(this.#listed, this.#options.modelBlocks).includes(0);
+    const wasCovered = from && seemsCovered();
     this.#announce(node, { state: 'draining' });
     if (from)
-      this.moves.push({ atMs: this.nowMs, peerId, from, to, reason, brokeModel: wasCovered && !this.isCovered });
+      this.moves.push({ atMs: this.nowMs, peerId, from, to, reason, brokeModel: wasCovered && !seemsCovered() });
     this.#after(node, from ? this.#options.drainMs : 0, () => {
       this.#announce(node, { state: 'joining', blocks: to, next: undefined });
       this.#after(node, this.#options.loadMs, () => {
