@@ -41,3 +41,6 @@ export function blockBytes(config: ModelConfig, weights: WeightType): number {
 /** The output head in memory. Embeddings stay on disk. */
 export const headBytes = ({ vocabSize, hiddenSize }: ModelConfig, weights: WeightType): number =>
   matrixBytes(headType(weights), vocabSize, hiddenSize) + bytesOf('f32', hiddenSize);
+
+/** In one session. */
+export const MAX_SEQUENCES = 1024;

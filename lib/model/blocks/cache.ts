@@ -3,8 +3,13 @@ import type { HeldBuffer, Runner } from '../native/runner.js';
 import { bytesOf, cacheType, KV_STEP_TOKENS, kvBytes, type ValueType } from '../sizes.js';
 import type { LoadedBlocks } from './layout.js';
 
+interface BlockCache {
+  readonly held: HeldBuffer;
+  readonly capacity: number;
+}
+
 /**
- * One session's keys and values. Each block has a buffer of its own, so growing holds only one block twice.
+ * One sequence's keys and values. Each block has a buffer of its own, so growing holds only one block twice.
  * Rows past `length` hold anything, another session's too: no graph may look at them.
  */
 export class KvCache {
@@ -15,7 +20,7 @@ export class KvCache {
   length = 0;
   readonly #runner: Runner;
   readonly #model: LoadedBlocks;
-  readonly #blocks: { held: HeldBuffer; capacity: number }[] = [];
+  readonly #blocks: BlockCache[] = [];
 
   constructor(runner: Runner, model: LoadedBlocks, start: number, end: number) {
     this.#runner = runner;
@@ -36,14 +41,15 @@ export class KvCache {
       const held = this.#runner.allocate(capacity * kvBytes(config, weights), "a session's KV cache");
       this.#blocks[i] = { held, capacity };
       if (!old) continue;
-      for (let head = 0; this.length > 0 && head < 2 * config.kvHeads; head++) {
-        this.#runner.reset();
-        const rows = (buffer: HeldBuffer, capacity: number): Tensor =>
-          this.#runner.place(buffer, head * this.#headBytes(capacity), this.type, config.headSize, this.length);
-        ggml.backend_tensor_copy(rows(old.held, old.capacity), rows(held, capacity));
-      }
+      this.#copy(old, { held, capacity });
       this.#runner.free(old.held);
     }
+  }
+
+  /** `other` is of the same blocks, and this has room for its tokens. It resets the runner. */
+  copyFrom(other: KvCache): void {
+    this.length = other.length;
+    this.#blocks.forEach((block, i) => this.#copy(other.#blocks[i]!, block));
   }
 
   /** A block's rows as [head size, capacity, key heads then value heads], and the bytes from one head to the next. */
@@ -55,6 +61,16 @@ export class KvCache {
 
   free(): void {
     for (const { held } of this.#blocks.splice(0)) this.#runner.free(held);
+  }
+
+  #copy(from: BlockCache, to: BlockCache): void {
+    const { headSize, kvHeads } = this.#model.config;
+    for (let head = 0; this.length > 0 && head < 2 * kvHeads; head++) {
+      this.#runner.reset();
+      const rows = ({ held, capacity }: BlockCache): Tensor =>
+        this.#runner.place(held, head * this.#headBytes(capacity), this.type, headSize, this.length);
+      ggml.backend_tensor_copy(rows(from), rows(to));
+    }
   }
 
   #headBytes(capacity: number): number {

@@ -9,13 +9,17 @@ import { graphTensors, layOutBlocks, MAX_BATCH_SIZE, SLICE_TOKENS, weightTensors
 
 /** One task. Its cost is its number of tokens, and its output has the shape of `hidden`. */
 export interface BlocksInput {
-  /** Tokens × hidden size. */
+  /** Sequences × tokens × hidden size. */
   readonly hidden: Float32Array;
   /** Of the first token. Below the session's length it rewinds; above, it is refused. */
   readonly position: number;
   /** Among the loaded blocks, and the same in every task of a session. */
   readonly start: number;
   readonly end: number;
+  /** 1 by default, and the same in every task of a session. Each has a cache, and a share of the reservation. */
+  readonly sequences?: number | undefined;
+  /** For beam search: sequence i goes on from sequence `parents[i]`. Cancelling the task does not undo that. */
+  readonly parents?: readonly number[] | undefined;
 }
 
 export interface BlocksOptions extends LoadOptions {
@@ -34,7 +38,7 @@ export interface BlocksProcessor extends AsyncDisposable {
   readonly dispose: () => Promise<void>;
 }
 
-/** A session has one for each of its blocks. */
+/** A sequence has one for each of its blocks. */
 const MAX_CACHE_BUFFERS = 2 ** 18;
 
 /** Fetches and loads a range of blocks. The weights belong to the calling thread, so a new processor needs no reload. */
