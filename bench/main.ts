@@ -5,6 +5,9 @@ import type { Comparison } from './compare.js';
 
 const SUITES: Record<string, () => Promise<{ default: () => AsyncIterable<Comparison> }>> = {
   pushes: () => import('./pushes/index.js'),
+  batching: () => import('./model/batching.js'),
+  slices: () => import('./model/slices.js'),
+  weights: () => import('./model/weights.js'),
 };
 
 const { values, positionals } = parseArgs({ allowPositionals: true, options: { json: { type: 'boolean' } } });

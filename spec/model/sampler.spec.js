@@ -1,0 +1,55 @@
+import assert from 'node:assert/strict';
+import { checkSampling, Sampler } from '#lib/model/head/sampler.js';
+
+const PROBABILITIES = [0.15, 0.5, 0.05, 0.3];
+const logits = () => Float32Array.from(PROBABILITIES, Math.log);
+
+function draw(options, count) {
+  const sampler = new Sampler(checkSampling(options));
+  return Array.from({ length: count }, () => sampler.choose(logits()));
+}
+
+describe('The sampler', () => {
+  for (const [options, weights] of [
+    [{}, [0, 1, 0, 0]],
+    [{ temperature: 1e-320 }, [0, 1, 0, 0]],
+    [{ temperature: 1 }, PROBABILITIES],
+    [{ temperature: 0.5 }, PROBABILITIES.map((p) => p * p)],
+    [{ temperature: 1, topP: 0.81 }, [0.15, 0.5, 0, 0.3]],
+    [{ temperature: 1, topP: 0.79 }, [0, 0.5, 0, 0.3]],
+    [{ temperature: 1, topP: 0 }, [0, 1, 0, 0]],
+  ]) {
+    it(`draws from the right distribution with ${JSON.stringify(options)}`, () => {
+      const ids = draw({ ...options, seed: 1 }, 5000);
+      const total = weights.reduce((a, b) => a + b);
+      weights.forEach((weight, id) => {
+        const share = ids.filter((each) => each === id).length / ids.length;
+        assert.ok(Math.abs(share - weight / total) <= (weight && 0.025), `Token ${id} has a share of ${share}`);
+      });
+    });
+  }
+
+  it('repeats itself only for the same seed', () => {
+    const run = (seed) => draw({ temperature: 1, seed }, 100);
+    assert.deepEqual(run(0), run(0));
+    assert.notDeepEqual(run(0), run(2 ** 32));
+    assert.notDeepEqual(run(), run());
+  });
+
+  it('penalises presence once, and frequency each time', () => {
+    assert.deepEqual(draw({ presencePenalty: 1 }, 5), [1, 3, 1, 1, 1]);
+    assert.deepEqual(draw({ frequencyPenalty: 1 }, 5), [1, 3, 1, 0, 3]);
+  });
+
+  it('refuses logits that are not finite', () => {
+    for (const bad of [NaN, Infinity]) {
+      assert.throws(() => new Sampler({}).choose(Float32Array.of(1, bad)), { code: 'BAD_OUTPUT' });
+    }
+  });
+
+  it('names a bad option', () => {
+    for (const bad of [{ temperature: -1 }, { temperature: '1' }, { topP: 2 }, { seed: 0.5 }, { presencePenalty: 3 }]) {
+      assert.throws(() => checkSampling(bad), { status: 400, message: new RegExp(`^${Object.keys(bad)[0]} must`) });
+    }
+  });
+});
