@@ -14,6 +14,8 @@ import { share } from './share.js';
 
 /** What has not answered by then is still asked, and reaches `watch` when it does. */
 const REFRESH_TIMEOUT_MS = 3_000;
+/** Each new member restarts that clock, up to this: on a busy machine, a swarm's handshakes alone take seconds. */
+const MAX_REFRESH_MS = 15_000;
 /** Notices bring news at once. This finds what they missed, such as the other side of a partition. */
 const LOOKUP_INTERVAL_MS = 60_000;
 
@@ -30,6 +32,7 @@ export class Discovery implements Directory {
   readonly #notices: Notices;
   readonly #seeds: Seed[];
   readonly #watchers = new Set<() => void>();
+  #newMemberAt = -Infinity;
   #wake: NodeJS.Timeout | undefined;
   #lookups: NodeJS.Timeout | undefined;
 
@@ -38,7 +41,7 @@ export class Discovery implements Directory {
     // Each peer that Kademlia is verifying has a listener on it.
     setMaxListeners(0, shared.signal);
     this.#options = options;
-    this.#roster = new Roster({ ...shared, onChange: this.#onChange, onNewMember: this.#introduce });
+    this.#roster = new Roster({ ...shared, onChange: this.#onChange, onNewMember: this.#onNewMember });
     this.#notices = new Notices(options.host, shared.signal);
     this.#seeds = options.join.map(
       (address) => new Seed(address, { ...shared, meet: this.#meet, explore: this.#explore }),
@@ -77,7 +80,11 @@ export class Discovery implements Directory {
     const start = (work: Promise<unknown>, silent: boolean): unknown => silent || awaited.push(work);
     for (const seed of this.#seeds) start(seed.join(), seed.silent);
     for (const peerId of table.askable()) start(this.#roster.visit(peerId), table.get(peerId)!.silent);
-    await settlesWithin(Promise.all(awaited), REFRESH_TIMEOUT_MS);
+    const done = Promise.all(awaited);
+    const lastAt = performance.now() + MAX_REFRESH_MS;
+    for (let leftMs = REFRESH_TIMEOUT_MS; leftMs > 0 && !(await settlesWithin(done, leftMs));) {
+      leftMs = Math.min(this.#newMemberAt + REFRESH_TIMEOUT_MS, lastAt) - performance.now();
+    }
     // A swarm that works is not given up because another has since taken over an address.
     const mismatch = this.joinFailures().find(isMismatch);
     if (mismatch && this.members().length === 0) throw mismatch;
@@ -159,7 +166,8 @@ export class Discovery implements Directory {
   }
 
   /** Clients are in nobody's table, so a new node cannot find them. The nodes that they use tell them of it. */
-  readonly #introduce = (peerId: string): void => {
+  readonly #onNewMember = (peerId: string): void => {
+    this.#newMemberAt = performance.now();
     const { host, serves } = this.#options;
     const { table } = this.#roster;
     const clients = serves ? host.getPeers().filter((peer) => !table.get(peer.toString())) : [];

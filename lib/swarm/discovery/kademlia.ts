@@ -9,7 +9,7 @@ export const KADEMLIA = '/sepal/kad/1.0.0';
 
 /** Every asker needs every node. One reply names this many, and lookups of random keys find any more over time. */
 const PEERS_PER_REPLY = 128;
-const LOOKUP_TIMEOUT_MS = 3_000;
+const LOOKUP_TIMEOUT_MS = 5_000;
 
 /** Parts of kad-dht that are not on its interface. A spec fails if they move. */
 interface Dht extends KadDHT {
