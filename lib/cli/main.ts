@@ -9,6 +9,7 @@ import { addKeygen } from './keygen.js';
 import { addServe } from './serve.js';
 import { addStatus } from './status.js';
 import { printable } from './terminal.js';
+import { addSoak } from './soak.js';
 
 const BAD_USAGE = 2;
 
@@ -19,6 +20,7 @@ const program = new Command('sepal')
   .exitOverride();
 
 for (const add of [addDemo, addServe, addGenerate, addStatus, addKeygen]) add(program);
+addSoak(program);
 
 try {
   await program.parseAsync();

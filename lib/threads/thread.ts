@@ -47,6 +47,7 @@ export class Thread<Control = object> {
   /** Rejects each call in flight; comlink never would. */
   readonly #calls = new Set<(error: SepalError) => void>();
   #watchdog: NodeJS.Timeout | undefined;
+  #excuses = 0;
   #reason: SepalError | undefined;
 
   /** `piscina` must have no thread. It starts one for this task, and terminates it when the task is aborted. */
@@ -117,6 +118,12 @@ export class Thread<Control = object> {
     return this.#ask(() => this.#api.probe(module.href, name, args));
   }
 
+  /** Until `work` settles, the thread is not taken for frozen. A heap snapshot blocks it for as long as it takes. */
+  unwatched<Result>(work: Promise<Result>): Promise<Result> {
+    this.#excuses++;
+    return work.finally(() => this.#excuses--);
+  }
+
   /** The first reason wins. Resolves once the thread has exited. */
   terminate(reason: SepalError): Promise<void> {
     if (this.#goDown(reason)) {
@@ -161,7 +168,7 @@ export class Thread<Control = object> {
     let missed = 0;
     this.#watchdog = setInterval(() => {
       const now = progress();
-      missed = now === last ? missed + 1 : 0;
+      missed = now === last && this.#excuses === 0 ? missed + 1 : 0;
       last = now;
       if (missed >= CHECKS_PER_TIMEOUT) void this.terminate(reason());
     }, timeoutMs / CHECKS_PER_TIMEOUT);

@@ -1,0 +1,98 @@
+import { noop } from '../async.js';
+import type { HandlerPool } from '../pool/pool.js';
+import type { ThreadInfo } from '../threads/thread.js';
+import { EARLY, faultPlan, type PlannedFault } from './plan.js';
+import type { Settings } from './options.js';
+import { pick } from './random.js';
+import type { Recorder } from './recorder.js';
+import type { FaultKind } from './report.js';
+import { ownerName } from './sampler.js';
+import type { Target } from './scenarios/target.js';
+
+const PROBE = new URL('./probe.js', import.meta.url);
+
+/** Carries out the fault plan, one fault at a time. */
+export class Chaos {
+  readonly #target: Target;
+  readonly #recorder: Recorder;
+  readonly #plan: PlannedFault[] = [];
+  #running: Promise<void> | undefined;
+
+  constructor(target: Target, recorder: Recorder, settings: Settings) {
+    this.#target = target;
+    this.#recorder = recorder;
+    if (!settings.chaos) return;
+    const kinds = ['killed-handler', ...Object.keys(target.faults ?? {})] as FaultKind[];
+    if (this.#pools().every(([, pool]) => pool.limits.freezeTimeoutMs < Infinity)) kinds.push('frozen-handler');
+    if (this.#victims('processor', true).length > 0) kinds.push('killed-processor');
+    for (const kind of ['abort' as const, ...(target.sessionFaults ?? []), ...kinds]) recorder.faults.counts[kind] = 0;
+    this.#plan = faultPlan(settings, settings.seed, kinds);
+  }
+
+  /** Resolves when no fault is in progress. */
+  get settled(): Promise<void> | undefined {
+    return this.#running;
+  }
+
+  isDue(progress: number): boolean {
+    return progress >= (this.#plan[0]?.at ?? Infinity);
+  }
+
+  /** Resolves when the next fault has begun, which is after the one before has ended. */
+  async inject(): Promise<void> {
+    await this.#running;
+    this.#running = this.#strike(this.#plan.shift()!).catch(noop);
+  }
+
+  #pools(): [string, HandlerPool][] {
+    return Object.entries(this.#target.pools());
+  }
+
+  /**
+   * A new thread has a new heap, which would hide a leak. So after the early part only the last thread of a kind is
+   * hit, and not even that if it is the only one. The others live long enough to be judged.
+   */
+  #victims(kind: ThreadInfo['kind'], early: boolean): { owner: string; pool: HandlerPool; info: ThreadInfo }[] {
+    return this.#pools().flatMap(([name, pool]) => {
+      const threads = pool.health().threads.filter((thread) => thread.kind === kind);
+      const chosen = early ? threads.slice(threads.length > 1 ? 1 : 0) : threads.slice(1).slice(-1);
+      return chosen.map((info) => ({ owner: ownerName(name, info), pool, info }));
+    });
+  }
+
+  async #strike({ at, kind, random }: PlannedFault): Promise<void> {
+    const own = this.#target.faults?.[kind];
+    if (own) {
+      this.#recorder.markFault(kind);
+      return own(random);
+    }
+    const victims = this.#victims(kind === 'killed-processor' ? 'processor' : 'handler', at < EARLY);
+    if (victims.length === 0) return;
+    const { owner, pool, info } = pick(random, victims);
+    const thread = this.#recorder.sampler.threads().get(owner);
+    if (!thread) return;
+    this.#recorder.markFault(kind);
+    if (kind === 'frozen-handler') {
+      this.#recorder.frozen.add(owner);
+      thread.probe(PROBE, 'freeze').catch(noop);
+    } else void pool.restart(info).catch(noop);
+    await thread.exited;
+    await replaced(pool);
+  }
+}
+
+/** Resolves when a thread is ready again, or has failed to start. */
+export function replaced(pool: HandlerPool): Promise<void> {
+  return new Promise((resolve) => {
+    const onExit = (_: ThreadInfo, { code }: { code: string }): void => {
+      if (code === 'START_FAILED' || code === 'POOL_CLOSED') done();
+    };
+    const done = (): void => {
+      clearTimeout(timer);
+      pool.off('threadReady', done).off('threadExit', onExit);
+      resolve();
+    };
+    const timer = setTimeout(done, Math.min(pool.limits.startTimeoutMs, 60_000)).unref();
+    pool.on('threadReady', done).on('threadExit', onExit);
+  });
+}

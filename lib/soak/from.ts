@@ -1,0 +1,17 @@
+import { checkReportOptions, type ReportOptions } from './options.js';
+import type { SoakReport } from './report.js';
+import { loadRecord, Store } from './store.js';
+import { judge } from './verdict.js';
+
+/** Judges the samples that a run left in `folder`, by its own thresholds unless others are given. */
+export async function judgeSamples(
+  folder: string,
+  options: Omit<ReportOptions, 'snapshots'> = {},
+): Promise<SoakReport> {
+  const thresholds = checkReportOptions(options);
+  const record = await loadRecord(folder);
+  if (Object.values(options.thresholds ?? {}).some((value) => value !== undefined)) record.run.thresholds = thresholds;
+  const report = judge(record);
+  if (options.report !== undefined) new Store(options.report).publish(report);
+  return report;
+}

@@ -1,0 +1,131 @@
+import { randomInt } from 'node:crypto';
+import { statSync } from 'node:fs';
+import { totalmem } from 'node:os';
+import { checkSignal } from '../async.js';
+import { invalid, SepalError } from '../errors.js';
+import { MB, resolveLimits } from '../limits.js';
+import { moduleName, moduleUrl } from '../threads/module.js';
+import type { Thresholds, Verdict } from './report.js';
+import { type ScenarioName, SCENARIOS } from './scenarios/names.js';
+import { DEFAULT_THRESHOLDS } from './verdict.js';
+
+export interface Progress {
+  phase: 'load' | 'blame';
+  /** From 0 to 1. */
+  done: number;
+  elapsedMs: number;
+  sessions: number;
+  residentBytes: number;
+  /** As of the last sample. */
+  verdict: Verdict;
+}
+
+/** What `soak` and `watch` share. docs/soak.md describes each. */
+export interface ReportOptions {
+  thresholds?: Thresholds | undefined;
+  /** A folder for the samples, the report and its page. */
+  report?: string | undefined;
+  /** A folder for heap snapshots, or false to take none. By default, a new temporary one. */
+  snapshots?: string | false | undefined;
+}
+
+interface SoakLimits {
+  /** Infinity where it is not given. */
+  sessions: number;
+  durationMs: number;
+  seed: number;
+  concurrency: number;
+  /** Sessions a second. */
+  rate: number;
+  handlers: number;
+  hangTimeoutMs: number;
+  /** Resident memory above what the run began with. Past it, the run stops. */
+  maxGrowthBytes: number;
+}
+
+export interface SoakOptions extends ReportOptions, Partial<Record<keyof SoakLimits, number | undefined>> {
+  handler?: string | URL | undefined;
+  processor?: string | URL | undefined;
+  workload?: string | URL | undefined;
+  scenarios?: readonly ScenarioName[] | undefined;
+  chaos?: boolean | undefined;
+  /** The handler answers each step with its payload, and the harness checks that. */
+  echo?: boolean | undefined;
+  /** Ends the run with the verdict so far. */
+  signal?: AbortSignal | undefined;
+  onStart?: ((run: { seed: number; folder: string }) => void) | undefined;
+  onProgress?: ((progress: Progress) => void) | undefined;
+}
+
+export interface Settings extends Omit<SoakOptions, keyof SoakLimits>, SoakLimits {
+  /** URLs. */
+  handler: string | undefined;
+  processor: string | undefined;
+  workload: string | undefined;
+  /** Empty with a workload. */
+  scenarios: readonly ScenarioName[];
+  thresholds: Thresholds;
+}
+
+export const REPORT_OPTIONS = ['thresholds', 'report', 'snapshots'];
+const OTHERS = ['handler', 'processor', 'workload', 'scenarios', 'chaos', 'echo', 'signal', 'onStart', 'onProgress'];
+
+/** Returns the thresholds: those given, or the defaults if none is. */
+export function checkReportOptions({ thresholds = {}, report, snapshots }: ReportOptions): Thresholds {
+  for (const [name, folder] of Object.entries({ report, snapshots: snapshots === false ? undefined : snapshots })) {
+    if (folder !== undefined && (typeof folder !== 'string' || folder === '')) throw invalid(name, 'a folder', folder);
+  }
+  const given = Object.entries(thresholds).filter(([, value]) => value !== undefined) as [string, number][];
+  for (const [name, value] of given) {
+    const known = Object.keys(DEFAULT_THRESHOLDS);
+    if (!known.includes(name)) throw invalid('A threshold', `one of ${known.join(', ')}`, name);
+    if (!Number.isFinite(value) || value <= 0) throw invalid(name, 'a number above 0', value);
+  }
+  return given.length > 0 ? Object.fromEntries(given) : DEFAULT_THRESHOLDS;
+}
+
+function existingModule(option: string, module: unknown): string | undefined {
+  if (module === undefined) return undefined;
+  const url = moduleUrl(option, module);
+  if (url.startsWith('file:') && !statSync(moduleName(url), { throwIfNoEntry: false })?.isFile()) {
+    throw new SepalError('INVALID_ARGUMENT', `The ${option} ${moduleName(url)} is not a file`);
+  }
+  return url;
+}
+
+export function settingsOf(options: SoakOptions): Settings {
+  if (typeof options !== 'object' || options === null) throw invalid("The soak's options", 'an object', options);
+  const defaults: SoakLimits = {
+    sessions: Infinity,
+    durationMs: Infinity,
+    seed: randomInt(1_000_000),
+    concurrency: 64,
+    rate: Infinity,
+    handlers: options.chaos ? 3 : 2,
+    hangTimeoutMs: 30_000,
+    maxGrowthBytes: Math.round(Math.min(4096 * MB, (process.constrainedMemory() || Infinity) / 2, totalmem() / 2)),
+  };
+  const ranges = { seed: [0, 2 ** 32 - 1], concurrency: [1, 65_536], handlers: [1, 128] } as const;
+  const limits = resolveLimits(options, defaults, [...OTHERS, ...REPORT_OPTIONS], ranges);
+  const either = (a: string, b: string): SepalError =>
+    new SepalError('INVALID_ARGUMENT', `Give ${a} or ${b}, not both`);
+  if (limits.sessions < Infinity && limits.durationMs < Infinity) throw either('a number of sessions', 'a duration');
+  if (options.workload !== undefined && options.scenarios) throw either('a workload', 'scenarios');
+  if (options.workload !== undefined && options.echo) throw either('a workload, which checks its own replies,', 'echo');
+  checkSignal(options.signal);
+
+  const { scenarios = ['churn', 'long'] } = options;
+  if (!Array.isArray(scenarios) || scenarios.length === 0) throw invalid('scenarios', 'a list of names', scenarios);
+  for (const name of scenarios as ScenarioName[]) {
+    if (!SCENARIOS.includes(name)) throw invalid('A scenario', `one of ${SCENARIOS.join(', ')}`, name);
+  }
+  return {
+    ...options,
+    ...limits,
+    handler: existingModule('handler', options.handler),
+    processor: existingModule('processor', options.processor),
+    workload: existingModule('workload', options.workload),
+    scenarios: options.workload === undefined ? [...new Set<ScenarioName>(scenarios)] : [],
+    thresholds: checkReportOptions(options),
+  };
+}

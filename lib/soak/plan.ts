@@ -1,0 +1,64 @@
+// When a run samples, injects faults and ends. All of it is in terms of progress, from 0 to 1.
+import type { Settings } from './options.js';
+import { type Random, seeded } from './random.js';
+import { type FaultKind, MAX_SAMPLES } from './report.js';
+
+type Length = Pick<Settings, 'sessions' | 'durationMs'>;
+
+/** Sessions have the streams from 0 up. */
+const SAMPLE_STREAM = -1;
+const FAULT_STREAM = -2;
+
+/** A run of no stated length ends at the first of these that it meets in full. */
+const DEFAULT_ENDS = [
+  { sessions: 100_000, ms: 10_000 },
+  { sessions: 20_000, ms: 40_000 },
+  { sessions: 0, ms: 480_000 },
+];
+
+export function progress({ sessions, durationMs }: Length, begun: number, elapsedMs: number): number {
+  if (sessions < Infinity) return begun / sessions;
+  if (durationMs < Infinity) return elapsedMs / durationMs;
+  return Math.max(...DEFAULT_ENDS.map((end) => Math.min((begun + 1) / end.sessions, elapsedMs / end.ms)));
+}
+
+/** Roughly how many spells of half a minute the run has. */
+function spells({ sessions, durationMs }: Length): number {
+  if (sessions < Infinity) return sessions / 100_000;
+  return durationMs < Infinity ? durationMs / 30_000 : 1;
+}
+
+/** The points at which to sample. They are uneven, or a periodic flush could beat with them and look like a slope. */
+export function samplePlan(length: Length, seed: number): number[] {
+  const random = seeded(seed, SAMPLE_STREAM);
+  const size = spells(length);
+  const count = Math.ceil(Math.min(MAX_SAMPLES / 2, size < 0.5 ? 24 : Math.max(48, size)));
+  return Array.from({ length: count - 1 }, (_, i) => (i + 1 + 0.9 * (random() - 0.5)) / count);
+}
+
+export interface PlannedFault {
+  at: number;
+  kind: FaultKind;
+  /** Chooses its victim. */
+  random: Random;
+}
+
+/** In this share of a run, any thread may be hit. */
+export const EARLY = 0.2;
+const MAX_ROUNDS = 500;
+
+/** Every kind comes once early, and then once in each round. A freeze stalls the load, so it skips most rounds. */
+export function faultPlan(length: Length, seed: number, kinds: readonly FaultKind[]): PlannedFault[] {
+  const random = seeded(seed, FAULT_STREAM);
+  const rounds = Math.ceil(Math.min(MAX_ROUNDS, Math.max(3, spells(length))));
+  const plan: PlannedFault[] = [];
+  const add = (kind: FaultKind, at: number): number =>
+    plan.push({ at, kind, random: seeded(seed, FAULT_STREAM - 1 - plan.length) });
+  for (const kind of kinds) {
+    add(kind, EARLY * (0.1 + 0.8 * random()));
+    for (let round = 0; round < rounds; round++) {
+      if (kind !== 'frozen-handler' || round % 4 === 3) add(kind, EARLY + (0.75 * (round + random())) / rounds);
+    }
+  }
+  return plan.sort((a, b) => a.at - b.at);
+}

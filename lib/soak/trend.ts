@@ -1,0 +1,95 @@
+import { MB } from '../limits.js';
+import { fit, type FitRules } from './fit.js';
+import type { RunRecord } from './record.js';
+import type { Rates, Timeline, Trend } from './report.js';
+
+type Observed = RunRecord['series'][number];
+
+const KB = 1024;
+const HOUR_MS = 3_600_000;
+const MIN_SAMPLES = 4;
+/** With fewer samples than this in its window, a series can leak but cannot be clean. */
+const CLEAN_SAMPLES = 8;
+/** With less work than this, the clock measures a life. */
+const MIN_WORK = 100;
+/** A heap holds V8's notes on the code that it runs. They are mostly written by this many sessions and steps. */
+const WARM_WORK = 40_000;
+
+export const isThreadMemory = ({ metric, owner }: Pick<Observed, 'metric' | 'owner'>): boolean =>
+  owner !== 'pool' && (metric === 'heap' || metric === 'external');
+
+/** `work` came before the window, and `restarts` threads were replaced in it. Undefined for what is only shown. */
+function rulesFor({ owner, metric, unit }: Observed, work: number, restarts: number): FitRules | undefined {
+  if (owner === 'pool') return { floor: unit === 'bytes' ? MB : 100, steady: true };
+  switch (metric) {
+    case 'heap': {
+      const cold = Math.min(MB, (48 * KB * WARM_WORK) / Math.max(1, work));
+      return { floor: Math.max(48 * KB, cold) + restarts * 4 * KB, steady: false };
+    }
+    case 'external':
+      return { floor: 48 * KB, steady: false };
+    case 'native':
+      // malloc keeps what it has been given back, and more so for each thread that has come and gone.
+      return { floor: (24 + 2 * restarts) * MB, steady: true };
+    case 'handles':
+    case 'descriptors':
+    case 'threads':
+      return { floor: 8, steady: true };
+    default:
+      return undefined;
+  }
+}
+
+/** `amount` for each unit of the work between two samples. */
+export function ratesOf(amount: number, { sessions, steps, atMs }: Timeline, from: number, to: number): Rates {
+  const per = (totals: number[], unit = 1): number | null =>
+    totals[to]! > totals[from]! ? (amount * unit) / (totals[to]! - totals[from]!) : null;
+  return { perSession: per(sessions), perStep: per(steps), perHour: per(atMs, HOUR_MS) };
+}
+
+/** The samples of the life that saw the most. */
+function longestLife({ values, restarts }: Observed, xs: number[]): number[] {
+  const starts = [0, ...restarts];
+  const lives = starts.map((start, i) =>
+    [...values.keys()].slice(start, starts[i + 1]).filter((index) => values[index] !== null),
+  );
+  const length = (life: number[]): number => (life.length === 0 ? -1 : xs[life.at(-1)!]! - xs[life[0]!]!);
+  return lives.reduce((best, life) => (length(life) > length(best) ? life : best));
+}
+
+/** Sessions and steps so far, at each sample; or the time, if there were hardly any. */
+export function progressOf({ sessions, steps, atMs }: Timeline): number[] {
+  const work = sessions.map((count, i) => count + steps[i]!);
+  return work.at(-1)! - work[0]! >= MIN_WORK ? work : atMs;
+}
+
+/** Fits the second half of a series' longest life. `restarts` has a sample's index for each thread replaced. */
+export function trendOf(series: Observed, timeline: Timeline, restarts: readonly number[]): Trend | null {
+  const xs = progressOf(timeline);
+  const life = longestLife(series, xs);
+  const half = (xs[life[0]!]! + xs[life.at(-1)!]!) / 2;
+  const window = life.filter((index) => xs[index]! >= half);
+  const [from, to] = [window[0]!, window.at(-1)!];
+  if (window.length < MIN_SAMPLES || xs[to] === xs[from]) return null;
+
+  const workAt = (index: number): number => timeline.sessions[index]! + timeline.steps[index]!;
+  const shared = series.owner === 'main' || series.owner === 'process';
+  const replaced = shared ? restarts.filter((index) => index > from).length : 0;
+  const rules = rulesFor(series, workAt(from) - workAt(life[0]!), replaced);
+  if (!rules) return null;
+  const { growth, low, high, start, detectable, kept } = fit(
+    window.map((index) => xs[index]!),
+    window.map((index) => series.values[index]!),
+    rules,
+  );
+  const rates = (amount: number): Rates => ratesOf(amount, timeline, from, to);
+  return {
+    verdict: kept ? 'leak' : window.length < CLEAN_SAMPLES ? 'inconclusive' : 'clean',
+    from: { index: from, value: start },
+    to: { index: to, value: start + growth },
+    slope: rates(growth),
+    low: rates(low),
+    high: rates(high),
+    detectable: rates(detectable),
+  };
+}
