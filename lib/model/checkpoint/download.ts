@@ -38,11 +38,12 @@ export async function fetchFiles(
       await mkdir(folder, { recursive: true });
       if (needed.includes(file)) {
         const report = (bytes: number): void => {
-          onProgress?.({ file: file.name, doneBytes: (doneBytes += bytes), totalBytes });
+          onProgress?.({ file: file.name, doneBytes: doneBytes + Math.min(bytes, file.bytes), totalBytes });
           checkAborted(signal);
         };
         report(0);
         await download(hub, snapshot, file, join(blobs, file.hash), report);
+        doneBytes += file.bytes;
       }
       await linkBlob(folder, file);
     }
@@ -80,43 +81,61 @@ async function download(
   blob: string,
   report: (bytes: number) => void,
 ): Promise<void> {
+  const isDone = async (): Promise<boolean> => (await sizeOf(blob)) === file.bytes;
   // Another process may have finished it while this one fetched the files before it.
-  if ((await sizeOf(blob)) === file.bytes) return report(file.bytes);
+  if (await isDone()) return report(file.bytes);
 
   const part = `${blob}.sepal-${randomUUID()}.incomplete`;
-  const hash = file.hash.length === 64 ? createHash('sha256') : createHash('sha1').update(`blob ${file.bytes}\0`);
-  const refuse = (why: string): Error => hub.unreachable(`${file.name} of ${repository}`, why);
-  let bytes = 0;
-  const count = (chunk: Uint8Array): void => {
-    hash.update(chunk);
-    bytes += chunk.length;
-    report(chunk.length);
-  };
+  const read = (offset: number): AsyncIterable<Uint8Array> => hub.read(commit, file.name, offset);
+  let intact;
   try {
     await resume(blob, part);
-    await using handle = await open(part, 'a+');
-    for await (const chunk of handle.createReadStream({ start: 0, autoClose: false })) count(chunk);
-    for await (const chunk of bytes < file.bytes ? hub.read(commit, file.name, bytes) : []) {
-      await handle.appendFile(chunk);
-      count(chunk);
-      if (bytes > file.bytes) break;
+    const resumed = (await sizeOf(part)) > 0;
+    intact = await complete(part, file, read, report);
+    if (!intact && resumed) {
+      // The damage may be in the inherited bytes, as after a power cut.
+      await rm(part, { force: true });
+      intact = await complete(part, file, read, report);
     }
-    if (bytes < file.bytes) throw refuse(`the download ended after ${bytes} of ${file.bytes} bytes`);
-    await handle.sync();
   } catch (error) {
     // One name for all that failed, so that repeated tries leave one file.
     await rename(part, `${blob}.sepal-stopped.incomplete`).catch(noop);
     throw error;
   }
 
-  const intact = hash.digest('hex') === file.hash;
   try {
-    if (!intact) throw refuse('the bytes that came do not have the hash that the hub lists');
+    if (!intact) throw hub.unreachable(`${file.name} of ${repository}`, 'what came does not have the listed hash');
     await rename(part, blob);
   } catch (error) {
     // A process that finished first has removed this one's part.
-    if ((await sizeOf(blob)) !== file.bytes) throw error;
+    if (!(await isDone())) throw error;
   } finally {
-    for (const path of await partsOf(blob)) await rm(path, { force: true }).catch(noop);
+    // The part of a slower process is of no use only once the blob is there.
+    const spent = (await isDone()) ? await partsOf(blob) : [part, `${blob}.sepal-stopped.incomplete`];
+    for (const path of spent) await rm(path, { force: true }).catch(noop);
   }
+}
+
+/** Appends what `part` lacks, and says whether the whole has the file's hash. */
+async function complete(
+  part: string,
+  file: HubFile,
+  read: (offset: number) => AsyncIterable<Uint8Array>,
+  report: (bytes: number) => void,
+): Promise<boolean> {
+  const hash = file.hash.length === 64 ? createHash('sha256') : createHash('sha1').update(`blob ${file.bytes}\0`);
+  let bytes = 0;
+  const count = (chunk: Uint8Array): void => {
+    hash.update(chunk);
+    report((bytes += chunk.length));
+  };
+  await using handle = await open(part, 'a+');
+  for await (const chunk of handle.createReadStream({ start: 0, autoClose: false })) count(chunk);
+  for await (const chunk of bytes < file.bytes ? read(bytes) : []) {
+    await handle.appendFile(chunk);
+    count(chunk);
+    if (bytes > file.bytes) return false;
+  }
+  await handle.sync();
+  return hash.digest('hex') === file.hash;
 }

@@ -7,9 +7,9 @@ import { invalid, type SepalError } from '../../errors.js';
 import type { Checkpoint, FetchOptions, HubSnapshot } from '../types.js';
 import { CONFIG_FILES } from './config.js';
 import { fetchFiles } from './download.js';
-import { readText, replaceFile, unwritable } from './files.js';
+import { replaceFile, unwritable } from './files.js';
 import { Hub, isCommit } from './hub.js';
-import { checkHasWeights, INDEX_FILE, isFileName } from './shards.js';
+import { checkHasWeights, INDEX_FILE, isFileName, readShards } from './shards.js';
 
 /** Finds a revision's folder in the cache and fills it with the small files. The hub is asked only for what is not cached. */
 export async function openSnapshot(
@@ -26,36 +26,38 @@ export async function openSnapshot(
   // The listing has the hashes of shards that this machine never fetches. Python's client ignores the folder.
   const listingPath = (commit: string): string => join(root, '.sepal', `${commit}.json`);
 
-  const ref = isCommit(revision) ? revision : (await readText(refPath))?.trim();
+  const ref = isCommit(revision) ? revision : (await readFile(refPath, 'utf8').catch(noop))?.trim();
   const cached = ref && isCommit(ref) ? ref : undefined;
-  let snapshot = cached === undefined ? undefined : await readListing(listingPath(cached));
-  if (!snapshot) {
-    try {
-      snapshot = await new Hub(repository, options.signal).list(revision);
-    } catch (error) {
-      // A snapshot that Python downloaded has no listing, and is a folder like any other.
-      const away = ['HUB_UNREACHABLE', 'HUB_DENIED'].includes((error as SepalError).code);
-      if (away && cached && existsSync(join(folderOf(cached), 'config.json'))) return { folder: folderOf(cached) };
-      throw error;
-    }
-    checkHasWeights(
-      repository,
-      snapshot.files.map(({ name }) => name),
-    );
-    const folder = folderOf(snapshot.commit);
-    await fetchFiles(folder, snapshot, [...CONFIG_FILES, INDEX_FILE], options);
-    try {
-      // Last, because Python's client takes a ref without a snapshot for a damaged cache.
-      await replaceFile(listingPath(snapshot.commit), JSON.stringify(snapshot));
-      if (!isCommit(revision)) await replaceFile(refPath, snapshot.commit);
-    } catch (error) {
-      if (cached !== snapshot.commit) throw unwritable(root, error); // A full cache may be read-only.
-    }
-    return { folder, snapshot };
+  const known = cached === undefined ? undefined : await readListing(listingPath(cached));
+  let snapshot;
+  try {
+    snapshot = known ?? (await new Hub(repository, options.signal).list(revision));
+  } catch (error) {
+    // A snapshot that Python downloaded has no listing, and is a folder like any other.
+    const away = ['HUB_UNREACHABLE', 'HUB_DENIED'].includes((error as SepalError).code);
+    if (away && cached && (await isWhole(folderOf(cached)))) return { folder: folderOf(cached) };
+    throw error;
   }
-  await fetchFiles(folderOf(snapshot.commit), snapshot, [...CONFIG_FILES, INDEX_FILE], options);
-  return { folder: folderOf(snapshot.commit), snapshot };
+
+  const folder = folderOf(snapshot.commit);
+  const names = snapshot.files.map(({ name }) => name);
+  checkHasWeights(repository, names);
+  await fetchFiles(folder, snapshot, [...CONFIG_FILES, INDEX_FILE], options);
+  if (known) return { folder, snapshot };
+  try {
+    // Last, because Python's client takes a ref without a snapshot for a damaged cache.
+    await replaceFile(listingPath(snapshot.commit), JSON.stringify(snapshot));
+    if (!isCommit(revision)) await replaceFile(refPath, snapshot.commit);
+  } catch (error) {
+    if (cached !== snapshot.commit) throw unwritable(root, error); // A full cache may be read-only.
+  }
+  return { folder, snapshot };
 }
 
 const readListing = (path: string): Promise<HubSnapshot | undefined> =>
   readFile(path, 'utf8').then(JSON.parse).catch(noop);
+
+async function isWhole(folder: string): Promise<boolean> {
+  const { files } = await readShards({ folder });
+  return ['config.json', ...files].every((name) => existsSync(join(folder, name)));
+}

@@ -1,0 +1,280 @@
+import assert from 'node:assert/strict';
+import { createHash } from 'node:crypto';
+import {
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  realpathSync,
+  rmSync,
+  statSync,
+  truncateSync,
+  writeFileSync,
+} from 'node:fs';
+import { basename, join } from 'node:path';
+import { deferred } from '#lib/async.js';
+import { fetchBlocks, fetchHead, openCheckpoint, writeSeededCheckpoint } from '#lib/model/checkpoint/index.js';
+import { MockHub } from './mock-hub.js';
+import { fixture, refusal, useScratch } from './support.js';
+
+const NAME = 'owner/model';
+const ALL = { start: 0, end: 2 };
+const shard = (number) => `model-0000${number}-of-00003.safetensors`;
+const WEIGHTS = readFileSync(join(fixture('plain'), 'model.safetensors'));
+const WEIGHTS_HASH = createHash('sha256').update(WEIGHTS).digest('hex');
+
+describe('checkpoints from the hub', () => {
+  const scratch = useScratch();
+  const cached = (...names) => scratch.path('cache/huggingface/hub/models--owner--model', ...names);
+  const parts = () => readdirSync(cached('blobs')).filter((name) => name.includes('.'));
+  let hub;
+  let commit;
+
+  beforeEach(async () => {
+    hub = await new MockHub().listen();
+    commit = hub.publish(fixture('plain'));
+    process.env.HF_ENDPOINT = `${hub.url}/`;
+    delete process.env.HF_HUB_OFFLINE;
+  });
+  afterEach(() => hub.close());
+
+  async function assertFetchesIntact(checkpoint, options) {
+    const [{ query }] = await fetchBlocks(checkpoint, ALL, options);
+    assert.ok(readFileSync(query.path).equals(WEIGHTS));
+  }
+
+  /** The next download gets 20,000 bytes, and then waits. Returns options that call `then` once those are on disk. */
+  function stallNext(then) {
+    let stalled;
+    hub.intercept = (_, bytes, response) => {
+      if (stalled) return false;
+      stalled = response.writeHead(200, { 'content-length': bytes.length });
+      response.write(bytes.subarray(0, 20_000));
+      return true;
+    };
+    return { onProgress: ({ doneBytes }) => doneBytes === 20_000 && then(stalled) };
+  }
+
+  it("fills Python's cache layout, and has the identity of a copy in a folder", async () => {
+    const checkpoint = await openCheckpoint(NAME);
+    assert.deepEqual(hub.downloads(), ['config.json', 'generation_config.json']);
+    assert.equal(checkpoint.identity, (await openCheckpoint(fixture('plain'))).identity);
+    await assertFetchesIntact(structuredClone(checkpoint));
+    assert.equal(readFileSync(cached('refs/main'), 'utf8'), commit);
+    assert.equal(
+      realpathSync(cached('snapshots', commit, 'model.safetensors')),
+      realpathSync(cached('blobs', WEIGHTS_HASH)),
+    );
+    assert.deepEqual(parts(), []);
+  });
+
+  it('has the same identity where the weights are not in LFS', async () => {
+    hub.keepsWeightsInGit = true;
+    assert.equal((await openCheckpoint(NAME)).identity, (await openCheckpoint(fixture('plain'))).identity);
+  });
+
+  it('keeps its cache under HF_HOME, or in HF_HUB_CACHE', async () => {
+    process.env.HF_HOME = scratch.path('home');
+    assert.ok((await openCheckpoint(NAME)).folder.startsWith(scratch.path('home/hub/models--owner--model')));
+    process.env.HF_HUB_CACHE = scratch.path('models');
+    assert.ok((await openCheckpoint(NAME)).folder.startsWith(scratch.path('models/models--owner--model')));
+  });
+
+  it('downloads only the shards that the blocks need, and says how much before it starts', async () => {
+    hub.publish(fixture('shards'));
+    const checkpoint = await openCheckpoint(NAME);
+    hub.requests = [];
+    const reports = [];
+    const onProgress = (progress) => reports.push({ ...progress, requests: hub.requests.length });
+    const [block] = await fetchBlocks(checkpoint, { start: 1, end: 2 }, { onProgress });
+    assert.deepEqual(hub.downloads(), [shard(2), shard(3)]);
+    assert.deepEqual([basename(block.query.path), basename(block.down.path)], [shard(2), shard(3)]);
+    const totalBytes = statSync(block.query.path).size + statSync(block.down.path).size;
+    assert.deepEqual(reports[0], { file: shard(2), doneBytes: 0, totalBytes, requests: 0 });
+    assert.deepEqual(reports.at(-1), { file: shard(3), doneBytes: totalBytes, totalBytes, requests: 2 });
+  });
+
+  it('fetches the tokenizer with the head, and not with blocks', async () => {
+    await writeSeededCheckpoint(scratch.path('seeded'), { num_hidden_layers: 2 }, { shardBytes: 150_000 });
+    hub.publish(scratch.path('seeded'));
+    const checkpoint = await openCheckpoint(NAME);
+    hub.requests = [];
+    await fetchBlocks(checkpoint, { start: 0, end: 1 });
+    await fetchHead(checkpoint);
+    assert.deepEqual(hub.downloads(), [shard(1), shard(3), 'tokenizer.json', 'tokenizer_config.json']);
+  });
+
+  it('starts from the cache with no request, even where it holds only some shards', async () => {
+    hub.publish(fixture('shards'));
+    const first = await openCheckpoint(NAME);
+    await fetchBlocks(first, { start: 1, end: 2 });
+    hub.requests = [];
+    const second = await openCheckpoint(NAME);
+    await fetchBlocks(second, { start: 1, end: 2 });
+    assert.deepEqual(second, first);
+    process.env.HF_HUB_OFFLINE = '1';
+    await assert.rejects(fetchBlocks(second, ALL), refusal('HUB_UNREACHABLE', shard(1), 'HF_HUB_OFFLINE'));
+    await assert.rejects(openCheckpoint('owner/other'), refusal('HUB_UNREACHABLE', 'HF_HUB_OFFLINE'));
+    assert.deepEqual(hub.requests, []);
+  });
+
+  it('uses a snapshot that Python downloaded, with the hub or without', async () => {
+    const checkpoint = await openCheckpoint(NAME);
+    await fetchBlocks(checkpoint, ALL);
+    rmSync(cached('.sepal'), { recursive: true });
+    hub.requests = [];
+    for (const offline of ['true', '0']) {
+      process.env.HF_HUB_OFFLINE = offline;
+      const again = await openCheckpoint(NAME);
+      assert.equal(again.identity, checkpoint.identity);
+      await assertFetchesIntact(again);
+    }
+    assert.deepEqual(hub.downloads(), []);
+  });
+
+  it('blames the hub, not the files, where such a snapshot has no weights', async () => {
+    await openCheckpoint(NAME);
+    rmSync(cached('.sepal'), { recursive: true });
+    process.env.HF_HUB_OFFLINE = '1';
+    await assert.rejects(openCheckpoint(NAME), refusal('HUB_UNREACHABLE', 'HF_HUB_OFFLINE'));
+  });
+
+  it('opens a branch or a commit, and stays on the cached commit when the branch moves', async () => {
+    const main = await openCheckpoint(NAME);
+    const other = hub.publish(fixture('untied'), 'refs/pr/1');
+    hub.publish(fixture('untied'));
+    for (const revision of ['refs/pr/1', other]) {
+      assert.equal((await openCheckpoint(NAME, { revision })).config.tiedEmbeddings, false);
+    }
+    assert.equal((await openCheckpoint(NAME)).identity, main.identity);
+    await assert.rejects(openCheckpoint(NAME, { revision: 'v9' }), refusal('MODEL_NOT_FOUND', '"v9"', NAME));
+    await assert.rejects(openCheckpoint(NAME, { revision: '../x' }), refusal('INVALID_ARGUMENT', 'revision'));
+  });
+
+  it('names the ways out when the hub is down or failing', async () => {
+    hub.intercept = (_name, _bytes, response) => response.writeHead(502).end();
+    await assert.rejects(openCheckpoint(NAME), refusal('HUB_UNREACHABLE', '502', 'config.json', 'folder', '"tiny"'));
+    await hub.close();
+    await assert.rejects(openCheckpoint(NAME), refusal('HUB_UNREACHABLE', hub.url, 'ECONNREFUSED', 'folder', '"tiny"'));
+  });
+
+  it('opens a gated model only with its token, from HF_TOKEN or from a login', async () => {
+    hub.token = 'spec-token';
+    await assert.rejects(openCheckpoint(NAME), refusal('HUB_DENIED', NAME, 'gated', 'set HF_TOKEN'));
+    process.env.HF_TOKEN = 'another';
+    await assert.rejects(openCheckpoint(NAME), refusal('HUB_DENIED', 'token in HF_TOKEN'));
+    process.env.HF_TOKEN = 'spec\ntoken';
+    await assert.rejects(
+      openCheckpoint(NAME),
+      (error) => error.code === 'INVALID_ARGUMENT' && !error.message.includes('spec'),
+    );
+    process.env.HF_TOKEN = ' spec-token\r\n';
+    const checkpoint = await openCheckpoint(NAME);
+    assert.ok(!JSON.stringify(checkpoint).includes('spec-token'));
+
+    delete process.env.HF_TOKEN;
+    await assert.rejects(fetchBlocks(checkpoint, ALL), refusal('HUB_DENIED'));
+    writeFileSync(scratch.path('cache/huggingface/token'), 'spec-token\n');
+    await assertFetchesIntact(checkpoint);
+  });
+
+  it('follows a redirect to the file store without the token', async () => {
+    const store = await new MockHub().listen();
+    try {
+      store.publish(fixture('plain'));
+      process.env.HF_TOKEN = hub.token = 'spec-token';
+      hub.intercept = (name, _, response) =>
+        response.writeHead(302, { location: `${store.url}/${NAME}/resolve/main/${name}` }).end();
+      await assertFetchesIntact(await openCheckpoint(NAME));
+      assert.deepEqual(
+        store.requests.map(({ authorization }) => authorization),
+        [undefined, undefined, undefined],
+      );
+    } finally {
+      await store.close();
+    }
+  });
+
+  for (const honoursRanges of [true, false]) {
+    it(`resumes a broken download from a server that ${honoursRanges ? 'honours' : 'ignores'} ranges`, async () => {
+      hub.honoursRanges = honoursRanges;
+      const checkpoint = await openCheckpoint(NAME);
+      const options = stallNext((response) => response.destroy());
+      await assert.rejects(fetchBlocks(checkpoint, ALL, options), refusal('HUB_UNREACHABLE', 'model.safetensors'));
+      assert.ok(
+        !existsSync(join(checkpoint.folder, 'model.safetensors')) && !existsSync(cached('blobs', WEIGHTS_HASH)),
+      );
+      await assertFetchesIntact(checkpoint);
+      assert.equal(hub.requests.at(-1).range, 'bytes=20000-');
+      assert.deepEqual(parts(), []);
+    });
+  }
+
+  it('stops a stalled download when its signal fires', async () => {
+    const checkpoint = await openCheckpoint(NAME);
+    const stop = new AbortController();
+    const options = { ...stallNext(() => setImmediate(() => stop.abort())), signal: stop.signal };
+    await assert.rejects(fetchBlocks(checkpoint, ALL, options), refusal('FETCH_ABORTED'));
+    await assertFetchesIntact(checkpoint);
+  });
+
+  it('lets a second download overtake a first, and both succeed', async () => {
+    const [checkpoint] = await Promise.all([openCheckpoint(NAME), openCheckpoint(NAME), openCheckpoint(NAME)]);
+    const second = deferred();
+    const overtake = (response) => {
+      second.resolve(assertFetchesIntact(checkpoint).finally(() => response.end(WEIGHTS.subarray(20_000))));
+    };
+    await assertFetchesIntact(checkpoint, stallNext(overtake));
+    await second.promise;
+    assert.equal(hub.requests.at(-1).range, 'bytes=20000-');
+    assert.deepEqual(parts(), []);
+  });
+
+  it('recovers from a damaged part that a killed process left', async () => {
+    const checkpoint = await openCheckpoint(NAME);
+    writeFileSync(cached('blobs', `${WEIGHTS_HASH}.sepal-killed.incomplete`), Buffer.alloc(4096));
+    await assertFetchesIntact(checkpoint);
+    assert.deepEqual(parts(), []);
+  });
+
+  it('keeps no bytes that differ from the listing', async () => {
+    const checkpoint = await openCheckpoint(NAME);
+    for (const wrong of [Buffer.alloc(WEIGHTS.length), Buffer.concat([WEIGHTS, WEIGHTS])]) {
+      hub.intercept = (_name, _bytes, response) => response.end(wrong);
+      await assert.rejects(fetchBlocks(checkpoint, ALL), refusal('HUB_UNREACHABLE', 'model.safetensors', 'hash'));
+      assert.deepEqual(
+        readdirSync(cached('blobs')).filter((name) => name.startsWith(WEIGHTS_HASH)),
+        [],
+      );
+    }
+  });
+
+  it('downloads a cached shard again if it was cut short', async () => {
+    const checkpoint = await openCheckpoint(NAME);
+    await fetchBlocks(checkpoint, ALL);
+    truncateSync(cached('blobs', WEIGHTS_HASH), 1000);
+    await assertFetchesIntact(checkpoint);
+  });
+
+  it('refuses a repository of GGUF files, or one that lacks a shard, before any weights are fetched', async () => {
+    mkdirSync(scratch.path('gguf'));
+    writeFileSync(scratch.path('gguf/model-Q4_K_M.gguf'), 'GGUF');
+    hub.publish(scratch.path('gguf'));
+    await assert.rejects(
+      openCheckpoint(NAME),
+      refusal('UNSUPPORTED_MODEL', 'model-Q4_K_M.gguf', 'original safetensors'),
+    );
+    rmSync(join(scratch.copy('shards'), shard(2)));
+    hub.publish(scratch.path('shards'));
+    await assert.rejects(openCheckpoint(NAME), refusal('BAD_CHECKPOINT', shard(2)));
+    assert.deepEqual(
+      hub.downloads().filter((name) => !name.endsWith('.json')),
+      [],
+    );
+  });
+
+  it('names a cache that cannot be written', async () => {
+    writeFileSync((process.env.HF_HUB_CACHE = scratch.path('a-file')), '');
+    await assert.rejects(openCheckpoint(NAME), refusal('CACHE_FAILED', scratch.path('a-file')));
+  });
+});
