@@ -1,0 +1,51 @@
+import assert from 'node:assert/strict';
+import { readFileSync } from 'node:fs';
+import { openCheckpoint } from 'sepal/model';
+import { Swarm } from '../swarm/support.js';
+
+export const SMALL = 'HuggingFaceTB/SmolLM2-135M-Instruct';
+
+// Made with Python's transformers 5.27.1 on the CPU in float32, by a greedy loop of at most 32 tokens with no logits
+// processor. `minMargin` is the closest that the top two logits came.
+const GOLDENS = JSON.parse(readFileSync(new URL('./goldens.json', import.meta.url), 'utf8'));
+
+/** For a `before`. It skips the suite, and says so, if the hub is out of reach or keeps the model from this machine. */
+export async function openOrSkip(context, name) {
+  try {
+    return await openCheckpoint(name);
+  } catch (error) {
+    if (error.code !== 'HUB_UNREACHABLE' && error.status !== 403) throw error;
+    console.log(`NOT RUN: the specs on ${name} need the hub. ${error.message}`);
+    return context.skip();
+  }
+}
+
+/** Runs a model's golden cases in f32 on `count` nodes. Returns each node's share of decode steps run from a push. */
+export async function checkGoldens(model, count, { pushLoss, pushes } = {}) {
+  const cases = GOLDENS.filter((golden) => golden.model === model.name);
+  assert.ok(cases.length > 0);
+  const edge = (i) => Math.round((i * model.config.blocks) / count);
+  const swarm = new Swarm(model);
+  try {
+    await swarm.start(
+      Array.from({ length: count }, (_, i) => `${edge(i)}:${edge(i + 1)}`),
+      { pushLoss },
+    );
+    const client = await swarm.client();
+    const totals = Array.from({ length: count }, () => ({ steps: 0, pushed: 0 }));
+    for (const { prompt, raw, promptIds, tokenIds, text } of cases) {
+      const result = await client.generate(prompt, { raw, pushes, maxTokens: 32 }).complete();
+      assert.deepEqual([result.promptTokens, result.tokenIds, result.text], [promptIds.length, tokenIds, text]);
+      for (const [i, { decodeSteps, pushedDecodeSteps }] of result.route.entries()) {
+        totals[i].steps += decodeSteps;
+        totals[i].pushed += pushedDecodeSteps;
+      }
+    }
+    await swarm.atRest();
+    return totals.map(({ steps, pushed }) => pushed / steps);
+  } finally {
+    await swarm.close();
+  }
+}
+
+export const residentMb = () => process.memoryUsage.rss() / 2 ** 20;
