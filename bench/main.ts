@@ -8,6 +8,9 @@ const SUITES: Record<string, () => Promise<{ default: () => AsyncIterable<Compar
   batching: () => import('./model/batching.js'),
   slices: () => import('./model/slices.js'),
   weights: () => import('./model/weights.js'),
+  decode: () => import('./swarm/decode.js'),
+  failover: () => import('./swarm/failover.js'),
+  delay: () => import('./swarm/delay.js'),
 };
 
 const { values, positionals } = parseArgs({ allowPositionals: true, options: { json: { type: 'boolean' } } });

@@ -1,0 +1,72 @@
+import { type ChildProcess, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { createInterface } from 'node:readline';
+import { fileURLToPath } from 'node:url';
+import type { Checkpoint, WeightType } from 'sepal/model';
+import { type GenerateOptions, type GenerationResult, SwarmClient } from 'sepal/swarm';
+
+const MAIN = fileURLToPath(new URL('../../lib/cli/main.js', import.meta.url));
+
+export const STORY = 'Once upon a time, in a village by the sea,';
+
+export interface NodeProcess {
+  readonly address: string;
+  readonly kill: () => Promise<void>;
+}
+
+/** `sepal serve` processes with one ggml thread each, and a client in this process. */
+export class LocalSwarm implements AsyncDisposable {
+  readonly nodes = new Set<NodeProcess>();
+  readonly #model: Checkpoint;
+  readonly #weights: WeightType;
+  readonly #children = new Map<ChildProcess, Promise<unknown>>();
+  #client: SwarmClient | undefined;
+
+  constructor(model: Checkpoint, weights: WeightType) {
+    this.#model = model;
+    this.#weights = weights;
+  }
+
+  /** Starts a node with share `index` of `count` equal shares of the blocks. */
+  async serve(index: number, count: number, ...flags: string[]): Promise<NodeProcess> {
+    const edge = (i: number): number => Math.round((i * this.#model.config.blocks) / count);
+    const args = [MAIN, 'serve', this.#model.name, '--blocks', `${edge(index)}:${edge(index + 1)}`, ...flags];
+    args.push('--weights', this.#weights, '--threads', '1', '--device', 'cpu', '--log-level', 'error');
+    for (const { address } of this.nodes) args.push('--join', address);
+    const child = spawn(process.execPath, args, { stdio: ['ignore', 'pipe', 'inherit'] });
+    const exited = once(child, 'exit');
+    this.#children.set(child, exited);
+    const [line] = (await Promise.race([once(createInterface(child.stdout), 'line'), exited])) as unknown[];
+    if (typeof line !== 'string') throw new Error('A node did not start');
+    const node: NodeProcess = {
+      address: line.replace('listening ', ''),
+      kill: async () => {
+        this.nodes.delete(node);
+        child.kill('SIGKILL');
+        await exited;
+      },
+    };
+    this.nodes.add(node);
+    return node;
+  }
+
+  async client(): Promise<SwarmClient> {
+    const join = [...this.nodes].map(({ address }) => address);
+    return (this.#client ??= await SwarmClient.connect({
+      model: this.#model,
+      weights: this.#weights,
+      device: 'cpu',
+      join,
+    }));
+  }
+
+  async answer(options: GenerateOptions): Promise<GenerationResult> {
+    return (await this.client()).generate(STORY, { raw: true, ...options }).complete();
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await this.#client?.close();
+    for (const child of this.#children.keys()) child.kill('SIGKILL');
+    await Promise.all(this.#children.values());
+  }
+}
