@@ -37,7 +37,9 @@ export function lineOfVariable(lines: string[], name: string, usedAt: number | n
   const declares = new RegExp(`\\b(const|let|var|class|function)\\s+([^=;]*|[^;(]*,\\s*)${word}`);
   const found = lines.flatMap((text, index) => (declares.test(text) ? [index + 1] : []));
   if (usedAt === null) return found.sort((a, b) => indentOf(lines[a - 1]!) - indentOf(lines[b - 1]!))[0];
-  return found.findLast((line) => line <= usedAt) ?? found[0];
+  if (found.length > 0) return found.findLast((line) => line <= usedAt) ?? found[0];
+  const parameter = new RegExp(`[(,]\\s*${word}.*(=>|\\{)|${word}\\s*=>`);
+  return lines.slice(0, usedAt).findLastIndex((text) => parameter.test(text)) + 1 || usedAt;
 }
 
 function initialiserOf(kind: string): RegExp {

@@ -18,7 +18,8 @@ type Culprit = Pick<Suspect, 'variable' | 'file' | 'line'>;
 
 const clip = (name: string): string => (name.length > MAX_NAME_CHARS ? `${name.slice(0, MAX_NAME_CHARS)}…` : name);
 const kindOf = (place: Place): string => clip(place.kind.split('\n')[0]!);
-const shortly = (file: string): string => clip(file.startsWith('node:') ? file : basename(file));
+const shortly = (file: string): string =>
+  clip(file.startsWith('node:') ? file : (/.*node_modules[\\/](.*)/.exec(file)?.[1] ?? basename(file)));
 const at = ({ file, line }: Site): string => `${shortly(file)}:${line}`;
 const chainTo = (place: Place): Place[] => (place.parent ? [...chainTo(place.parent), place] : []);
 

@@ -81,7 +81,7 @@ export class RetainerTree {
     const { heap, code } = this;
     const edgeType = heap.edgeType(edge);
     const type = heap.type(target);
-    if (edgeType === 'weak') return WEAK;
+    if (edgeType === 'weak' || (type === 'synthetic' && heap.name(target).endsWith(' strings)'))) return WEAK;
     if (isEngines(heap, target)) return ENGINE;
     if (type === 'synthetic')
       return heap.name(target).startsWith('(') && !HANDLES.has(heap.name(target)) ? ENGINE : RUNTIME;

@@ -5,6 +5,8 @@ import { clean, leaks } from '../corpus/index.js';
 import { assertBlames, fixture, snapshotsOf, useFolder } from './support.js';
 
 const FIXTURES = {
+  'beside-batch.js': 'startTimes',
+  'beside-uneven-cache.js': 'startTimes',
   'closure.js': 'counts',
   'commonjs.cjs': 'requests',
   'exported.js': 'seen',
