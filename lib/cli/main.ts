@@ -19,8 +19,7 @@ const program = new Command('sepal')
   .showHelpAfterError('(--help lists the options)')
   .exitOverride();
 
-for (const add of [addDemo, addServe, addGenerate, addStatus, addKeygen]) add(program);
-addSoak(program);
+for (const add of [addDemo, addServe, addGenerate, addStatus, addKeygen, addSoak]) add(program);
 
 try {
   await program.parseAsync();

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { noop } from '../async.js';
 import type { HandlerPool } from '../pool/pool.js';
 import type { ThreadInfo } from '../threads/thread.js';
@@ -7,9 +8,10 @@ import { pick } from './random.js';
 import type { Recorder } from './recorder.js';
 import type { FaultKind } from './report.js';
 import { ownerName } from './sampler.js';
-import type { Target } from './scenarios/target.js';
+import type { Measured, Target } from './scenarios/target.js';
 
 const PROBE = new URL('./probe.js', import.meta.url);
+const RECOVERY_MS = 30_000;
 
 /** Carries out the fault plan, one fault at a time. */
 export class Chaos {
@@ -77,22 +79,14 @@ export class Chaos {
       thread.probe(PROBE, 'freeze').catch(noop);
     } else void pool.restart(info).catch(noop);
     await thread.exited;
-    await replaced(pool);
+    await poolsReady(this.#target);
   }
 }
 
-/** Resolves when a thread is ready again, or has failed to start. */
-export function replaced(pool: HandlerPool): Promise<void> {
-  return new Promise((resolve) => {
-    const onExit = (_: ThreadInfo, { code }: { code: string }): void => {
-      if (code === 'START_FAILED' || code === 'POOL_CLOSED') done();
-    };
-    const done = (): void => {
-      clearTimeout(timer);
-      pool.off('threadReady', done).off('threadExit', onExit);
-      resolve();
-    };
-    const timer = setTimeout(done, Math.min(pool.limits.startTimeoutMs, 60_000)).unref();
-    pool.on('threadReady', done).on('threadExit', onExit);
-  });
+/** Resolves when no thread is waiting to be replaced, or at a deadline. */
+export async function poolsReady(target: Measured): Promise<void> {
+  const untilMs = performance.now() + RECOVERY_MS;
+  const recovering = (pool: HandlerPool): boolean =>
+    pool.health().threads.some(({ state }) => state === 'starting' || state === 'down');
+  while (Object.values(target.pools()).some(recovering) && performance.now() < untilMs) await sleep(10);
 }

@@ -12,6 +12,6 @@ export async function judgeSamples(
   const record = await loadRecord(folder);
   if (Object.values(options.thresholds ?? {}).some((value) => value !== undefined)) record.run.thresholds = thresholds;
   const report = judge(record);
-  if (options.report !== undefined) new Store(options.report).publish(report);
+  if (options.report !== undefined) await new Store(options.report).publish(report);
   return report;
 }

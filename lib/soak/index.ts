@@ -4,3 +4,4 @@ export type { Workload, WorkloadContext } from './scenarios/workload.js';
 export { soak } from './soak.js';
 export { summarize } from './summary.js';
 export { judgeSamples } from './from.js';
+export { watch, type Watcher, type WatchOptions } from './watch.js';

@@ -23,6 +23,8 @@ export class Load {
   begun = 0;
   /** Abort every session soon after it starts, for a handler that would hang them. */
   impatient = false;
+  /** Off for load that comes after the last sample. */
+  counting = true;
   readonly #target: Target;
   readonly #recorder: Recorder;
   readonly #settings: Settings;
@@ -30,6 +32,7 @@ export class Load {
   /** With the time at which each began, oldest first. */
   readonly #running = new Map<AbortController, number>();
   readonly #countFault: ((kind: FaultKind) => void) | undefined;
+  #roomFound: Promise<void> | undefined;
   #succeeded = 0;
   #firstFailure = '';
   #typicalMs = 1;
@@ -38,7 +41,7 @@ export class Load {
     this.#target = target;
     this.#recorder = recorder;
     this.#settings = settings;
-    this.#countFault = settings.chaos ? (kind): void => recorder.countFault(kind) : undefined;
+    this.#countFault = settings.chaos ? (kind): void => void (this.counting && recorder.countFault(kind)) : undefined;
     const { concurrency, rate } = settings;
     const burst = Math.ceil(rate / 20);
     const pace = rate === Infinity ? {} : { intervalCap: burst, interval: (1000 * burst) / rate };
@@ -92,8 +95,6 @@ export class Load {
     findings.add(this.mostlyFails(1) ? 'sessions-failed' : 'note', message, 'sessions');
   }
 
-  #roomFound: Promise<void> | undefined;
-
   #room(waitMs: number): Promise<boolean> {
     // One promise serves every try, or a long stall would collect listeners.
     this.#roomFound ??= this.#queue.onEmpty().then(() => (this.#roomFound = undefined));
@@ -129,6 +130,7 @@ export class Load {
   }
 
   #failed(error: unknown): void {
+    if (!this.counting) return;
     const { findings } = this.#recorder;
     const message = messageOf(error);
     if (!(error instanceof SepalError)) return findings.add('wrong-reply', `The workload threw: ${message}`);

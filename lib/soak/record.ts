@@ -1,4 +1,4 @@
-import type { Faults, Finding, FindingKind, RunInfo, Series, SoakReport, Timeline } from './report.js';
+import type { Faults, Finding, FindingKind, RunInfo, Series, SoakReport, Suspect, Timeline } from './report.js';
 
 /** All that a run observed, and nothing that was concluded. It is what lies on disk, and what `judge` reads. */
 export interface RunRecord {
@@ -12,6 +12,9 @@ export interface RunRecord {
   faults: Faults;
   timeline: Timeline;
   series: Omit<Series, 'trend'>[];
+  /** By thread. */
+  suspects: Record<string, Suspect[]>;
+  snapshots: string[];
 }
 
 const MAX_MESSAGE_CHARS = 600;

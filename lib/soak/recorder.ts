@@ -10,6 +10,8 @@ import { ownerName, Sampler } from './sampler.js';
 import type { Measured } from './scenarios/target.js';
 import type { Store } from './store.js';
 
+export type RunSetup = Omit<RunInfo, 'startedAt' | 'sepalVersion' | 'nodeVersion'>;
+
 const MAX_FAULT_MARKS = 2000;
 
 /** Builds the record of a run from samples and from the pools' events, and keeps a copy on disk. */
@@ -19,11 +21,13 @@ export class Recorder {
   readonly faults: Faults = { counts: {}, marks: [] };
   /** Threads that chaos has frozen, whose deaths are therefore no finding. */
   readonly frozen = new Set<string>();
+  readonly suspects: RunRecord['suspects'] = {};
+  readonly snapshots: string[] = [];
   ended: RunRecord['ended'] = 'unfinished';
   held: RunRecord['held'] = null;
   failedSessions = 0;
   readonly #run: RunInfo;
-  readonly #store: Store;
+  readonly #store: Store | undefined;
   readonly #history = new History();
   readonly #latencyMicros = createHistogram();
   readonly #startMs = performance.now();
@@ -32,20 +36,18 @@ export class Recorder {
   #totals = { durationMs: 0, sessions: 0, steps: 0, ends: {}, pushes: {} };
   #resumedMs = this.#startMs;
 
-  constructor(
-    target: Measured,
-    run: Omit<RunInfo, 'startedAt' | 'sepalVersion' | 'nodeVersion'>,
-    store: Store,
-    findings = new Findings(),
-  ) {
+  constructor(target: Measured, run: RunSetup, store: Store | undefined, findings = new Findings()) {
     this.findings = findings;
     this.sampler = new Sampler(target, findings);
     this.#run = { ...run, startedAt: new Date().toISOString(), sepalVersion: VERSION, nodeVersion: process.version };
     this.#store = store;
     for (const [name, pool] of Object.entries(target.pools())) {
       const onExit = (thread: ThreadInfo, reason: SepalError): void => this.#exited(ownerName(name, thread), reason);
-      const onWarning = ({ code, message }: SepalError): void =>
-        findings.add(code === 'ZOMBIE_SESSION' ? 'zombie' : 'note', message);
+      const onWarning = ({ code, message }: SepalError): void => {
+        // Every handler runs the same code, so the first stands for the one that has the zombie.
+        if (code === 'ZOMBIE_SESSION') findings.add('zombie', message, ownerName(name, { kind: 'handler', index: 0 }));
+        else findings.add('note', message);
+      };
       pool.on('threadExit', onExit).on('warning', onWarning);
       this.#unsubscribe.push(() => pool.off('threadExit', onExit).off('warning', onWarning));
     }
@@ -101,13 +103,20 @@ export class Recorder {
   }
 
   record(): RunRecord {
-    const { ended, held, failedSessions } = this;
-    const seen = { findings: this.findings.list(), faults: structuredClone(this.faults), ...this.#history.read() };
-    return { format: REPORT_FORMAT, run: this.#run, ended, held, totals: { ...this.#totals, failedSessions }, ...seen };
+    const { ended, held, failedSessions, faults, suspects, snapshots } = this;
+    const seen = structuredClone({
+      ended,
+      held,
+      faults,
+      suspects,
+      snapshots,
+      totals: { ...this.#totals, failedSessions },
+    });
+    return { format: REPORT_FORMAT, run: this.#run, ...seen, findings: this.findings.list(), ...this.#history.read() };
   }
 
   save(): void {
-    this.#store.save(this.record());
+    this.#store?.save(this.record());
   }
 
   stop(): void {

@@ -34,7 +34,7 @@ export class Store {
     replaceFile(join(this.folder, SAMPLES), JSON.stringify(record));
   }
 
-  publish(report: SoakReport): void {
+  async publish(report: SoakReport): Promise<void> {
     if (this.#temporary) return;
     replaceFile(join(this.folder, 'report.json'), JSON.stringify(report));
   }
@@ -72,6 +72,11 @@ export async function loadRecord(folder: string): Promise<RunRecord> {
       findings: z.array(
         z.looseObject({ kind: z.enum(Object.keys(FINDING_VERDICTS) as FindingKind[]), message: text, count: number }),
       ),
+      suspects: z.record(
+        text,
+        z.array(z.looseObject({ kind: text, count: number, bytes: number, path: z.array(text) })),
+      ),
+      snapshots: z.array(text),
       held: counts.nullable(),
       faults: z.object({ counts, marks: z.array(z.object({ atMs: number, kind: text })) }),
       timeline: z.object({

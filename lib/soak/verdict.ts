@@ -138,7 +138,7 @@ function decay({ stepsPerSecond, latencyP50Ms }: Timeline): Finding[] {
 }
 
 export function judge(record: RunRecord): SoakReport {
-  const { format, run, ended, totals, held, faults, timeline } = record;
+  const { format, run, ended, totals, held, faults, timeline, suspects, snapshots } = record;
   const series = withTrends(record);
   const detectable = smallestVisible(series);
   const gravity = ({ kind }: Finding): number => GRAVEST_FIRST.indexOf(FINDING_VERDICTS[kind]);
@@ -149,6 +149,10 @@ export function judge(record: RunRecord): SoakReport {
   // Under `watch`, throughput follows the server's own traffic.
   if (run.mode === 'soak') findings.push(...decay(timeline));
   findings.sort((a, b) => gravity(a) - gravity(b));
+  for (const [owner, blamed] of Object.entries(suspects)) {
+    const finding = findings.find((each) => each.owner === owner && FINDING_VERDICTS[each.kind] !== 'clean');
+    if (finding) finding.suspects = blamed;
+  }
 
   const verdict = findings[0] ? FINDING_VERDICTS[findings[0].kind] : 'clean';
   const headline =
@@ -168,6 +172,6 @@ export function judge(record: RunRecord): SoakReport {
     faults,
     timeline,
     series,
-    snapshots: [],
+    snapshots,
   };
 }

@@ -1,0 +1,150 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { messageOf } from '../errors.js';
+import { MB } from '../limits.js';
+import { Chaos } from './chaos.js';
+import { investigate } from './investigate.js';
+import { Load } from './load.js';
+import { reportOpenFiles } from './open-files.js';
+import type { Progress, Settings } from './options.js';
+import { progress, samplePlan } from './plan.js';
+import type { Recorder } from './recorder.js';
+import { FINDING_VERDICTS, type Verdict } from './report.js';
+import type { Target } from './scenarios/target.js';
+import { bytesText } from './text.js';
+import { judge } from './verdict.js';
+
+const TICK_MS = 250;
+/** A sample waits this long for the sessions in flight, because what they hold is noise. */
+const REST_MS = 10_000;
+/** A fast leak may end the run long before the plan has its samples. */
+const SAMPLE_EVERY_BYTES = 64 * MB;
+const FAILURES_TO_STOP = 500;
+/** How long gauges have to reach zero, beyond the time that makes a zombie. */
+const RELEASE_MS = 2500;
+
+/** One soak of a target that has started. */
+export class Run {
+  readonly #settings: Settings;
+  readonly #target: Target;
+  readonly #recorder: Recorder;
+  readonly #load: Load;
+  readonly #chaos: Chaos;
+  readonly #startBytes = process.memoryUsage.rss();
+  #sampledBytes = this.#startBytes;
+  #residentBytes = this.#startBytes;
+  #verdict: Verdict = 'inconclusive';
+  #phase: Progress['phase'] = 'load';
+  #broken = false;
+
+  constructor(settings: Settings, target: Target, recorder: Recorder) {
+    this.#settings = settings;
+    this.#target = target;
+    this.#recorder = recorder;
+    this.#load = new Load(target, recorder, settings);
+    this.#chaos = new Chaos(target, recorder, settings);
+  }
+
+  async run(): Promise<void> {
+    const recorder = this.#recorder;
+    const ticker = setInterval(() => this.#tick(), TICK_MS);
+    try {
+      await this.#measure();
+      // A leak is looked at while the long sessions are open. A zombie may show only once they have ended.
+      const investigated = await this.#investigate();
+      await this.#release(!investigated);
+      if (!investigated) await this.#investigate();
+    } catch (error) {
+      recorder.ended = 'stopped-early';
+      recorder.findings.add('run-failed', `The run failed: ${messageOf(error)}`);
+    } finally {
+      clearInterval(ticker);
+      this.#load.abort();
+    }
+  }
+
+  async #investigate(): Promise<boolean> {
+    const [recorder, load] = [this.#recorder, this.#load];
+    const report = judge(recorder.record());
+    this.#phase = 'blame';
+    load.counting = false;
+    try {
+      return await investigate(report, { settings: this.#settings, target: this.#target, recorder, load });
+    } finally {
+      this.#phase = 'load';
+    }
+  }
+
+  #progress(): number {
+    return progress(this.#settings, this.#load.begun, this.#recorder.elapsedMs);
+  }
+
+  readonly #mustStop = (): boolean => this.#broken || this.#settings.signal?.aborted === true;
+
+  #tick(): void {
+    const { findings, elapsedMs } = this.#recorder;
+    const { maxGrowthBytes, onProgress } = this.#settings;
+    const residentBytes = (this.#residentBytes = process.memoryUsage.rss());
+    this.#load.checkForHangs();
+    if (!this.#broken && residentBytes - this.#startBytes > maxGrowthBytes) {
+      findings.add('out-of-memory', `Resident memory grew by over ${bytesText(maxGrowthBytes)} (--max-growth)`);
+    }
+    // More load would not change a verdict that rests on something that happened.
+    this.#broken ||=
+      this.#load.mostlyFails(FAILURES_TO_STOP) ||
+      findings.list().some(({ kind }) => FINDING_VERDICTS[kind] !== 'clean');
+    const done = Math.min(1, this.#progress());
+    const sessions = this.#load.begun;
+    onProgress?.({ phase: this.#phase, done, elapsedMs, sessions, residentBytes, verdict: this.#verdict });
+  }
+
+  async #sample(restMs = REST_MS): Promise<void> {
+    await this.#load.rest(restMs, this.#mustStop);
+    if (!this.#mustStop()) await this.#chaos.settled;
+    await this.#recorder.sample();
+    this.#sampledBytes = Math.max(this.#sampledBytes, (this.#residentBytes = process.memoryUsage.rss()));
+    if (this.#settings.onProgress) this.#verdict = judge(this.#recorder.record()).verdict;
+  }
+
+  async #measure(): Promise<void> {
+    const plan = samplePlan(this.#settings, this.#settings.seed);
+    await this.#sample();
+    for (let done; (done = this.#progress()) < 1 && !this.#mustStop();) {
+      if (this.#chaos.isDue(done)) await this.#chaos.inject();
+      else if (done >= plan[0]! || this.#residentBytes > this.#sampledBytes + SAMPLE_EVERY_BYTES) {
+        await this.#sample();
+        while (this.#progress() >= plan[0]!) plan.shift();
+      }
+      await this.#load.begin(TICK_MS);
+    }
+    await this.#load.rest(Infinity, this.#mustStop);
+    const stopped = this.#settings.signal?.aborted ? 'interrupted' : 'stopped-early';
+    const ended = this.#mustStop() ? stopped : 'finished';
+    this.#load.abort();
+    // Twice, because growth counts only if two samples have it.
+    await this.#sample(0);
+    await this.#sample(0);
+    this.#load.reportFailures();
+    reportOpenFiles(judge(this.#recorder.record()), this.#recorder.findings);
+    this.#recorder.ended = ended;
+  }
+
+  /** Ends the sessions that are left, and sees that every gauge returns to zero. */
+  async #release(recount: boolean): Promise<void> {
+    const recorder = this.#recorder;
+    if (recorder.ended !== 'finished') return;
+    await this.#target.endSessions?.();
+    const zombieMs = Math.max(...Object.values(this.#target.pools()).map(({ limits }) => limits.zombieAfterMs));
+    const untilMs = performance.now() + Math.min(zombieMs, 60_000) + RELEASE_MS;
+    for (;;) {
+      const { stats, gauges } = await recorder.sampler.gauges();
+      if (recount) recorder.count(stats);
+      const held = Object.entries((recorder.held = gauges)).filter(([, value]) => value !== 0);
+      if (held.length === 0 || this.#mustStop()) return;
+      if (performance.now() > untilMs) {
+        const list = held.map(([name, value]) => `${name} ${value}`).join(', ');
+        return recorder.findings.add('still-held', `Still held after the last session: ${list}`);
+      }
+      await sleep(25);
+    }
+  }
+}
