@@ -36,7 +36,7 @@ export async function investigate(report: SoakReport, { settings, target, record
   const stopped = (): boolean => settings.signal?.aborted === true;
   const play = async (sessions: number): Promise<void> => {
     const [last, untilMs] = [load.begun + sessions, performance.now() + ROUND_MS];
-    while (load.begun < last && performance.now() < untilMs) await load.begin(250);
+    while (load.begun < last && performance.now() < untilMs) await load.begin(250, last);
     await load.rest(ROUND_MS, stopped);
   };
   const held = async (owner: string): Promise<number> => {
@@ -50,7 +50,7 @@ export async function investigate(report: SoakReport, { settings, target, record
     for (const thread of pool.health().threads) {
       const owner = ownerName(name, thread);
       if (thread.kind === 'scheduler' || !culprits.some((culprit) => culprit.owner === owner)) continue;
-      if (!((await sampler.read(owner))?.heap! > RESTART_ABOVE_BYTES)) continue;
+      if (((await sampler.read(owner))?.heap ?? 0) <= RESTART_ABOVE_BYTES) continue;
       fresh = true;
       await pool.restart(thread);
     }

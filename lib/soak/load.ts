@@ -29,6 +29,8 @@ export class Load {
   readonly #recorder: Recorder;
   readonly #settings: Settings;
   readonly #queue: PQueue;
+  /** The rate is kept over twentieths of a second. */
+  readonly #burst: number;
   /** With the time at which each began, oldest first. */
   readonly #running = new Map<AbortController, number>();
   readonly #countFault: ((kind: FaultKind) => void) | undefined;
@@ -43,7 +45,7 @@ export class Load {
     this.#settings = settings;
     this.#countFault = settings.chaos ? (kind): void => void (this.counting && recorder.countFault(kind)) : undefined;
     const { concurrency, rate } = settings;
-    const burst = Math.ceil(rate / 20);
+    const burst = (this.#burst = Math.ceil(rate / 20));
     const pace = rate === Infinity ? {} : { intervalCap: burst, interval: (1000 * burst) / rate };
     this.#queue = new PQueue({ concurrency, ...pace });
   }
@@ -54,13 +56,16 @@ export class Load {
     return failed > this.#succeeded && failed + this.#succeeded >= atLeast;
   }
 
-  /** Begins a session, unless there is no room for one within `waitMs`. */
-  async begin(waitMs: number): Promise<void> {
+  /** Begins a few sessions, up to number `last`, unless there is no room within `waitMs`. */
+  async begin(waitMs: number, last = Infinity): Promise<void> {
     if (this.#queue.size > 0 && !(await this.#room(waitMs))) return;
-    const number = this.begun++;
-    void this.#queue.add(() => this.#drive(number));
-    // Sessions that fail at once would never let a timer or a signal in.
-    if (number % 256 === 0) await setImmediate();
+    // Sessions that start in one turn of the loop share their messages. And any that fail at once let timers in.
+    await setImmediate();
+    const free = Math.min(this.#burst, this.#queue.concurrency - this.#queue.pending + 1);
+    for (const end = Math.min(last, this.begun + free); this.begun < end;) {
+      const number = this.begun++;
+      void this.#queue.add(() => this.#drive(number));
+    }
   }
 
   /** Waits for the sessions in flight, for at most `timeoutMs`. */

@@ -114,7 +114,7 @@ export class Run {
         await this.#sample();
         while (this.#progress() >= plan[0]!) plan.shift();
       }
-      await this.#load.begin(TICK_MS);
+      await this.#load.begin(TICK_MS, (plan[0] ?? 1) * this.#settings.sessions);
     }
     await this.#load.rest(Infinity, this.#mustStop);
     const stopped = this.#settings.signal?.aborted ? 'interrupted' : 'stopped-early';
