@@ -21,6 +21,10 @@ const multiplies = (place: Place): boolean =>
 /** A leak keeps what it had. This is more likely a batch between two flushes, or a cache that has just filled. */
 export const letsGo = (place: Place): boolean => place.died >= MANY && place.died >= place.countBefore * 0.75;
 
+/** Each of its objects holds clearly more than each did before. */
+export const swells = ({ bytes, growth, count, countBefore }: Place): boolean =>
+  countBefore === 0 || bytes / count > (1.25 * (bytes - growth)) / countBefore;
+
 export const byBytes = (a: Growth, b: Growth): number => b.bytes - a.bytes;
 
 /** The places nearest to the root at which objects pile up or swell. What they retain counts as theirs. */

@@ -1,7 +1,7 @@
 import { basename } from 'node:path';
 import type { Suspect } from '../report.js';
 import type { Site } from './code.js';
-import { byBytes, findGrowth, type Growth, letsGo } from './growth.js';
+import { byBytes, findGrowth, type Growth, letsGo, swells } from './growth.js';
 import { compare, type Place } from './places.js';
 import type { Snapshot } from './snapshot.js';
 import { guessLocal, lineOfVariable, readLines } from './source.js';
@@ -57,6 +57,18 @@ class Explainer {
   /** Sepal's tables swell and shrink with the sessions in flight. */
   isSepals(place: Place): boolean {
     return !this.variableAbove(place, 'user') && chainTo(place).some((step) => this.siteOf(step)?.author === 'sepal');
+  }
+
+  /** More sessions in flight are no leak, but what swells inside them may be. */
+  withinSessions(growth: Growth): Growth[] {
+    if (!this.isSepals(growth.place)) return [growth];
+    const search = (place: Place): Growth[] => {
+      if (place.growth < growth.bytes / 4) return [];
+      if (this.variableAbove(place, 'user')) return swells(place) ? findGrowth(place) : [];
+      return [...place.children.values()].flatMap(search);
+    };
+    const inside = search(growth.place);
+    return inside.length > 0 || letsGo(growth.place) ? inside : [growth];
   }
 
   weightOf(place: Place): number {
@@ -162,6 +174,7 @@ export function findSuspects(before: Snapshot, after: Snapshot, workBetween: num
     .filter(({ place, bytes }) => place.parent && bytes >= Math.max(1_024, workBetween / 20))
     .sort(byBytes)
     .slice(0, MAX_CANDIDATES)
+    .flatMap((growth) => explainer.withinSessions(growth))
     .map((growth) => ({ growth, score: growth.bytes * explainer.weightOf(growth.place) }));
 
   // A full array grows its store by half, and a snapshot shows neither its length nor its numbers. So between two

@@ -31,6 +31,13 @@ describe('blame, on every kind of leak', () => {
     it(`finds ${variable} in ${name}`, async () => assertBlames((await suspectsOf(file, needs))[0], file, variable));
   }
 
+  it('looks inside sessions in flight, and does not blame their number', async () => {
+    const { file } = leaks.find(({ name }) => name === 'long-session');
+    assertBlames((await suspectsOf(file, 'in-flight'))[0], file, 'history');
+    const kinds = (await suspectsOf(clean[0].file, 'in-flight')).map(({ kind }) => kind);
+    assert.ok(!kinds.includes('OwnedSession'), kinds.join());
+  });
+
   it('names a global', async () => {
     assert.equal((await suspectsOf(fixture('global.js')))[0].variable, 'auditTrail');
   });

@@ -33,6 +33,11 @@ async function runSession(pool, abort) {
   else session.close().catch(() => {}); // A handler that waits for ever never lets it settle.
 }
 
+async function runSteps(session, count) {
+  const replies = session[Symbol.asyncIterator]();
+  for (let step = 0; step < count; step++) await Promise.all([session.send('step'), replies.next()]);
+}
+
 /** Each of these returns a function that does so many units of work. */
 const LOADS = {
   churn: (pool) => async (count) => {
@@ -43,13 +48,18 @@ const LOADS = {
   watch: (pool, server) => async (count) => {
     for (let done = 0; done < count; done++) await server.serve(pool);
   },
+  // Each round replaces the sessions in flight with more of them, and older ones.
+  'in-flight': (pool) => {
+    let sessions = [];
+    return async (count) => {
+      for (const session of sessions) session.abort();
+      sessions = await Promise.all(Array.from({ length: count / 40 }, () => pool.open()));
+      await Promise.all(sessions.map((session) => runSteps(session, count / 20)));
+    };
+  },
   'long-session': (pool) => {
     const opened = pool.open();
-    return async (count) => {
-      const session = await opened;
-      const replies = session[Symbol.asyncIterator]();
-      for (let step = 0; step < count; step++) await Promise.all([session.send('step'), replies.next()]);
-    };
+    return async (count) => runSteps(await opened, count);
   },
 };
 
