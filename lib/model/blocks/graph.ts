@@ -94,7 +94,7 @@ class BatchGraph {
   }
 
   #linear({ matrix, bias }: Linear, x: Tensor): Tensor {
-    const product = ggml.mul_mat(this.#runner.context, matrix, x);
+    const product = this.#runner.multiply(matrix, x, this.#tokens);
     return bias ? ggml.add(this.#runner.context, product, bias) : product;
   }
 

@@ -1,10 +1,11 @@
 import type { Tensor } from '../native/ggml.js';
+import type { Matrix } from '../native/runner.js';
 import type { Weights } from '../native/weights.js';
 import type { BlockTensors, ModelConfig, TensorFile, WeightType } from '../types.js';
 import { ropeDivisors } from './rope.js';
 
 export interface Linear {
-  readonly matrix: Tensor;
+  readonly matrix: Matrix;
   readonly bias: Tensor | undefined;
 }
 
@@ -36,7 +37,7 @@ export const SLICE_TOKENS = 64;
 export const weightTensors = (blocks: number): number => 12 * blocks + 1;
 
 /** An upper bound, weights and views included. A context that runs out ends the process. */
-export const graphTensors = (blocks: number, sessions: number): number => (blocks + 1) * (48 + 12 * sessions);
+export const graphTensors = (blocks: number, sessions: number): number => (blocks + 1) * (56 + 12 * sessions);
 
 type Role = 'query' | 'key' | 'value' | 'output' | 'gate' | 'up' | 'down';
 

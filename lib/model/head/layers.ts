@@ -1,5 +1,4 @@
 import { openSync, readSync } from 'node:fs';
-import { ggml } from '../native/ggml.js';
 import { Runner } from '../native/runner.js';
 import { STORED_TYPES, truncated, widen } from '../native/stored.js';
 import { bytesOf } from '../sizes.js';
@@ -43,7 +42,7 @@ export class OuterLayers {
     rows.forEach((row, i) => hidden.set(row, i * hiddenSize));
     runner.reset();
     const normed = runner.norm(runner.input('f32', hidden, rows.length), norm, normEpsilon);
-    const logits = ggml.mul_mat(runner.context, output, normed);
+    const logits = runner.multiply(output, normed, rows.length);
     runner.compute(logits, HEAD_GRAPH_TENSORS);
     return (row) => {
       runner.read(logits, row * vocabSize, this.#logits);

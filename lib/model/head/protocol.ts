@@ -1,6 +1,6 @@
 import type { PackedError } from '../../threads/clone.js';
 import type { Tensor } from '../native/ggml.js';
-import type { EngineHandles } from '../native/runner.js';
+import type { EngineHandles, Matrix } from '../native/runner.js';
 import type { Checkpoint, TensorFile } from '../types.js';
 import type { SamplingOptions } from './sampler.js';
 
@@ -8,7 +8,7 @@ export interface HeadData {
   readonly checkpoint: Checkpoint;
   readonly embeddings: TensorFile;
   readonly norm: Tensor;
-  readonly output: Tensor;
+  readonly output: Matrix;
   readonly handles: EngineHandles;
 }
 

@@ -24,7 +24,7 @@ export class Engine {
     this.handles = {
       backend,
       memory: device.memory,
-      checkedOn: device.info.kind === 'gpu' ? device.handle : undefined,
+      gpu: device.info.kind === 'gpu' ? device.handle : undefined,
       context: newContext(tensors),
       allocator: ggml.gallocr_new(device.memory),
       buffers: new BigUint64Array(new SharedArrayBuffer(8 * buffers)),

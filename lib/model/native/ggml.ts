@@ -31,6 +31,7 @@ export const ggml = bind(base, 'ggml_', {
   view_1d: 'context tensor int64 size_t > tensor',
   view_3d: 'context tensor int64 int64 int64 size_t size_t size_t > tensor',
   reshape_2d: 'context tensor int64 int64 > tensor',
+  reshape_3d: 'context tensor int64 int64 int64 > tensor',
   concat: 'context tensor tensor int > tensor',
   add: 'context tensor tensor > tensor',
   mul: 'context tensor tensor > tensor',

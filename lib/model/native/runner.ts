@@ -7,14 +7,25 @@ import type { Pointer } from './library.js';
 export interface EngineHandles {
   readonly backend: Pointer<'backend'>;
   readonly memory: BufferType;
-  /** A GPU. It has no kernel for some shapes, and aborts if it is given one. */
-  readonly checkedOn: Pointer<'device'> | undefined;
+  /** Undefined on the CPU. */
+  readonly gpu: Pointer<'device'> | undefined;
   readonly context: Context;
   readonly allocator: Pointer<'allocator'>;
   /** In shared memory: each buffer that the thread has allocated and not freed, or zero. */
   readonly buffers: BigUint64Array;
   readonly guard: Int32Array;
 }
+
+export interface Matrix {
+  readonly tensor: Tensor;
+  readonly type: ValueType;
+  readonly rows: number;
+  readonly columns: number;
+}
+
+/** Up to these sizes, the CPU's f32 dot product is faster than its tiled kernel, which pays more for each result. */
+const MAX_DOT_COLUMNS = 2048;
+const MAX_DOT_TOKENS = 32;
 
 export interface HeldBuffer {
   readonly buffer: NativeBuffer;
@@ -53,16 +64,26 @@ export class Runner {
     return ggml.mul(this.context, ggml.rms_norm(this.context, x, epsilon), scale);
   }
 
+  multiply({ tensor, type, rows, columns }: Matrix, x: Tensor, tokens: number): Tensor {
+    const { context } = this;
+    const small = tokens > 1 && tokens <= MAX_DOT_TOKENS && columns <= MAX_DOT_COLUMNS;
+    if (!small || type !== 'f32' || this.#handles.gpu) return ggml.mul_mat(context, tensor, x);
+    // ggml tiles along the second dimension only. It still reads each weight from memory once for 16 tokens.
+    const product = ggml.mul_mat(context, tensor, ggml.reshape_3d(context, x, columns, 1, tokens));
+    return ggml.reshape_2d(context, product, rows, tokens);
+  }
+
   /** Computes `output`, whose graph has at most `tensors` tensors. */
   compute(output: Tensor, tensors: number): void {
-    const { backend, allocator, checkedOn } = this.#handles;
+    const { backend, allocator, gpu } = this.#handles;
     const graph = ggml.new_graph_custom(this.context, tensors, false);
     ggml.set_output(output);
     ggml.build_forward_expand(graph, output);
-    for (let i = 0, nodes = checkedOn ? ggml.graph_n_nodes(graph) : 0; i < nodes; i++) {
+    // A GPU has no kernel for some shapes, and aborts if it is given one.
+    for (let i = 0, nodes = gpu ? ggml.graph_n_nodes(graph) : 0; i < nodes; i++) {
       const node = ggml.graph_node(graph, i);
-      if (ggml.backend_dev_supports_op(checkedOn!, node)) continue;
-      const message = `${ggml.backend_dev_name(checkedOn!)} cannot run this model's ${ggml.op_desc(node)}. Use the CPU`;
+      if (ggml.backend_dev_supports_op(gpu!, node)) continue;
+      const message = `${ggml.backend_dev_name(gpu!)} cannot run this model's ${ggml.op_desc(node)}. Use the CPU`;
       throw new SepalError('ENGINE_UNAVAILABLE', message);
     }
     if (!ggml.gallocr_reserve(allocator, graph) || !ggml.gallocr_alloc_graph(allocator, graph)) {

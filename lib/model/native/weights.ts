@@ -17,6 +17,7 @@ import {
 } from './ggml.js';
 import { koffi } from './library.js';
 import { adviseHugePages, returnFreedPages } from './pages.js';
+import type { Matrix } from './runner.js';
 import { STORED_TYPES, truncated, widen } from './stored.js';
 
 interface Planned {
@@ -48,11 +49,12 @@ export class Weights {
   }
 
   /** The files' rows, one file after another, so that one product serves them all. */
-  matrix(weights: WeightType, ...files: TensorFile[]): Tensor {
+  matrix(weights: WeightType, ...files: TensorFile[]): Matrix {
     const columns = files[0]!.shape[1]!;
     const rows = sumValues(files) / columns;
     const type = matrixType(weights, columns);
-    return this.#plan(files, type, columns, rows, this.#repackedMemory(type, columns, rows));
+    const tensor = this.#plan(files, type, columns, rows, this.#repackedMemory(type, columns, rows));
+    return { tensor, type, rows, columns };
   }
 
   vector(source: TensorFile[] | Float32Array): Tensor {

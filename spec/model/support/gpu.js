@@ -1,0 +1,2 @@
+// `npm run test:gpu` loads this first.
+process.env.SEPAL_TEST_DEVICE = 'gpu';
