@@ -59,6 +59,15 @@ export const addJoinFlags = (command: Command, level: LogLevel): Command =>
     .option('--swarm-key <file>', 'the key of a private swarm, from `sepal keygen`')
     .option('--identity <file>', 'keep the peer ID in this file');
 
+type NetworkFlags = Omit<JoinFlags, 'logLevel'>;
+
+export const networkOf = ({ join, lan, swarmKey, identity }: NetworkFlags): NetworkFlags => ({
+  join,
+  lan,
+  swarmKey,
+  identity,
+});
+
 export function requireSwarm(command: Command, { join, lan }: JoinFlags): void {
   if (!join && !lan) command.error('error: give --join with the address that `sepal serve` printed, or --lan');
 }

@@ -4,6 +4,7 @@ import { Command, CommanderError } from 'commander';
 import { SepalError } from '../errors.js';
 import { VERSION } from '../version.js';
 import { addDemo } from './demo.js';
+import { addGateway } from './gateway.js';
 import { addGenerate } from './generate.js';
 import { addKeygen } from './keygen.js';
 import { addServe } from './serve.js';
@@ -19,7 +20,7 @@ const program = new Command('sepal')
   .showHelpAfterError('(--help lists the options)')
   .exitOverride();
 
-for (const add of [addDemo, addServe, addGenerate, addStatus, addKeygen, addSoak]) add(program);
+for (const add of [addDemo, addServe, addGenerate, addGateway, addStatus, addKeygen, addSoak]) add(program);
 
 try {
   await program.parseAsync();

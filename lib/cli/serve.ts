@@ -10,12 +10,14 @@ import {
   type JoinFlags,
   MODEL_HELP,
   type ModelFlags,
+  networkOf,
   repeated,
   wholeNumber,
 } from './flags.js';
+import { addGatewayFlags, type Front, type GatewayFlags, portNumber, serverOptions, startGateway } from './gateway.js';
 import { createLogger, progressBar, untilStopped } from './terminal.js';
 
-interface ServeFlags extends JoinFlags, ModelFlags {
+interface ServeFlags extends JoinFlags, ModelFlags, GatewayFlags {
   blocks?: BlockRange;
   numBlocks?: number;
   listen?: string[];
@@ -24,7 +26,7 @@ interface ServeFlags extends JoinFlags, ModelFlags {
   maxMemory?: number;
   kvBudget?: number;
   peerShare?: number;
-  drainTimeout?: number;
+  metricsPort?: number;
 }
 
 export function addServe(program: Command): void {
@@ -49,34 +51,75 @@ export function addServe(program: Command): void {
       'how long open sessions get before a move or a stop (default: 30)',
       wholeNumber(0, 86_400),
     );
-  addJoinFlags(addModelFlags(command), 'info').action((model: string, flags: ServeFlags) =>
-    untilStopped((signal) => serve(model, flags, signal)).then(noop),
-  );
+  addJoinFlags(addModelFlags(command), 'info')
+    .optionsGroup('HTTP:')
+    .option('--port <n>', "serve OpenAI's API, the page, /health and /metrics here; 0 takes a free one", portNumber)
+    .addOption(
+      new Option('--metrics-port <n>', 'serve only /health and /metrics here').argParser(portNumber).conflicts('port'),
+    );
+  const firstHttpFlag = command.options.length;
+  addGatewayFlags(command).action((model: string, flags: ServeFlags) => {
+    const stray = command.options.slice(firstHttpFlag).find((option) => option.attributeName() in flags);
+    if (stray && (flags.port ?? flags.metricsPort) === undefined) {
+      const hint = stray.long === '--host' ? '. Peers reach the node at --listen' : '';
+      command.error(`error: ${stray.long} is for the HTTP server, so it needs --port${hint}`);
+    }
+    return untilStopped((signal) => serve(model, flags, signal)).then(noop);
+  });
+}
+
+/** A node's announced address may not lead back to it from its own machine. */
+function ownAddresses(listen: string[]): string[] {
+  return listen
+    .filter((address) => !address.endsWith('/tcp/0'))
+    .map((address) => address.replace('/0.0.0.0/', '/127.0.0.1/').replace('/::/', '/::1/'));
 }
 
 async function serve(name: string, flags: ServeFlags, signal: AbortSignal): Promise<void> {
+  const port = flags.port ?? flags.metricsPort;
+  const server = port === undefined ? undefined : await serverOptions({ ...flags, port });
   const { openCheckpoint, physicalCores } = await import('../model/index.js');
   const { SwarmNode } = await import('../swarm/index.js');
   const { isLoopback, parseAddress } = await import('../swarm/addresses.js');
-  const { blocks, numBlocks, weights, device, handlers, join, listen, announce, lan, swarmKey, identity } = flags;
+  const { blocks, numBlocks, weights, device, handlers, join, listen, announce } = flags;
   const logger = await createLogger(flags.logLevel);
   const onProgress = progressBar();
   const model = await openCheckpoint(name, { revision: flags.revision, onProgress, signal });
   // Part of a swarm that is all on this machine shares its cores, and ggml's threads wait for each other by spinning.
-  const isLocal = (listen ?? []).every((address) => isLoopback(parseAddress(address, 'listen')));
+  const bound = (listen ?? []).map((address) => String(parseAddress(address, 'listen')));
+  const isLocal = bound.every(isLoopback);
   const isPart =
     join !== undefined || (blocks ? blocks.end - blocks.start : (numBlocks ?? Infinity)) < model.config.blocks;
+  const threads = flags.threads ?? (isLocal && isPart ? 1 : physicalCores());
   const node = await SwarmNode.start({
     ...{ model, blocks, numBlocks, weights, device, handlers, onProgress, signal },
-    ...{ join, listen, announce, lan, swarmKey, identity, logger },
-    threads: flags.threads ?? (isLocal && isPart ? 1 : physicalCores()),
+    ...{ ...networkOf(flags), listen, announce, logger },
+    threads,
     maxMemoryBytes: flags.maxMemory,
     kvBudgetBytes: flags.kvBudget,
     maxPeerKvPercent: flags.peerShare,
     drainTimeoutMs: flags.drainTimeout && 1000 * flags.drainTimeout,
   });
-  for (const address of node.addresses) console.log(`listening ${address}`);
-  if (!signal.aborted) await once(signal, 'abort');
-  logger.info({}, 'Draining. A second signal stops the node at once.');
-  await node.close();
+  let front: Front | undefined;
+  try {
+    for (const address of node.addresses) console.log(`listening ${address}`);
+    if (server && flags.port === undefined) {
+      const { NodeMonitor } = await import('../gateway/index.js');
+      front = await NodeMonitor.start({ ...server, node, logger });
+    } else if (server) {
+      const members = [...(announce ? ownAddresses(bound) : []), ...node.addresses, ...(join ?? [])];
+      // The gateway is a peer of its own, so it cannot have the node's identity.
+      const network = { ...networkOf(flags), join: members, identity: undefined };
+      const joining = { model, weights, device, onProgress, signal, logger, ...network };
+      front = await startGateway(name, flags, server, joining, node);
+    }
+    if (front) console.log(`listening ${front.url}`);
+    if (!signal.aborted) await once(signal, 'abort');
+    logger.info({}, 'Draining. A second signal stops the node at once.');
+  } finally {
+    // A gateway's queued requests still need the node. A monitor outlasts it, to tell that it is draining.
+    if (flags.port !== undefined) await front?.close();
+    await node.close();
+    await front?.close();
+  }
 }

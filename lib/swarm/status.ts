@@ -2,6 +2,7 @@
 import PQueue from 'p-queue';
 import { z } from 'zod';
 import { messageOf } from '../errors.js';
+import type { PoolHealth } from '../pool/pool.js';
 import { pack, unpackMap } from '../wire/msgpack.js';
 import { badMessage, NO_BYTES } from '../wire/protobuf.js';
 import { STATUS } from '../wire/protocols.js';
@@ -24,6 +25,8 @@ const word = z.string().regex(/^[\w-]{1,128}$/);
 
 const schema = z.object({
   gauges: z.record(word, z.number()),
+  /** What keeps it from serving, though it is online. */
+  faults: z.array(word).max(16).default([]),
   pushes: z.object({ sent: count, dropped: count, received: count, used: count, crossedMesh: count }),
   /** The largest first, and no more than 512. `gauges.sessions` counts them all. */
   sessions: z
@@ -44,12 +47,22 @@ export interface SwarmStatus {
   unreachable: { peerId: string; addresses: string[]; reason: string; blocks: BlockRange | undefined }[];
 }
 
-export function encodeReport({ gauges, outgoingPushes, pool }: NodeStats, holders: Iterable<Holder>): Uint8Array {
+/** A frozen handler is silent well before its pool gives it up. */
+export function faultsOf({ gauges }: NodeStats, health: PoolHealth | undefined): string[] {
+  const faults = (health?.threads ?? [])
+    .filter(({ state, failing }) => failing || state !== 'ready')
+    .map(({ kind, failing }) => `${kind}-${failing ? 'dying' : 'down'}`);
+  return [...new Set(faults), ...(gauges.silentHandlers ? ['handler-frozen'] : [])];
+}
+
+export function encodeReport(stats: NodeStats, holders: Iterable<Holder>, health: PoolHealth | undefined): Uint8Array {
+  const { gauges, outgoingPushes, pool } = stats;
   const nowMs = performance.now();
   const largest = [...holders].sort((a, b) => b.kvBytes - a.kvBytes).slice(0, MAX_LISTED_SESSIONS);
   const { sent: received = 0, crossedMesh = 0 } = pool?.pushes ?? {};
   return pack({
     gauges,
+    faults: faultsOf(stats, health),
     pushes: { ...outgoingPushes, received, used: pool?.steps.pushed ?? 0, crossedMesh },
     sessions: largest.map(({ session, peer, openedAtMs, kvBytes }) => ({
       id: session.id,

@@ -1,5 +1,5 @@
 import { noop, onAbort } from '../../async.js';
-import { SepalError } from '../../errors.js';
+import { type ErrorCode, SepalError } from '../../errors.js';
 import type { ChatMessage, Head, Sequence } from '../../model/index.js';
 import { abortReason } from '../host.js';
 import type { Chain, ChainCounts, ChainSettings } from './chain.js';
@@ -21,6 +21,8 @@ export interface GenerateOptions {
   priority?: number | undefined;
   /** Keeps the KV cache after a whole answer. A later prompt with the same key reuses the prefix that it shares. */
   reuseKey?: string | undefined;
+  /** Called once nodes have taken the request, before they read its prompt. */
+  onOpen?: (() => void) | undefined;
   signal?: AbortSignal | undefined;
 }
 
@@ -48,11 +50,15 @@ export interface GenerationHost {
   chain(settings: Pick<ChainSettings, 'maxLength' | 'priority' | 'pushes'>): Chain;
 }
 
+/** An answer under way that no node has room for has reached its length. */
+const OUT_OF_ROOM = new Set<ErrorCode>(['BUDGET_EXCEEDED', 'BUDGET_FULL']);
+
 type Prompt = string | readonly ChatMessage[];
 
 /** One answer. Iterate it for the text, in whole characters; leaving the loop cancels it. Nothing starts until then. */
 export class Generation implements AsyncIterable<string> {
   readonly #host: GenerationHost;
+  readonly #prompt: Prompt;
   readonly #options: GenerateOptions;
   readonly #pieces: AsyncGenerator<string>;
   readonly #result: GenerationResult = {
@@ -68,11 +74,15 @@ export class Generation implements AsyncIterable<string> {
     route: [],
   };
   #chain: Chain | undefined;
+  #sequence: Promise<Sequence> | undefined;
+  #unwatch: (() => void) | undefined;
+  #stopping = false;
 
   constructor(host: GenerationHost, prompt: Prompt, options: GenerateOptions) {
     this.#host = host;
+    this.#prompt = prompt;
     this.#options = options;
-    this.#pieces = this.#run(prompt);
+    this.#pieces = this.#run();
   }
 
   [Symbol.asyncIterator](): AsyncIterator<string> {
@@ -90,24 +100,44 @@ export class Generation implements AsyncIterable<string> {
     return this.result;
   }
 
-  async *#run(prompt: Prompt): AsyncGenerator<string> {
+  /** Tokenizes the prompt now, asks no node, and resolves to its length. After it, read the answer or fire its signal. */
+  async prepare(): Promise<number> {
+    return (await (this.#sequence ??= this.#begin())).promptIds.length;
+  }
+
+  /** Ends the answer, with 'stop', at the piece that was read last. Read on to the end, and its cache can be kept. */
+  stop(): void {
+    this.#stopping = true;
+  }
+
+  async #begin(): Promise<Sequence> {
     const { raw, temperature, topP, seed, presencePenalty, frequencyPenalty, signal } = this.#options;
-    const result = this.#result;
-    const startMs = performance.now();
     if (signal?.aborted) throw abortReason(signal);
     const sampling = { raw, temperature, topP, seed, presencePenalty, frequencyPenalty, signal };
-    const sequence = await this.#host.head.begin(prompt, sampling);
-    let unwatch: (() => void) | undefined;
+    const sequence = await this.#host.head.begin(this.#prompt, sampling);
+    this.#result.promptTokens = sequence.promptIds.length;
+    if (signal?.aborted) {
+      await sequence.finish();
+      throw abortReason(signal);
+    }
+    // The reader may never ask again, so the signal frees everything by itself.
+    this.#unwatch = signal && onAbort(signal, () => void this.#release(sequence, abortReason(signal)));
+    return sequence;
+  }
+
+  async *#run(): AsyncGenerator<string> {
+    const { signal } = this.#options;
+    const result = this.#result;
+    const startMs = performance.now();
+    const sequence = await (this.#sequence ??= this.#begin());
     try {
       if (signal?.aborted) throw abortReason(signal);
-      // The reader may never ask again, so the signal frees everything by itself.
-      unwatch = signal && onAbort(signal, () => void this.#release(sequence, abortReason(signal)));
       const { chain, maxLength } = await this.#readPrompt(sequence);
 
       let reason: GenerationResult['finishReason'];
       while (!reason) {
         const hidden = await chain.output().catch((error: SepalError) => {
-          if (error.code !== 'BUDGET_EXCEEDED' || result.tokenIds.length === 0) throw error;
+          if (!OUT_OF_ROOM.has(error.code) || result.tokenIds.length === 0) throw error;
         });
         if (!hidden) break;
         const token = await sequence.next(hidden);
@@ -117,6 +147,7 @@ export class Generation implements AsyncIterable<string> {
         else chain.submit(token.embedding); // Before the yield, so that the nodes work while the reader does.
         result.text += token.text;
         if (token.text) yield token.text;
+        if (this.#stopping) reason = 'stop';
       }
       if (reason) await chain.settle();
       const rest = await sequence.finish();
@@ -127,7 +158,7 @@ export class Generation implements AsyncIterable<string> {
     } catch (error) {
       throw signal?.aborted ? abortReason(signal) : error;
     } finally {
-      unwatch?.();
+      this.#unwatch?.();
       await this.#release(sequence, new SepalError('CALL_ABORTED', 'The generation has ended'));
     }
   }
@@ -137,13 +168,14 @@ export class Generation implements AsyncIterable<string> {
     const { contextTokens, frameTokens, kept } = this.#host;
     const { maxTokens = Infinity, priority, pushes = true } = this.#options;
     const key = this.#reuseKey();
-    const promptTokens = (this.#result.promptTokens = sequence.promptIds.length);
+    const promptTokens = sequence.promptIds.length;
     const maxLength = Math.min(contextTokens, promptTokens + maxTokens);
     const reused = key === undefined ? undefined : kept.take(key, sequence.promptIds);
     const settings = { maxLength: key === undefined ? maxLength : contextTokens, priority, pushes };
     const chain = (this.#chain = reused?.chain ?? this.#host.chain(settings));
     if (reused) chain.resume((this.#result.reusedTokens = reused.tokens), promptTokens);
     else await chain.open(promptTokens);
+    this.#options.onOpen?.();
     for (let at = this.#result.reusedTokens; at < promptTokens; at += frameTokens) {
       chain.submit(await sequence.embedPrompt(at, Math.min(promptTokens, at + frameTokens)));
     }

@@ -165,7 +165,9 @@ export class SwarmNode implements AsyncDisposable {
     await this.#service.serve(host);
     await serveHeartbeats(host, this.#limits.heartbeatTimeoutMs);
     await serveUnary(host, RPC_INFO, (request) => this.#info(decodeExpertUid(request)));
-    await serveUnary(host, STATUS, async () => encodeReport(await this.stats(), this.#peers.holders.values()));
+    await serveUnary(host, STATUS, async () =>
+      encodeReport(await this.stats(), this.#peers.holders.values(), this.pool?.health()),
+    );
   }
 
   #announcement(): Announcement {

@@ -1,0 +1,195 @@
+import { finished } from 'node:stream/promises';
+import type { FastifyReply, FastifyRequest } from 'fastify';
+import { Registry } from 'prom-client';
+import { noop, settlesWithin } from '../async.js';
+import { invalid, messageOf, SepalError, show } from '../errors.js';
+import type { SwarmClient, SwarmStatus } from '../swarm/index.js';
+import { showRanges } from '../swarm/rules/ranges.js';
+import { Answer } from './answer.js';
+import { Answers } from './answers.js';
+import { asRefusal, FieldError } from './errors.js';
+import { nodeProblems, shared, swarmProblems } from './health.js';
+import { addNodeMetrics, addProcessMetrics, GatewayMetrics } from './metrics.js';
+import { type GatewayLimits, gatewayLimits, type GatewayOptions } from './options.js';
+import { PAGE, PAGE_HEADERS } from './page/index.js';
+import { type Kind, readQuestion } from './question.js';
+import { RequestQueue } from './queue.js';
+import { EventStream, unixSeconds, wholeReply } from './replies.js';
+import { Server } from './server.js';
+
+const MAX_ALIAS_CHARACTERS = 512;
+/** For the last events to be written, once the drain has run out. */
+const FAREWELL_MS = 1000;
+
+/** OpenAI's API in front of a swarm. */
+export class Gateway implements AsyncDisposable {
+  readonly modelName: string;
+  readonly #client: SwarmClient;
+  readonly #limits: GatewayLimits;
+  readonly #server: Server;
+  readonly #queue: RequestQueue;
+  readonly #metrics: GatewayMetrics;
+  readonly #answers = new Answers();
+  /** Each resolves when a response has been written, or its client has left. */
+  readonly #responses = new Set<Promise<void>>();
+  readonly #status: () => Promise<SwarmStatus>;
+  #closed: Promise<void> | undefined;
+
+  static async start(options: GatewayOptions): Promise<Gateway> {
+    const gateway = new Gateway(options, gatewayLimits(options));
+    await gateway.#server.listen();
+    return gateway;
+  }
+
+  private constructor(options: GatewayOptions, limits: GatewayLimits) {
+    const { client, node } = options;
+    if (!client?.checkpoint) throw invalid('client', 'a SwarmClient', client);
+    this.modelName = options.modelName ?? client.checkpoint.name;
+    this.#client = client;
+    this.#limits = limits;
+    this.#queue = new RequestQueue(limits);
+    this.#status = shared(() => client.status());
+    const registry = new Registry();
+    const missing = (): number => client.missingBlocks().reduce((sum, { start, end }) => sum + end - start, 0);
+    this.#metrics = new GatewayMetrics(registry, () => this.gauges(), missing);
+    addProcessMetrics(registry);
+    if (node) addNodeMetrics(registry, node);
+    const problems = shared(async () => {
+      const ofSwarm = this.#status().then(swarmProblems, (error: unknown) => [messageOf(error)]);
+      return (await Promise.all([ofSwarm, node ? nodeProblems(node) : []])).flat();
+    });
+    this.#server = new Server(options, {
+      maxBodyBytes: limits.maxBodyBytes,
+      registry,
+      problems: async () => (this.#closed ? ['The gateway is draining'] : problems()),
+      served: (route, status) => this.#metrics.served(route, status),
+    });
+    this.#addRoutes();
+  }
+
+  /** Without a path. An OpenAI client's base URL is this and `/v1`. */
+  get url(): string {
+    return this.#server.url;
+  }
+
+  /** With its client's. At rest all are zero, but for kept sessions and `rememberedIds`. */
+  async gauges(): Promise<Record<string, number>> {
+    const { running, queued } = this.#queue;
+    const { all, rememberedIds } = this.#answers;
+    return {
+      answers: all.length,
+      running,
+      queued,
+      responses: this.#responses.size,
+      rememberedIds,
+      ...(await this.#client.gauges()),
+    };
+  }
+
+  /** Refuses new requests, and gives the rest, queued or running, `drainTimeoutMs` to finish. */
+  close(): Promise<void> {
+    return (this.#closed ??= this.#drain());
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  #addRoutes(): void {
+    const { app } = this.#server;
+    const model = { id: this.modelName, object: 'model', created: unixSeconds(), owned_by: 'sepal' };
+    app.post('/v1/chat/completions', (request, reply) => this.#complete('chat', request, reply));
+    app.post('/v1/completions', (request, reply) => this.#complete('text', request, reply));
+    app.get('/v1/models', () => ({ object: 'list', data: [model] }));
+    app.get<{ Params: { '*': string } }>('/v1/models/*', ({ params }) => {
+      this.#checkModel(params['*']);
+      return model;
+    });
+    app.post<{ Params: { id: string } }>('/v1/requests/:id/stop', (request) => {
+      this.#answers.stop(this.#server.visit(request).caller, request.params.id);
+      return { id: request.params.id, stopped: true };
+    });
+    app.get('/', (_, reply) => reply.headers(PAGE_HEADERS).send(PAGE));
+    app.get('/status', async () => {
+      const swarm = await this.#status();
+      const routes = this.#answers.all.map(({ progress }) => progress.route).filter(({ length }) => length > 0);
+      const { lastRoute } = this.#answers;
+      return { ...swarm, model: this.modelName, routes, lastRoute, gauges: await this.gauges() };
+    });
+  }
+
+  async #complete(kind: Kind, request: FastifyRequest, reply: FastifyReply): Promise<unknown> {
+    const { maxRequeues, readerTimeoutMs } = this.#limits;
+    const visit = this.#server.visit(request);
+    const question = readQuestion(kind, request.body);
+    const alias = request.headers['x-client-request-id'] as string | undefined;
+    if (alias && alias.length > MAX_ALIAS_CHARACTERS) {
+      throw invalid('X-Client-Request-Id', `at most ${MAX_ALIAS_CHARACTERS} characters`, alias);
+    }
+    if (this.#closed) throw new SepalError('GATEWAY_CLOSED', 'The gateway is stopping');
+
+    const answer = new Answer(this.#client, question, visit.caller);
+    const stream = question.stream ? new EventStream(reply.raw, answer, readerTimeoutMs) : undefined;
+    reply.raw.setHeader('x-request-id', answer.id);
+    visit.describe = () => {
+      const { route, ...counts } = answer.progress;
+      return { id: answer.id, state: answer.state, requeues: answer.requeues, nodes: route.length, ...counts };
+    };
+    this.#answers.add(answer, alias);
+    this.#watch(reply, answer);
+    try {
+      await this.#admit(answer);
+      // Nothing is awaited between the check for room and taking it.
+      this.#queue.checkRoom();
+      this.#checkBlocks();
+      const outcome = await answer.run(this.#queue, maxRequeues, stream);
+      if (!stream) return wholeReply(answer, outcome);
+      stream.finish(outcome);
+    } catch (error) {
+      if (!stream?.begun) throw error;
+      stream.fail((visit.error = asRefusal(error)));
+    } finally {
+      answer.abort(new SepalError('CALL_ABORTED', 'The request has ended'));
+      this.#answers.remove(answer);
+      this.#metrics.ended(answer);
+    }
+    return reply.hijack();
+  }
+
+  /** A client that leaves cancels its request. */
+  #watch({ raw }: FastifyReply, answer: Answer): void {
+    const ended = finished(raw)
+      .catch(() => answer.abort(new SepalError('CALL_ABORTED', 'The client has left')))
+      .finally(() => this.#responses.delete(ended));
+    this.#responses.add(ended);
+  }
+
+  async #admit(answer: Answer): Promise<void> {
+    await answer.prepare();
+    this.#checkModel(answer.question.model);
+    // A node may have come since the swarm was last looked at.
+    if (this.#client.missingBlocks().length > 0) await this.#status().catch(noop);
+  }
+
+  #checkModel(name: string): void {
+    if (name === this.modelName) return;
+    throw new FieldError(
+      'MODEL_NOT_FOUND',
+      'model',
+      `There is no model ${show(name)} here. This gateway serves '${this.modelName}'`,
+    );
+  }
+
+  #checkBlocks(): void {
+    const missing = this.#client.missingBlocks();
+    if (missing.length > 0) throw new SepalError('BLOCKS_MISSING', `No node serves blocks ${showRanges(...missing)}`);
+  }
+
+  async #drain(): Promise<void> {
+    await settlesWithin(Promise.all(this.#responses), this.#limits.drainTimeoutMs);
+    const reason = new SepalError('GATEWAY_CLOSED', 'The gateway stopped before the answer was whole');
+    for (const answer of this.#answers.all) answer.abort(reason);
+    await settlesWithin(Promise.all(this.#responses), FAREWELL_MS);
+    await this.#server.close();
+  }
+}

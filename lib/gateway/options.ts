@@ -1,0 +1,72 @@
+import { invalid } from '../errors.js';
+import { MB, resolveLimits } from '../limits.js';
+import type { Logger, SwarmClient, SwarmNode } from '../swarm/index.js';
+
+/** Where an HTTP server listens, and whom it answers. */
+export interface ServerOptions {
+  /** 127.0.0.1 by default. */
+  host?: string | undefined;
+  /** 0, the default, takes a free one. */
+  port?: number | undefined;
+  /** With none, no key is asked for. */
+  apiKeys?: readonly string[] | undefined;
+  /** In PEM. */
+  tls?: { cert: string | Buffer; key: string | Buffer } | undefined;
+  /** Pages of these origins may call it. '*' is every origin. */
+  allowOrigins?: readonly string[] | undefined;
+  /** Names that a server without a key answers to, beside localhost and IP addresses. */
+  allowHosts?: readonly string[] | undefined;
+  logger?: Logger | undefined;
+}
+
+export interface MonitorOptions extends ServerOptions {
+  node: SwarmNode;
+}
+
+/** docs/gateway.md has each one's meaning and default. */
+export interface GatewayLimits {
+  maxRunningRequests: number;
+  maxQueuedRequests: number;
+  maxWaitMs: number;
+  maxRequeues: number;
+  maxBodyBytes: number;
+  readerTimeoutMs: number;
+  drainTimeoutMs: number;
+}
+
+export interface GatewayOptions extends ServerOptions, Partial<GatewayLimits> {
+  /** Borrowed: close it after the gateway. */
+  client: SwarmClient;
+  /** A node in this process, whose health and metrics are served too. Borrowed. */
+  node?: SwarmNode | undefined;
+  /** The id in /v1/models. By default, the name that the model was opened by. */
+  modelName?: string | undefined;
+}
+
+export const SERVER_OPTIONS = ['host', 'port', 'apiKeys', 'tls', 'allowOrigins', 'allowHosts', 'logger'];
+
+const DEFAULTS: GatewayLimits = {
+  maxRunningRequests: 16,
+  maxQueuedRequests: 256,
+  maxWaitMs: 120_000,
+  maxRequeues: 2,
+  maxBodyBytes: 8 * MB,
+  readerTimeoutMs: 60_000,
+  drainTimeoutMs: 30_000,
+};
+
+export function gatewayLimits(options: GatewayOptions): GatewayLimits {
+  const { modelName } = options;
+  if (modelName !== undefined && !/^\P{Cc}{1,256}$/u.test(modelName)) {
+    throw invalid('The model name', 'from 1 to 256 printable characters', modelName);
+  }
+  return resolveLimits(options, DEFAULTS, [...SERVER_OPTIONS, 'client', 'node', 'modelName'], {
+    maxRunningRequests: [1, 512],
+    maxQueuedRequests: [0, 2048],
+    maxRequeues: [0, 100],
+    maxBodyBytes: [1, 256 * MB],
+    maxWaitMs: [1, 2 ** 31 - 1],
+    readerTimeoutMs: [1, 2 ** 31 - 1],
+    drainTimeoutMs: [0, Infinity],
+  });
+}

@@ -1,0 +1,167 @@
+import { type AddressInfo, isIPv6 } from 'node:net';
+import { fastify, type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
+import type { Registry } from 'prom-client';
+import { invalid, messageOf, SepalError, show } from '../errors.js';
+import { type Logger, SILENT } from '../swarm/log.js';
+import { Access } from './access.js';
+import { asRefusal, errorBody, httpStatus } from './errors.js';
+import type { ServerOptions } from './options.js';
+
+/** What is known of one HTTP request. It is logged once, when the connection is done with it. */
+export interface Visit {
+  /** The number of its API key, or 0. */
+  caller: number;
+  /** Also of an error that came after the status line. */
+  error?: SepalError;
+  /** Counts and ids for the log: no text of the user's. */
+  describe?: () => object;
+}
+
+export interface Service {
+  readonly maxBodyBytes: number;
+  readonly registry: Registry;
+  /** Why it is not ready. */
+  problems(): Promise<string[]>;
+  served?(route: string, status: number): void;
+}
+
+/** For the whole of a request to arrive. */
+const REQUEST_TIMEOUT_MS = 120_000;
+const MAX_CONNECTIONS = 4096;
+const MAX_PARAM_CHARACTERS = 512;
+
+/** What a gateway and a node's monitor share: the socket, access, errors, the log, /health and /metrics. */
+export class Server {
+  readonly app: FastifyInstance;
+  url = '';
+  readonly #options: ServerOptions;
+  readonly #service: Service;
+  readonly #access: Access;
+  readonly #logger: Logger;
+  readonly #visits = new WeakMap<FastifyRequest, Visit>();
+
+  constructor(options: ServerOptions, service: Service) {
+    const { port = 0, host = '127.0.0.1', tls } = options;
+    if (!(Number.isInteger(port) && port >= 0 && port <= 65_535)) throw invalid('port', 'from 0 to 65535', port);
+    // To Node, an empty host is every interface.
+    if (!/^\S+$/.test(host)) throw invalid('host', 'an address or a name of this machine', host);
+    this.#options = options;
+    this.#service = service;
+    this.#access = new Access(options);
+    this.#logger = options.logger ?? SILENT;
+    const app = (this.app = fastify({
+      https: tls ?? null,
+      bodyLimit: service.maxBodyBytes,
+      requestTimeout: REQUEST_TIMEOUT_MS,
+      forceCloseConnections: true,
+      routerOptions: { maxParamLength: MAX_PARAM_CHARACTERS, ignoreDuplicateSlashes: true, ignoreTrailingSlash: true },
+      frameworkErrors: (error, _, reply) => this.#refuse(error, reply),
+    }) as unknown as FastifyInstance);
+    app.server.maxConnections = MAX_CONNECTIONS;
+    // Only JSON, which a page of another origin cannot send unasked.
+    app.removeAllContentTypeParsers();
+    app.addContentTypeParser('application/json', { parseAs: 'buffer' }, async (_: unknown, body: Buffer) =>
+      parse(body),
+    );
+    app.addHook('onRequest', async (request, reply) => this.#admit(request, reply));
+    app.setErrorHandler((error, _, reply) => this.#refuse(error, reply));
+    app.setNotFoundHandler(({ method, url }) => {
+      throw new SepalError(
+        'NOT_FOUND',
+        `There is no ${method} ${show(url.split('?')[0])}. An API's base URL ends in /v1`,
+      );
+    });
+    app.get('/health', async (_, reply) => {
+      const problems = await service.problems();
+      return reply.code(problems.length > 0 ? 503 : 200).send({ ready: problems.length === 0, problems });
+    });
+    app.get('/metrics', async (_, reply) => {
+      const text = await service.registry.metrics();
+      return reply.type(service.registry.contentType).send(text);
+    });
+  }
+
+  visit(request: FastifyRequest): Visit {
+    return this.#visits.get(request)!;
+  }
+
+  async listen(): Promise<void> {
+    const { host = '127.0.0.1', port = 0, tls } = this.#options;
+    try {
+      await this.app.listen({ host, port });
+    } catch (cause) {
+      await this.app.close();
+      throw new SepalError('LISTEN_FAILED', `Cannot listen on port ${port} of ${host}: ${messageOf(cause)}`, { cause });
+    }
+    const bound = this.app.server.address() as AddressInfo;
+    this.url = `${tls ? 'https' : 'http'}://${isIPv6(host) ? `[${host}]` : host}:${bound.port}`;
+    if (this.#access.hasKeys || /^(127\.|::1$)/.test(bound.address)) return;
+    this.#logger.warn({}, `${this.url} has no API key, so anyone who can reach it can use it. Set --api-key.`);
+  }
+
+  /** Cuts every connection. */
+  async close(): Promise<void> {
+    await this.app.close();
+  }
+
+  #admit(request: FastifyRequest, reply: FastifyReply): FastifyReply | undefined {
+    const { headers, method } = request;
+    const route = request.routeOptions.url ?? 'other';
+    const visit: Visit = { caller: 0 };
+    const startMs = performance.now();
+    this.#visits.set(request, visit);
+    reply.raw.once('close', () => {
+      const status = visit.error ? httpStatus(visit.error) : reply.raw.writableEnded ? reply.raw.statusCode : 499;
+      this.#log(visit, { method, route, status, ms: Math.round(performance.now() - startMs) });
+    });
+
+    // On the raw response, so that streams have them too.
+    reply.raw.setHeader('x-content-type-options', 'nosniff').setHeader('cache-control', 'no-store');
+    if (route !== '/health') this.#access.checkHost(headers);
+    const origin = this.#access.checkOrigin(headers);
+    if (origin) {
+      reply.raw.setHeader('access-control-allow-origin', origin).setHeader('vary', 'origin');
+      reply.raw.setHeader('access-control-expose-headers', 'retry-after, x-request-id');
+    }
+    if (origin && method === 'OPTIONS') {
+      reply.header('access-control-allow-headers', headers['access-control-request-headers'] ?? '');
+      return reply.header('access-control-max-age', 600).code(204).send();
+    }
+    if (route !== '/health') visit.caller = this.#access.identify(headers);
+    return undefined;
+  }
+
+  #refuse(thrown: unknown, reply: FastifyReply): void {
+    const error = asRefusal(thrown, this.#service.maxBodyBytes);
+    const status = httpStatus(error);
+    const visit = this.#visits.get(reply.request);
+    if (visit) visit.error = error;
+    if (status === 429) reply.header('retry-after', Math.max(1, Math.ceil((error.retryAfterMs ?? 0) / 1000)));
+    if (status === 401) {
+      const isPage = reply.request.routeOptions.url === '/';
+      reply.header('www-authenticate', isPage ? 'Basic realm="Sepal: the password is the API key"' : 'Bearer');
+    }
+    void reply.code(status).send(errorBody(error));
+  }
+
+  /** The route's pattern stands for the URL, and only a server error's message is kept: the rest can quote the user. */
+  #log({ caller, error, describe }: Visit, line: { method: string; route: string; status: number; ms: number }): void {
+    const { method, route, status } = line;
+    const stack = error?.code === 'GATEWAY_FAILED' ? (error.cause as Error).stack : undefined;
+    const failure = error && status >= 500 ? { reason: error.message, stack } : undefined;
+    const level = failure ? 'warn' : method === 'POST' || error ? 'info' : 'debug';
+    this.#service.served?.(route, status);
+    this.#logger[level](
+      { ...line, caller, code: error?.code, ...describe?.(), ...failure },
+      `${method} ${route} ${status}`,
+    );
+  }
+}
+
+function parse(body: Buffer): unknown {
+  try {
+    return body.length > 0 ? JSON.parse(new TextDecoder('utf-8', { fatal: true }).decode(body)) : undefined;
+  } catch (error) {
+    throw new SepalError('INVALID_ARGUMENT', `The body is not JSON in UTF-8: ${messageOf(error)}`);
+  }
+}

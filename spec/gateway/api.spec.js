@@ -1,0 +1,215 @@
+import assert from 'node:assert/strict';
+import { keepForSuite } from '../support/hooks.js';
+import { Swarm } from '../swarm/support.js';
+import { ASK, collect, Gateways, post, refusal, textOf } from './support.js';
+
+describe("the gateway's API, through the openai package", () => {
+  const swarm = new Swarm();
+  const gateways = new Gateways();
+  let client, api, expected;
+
+  before(async () => {
+    await swarm.start(['0:6'], { handlers: 1 });
+    client = await swarm.client({ maxKeptSessions: 0 });
+    api = await gateways.start(client, { apiKeys: ['first', 'second'], maxBodyBytes: 200_000 });
+    expected = await client.generate(ASK.messages, { maxTokens: 12 }).complete();
+  });
+  after(() => gateways.close().then(() => swarm.close()));
+  afterEach(() => swarm.atRest());
+  afterEach(keepForSuite); // Heartbeats and connections outlive a request.
+
+  it('lists its model', async () => {
+    const { data } = await api.openai.models.list();
+    assert.deepEqual(data, [{ id: 'tiny', object: 'model', created: data[0].created, owned_by: 'sepal' }]);
+    assert.deepEqual(await api.openai.models.retrieve('tiny'), data[0]);
+    assert.equal((await refusal(api.openai.models.retrieve('a/b'))).code, 'model_not_found');
+  });
+
+  it("gives the swarm's answer, with its usage", async () => {
+    const { id, created, ...reply } = await api.chat({ max_tokens: 12 });
+    assert.match(id, /^chatcmpl-/);
+    assert.ok(Math.abs(created - Date.now() / 1000) < 60);
+    const message = { role: 'assistant', content: expected.text, refusal: null };
+    assert.deepEqual(reply, {
+      object: 'chat.completion',
+      model: 'tiny',
+      choices: [{ index: 0, message, logprobs: null, finish_reason: 'length' }],
+      usage: {
+        prompt_tokens: expected.promptTokens,
+        completion_tokens: 12,
+        total_tokens: expected.promptTokens + 12,
+        prompt_tokens_details: { cached_tokens: 0 },
+      },
+    });
+  });
+
+  it('streams the same, with usage last and only if asked', async () => {
+    const stream_options = { include_usage: true };
+    const { text, chunks, finishes, usage } = await collect(
+      api.chat({ max_completion_tokens: 12, stream: true, stream_options }),
+    );
+    assert.deepEqual([text, finishes, usage.completion_tokens], [expected.text, ['length'], 12]);
+    assert.deepEqual(chunks.pop().choices, []);
+    assert.deepEqual(chunks[0].choices[0].delta, { role: 'assistant', content: '' });
+    assert.equal(new Set(chunks.map(({ id, object, created, usage }) => [id, object, created, usage].join())).size, 1);
+    const joined = await api.openai.chat.completions.stream({ ...ASK, max_tokens: 12 }).finalChatCompletion();
+    assert.deepEqual([textOf(joined), joined.usage], [expected.text, undefined]);
+  });
+
+  it('completes a raw prompt, streamed and not', async () => {
+    const { text, promptTokens } = await client.generate('Once', { raw: true, maxTokens: 12 }).complete();
+    const ask = { model: 'tiny', prompt: 'Once', temperature: 0, max_tokens: 12 };
+    const whole = await api.openai.completions.create(ask);
+    assert.deepEqual([whole.object, textOf(whole), whole.usage.prompt_tokens], ['text_completion', text, promptTokens]);
+    const streamed = await collect(api.openai.completions.create({ ...ask, prompt: ['Once'], stream: true }));
+    assert.deepEqual([streamed.text, streamed.finishes], [text, ['length']]);
+  });
+
+  it('passes each sampling field on, and samples at 1 by default', async () => {
+    const cases = [
+      [{}, {}],
+      [
+        { temperature: null, seed: 7 },
+        { temperature: 1, seed: 7 },
+      ],
+      [
+        { temperature: 1.5, top_p: 0.5, seed: 2 ** 62 },
+        { temperature: 1.5, topP: 0.5, seed: 2 ** 62 },
+      ],
+      [{ presence_penalty: -2 }, { presencePenalty: -2 }],
+      [{ frequency_penalty: -2 }, { frequencyPenalty: -2 }],
+    ];
+    const texts = new Set();
+    for (const [fields, options] of cases) {
+      const { text } = await client.generate(ASK.messages, { maxTokens: 24, ...options }).complete();
+      assert.equal(textOf(await api.chat({ max_tokens: 24, ...fields })), text);
+      texts.add(text);
+    }
+    assert.equal(texts.size, 5);
+  });
+
+  it('takes text parts, nulls, and fields that change nothing', async () => {
+    const content = ['Tell me ', 'about the sea.'].map((text) => ({ type: 'text', text }));
+    const optional = 'max_completion_tokens top_p seed stop stream stream_options presence_penalty n logprobs audio';
+    const nulls = Object.fromEntries(optional.split(' ').map((name) => [name, null]));
+    const inert = {
+      user: 'u',
+      metadata: { a: 'b' },
+      tools: [],
+      tool_choice: 'auto',
+      response_format: { type: 'text' },
+    };
+    assert.equal(
+      textOf(await api.chat({ max_tokens: 12, messages: [{ role: 'user', content }], ...nulls, ...inert })),
+      expected.text,
+    );
+    const echoed = { role: 'assistant', content: null, refusal: null, tool_calls: [], annotations: [] };
+    const messages = [{ role: 'developer', content: 'Be brief.' }, echoed, ...ASK.messages];
+    const same = [{ role: 'system', content: 'Be brief.' }, { role: 'assistant', content: '' }, ...ASK.messages];
+    assert.equal(
+      textOf(await api.chat({ max_tokens: 8, messages })),
+      (await client.generate(same, { maxTokens: 8 }).complete()).text,
+    );
+    assert.equal(
+      (
+        await post(api.url, `\uFEFF${JSON.stringify({ ...ASK, max_tokens: 1 })}\r\n`, {
+          authorization: 'bearer second',
+        })
+      ).status,
+      200,
+    );
+  });
+
+  it('cuts at stop strings that span tokens and characters, and releases near misses', async () => {
+    // A token is a byte, so each character past U+007F spans tokens.
+    const sampled = { temperature: 2, seed: 12, max_tokens: 16 };
+    const whole = textOf(await api.chat(sampled));
+    const characters = [...whole];
+    const at = characters.findIndex((character, i) => i > 2 && character > '\x7f' && character !== '\uFFFD');
+    assert.ok(at > 0, 'the answer has no wide character');
+    const spanning = characters.slice(at - 1, at + 2).join('');
+    const nearMisses = [`${spanning}never`, `${characters.slice(-3).join('')}never`, ''];
+    for (const [stop, text, reason] of [
+      [spanning, whole.slice(0, whole.indexOf(spanning)), 'stop'],
+      [nearMisses, whole, 'length'],
+    ]) {
+      const reply = await api.chat({ ...sampled, stop });
+      const streamed = await collect(
+        api.chat({ ...sampled, stop, stream: true, stream_options: { include_usage: true } }),
+      );
+      assert.deepEqual([textOf(reply), reply.choices[0].finish_reason], [text, reason]);
+      assert.deepEqual([streamed.text, streamed.finishes, streamed.usage], [text, [reason], reply.usage]);
+      assert.equal(reply.usage.completion_tokens < 16, reason === 'stop');
+    }
+  });
+
+  it('names the field that it lacks or cannot read', async () => {
+    const user = (content) => ({ messages: [{ role: 'user', content }] });
+    const cases = [
+      ['n', { n: 2 }],
+      ['tools', { tools: [{ type: 'function', function: { name: 'f' } }] }],
+      ['tool_choice', { tool_choice: 'required' }],
+      ['logprobs', { logprobs: true }],
+      ['logit_bias', { logit_bias: { 5: 100 } }],
+      ['response_format', { response_format: { type: 'json_object' } }],
+      ['top_k', { top_k: 40 }],
+      ['max_token', { max_token: 5 }],
+      ['constructor', { constructor: 1 }],
+      ['temperature', { temperature: 3 }],
+      ['max_tokens', { max_tokens: 0 }],
+      ['stream_options.include_usage', { stream_options: { include_usage: 'yes' } }],
+      ['stop', { stop: '\ud83d' }],
+      ['stop', { stop: [5] }],
+      ['model', { model: undefined }],
+      ['messages', { messages: [] }],
+      ['messages[0].role', { messages: [{ role: 'tool', content: 'x' }] }],
+      ['messages[0].content', user(null)],
+      ['messages[0].content[0].type', user([{ type: 'image_url', image_url: { url: 'data:,' } }])],
+    ];
+    for (const [param, fields] of cases) {
+      const error = await refusal(api.chat({ max_tokens: 1, ...fields }));
+      assert.deepEqual([error.status, error.type, error.param], [400, 'invalid_request_error', param]);
+      assert.ok(error.message.includes(`'${param}'`), error.message);
+    }
+    for (const fields of [{ prompt: ['a', 'b'] }, { prompt: [1] }, { prompt: '' }, { echo: true }, { logprobs: 0 }]) {
+      const error = await refusal(
+        api.openai.completions.create({ model: 'tiny', prompt: 'a', max_tokens: 1, ...fields }),
+      );
+      assert.deepEqual([error.status, error.param], [400, Object.keys(fields)[0]]);
+    }
+  });
+
+  it('checks the key, then the body, then the model', async () => {
+    const long = (length) => ({ model: 'other', messages: [{ role: 'user', content: 'x'.repeat(length) }] });
+    const verdict = (request) => refusal(request).then(({ status, code }) => `${status} ${code}`);
+    assert.equal(await verdict(api.as('firsT').chat.completions.create({ n: 'x' })), '401 invalid_api_key');
+    assert.equal(await verdict(api.chat(long(200_000))), '413 payload_too_large');
+    assert.equal(await verdict(api.chat({ model: 'other', n: 2 })), '400 unsupported_field');
+    for (const fields of [long(100_000), long(5000), { ...long(100), max_tokens: 4000, stream: true }]) {
+      assert.equal(await verdict(api.chat(fields)), '400 context_length_exceeded');
+    }
+    const { status, message } = await refusal(api.chat({ model: 'other', stream: true }));
+    assert.deepEqual([status, message.endsWith("serves 'tiny'")], [404, true]);
+    for (const body of ['{"model":', '[]', 'null', '']) {
+      const response = await post(api.url, body, { authorization: 'Bearer second' });
+      assert.deepEqual([response.status, (await response.json()).error.code], [400, 'invalid_argument']);
+    }
+  });
+
+  it('logs neither prompts nor keys, and keeps the labels of its metrics few', async () => {
+    await api.chat({ max_tokens: 2 });
+    await refusal(api.chat({ messages: [{ role: 'private', content: 'private' }], stop: 'private', private: 1 }));
+    await refusal(api.openai.get('/private?private'));
+    await refusal(api.stop('private'));
+    await refusal(api.as('private').models.list());
+    await (await post(api.url, '{"private', { authorization: 'Bearer first' })).text();
+    const metrics = await (await fetch(`${api.url}/metrics`, { headers: { authorization: 'Bearer first' } })).text();
+    assert.ok(
+      api.log.some(({ status, completionTokens, caller }) => status === 200 && completionTokens === 2 && caller === 1),
+    );
+    assert.doesNotMatch(JSON.stringify(api.log), /private|first|second|the sea/);
+    assert.doesNotMatch(metrics, /private/);
+    assert.match(metrics, /^sepal_gateway_requests_total\{route="other",status="404"\} 1$/m);
+    assert.match(metrics, /^sepal_gateway_tokens_total\{kind="completion"\} [1-9]/m);
+  });
+});
