@@ -5,6 +5,7 @@ import type { Comparison } from './compare.js';
 
 const SUITES: Record<string, () => Promise<{ default: () => AsyncIterable<Comparison> }>> = {
   pushes: () => import('./pushes/index.js'),
+  reuse: () => import('./reuse/index.js'),
   batching: () => import('./model/batching.js'),
   slices: () => import('./model/slices.js'),
   weights: () => import('./model/weights.js'),

@@ -15,6 +15,7 @@ export class StopScanner {
 
   /** Returns the text that is now known to come before any stop string. */
   push(piece: string): string {
+    if (this.#stops.length === 0) return piece;
     let clear = '';
     for (const character of this.stopped ? '' : piece) {
       const text = this.#held + character;

@@ -19,9 +19,10 @@ export class Servers {
   /** Resolves at the first `listening` line. */
   async start(...args) {
     const child = spawn(process.execPath, [MAIN, ...args], { stdio: ['ignore', 'pipe', 'pipe'] });
-    const server = { child, log: '', exited: once(child, 'close') };
+    const server = { child, log: '', output: '', exited: once(child, 'close') };
     this.#running.push(server);
     child.stderr.on('data', (text) => (server.log += text));
+    child.stdout.on('data', (text) => (server.output += text));
     const failed = server.exited.then(() => [undefined]);
     const [line] = await Promise.race([once(createInterface(child.stdout), 'line'), failed]);
     server.address = /^listening (\S+)$/.exec(line)?.[1];

@@ -1,8 +1,13 @@
 import assert from 'node:assert/strict';
+import { mkdtemp, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import OpenAI from 'openai';
 import { Gateway } from 'sepal/gateway';
+import { kvBytes, openCheckpoint } from 'sepal/model';
+import { writeSeededCheckpoint } from '#lib/model/checkpoint/seeded.js';
 import { until } from '../support/until.js';
-import { PROMPT } from '../swarm/support.js';
+import { PROMPT, Swarm } from '../swarm/support.js';
 
 export const ASK = { model: 'tiny', messages: [{ role: 'user', content: PROMPT }], temperature: 0 };
 
@@ -61,3 +66,51 @@ export const post = (url, body, headers) =>
     headers: { 'content-type': 'application/json', ...headers },
     body: typeof body === 'string' ? body : JSON.stringify({ ...ASK, ...body }),
   });
+
+/** Asks `count` times, `atOnce` at a time, and leaves each at a random moment. */
+export async function abortAtRandom(api, count, atOnce, seed) {
+  const random = () => (seed = (seed * 48_271) % 2_147_483_647) / 2_147_483_647;
+  const one = async () => {
+    const leave = new AbortController();
+    const [stream, afterChunks, afterMs] = [random() < 0.6, Math.ceil(random() * 4), random() ** 2 * 400];
+    const messages = [{ role: 'user', content: PROMPT.repeat(1 + Math.floor(random() ** 3 * 20)) }];
+    // Some go by what they have read, so that a slow machine gets to decoding too.
+    const timer = stream && afterChunks > 2 ? undefined : setTimeout(() => leave.abort(), afterMs);
+    const request = api.chat({ messages, stream }, { signal: leave.signal });
+    const error = stream
+      ? (await collect(request, ({ chunks }) => chunks.length >= afterChunks && leave.abort())).error
+      : await refusal(request);
+    clearTimeout(timer);
+    assert.ok(leave.signal.aborted, error);
+  };
+  let left = count;
+  await Promise.all(
+    Array.from({ length: atOnce }, async () => {
+      while (left-- > 0) await one();
+    }),
+  );
+}
+
+/** For nodes, clients and gateways: what is freed was not freed by a timeout. */
+const HOUR = 3_600_000;
+export const PATIENT = {
+  node: {
+    idleTimeoutMs: HOUR,
+    heartbeatTimeoutMs: HOUR,
+    stallTimeoutMs: HOUR,
+    drainTimeoutMs: HOUR,
+    reserveTimeoutMs: 600_000,
+  },
+  client: { failoverTimeoutMs: HOUR, heartbeatTimeoutMs: HOUR, keepMs: HOUR, maxKeptSessions: 0 },
+  gateway: { maxWaitMs: HOUR, readerTimeoutMs: HOUR },
+};
+
+/** One node, all of whose budget one client may hold, with a model that never ends an answer. */
+export async function longContext(budgetTokens) {
+  const folder = await mkdtemp(join(tmpdir(), 'sepal-'));
+  await writeSeededCheckpoint(folder, { max_position_embeddings: 131_072, num_hidden_layers: 1, eos_token_id: 287 });
+  const swarm = new Swarm(await openCheckpoint(folder));
+  const kvBudgetBytes = budgetTokens * kvBytes(swarm.model.config, 'f32');
+  await swarm.node('0:1', { handlers: 1, kvBudgetBytes, maxPeerKvPercent: 100 });
+  return Object.assign(swarm, { remove: () => swarm.close().then(() => rm(folder, { recursive: true })) });
+}

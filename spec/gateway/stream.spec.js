@@ -1,0 +1,99 @@
+import assert from 'node:assert/strict';
+import { once } from 'node:events';
+import { connect } from 'node:net';
+import { until } from '../support/until.js';
+import { ASK, collect, Gateways } from './support.js';
+import { SepalError } from 'sepal';
+
+/** A client whose every generation is the next of `scripts`: what a real swarm does too seldom, or too slowly. */
+function scripted(...scripts) {
+  const client = {
+    runs: 0,
+    checkpoint: { config: { contextTokens: 4096 } },
+    missingBlocks: () => [],
+    gauges: async () => ({}),
+    generate: (_, { onOpen }) => ({
+      prepare: async () => 1,
+      result: { tokenIds: [], route: [], reusedTokens: 0, failovers: 0, finishReason: 'stop' },
+      async *[Symbol.asyncIterator]() {
+        onOpen();
+        yield* scripts[Math.min(client.runs++, scripts.length - 1)]();
+      },
+    }),
+  };
+  return client;
+}
+
+const breaks = (...pieces) =>
+  function* () {
+    yield* pieces;
+    throw new SepalError('PEER_LOST', 'The node has gone');
+  };
+
+describe('the gateway, before a scripted swarm', () => {
+  const gateways = new Gateways();
+  afterEach(() => gateways.close());
+
+  it('starts anew while nothing has been sent, and sends no text twice', async () => {
+    const whole = await gateways.start(scripted(breaks('one '), () => ['one ', 'two']));
+    assert.equal((await whole.chat()).choices[0].message.content, 'one two');
+    // The first try's text is held back, as the start of a stop string.
+    const streamed = await gateways.start(scripted(breaks('one'), () => ['one', ' two']));
+    const { text, chunks, finishes } = await collect(streamed.chat({ stream: true, stop: 'one!' }));
+    assert.deepEqual([text, finishes], ['one two', ['stop']]);
+    assert.equal(chunks.filter(({ choices }) => choices[0].delta.role).length, 1);
+  });
+
+  it('gives up after maxRequeues, and at once if text has been sent', async () => {
+    for (const [script, runs, sent] of [
+      [breaks(), 2, ''],
+      [breaks('one'), 1, 'one'],
+    ]) {
+      const client = scripted(script);
+      const api = await gateways.start(client, { maxRequeues: 1 });
+      const { text, error, finishes } = await collect(api.chat({ stream: true }));
+      assert.deepEqual([client.runs, text, error.code, finishes], [runs, sent, 'peer_lost', []]);
+    }
+  });
+
+  it("keeps a bug's details from the client", async () => {
+    const api = await gateways.start(scripted(() => assert.fail('inner detail')));
+    await assert.rejects(api.chat(), (error) => error.status === 500 && !error.message.includes('inner'));
+    assert.match((await until(() => api.log[0], 'the log')).stack, /inner detail/);
+  });
+
+  describe('and a reader that does not read', () => {
+    const PIECES = 1024;
+    let taken, socket;
+
+    async function stall(options) {
+      taken = 0;
+      const client = scripted(function* () {
+        for (; taken < PIECES; taken++) yield 'x'.repeat(65_536);
+      });
+      const api = await gateways.start(client, options);
+      const body = JSON.stringify({ ...ASK, stream: true });
+      socket = connect(new URL(api.url).port, '127.0.0.1').pause();
+      const headers = `Host: localhost\r\nConnection: close\r\nContent-Type: application/json\r\nContent-Length: ${body.length}`;
+      socket.write(`POST /v1/chat/completions HTTP/1.1\r\n${headers}\r\n\r\n${body}`);
+      await until(() => client.runs === 1, 'the answer to begin');
+      return api;
+    }
+    afterEach(() => socket.destroy());
+
+    it('waits for it, and goes on when it does', async () => {
+      const api = await stall();
+      await api.openai.models.list();
+      assert.ok(taken < PIECES / 2, `${taken} pieces were taken`);
+      await once(socket.resume(), 'end');
+      assert.equal(taken, PIECES);
+    });
+
+    it('cuts it off after readerTimeoutMs', async () => {
+      const api = await stall({ readerTimeoutMs: 50 });
+      await api.has('answers', 0);
+      assert.ok(taken < PIECES / 2, `${taken} pieces were taken`);
+      assert.equal(api.log[0].status, 499);
+    });
+  });
+});
