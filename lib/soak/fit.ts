@@ -75,8 +75,10 @@ export function fit(xs: readonly number[], ys: readonly number[], { floor, stead
 
   const byRise = floor + FALL_MARGIN * fall;
   const bySlope = fallsThroughout(ys, fall) ? floor + at(0) - at(-Z_SURE) : Infinity;
-  const kept = (rise > byRise || at(0) > bySlope) && (inBothHalves || !steady);
-  const detectable = Math.min(byRise, bySlope);
+  // The ends may lie anywhere on a sawtooth. The slope does not depend on that, but can overshoot one long tooth.
+  const climb = Math.max(rise, Math.min(at(0), Math.max(...ys) - Math.min(...ys)));
+  const kept = (climb > byRise || at(0) > bySlope) && (inBothHalves || !steady);
+  const detectable = Math.min(byRise, bySlope) + Math.min(fall, at(0) - at(-Z_95));
 
   // Most pairs of samples lie on one side of a jump, so the median slope misses it.
   if (kept && at(0) < rise / 2) {

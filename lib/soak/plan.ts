@@ -32,7 +32,7 @@ function spells({ sessions, durationMs }: Length): number {
 export function samplePlan(length: Length, seed: number): number[] {
   const random = seeded(seed, SAMPLE_STREAM);
   const size = spells(length);
-  const count = Math.ceil(Math.min(MAX_SAMPLES / 2, size < 0.5 ? 24 : Math.max(48, size)));
+  const count = Math.ceil(Math.min(MAX_SAMPLES / 2, length.sessions / 50, size < 0.5 ? 24 : Math.max(48, size)));
   return Array.from({ length: count - 1 }, (_, i) => (i + 1 + 0.9 * (random() - 0.5)) / count);
 }
 

@@ -37,6 +37,8 @@ export class Store {
   async publish(report: SoakReport): Promise<void> {
     if (this.#temporary) return;
     replaceFile(join(this.folder, 'report.json'), JSON.stringify(report));
+    const { renderHtml } = await import('./html.js');
+    replaceFile(join(this.folder, 'report.html'), renderHtml(report));
   }
 
   close(): void {

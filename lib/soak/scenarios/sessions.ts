@@ -78,7 +78,7 @@ export function churn(stage: Stage, turn: Turn): Promise<boolean> {
   if (draw < 0.03) return relay(stage, turn, steps);
   const end = draw < 0.1 ? pick(random, ['return', 'throw'] as const) : undefined;
   const task = random() < 0.25 ? pick(random, ['run', 'run', 'run', 'stream', 'reserve'] as const) : undefined;
-  return play(stage, turn, { steps, pushed: end ? 0 : 0.2, orders: { end, task } });
+  return play(stage, turn, { steps, pushed: end ? 0 : 0.2, orders: (end ?? task) && { end, task } });
 }
 
 export function pushStorm(stage: Stage, turn: Turn): Promise<boolean> {

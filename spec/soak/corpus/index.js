@@ -24,10 +24,19 @@ export const leaks = [
   onHeap('message-port', 'onProgress'),
   onHeap('eight-bytes', 'startTimes'),
   onHeap('shared-manager', 'manager', 'watch'),
+  onHeap('memo', 'answers'),
+  onHeap('under-a-flush', 'audit'),
   offHeap('open-file'),
+  offHeap('file-handle'),
   offHeap('native-memory'),
 ];
 
-export const clean = ['echo', 'bounded-cache', 'large-warm-up', 'heavy-garbage', 'periodic-flush'].map((name) =>
-  entry('clean', name),
-);
+export const clean = [
+  'echo',
+  'bounded-cache',
+  'large-warm-up',
+  'heavy-garbage',
+  'periodic-flush',
+  'expiring-cache',
+  'weak-cache',
+].map((name) => entry('clean', name));
