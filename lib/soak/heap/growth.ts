@@ -21,15 +21,25 @@ const multiplies = (place: Place): boolean =>
 /** A leak keeps what it had. This is more likely a batch between two flushes, or a cache that has just filled. */
 export const letsGo = (place: Place): boolean => place.died >= MANY && place.died >= place.countBefore * 0.75;
 
-/** Each of its objects holds clearly more than each did before. */
-export const swells = ({ bytes, growth, count, countBefore }: Place): boolean =>
-  countBefore === 0 || bytes / count > (1.25 * (bytes - growth)) / countBefore;
+const lasts = (place: Place): boolean => place.countBefore > place.died;
+
+/** The locals of calls that outlive the others, as one long session does among many short ones. */
+function lastingLocals(place: Place): Place[] {
+  if (place.link === 'local' && lasts(place) && place.growth > 0) return [place];
+  return [...place.children.values()].flatMap(lastingLocals);
+}
+
+/** Some of its objects last, or each holds clearly more than each did before. */
+export const swells = (place: Place): boolean =>
+  lasts(place) || place.bytes * place.countBefore >= 1.25 * (place.bytes - place.growth) * place.count;
 
 export const byBytes = (a: Growth, b: Growth): number => b.bytes - a.bytes;
 
 /** The places nearest to the root at which objects pile up or swell. What they retain counts as theirs. */
 export function findGrowth(place: Place): Growth[] {
-  if (place.count === 0 || turnsOver(place)) return [];
+  if (place.count === 0) return [];
+  if (turnsOver(place))
+    return lastingLocals(place).flatMap((local) => [...local.children.values()].flatMap(findGrowth));
   if (multiplies(place)) return [{ place, count: place.added, bytes: place.growth }];
 
   const children = [...place.children.values()];

@@ -102,7 +102,9 @@ class Explainer {
   #foreignVariable(chain: Place[]): Place | undefined {
     const place = chain.at(-1)!;
     const global = chain.find(({ link, parent }) => link === 'property' && parent!.kind === 'globalThis');
-    return this.variableAbove(place, 'package') ?? this.variableAbove(place, 'sepal') ?? global;
+    const packaged = this.variableAbove(place, 'package');
+    // A package that only leads to Sepal's state is not at fault.
+    return packaged && packaged.depth > (this.variableAbove(place, 'sepal')?.depth ?? 0) ? packaged : global;
   }
 
   #locate(variable: Place): Culprit {

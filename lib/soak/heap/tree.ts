@@ -4,7 +4,7 @@ import type { Snapshot } from './snapshot.js';
 /** How well an edge explains to a programmer why its target lives. Lower is better. */
 const DATA = 0;
 const RUNTIME = 1;
-const TIMER = 2;
+const PASSING = 2;
 const ENGINE = 3;
 const WEAK = 4;
 
@@ -39,7 +39,7 @@ export class RetainerTree {
     this.#attachModules(false);
     this.#visit(0, RUNTIME);
     this.#spread(others, RUNTIME);
-    for (const worst of [RUNTIME, TIMER, ENGINE]) this.#spread(0, worst);
+    for (const worst of [RUNTIME, PASSING, ENGINE]) this.#spread(0, worst);
   }
 
   /** Parents come before their children. */
@@ -91,7 +91,9 @@ export class RetainerTree {
     if (edgeType === 'internal' && heap.type(node) === 'array' && name.includes('WeakMap')) return ENGINE;
     // Node links the timers of one duration both ways, so the user's one timer would seem to hold all the others.
     if (name === '_idlePrev') return ENGINE;
-    if (name === '_idleNext') return TIMER;
+    if (name === '_idleNext') return PASSING;
+    // What Sepal happens to be waiting for leads to all its state, but does not own it.
+    if (name === 'extension' && code.siteOf(target)?.author === 'sepal') return PASSING;
     if (name === '__proto__' || name === 'extension') return RUNTIME;
     if (code.isScope(target)) return code.siteOf(target)?.author === 'user' ? DATA : RUNTIME;
     return isGlobal(heap, target) ? RUNTIME : DATA;

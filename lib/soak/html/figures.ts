@@ -6,7 +6,7 @@ import { type Content, type Markup, markup } from './markup.js';
 
 const METRICS = new Map([
   ['heap', 'Heap'],
-  ['external', 'Buffers and other external memory'],
+  ['external', 'External memory (Buffers)'],
   ['handles', 'Timers, ports and sockets'],
   ['resident', 'Resident memory'],
   ['native', 'Native memory'],

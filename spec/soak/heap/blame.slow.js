@@ -38,6 +38,11 @@ describe('blame, on every kind of leak', () => {
     assert.ok(!kinds.includes('OwnedSession'), kinds.join());
   });
 
+  it('finds one long session among short ones that come and go', async () => {
+    const { file } = leaks.find(({ name }) => name === 'long-session');
+    assertBlames((await suspectsOf(file, 'mixed'))[0], file, 'history');
+  });
+
   it('names a global', async () => {
     assert.equal((await suspectsOf(fixture('global.js')))[0].variable, 'auditTrail');
   });

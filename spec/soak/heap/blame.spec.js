@@ -5,8 +5,6 @@ import { blame } from '#lib/soak/heap/blame.js';
 import { leaks } from '../corpus/index.js';
 import { assertBlames, fixture, snapshotsOf, useFolder } from './support.js';
 
-const leak = (name) => leaks.find((entry) => entry.name === name);
-
 describe('blame', () => {
   const folder = useFolder();
 
@@ -58,10 +56,9 @@ describe('blame', () => {
     });
   });
 
-  for (const { name, file, variable, needs } of ['interval', 'long-session'].map(leak)) {
-    it(`finds ${variable} in ${name}`, async () => {
-      const [suspect] = await blame(...(await snapshotsOf(file, folder(), { needs })), { workBetween: 1_000 });
-      assertBlames(suspect, file, variable);
-    });
-  }
+  it("names a local variable of a long session's generator", async () => {
+    const { file, variable, needs } = leaks.find(({ name }) => name === 'long-session');
+    const [suspect] = await blame(...(await snapshotsOf(file, folder(), { needs })), { workBetween: 1_000 });
+    assertBlames(suspect, file, variable);
+  });
 });

@@ -57,6 +57,15 @@ const LOADS = {
       await Promise.all(sessions.map((session) => runSteps(session, count / 20)));
     };
   },
+  // One session lasts, and the others in flight are replaced.
+  mixed: (pool) => {
+    const [long, short] = [LOADS['long-session'](pool), []];
+    return async (count) => {
+      for (const session of short.splice(0)) session.abort();
+      short.push(...(await Promise.all(Array.from({ length: 30 }, () => pool.open()))));
+      await Promise.all([long(count / 4), ...short.map((session) => runSteps(session, 200))]);
+    };
+  },
   'long-session': (pool) => {
     const opened = pool.open();
     return async (count) => runSteps(await opened, count);
