@@ -49,6 +49,8 @@ export interface JoinFlags {
   lan?: boolean;
   swarmKey?: string;
   identity?: string;
+  petals?: boolean;
+  dhtPrefix?: string;
   logLevel: LogLevel;
 }
 
@@ -57,15 +59,19 @@ export const addJoinFlags = (command: Command, level: LogLevel): Command =>
     .option('--join <address>', 'any member of the swarm, as HOST:PORT or a multiaddr; can be repeated', repeated)
     .option('--lan', 'find members on the local network, by mDNS')
     .option('--swarm-key <file>', 'the key of a private swarm, from `sepal keygen`')
-    .option('--identity <file>', 'keep the peer ID in this file');
+    .option('--identity <file>', 'keep the peer ID in this file')
+    .option('--petals', "work with Petals' clients and servers too, whose model and pushes cannot be checked")
+    .option('--dht-prefix <name>', "with --petals: the name of the model's blocks (default: Petals' for MODEL)");
 
 type NetworkFlags = Omit<JoinFlags, 'logLevel'>;
 
-export const networkOf = ({ join, lan, swarmKey, identity }: NetworkFlags): NetworkFlags => ({
+export const networkOf = ({ join, lan, swarmKey, identity, petals, dhtPrefix }: NetworkFlags): NetworkFlags => ({
   join,
   lan,
   swarmKey,
   identity,
+  petals,
+  dhtPrefix,
 });
 
 export function requireSwarm(command: Command, { join, lan }: JoinFlags): void {

@@ -5,6 +5,7 @@ import {
   addModelFlags,
   addSamplingFlags,
   type JoinFlags,
+  networkOf,
   MODEL_HELP,
   type ModelFlags,
   requireSwarm,
@@ -49,10 +50,10 @@ export async function printAnswer(generation: Generation, onPiece?: () => void):
 async function generate(name: string, prompt: string, flags: GenerateFlags, signal: AbortSignal): Promise<void> {
   const { openCheckpoint } = await import('../model/index.js');
   const { SwarmClient } = await import('../swarm/index.js');
-  const { weights, device, threads, revision, join, lan, swarmKey, identity, pushes } = flags;
+  const { weights, device, threads, revision, pushes } = flags;
   const fetching = { onProgress: progressBar(), signal };
   const model = await openCheckpoint(name, { revision, ...fetching });
-  const network = { join, lan, swarmKey, identity, logger: await createLogger(flags.logLevel) };
+  const network = { ...networkOf(flags), logger: await createLogger(flags.logLevel) };
   const client = await SwarmClient.connect({ model, weights, device, threads, ...network, ...fetching });
   try {
     const generation = client.generate(prompt, { ...samplingOf(flags), pushes, signal });

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import type { SwarmStatus } from '../swarm/index.js';
 import { showRanges } from '../swarm/rules/ranges.js';
-import { addJoinFlags, type JoinFlags, requireSwarm } from './flags.js';
+import { addJoinFlags, type JoinFlags, networkOf, requireSwarm } from './flags.js';
 import { createLogger, printable, showBytes } from './terminal.js';
 
 const MAX_SHOWN_SESSIONS = 40;
@@ -14,8 +14,7 @@ export function addStatus(program: Command): void {
   addJoinFlags(command, 'warn').action(async (flags: JoinFlags & { json?: boolean }) => {
     requireSwarm(command, flags);
     const { swarmStatus } = await import('../swarm/index.js');
-    const { join, lan, swarmKey, identity } = flags;
-    const status = await swarmStatus({ join, lan, swarmKey, identity, logger: await createLogger(flags.logLevel) });
+    const status = await swarmStatus({ ...networkOf(flags), logger: await createLogger(flags.logLevel) });
     console.log(flags.json ? JSON.stringify(status) : printable(render(status)));
   });
 }
@@ -47,11 +46,11 @@ function render({ model, coverage, missing, nodes, unreachable }: SwarmStatus): 
     model ? `${model}: ${coverage.length} blocks, ${gaps}\n[${bar}]  nodes for each block` : 'No node answers.',
     table([
       ['NODE', 'BLOCKS', 'STATE', 'BLOCKS/S', 'FREE KV', 'PUSHES SENT', 'DROPPED', 'RECEIVED', 'USED', 'ADDRESS'],
-      ...nodes.map(({ peerId, blocks, state, throughput, freeKvBytes, report, error, address }) => [
+      ...nodes.map(({ peerId, blocks, state, throughput, freeKvBytes, report, error, address, python }) => [
         ...[short(peerId), blocks ? showRanges(blocks) : '-', state, throughput ? Math.round(throughput) : '-'],
-        showBytes(freeKvBytes),
+        python ? `${freeKvBytes} tokens` : showBytes(freeKvBytes),
         ...(['sent', 'dropped', 'received', 'used'] as const).map((name) => report?.pushes[name] ?? '-'),
-        address.replace(/\/p2p\/.*/, '') + (error ? ` (no report: ${error})` : ''),
+        address.replace(/\/p2p\/.*/, '') + (python ? ' (Petals)' : '') + (error ? ` (no report: ${error})` : ''),
       ]),
       ...unreachable.map(({ peerId, blocks, reason }) => [
         ...[short(peerId), blocks ? showRanges(blocks) : '-', 'UNREACHABLE', '-', '-', '-', '-', '-', '-'],

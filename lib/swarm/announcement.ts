@@ -41,6 +41,8 @@ export interface Member extends Announcement {
   /** Where the asker reached it. It ends in the peer ID. */
   readonly address: string;
   readonly roundTripMs: number;
+  /** One of Petals' own servers. Its cache is counted in tokens, with `kvBytes` at 1. */
+  readonly python?: boolean;
 }
 
 export const toExtras = (announcement: Announcement): Info['extras'] => ({

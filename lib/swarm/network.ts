@@ -1,4 +1,4 @@
-import { deferred, settlesWithin } from '../async.js';
+import { deferred, noop, settlesWithin } from '../async.js';
 import { SepalError } from '../errors.js';
 import { loopbackLast } from './addresses.js';
 import type { Announcement } from './announcement.js';
@@ -11,12 +11,17 @@ import { isMismatch } from './discovery/roster.js';
 import { createHost, type Host } from './host.js';
 import { loadIdentity, readSwarmKey } from './keys.js';
 import { type Logger, SILENT } from './log.js';
+import type { PetalsNetwork } from './petals/network.js';
 
 export interface NetworkOptions extends ReachOptions {
   /** A file from `sepal keygen`. Only peers with the same key can connect. */
   readonly swarmKey?: string | undefined;
   /** A file that keeps the peer ID. It is made if it is missing. */
   readonly identity?: string | undefined;
+  /** Joins Petals' DHT too, and takes peers without Sepal's version, model identity and push token. */
+  readonly petals?: boolean | undefined;
+  /** With `petals`: the name of the model's blocks, in place of Petals' default for its name. */
+  readonly dhtPrefix?: string | undefined;
   readonly logger?: Logger | undefined;
 }
 
@@ -24,7 +29,9 @@ export interface Role {
   /** A node listens, and is a DHT server. Anything else only dials. */
   readonly serves: boolean;
   /** Without it, nodes of any model are members. */
-  readonly model?: Pick<Announcement, 'model' | 'identity'> | undefined;
+  readonly model?: (Pick<Announcement, 'model' | 'identity'> & { modelBlocks?: number }) | undefined;
+  /** A node's, as it stands now. */
+  readonly announcement?: (() => Announcement) | undefined;
   /** Called once the host has started, before anything is dialled. A node registers `rpc_info` here. */
   readonly serve?: ((host: Host) => Promise<void>) | undefined;
 }
@@ -32,6 +39,7 @@ export interface Role {
 export interface Network {
   readonly host: Host;
   readonly directory: Directory;
+  readonly petals?: PetalsNetwork | undefined;
   /** Where peers can dial it, loopback last. Each ends in the peer ID. */
   addresses(): string[];
   /** It dials nothing but loopback. */
@@ -54,7 +62,15 @@ async function firstMember(directory: Directory, timeoutMs: number): Promise<voi
   unwatch();
 }
 
-async function enter(discovery: Discovery, { lan, logger = SILENT }: NetworkOptions, serves: boolean): Promise<void> {
+async function loadPetals(options: NetworkOptions, role: Role): Promise<PetalsNetwork | undefined> {
+  if (options.petals) return (await import('./petals/network.js')).PetalsNetwork.load(options, role);
+  if (options.dhtPrefix !== undefined) throw new SepalError('INVALID_ARGUMENT', '--dht-prefix needs --petals');
+  return undefined;
+}
+
+type Entrance = Directory & Pick<Discovery, 'joined' | 'joinFailures'>;
+
+async function enter(discovery: Entrance, { lan, logger = SILENT }: NetworkOptions, serves: boolean): Promise<void> {
   await discovery.refresh();
   if (discovery.members().length === 0) {
     // A slow answer is worth more than a quick start with nobody.
@@ -78,29 +94,33 @@ async function enter(discovery: Discovery, { lan, logger = SILENT }: NetworkOpti
 }
 
 /** Starts a host and joins a swarm. The caller owns the network, and releases it with `close()`. */
-export async function startNetwork(options: NetworkOptions, { serves, model, serve }: Role): Promise<Network> {
+export async function startNetwork(options: NetworkOptions, role: Role): Promise<Network> {
+  const { serves, model, serve } = role;
   const { logger = SILENT } = options;
   const { join, ...reach } = planReach(options, serves);
   const swarmKey = options.swarmKey === undefined ? undefined : await readSwarmKey(options.swarmKey, logger);
   const privateKey = options.identity === undefined ? undefined : await loadIdentity(options.identity, logger);
   const kademlia = await Kademlia.load(serves);
   const lan = new Lan();
-  const services = { dht: kademlia.service, lan: lan.service };
+  const petals = await loadPetals(options, role);
+  const services = { dht: kademlia.service, lan: lan.service, ...(petals && { petals: petals.service }) };
   const host = await createHost({ ...reach, swarmKey, privateKey, services });
   // Held until the start has succeeded, so that a mismatch that ends it is not told twice.
   let mismatches: string[] | undefined = [];
   const onMismatch = (reason: string): unknown => mismatches?.push(reason) ?? logger.warn({}, reason);
-  const discovery = new Discovery({ host, kademlia, model, logger, serves, join, onMismatch });
+  const discovery = new Discovery({ host, kademlia, model, logger, serves, join: petals ? [] : join, onMismatch });
+  const directory = petals?.attach(host, discovery, join) ?? discovery;
 
   let closed: Promise<void> | undefined;
   const network: Network = {
     host,
-    directory: discovery,
+    directory,
+    petals,
     loopbackOnly: reach.loopbackOnly,
     addresses: () => loopbackLast(host.getMultiaddrs().map(String)),
-    announceChange: () => discovery.announceChange(),
-    gauges: () => discovery.gauges(),
-    close: () => (closed ??= Promise.all([discovery.close(), lan.close()]).then(() => host.stop())),
+    announceChange: () => Promise.all([discovery.announceChange(), petals?.announceChange()]).then(noop),
+    gauges: () => ({ ...discovery.gauges(), ...petals?.gauges() }),
+    close: () => (closed ??= Promise.all([discovery.close(), lan.close(), petals?.close()]).then(() => host.stop())),
   };
   try {
     if (serves && !reach.loopbackOnly && !swarmKey) {
@@ -111,8 +131,9 @@ export async function startNetwork(options: NetworkOptions, { serves, model, ser
     }
     await serve?.(host);
     await discovery.start();
+    await petals?.start();
     if (options.lan) await lan.start(serves, (peer) => void discovery.offer(peer));
-    await enter(discovery, options, serves);
+    await enter(directory, options, serves);
   } catch (error) {
     await network.close();
     throw error;
@@ -120,7 +141,7 @@ export async function startNetwork(options: NetworkOptions, { serves, model, ser
   for (const reason of mismatches) logger.warn({}, reason);
   mismatches = undefined;
   for (const address of network.addresses()) {
-    logger.info({}, `To add a node: ${joinCommand(model?.model ?? 'MODEL', address, options.swarmKey)}`);
+    logger.info({}, `To add a node: ${joinCommand(model?.model ?? 'MODEL', address, options)}`);
   }
   return network;
 }

@@ -76,6 +76,7 @@ export function encodeReport(stats: NodeStats, holders: Iterable<Holder>, health
 }
 
 async function withReport({ host }: Network, member: Member): Promise<SwarmStatus['nodes'][number]> {
+  if (member.python) return member;
   try {
     const address = parseAddress(member.address, 'join');
     const reply = await callUnary(host, address, STATUS, NO_BYTES, { timeoutMs: ASK_TIMEOUT_MS });

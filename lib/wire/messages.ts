@@ -37,7 +37,7 @@ function decodeTensor(bytes: Uint8Array): Tensor {
   const tensor = { buffer: NO_BYTES, size: [] as number[], dtype: '', compression: 0 };
   readFields('Tensor', bytes, (field) => {
     if (field.number === 1) tensor.buffer = field.bytes();
-    else if (field.number === 2) field.uint32s(tensor.size, MAX_DIMENSIONS);
+    else if (field.number === 2) field.repeated('uint32', tensor.size, MAX_DIMENSIONS);
     else if (field.number === 4) tensor.dtype = field.string();
     else if (field.number === 5) tensor.compression = field.uint32();
   });

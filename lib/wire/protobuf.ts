@@ -3,7 +3,7 @@ import { messageOf, SepalError } from '../errors.js';
 
 export const NO_BYTES: Uint8Array = new Uint8Array();
 
-/** No message of ours has more than a few dozen, so this refuses megabytes of tiny fields without reading them. */
+/** A step's message has no more than a few dozen, so this refuses megabytes of tiny fields without reading them. */
 const MAX_FIELDS = 256;
 
 export const badMessage = (message: string): SepalError => new SepalError('BAD_MESSAGE', message);
@@ -36,7 +36,7 @@ export function delimited(field: number, ...content: Uint8Array[]): Uint8Array[]
 export const utf8 = (text: string): Uint8Array => Buffer.from(text);
 
 /** The field at the reader's position. Each way to read it checks the wire type first. */
-class Field {
+export class Field {
   readonly reader: BinaryReader;
   number = 0;
   type = WireType.Varint;
@@ -58,11 +58,15 @@ class Field {
     return this.#as(WireType.Varint).uint32();
   }
 
+  double(): number {
+    return this.#as(WireType.Bit64).double();
+  }
+
   /** Appends a repeated field, packed or not. */
-  uint32s(into: number[], max: number): void {
+  repeated(kind: 'uint32' | 'double', into: number[], max: number): void {
     const packed = this.type === WireType.LengthDelimited ? new BinaryReader(this.bytes()) : undefined;
-    if (!packed) into.push(this.uint32());
-    else while (packed.pos < packed.len && into.length <= max) into.push(packed.uint32());
+    if (!packed) into.push(this[kind]());
+    else while (packed.pos < packed.len && into.length <= max) into.push(packed[kind]());
     if (into.length > max) throw new Error(`field ${this.number} has more than ${max} values`);
   }
 
@@ -73,12 +77,17 @@ class Field {
 }
 
 /** Calls `visit` for each field of the message called `name`, and skips those that it does not read. */
-export function readFields(name: string, bytes: Uint8Array, visit: (field: Field) => void): void {
+export function readFields(
+  name: string,
+  bytes: Uint8Array,
+  visit: (field: Field) => void,
+  maxFields = MAX_FIELDS,
+): void {
   const field = new Field(bytes);
   const { reader } = field;
   try {
     for (let count = 1; reader.pos < reader.len; count++) {
-      if (count > MAX_FIELDS) throw new Error(`it has more than ${MAX_FIELDS} fields`);
+      if (count > maxFields) throw new Error(`it has more than ${maxFields} fields`);
       [field.number, field.type] = reader.tag();
       const start = reader.pos;
       visit(field);

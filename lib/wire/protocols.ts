@@ -2,6 +2,9 @@
 export const RPC_INFERENCE = 'TransformerConnectionHandler.rpc_inference';
 export const RPC_PUSH = 'TransformerConnectionHandler.rpc_push';
 export const RPC_INFO = 'TransformerConnectionHandler.rpc_info';
+/** Unary. Each has a streamed form too, with `_stream` after its name. */
+export const RPC_FORWARD = 'TransformerConnectionHandler.rpc_forward';
+export const RPC_BACKWARD = 'TransformerConnectionHandler.rpc_backward';
 
 /** One long-lived stream of ExpertRequests, framed like `rpc_inference`. Nothing comes back on it. */
 export const PUSH_STREAM = '/sepal/push/1.0.0';

@@ -17,9 +17,11 @@ export function defaultPrefix(repository: string): string {
   return name.endsWith('-hf') ? name : `${name}-hf`;
 }
 
+export const isPrefix = (text: unknown): boolean => typeof text === 'string' && /^[^.\s\p{Cc}]{1,512}$/u.test(text);
+
 /** A request's `uid`: every block to run, as `prefix.index`, with single spaces between. */
 export function formatUids(prefix: string, { start, end }: BlockRange): string {
-  if (!/^[^.\s]+$/.test(prefix)) throw invalid('A block prefix', 'a name without dots or spaces', prefix);
+  if (!isPrefix(prefix)) throw invalid('A block prefix', 'a name without dots or spaces', prefix);
   if (!(start >= 0 && end > start && end - start <= MAX_BLOCKS)) {
     throw invalid('A block range', `from 1 to ${MAX_BLOCKS} blocks`, { start, end });
   }

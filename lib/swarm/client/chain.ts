@@ -4,12 +4,15 @@ import { type ErrorCode, SepalError } from '../../errors.js';
 import type { BlockRange } from '../../wire/uids.js';
 import type { Directory } from '../directory.js';
 import type { Logger } from '../log.js';
+import type { PetalsChain } from '../petals/chain.js';
+import type { PetalsNetwork } from '../petals/network.js';
 import { type Bans, pickRoute, type Span } from '../rules/routing.js';
 import { Hop, type HopListener, type HopSettings, type Reply } from './hop.js';
 import { Pipeline, type StageCounts } from './pipeline.js';
 
 export interface ChainSettings extends HopSettings {
   readonly directory: Directory;
+  readonly petals?: PetalsNetwork | undefined;
   readonly bans: Bans;
   readonly logger: Logger;
   readonly modelBlocks: number;
@@ -36,7 +39,13 @@ export interface ChainCounts {
 /** The request itself is wrong, so no other node would take it. */
 const HOPELESS = new Set<ErrorCode>(['BAD_MESSAGE', 'INVALID_ARGUMENT', 'SESSION_FULL', 'UNSUPPORTED_TENSOR']);
 /** These say nothing bad of the node. */
-const BLAMELESS = new Set<ErrorCode>(['NODE_DRAINING', 'BLOCKS_NOT_SERVED', 'IDLE_TIMEOUT', 'BUDGET_EXCEEDED']);
+const BLAMELESS = new Set<ErrorCode>([
+  'NODE_DRAINING',
+  'BLOCKS_NOT_SERVED',
+  'IDLE_TIMEOUT',
+  'BUDGET_EXCEEDED',
+  'REPLAY_NEEDED',
+]);
 /** Nodes that take a session and then fail on it, time after time. */
 const MAX_FAILOVERS_WITHOUT_PROGRESS = 8;
 const FIRST_PAUSE_MS = 50;
@@ -52,6 +61,7 @@ export class Chain implements HopListener {
   readonly #hops = new Set<Hop>();
   /** Nodes whose whole budget is too small for this sequence. */
   readonly #tooSmall = new Map<string, SepalError>();
+  readonly #petals: PetalsChain | undefined;
   readonly #unwatch: () => void;
   readonly #keepAlive: NodeJS.Timeout;
   #pipeline: Pipeline<Hop> | undefined;
@@ -67,6 +77,7 @@ export class Chain implements HopListener {
   /** Close it, whether or not `open` succeeds. */
   constructor(settings: ChainSettings) {
     this.#settings = settings;
+    this.#petals = settings.petals?.chain();
     this.#unwatch = settings.directory.watch(() => {
       this.#swarmChanged = true;
       this.#repair();
@@ -102,7 +113,9 @@ export class Chain implements HopListener {
 
   submit(hidden: Float32Array): void {
     this.#stop.signal.throwIfAborted();
-    this.#pipeline!.submit(hidden);
+    const pipeline = this.#pipeline!;
+    if (this.#petals && this.#settings.pushes && pipeline.isSettled) this.#petals.aimPushes(pipeline.hops);
+    pipeline.submit(hidden);
   }
 
   /** The last token's hidden state, as soon as the last node has answered all that was submitted. */
@@ -271,7 +284,9 @@ export class Chain implements HopListener {
   }
 
   async #tryOpen(spans: Span[], next: Hop | undefined, failed: Map<string, SepalError>): Promise<Hop[] | undefined> {
-    const hops = spans.map((span) => new Hop(span, this.#settings, this));
+    const hops = spans.map(
+      (span) => this.#petals?.hop(span, this.#settings, this) ?? new Hop(span, this.#settings, this),
+    );
     const pushTarget = (i: number): Hop | undefined => (this.#settings.pushes ? (hops[i + 1] ?? next) : undefined);
     for (const hop of hops) this.#hops.add(hop);
     try {

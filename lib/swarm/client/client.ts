@@ -48,7 +48,20 @@ const DEFAULTS: ClientLimits = {
   keepMs: 120_000,
 };
 
-const OTHERS = ['model', 'weights', 'device', 'onProgress', 'signal', 'join', 'lan', 'swarmKey', 'identity', 'logger'];
+const OTHERS = [
+  'model',
+  'weights',
+  'device',
+  'onProgress',
+  'signal',
+  'join',
+  'lan',
+  'swarmKey',
+  'identity',
+  'petals',
+  'dhtPrefix',
+  'logger',
+];
 
 /** A prompt goes in frames of about this size, so that all the nodes of a chain work on it at once. */
 const FRAME_BYTES = 256 * 1024;
@@ -75,11 +88,14 @@ export class SwarmClient implements AsyncDisposable {
       maxKeptSessions: [0, 4096],
       keepMs: [1, 2 ** 31 - 1],
     });
-    const { model, weights = 'q8_0', device, onProgress, signal, join, lan, swarmKey, identity, logger } = options;
+    const { model, weights = 'q8_0', device, onProgress, signal } = options;
     const checkpoint = typeof model === 'string' ? await openCheckpoint(model, { onProgress, signal }) : model;
     // Before the head, so that a wrong address or model costs no download.
-    const role = { serves: false, model: { model: checkpoint.name, identity: checkpoint.identity } };
-    const network = await startNetwork({ join, lan, swarmKey, identity, logger }, role);
+    const role = {
+      serves: false,
+      model: { model: checkpoint.name, identity: checkpoint.identity, modelBlocks: checkpoint.config.blocks },
+    };
+    const network = await startNetwork(options, role);
     try {
       const head = await Head.start(checkpoint, { weights, threads: limits.threads, device, onProgress, signal });
       return new SwarmClient(options, limits, checkpoint, network, head);
@@ -109,6 +125,7 @@ export class SwarmClient implements AsyncDisposable {
     const shared = {
       host: network.host,
       directory: network.directory,
+      petals: network.petals,
       heartbeats: this.#heartbeats,
       bans: this.#bans,
       logger: options.logger ?? SILENT,

@@ -1,4 +1,5 @@
 import { randomBytes, randomUUID } from 'node:crypto';
+import type { Connection } from '@libp2p/interface';
 import { type Deferred, deferred, noop, settlesWithin } from '../../async.js';
 import { messageOf, SepalError, toSepalError } from '../../errors.js';
 import { decodeResponse, encodeRequest } from '../../wire/messages.js';
@@ -42,10 +43,9 @@ const CLOSE_TIMEOUT_MS = 2000;
 /** A session on one node, for one span of a chain. It owns its stream and its share of the heartbeat. */
 export class Hop {
   readonly span: Span;
-  /** How the node before it pushes to it. */
-  readonly asNextServer: NextServer;
   error: SepalError | undefined;
-  readonly #settings: HopSettings;
+  protected readonly settings: HopSettings;
+  readonly #asNextServer: NextServer;
   readonly #listener: HopListener;
   readonly #stop = new AbortController();
   readonly #opened: Deferred<void> = deferred();
@@ -57,9 +57,14 @@ export class Hop {
     const { member, start, end } = span;
     const hop = { token: randomBytes(16).toString('base64url'), address: member.address };
     this.span = span;
-    this.asNextServer = { peerId: member.peerId, sessionId: randomUUID(), start, end, hop };
-    this.#settings = settings;
+    this.#asNextServer = { peerId: member.peerId, sessionId: randomUUID(), start, end, hop };
+    this.settings = settings;
     this.#listener = listener;
+  }
+
+  /** How the node before it pushes to it. */
+  get asNextServer(): NextServer {
+    return this.#asNextServer;
   }
 
   /** Resolves when the node has reserved room for `reserve` tokens, and takes pushes. Close it either way. */
@@ -70,15 +75,15 @@ export class Hop {
 
   /** A step with no tokens and no id: it is never pushed or taken for a copy, and leaves the count alone. */
   pushTo(next: Hop): void {
-    this.#write('', NO_TOKENS, { nextServers: [next.asNextServer] });
+    this.write('', NO_TOKENS, { nextServers: [next.asNextServer] });
   }
 
   keepAlive(): void {
-    if (!this.error) this.#write('', NO_TOKENS, {});
+    if (!this.error) this.write('', NO_TOKENS, {});
   }
 
-  send(step: number, position: number, hidden: Float32Array): void {
-    this.#write('', hidden, { step, startFromPosition: position, priority: this.#settings.priority });
+  send(step: number, position: number, hidden: Float32Array, isNext: boolean): void {
+    this.write('', hidden, this.describe(step, position, isNext));
   }
 
   /** For a hop with nothing left to answer. */
@@ -97,8 +102,35 @@ export class Hop {
     return this.#done;
   }
 
+  // A session on a Python server differs in these four.
+
+  protected greeting(reserve: number, next: Hop | undefined): Metadata {
+    const { sessionId, hop } = this.asNextServer;
+    const { maxLength } = this.settings;
+    return { sessionId, token: hop!.token, maxLength, reserve, nextServers: next && [next.asNextServer] };
+  }
+
+  protected describe(step: number, position: number, _isNext: boolean): Metadata {
+    return { step, startFromPosition: position, priority: this.settings.priority };
+  }
+
+  /** Which step a reply is for. One that had no tokens has none. */
+  protected stepOf({ step }: Metadata, _tokens: number): number | undefined {
+    return step;
+  }
+
+  /** Starts to watch for a node that has frozen, and returns the release. */
+  protected watch(connection: Connection): () => void {
+    return this.settings.heartbeats.hold(connection);
+  }
+
+  /** Fails the hop, once it is open. */
+  protected stop(error: SepalError): void {
+    this.#frames?.abort(error);
+  }
+
   async #run(reserve: number, next: Hop | undefined): Promise<void> {
-    const { host, heartbeats, hiddenSize, frameTokens, maxLength } = this.#settings;
+    const { host, hiddenSize, frameTokens } = this.settings;
     const { member } = this.span;
     const { signal } = this.#stop;
     let release = noop;
@@ -108,14 +140,12 @@ export class Hop {
       const connection = await host.dial(address, { signal }).catch((cause: unknown) => {
         throw new SepalError('PEER_UNREACHABLE', `Cannot reach it: ${messageOf(cause)}`, { cause });
       });
-      release = heartbeats.hold(connection);
+      release = this.watch(connection);
       const { stream } = await openStream(host, address, RPC_INFERENCE, signal);
       this.#frames = new FrameStream(stream, { maxFrameBytes: 8 * frameTokens * hiddenSize * 4 + MAX_MSGPACK_BYTES });
       signal.throwIfAborted();
 
-      const { sessionId, hop } = this.asNextServer;
-      const metadata = { sessionId, token: hop!.token, maxLength, reserve, nextServers: next && [next.asNextServer] };
-      this.#write(formatUids(member.prefix, this.span), NO_TOKENS, metadata);
+      this.write(formatUids(member.prefix, this.span), NO_TOKENS, this.greeting(reserve, next));
       for await (const frame of this.#frames) this.#receive(frame);
       if (!this.#closing) throw new SepalError('PEER_LOST', 'It closed the session');
       await this.#frames.close();
@@ -127,10 +157,11 @@ export class Hop {
   }
 
   #receive(frame: Uint8Array): void {
-    const { hiddenSize } = this.#settings;
+    const { hiddenSize } = this.settings;
     try {
       const { tensors, metadata } = decodeResponse(frame);
-      const { step, copy, checksum } = decodeMetadata(metadata);
+      const { copy, checksum, ...rest } = decodeMetadata(metadata);
+      const step = this.stepOf(rest, tensors[0]?.size[1] ?? 0);
       if (step === undefined) return this.#opened.resolve();
       if (tensors.length !== 1 || tensors[0]!.size.at(-1) !== hiddenSize) throw new Error('it holds no hidden states');
       const pushChecksum = copy === 'pushed' ? (checksum ?? -1) : undefined;
@@ -141,8 +172,8 @@ export class Hop {
     }
   }
 
-  #write(uid: string, hidden: Float32Array, metadata: Metadata): void {
-    const { hiddenSize } = this.#settings;
+  protected write(uid: string, hidden: Float32Array, metadata: Metadata): void {
+    const { hiddenSize } = this.settings;
     const tensors = [fromFloat32(hidden, [1, hidden.length / hiddenSize, hiddenSize]), NO_PROMPTS, NO_HYPO_IDS];
     // A write fails only with its stream, and the reader has the better reason.
     this.#frames!.write(encodeRequest({ uid, tensors, metadata: encodeMetadata(metadata) })).catch(noop);

@@ -3,7 +3,8 @@ import { SepalError } from '../../errors.js';
 
 /** Where a stage's steps go. */
 export interface Sink {
-  send(step: number, position: number, hidden: Float32Array): void;
+  /** `isNext`: the step follows directly on all those that are through the whole chain, and is not through itself. */
+  send(step: number, position: number, hidden: Float32Array, isNext: boolean): void;
 }
 
 export interface StageCounts {
@@ -58,6 +59,8 @@ export class Pipeline<Hop extends Sink> {
   readonly #positions = [0];
   /** A node never takes an id twice, so after a rewind the steps' ids are this far ahead of their numbers. */
   #idOffset = 0;
+  /** The first step after the last rewind. */
+  #rewoundAt = -1;
 
   constructor(hops: readonly Hop[], hiddenSize: number, frameTokens: number) {
     this.#hiddenSize = hiddenSize;
@@ -142,7 +145,7 @@ export class Pipeline<Hop extends Sink> {
     const lastValues = (tokens - this.#positions[steps - 1]!) * this.#hiddenSize;
     this.#idOffset += this.steps - steps;
     this.#positions.splice(steps, Infinity, tokens);
-    this.finished = steps;
+    this.finished = this.#rewoundAt = steps;
     this.pushesUsed = 0;
     for (const stage of this.#stages) {
       stage.inputs.splice(steps - 1, Infinity, stage.inputs[steps - 1]!.subarray(0, lastValues));
@@ -189,6 +192,7 @@ export class Pipeline<Hop extends Sink> {
         last + this.#idOffset,
         positions[first]!,
         last === first ? inputs[first]! : join(inputs.slice(first, last + 1)),
+        first === this.finished && first !== this.#rewoundAt,
       );
     }
   }

@@ -61,9 +61,16 @@ export function planReach(options: ReachOptions, serves: boolean): Reach {
 const quote = (word: string): string => (/^[\w@%+:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
 
 /** What to run to add a node beside the one at `address`. */
-export function joinCommand(model: string, address: string, swarmKey: string | undefined): string {
+export function joinCommand(
+  model: string,
+  address: string,
+  flags: { swarmKey?: string | undefined; petals?: boolean | undefined; dhtPrefix?: string | undefined },
+): string {
+  const { swarmKey, petals, dhtPrefix } = flags;
   const words = ['sepal', 'serve', model, '--join', address];
   if (!isLoopback(address)) words.push('--listen', address.startsWith('/ip6/') ? '[::]:0' : '0.0.0.0:0');
   if (swarmKey !== undefined) words.push('--swarm-key', swarmKey);
+  if (petals) words.push('--petals');
+  if (dhtPrefix !== undefined) words.push('--dht-prefix', dhtPrefix);
   return words.map(quote).join(' ');
 }

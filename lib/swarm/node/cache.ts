@@ -21,7 +21,14 @@ export class CacheAccount {
   #length = 0;
 
   /** `metadata` is the first request's. */
-  constructor(session: HandlerSession, main: MainLink, served: Served, blocks: BlockRange, metadata: Metadata) {
+  constructor(
+    session: HandlerSession,
+    main: MainLink,
+    served: Served,
+    blocks: BlockRange,
+    metadata: Metadata,
+    sequences: number,
+  ) {
     const { maxLength, reserve, allocTimeoutSeconds } = metadata;
     if (maxLength === undefined) throw badMessage('The first request must have "max_length" in its metadata');
     if (maxLength > served.contextTokens) {
@@ -30,7 +37,7 @@ export class CacheAccount {
     this.#session = session;
     this.#main = main;
     this.#stepTokens = served.kvStepTokens;
-    this.#tokenBytes = served.kvBytes * (blocks.end - blocks.start);
+    this.#tokenBytes = served.kvBytes * (blocks.end - blocks.start) * sequences;
     this.#maxLength = maxLength;
     // A Petals client cannot recover from a refusal in mid-answer, so it gets all that it asks for, or nothing, now.
     this.#firstTokens = Math.min(reserve ?? maxLength, maxLength);

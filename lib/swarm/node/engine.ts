@@ -2,8 +2,9 @@ import { noop } from '../../async.js';
 import { blocksProcessor, type Checkpoint, KV_STEP_TOKENS, kvBytes } from '../../model/index.js';
 import { HandlerPool } from '../../pool/pool.js';
 import type { ProcessorOptions } from '../../scheduler/types.js';
-import { type BlockRange, defaultPrefix } from '../../wire/uids.js';
+import type { BlockRange } from '../../wire/uids.js';
 import { type Logger, SILENT } from '../log.js';
+import { prefixOf } from '../prefix.js';
 import type { HandlerLinks } from './handler-links.js';
 import type { NodeLimits, NodeOptions } from './options.js';
 import type { Served } from './step.js';
@@ -22,8 +23,6 @@ const WATCH_MS = 500;
 /** A call is stalled once it has taken this many times what the largest batch should. */
 const STALL_MARGIN = 10;
 
-export const prefixOf = ({ name }: Checkpoint): string => defaultPrefix(name.replace(/[\\/]+$/, ''));
-
 /** One loaded range of blocks: the model's processor, and the pool in front of it. */
 export class Engine {
   readonly pool: HandlerPool;
@@ -40,7 +39,8 @@ export class Engine {
     const { threads, kvBudgetBytes: budgetBytes, reserveTimeoutMs, maxSessions } = limits;
     const { config } = checkpoint;
     const served: Served = {
-      prefix: prefixOf(checkpoint),
+      prefix: prefixOf(checkpoint.name, options.dhtPrefix),
+      petals: Boolean(options.petals),
       blocks,
       hiddenSize: config.hiddenSize,
       contextTokens: config.contextTokens,

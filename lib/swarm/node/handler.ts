@@ -20,10 +20,12 @@ const MAX_RETRY_MS = 1000;
 
 let served: Served;
 let main: MainLink;
+let petals: typeof import('../petals/steps.js') | undefined;
 
-export function setup(data: Served, thread: { data: LinkEnd }): void {
+export async function setup(data: Served, thread: { data: LinkEnd }): Promise<void> {
   served = data;
   main = new MainLink(thread.data);
+  if (served.petals) petals = await import('../petals/steps.js');
 }
 
 export function identify(frame: Uint8Array, pushed: boolean): FrameIdentity {
@@ -36,7 +38,10 @@ export function identify(frame: Uint8Array, pushed: boolean): FrameIdentity {
   if (!request) throw badMessage('A push must hold a step');
   const { metadata, uid } = request;
   const stepId = metadata.step ?? metadata.stepId;
-  if (metadata.token === undefined) throw new SepalError('PUSH_REFUSED', "A push needs its session's push token");
+  if (metadata.token === undefined) {
+    if (!petals) throw new SepalError('PUSH_REFUSED', "A push needs its session's push token");
+    petals.checkPush(request);
+  }
   if (stepId === undefined) throw badMessage('A push must have a step id');
   return { sessionId: pushAddress(metadata, readBlocks(uid, served)), stepId };
 }
@@ -80,32 +85,40 @@ function nextHop(sessionId: string, blocks: BlockRange, [server]: readonly NextS
 }
 
 export default async function* (session: HandlerSession): AsyncIterable<Uint8Array> {
-  let opened: { blocks: BlockRange; cache: CacheAccount } | undefined;
+  if (session.metadata) return yield* petals!.forward(session, main, served);
+  let opened: { blocks: BlockRange; sequences: number; cache: CacheAccount } | undefined;
   let next: NextHop | undefined;
+  const relay = petals && new petals.Relay(session.id, main, served.prefix);
   let nextStep = 0;
 
   for await (const { payload, pushed } of session) {
     const request = readStep(payload, served);
     if (!request) return;
-    const { metadata, tokens } = request;
+    const { metadata, tokens, sequences, parents } = request;
     if (!opened) {
       const blocks = readBlocks(request.uid, served);
-      opened = { blocks, cache: new CacheAccount(session, main, served, blocks, metadata) };
+      opened = { blocks, sequences, cache: new CacheAccount(session, main, served, blocks, metadata, sequences) };
       if (metadata.sessionId !== undefined) claim(session, metadata, blocks);
     }
     const { blocks, cache } = opened;
+    if (sequences !== opened.sequences)
+      throw badMessage(`This session's batch is ${opened.sequences}, not ${sequences}`);
     // Only the client chooses the route. It stands until the client gives another.
     if (metadata.nextServers && !pushed) next = nextHop(session.id, blocks, metadata.nextServers);
+    relay?.follow(blocks, metadata, pushed);
 
     const position = await cache.advance(tokens, metadata.startFromPosition);
-    const input: BlocksInput = { hidden: request.hidden, position, ...blocks };
+    const input: BlocksInput = { hidden: request.hidden, position, ...blocks, sequences, parents };
     const hidden =
-      tokens === 0 ? input.hidden : await run(session, input, { cost: tokens, priority: metadata.priority });
+      tokens === 0
+        ? input.hidden
+        : await run(session, input, { cost: sequences * tokens, priority: metadata.priority });
 
-    const output = fromFloat32(hidden, [1, tokens, served.hiddenSize]);
+    const output = fromFloat32(hidden, [sequences, tokens, served.hiddenSize]);
     // A step whose id jumps is a replay of several, which the next node has had or would refuse.
     const { step = nextStep } = metadata;
-    if (tokens > 0 && step === nextStep) next?.push(output, metadata, position);
+    // A batch is never pushed, because its `hypo_ids` would have to go with it.
+    if (tokens > 0 && sequences === 1 && step === nextStep) (next ?? relay)?.push(output, metadata, position);
     if (metadata.step !== undefined) nextStep = step + 1;
     const ran: Metadata = pushed ? { copy: 'pushed', checksum: crc32(request.bytes, position) } : { copy: 'client' };
     yield encodeResponse({ tensors: [output], metadata: encodeMetadata({ step: metadata.step, ...ran }) });

@@ -13,11 +13,12 @@ import { serveHeartbeats } from '../heartbeat.js';
 import { abortReason, type Host } from '../host.js';
 import { type Logger, SILENT } from '../log.js';
 import { type Network, startNetwork } from '../network.js';
+import { prefixOf } from '../prefix.js';
 import { Placement } from '../rules/placement.js';
 import { showRanges } from '../rules/ranges.js';
 import { encodeReport } from '../status.js';
 import { serveUnary } from '../unary.js';
-import { Engine, prefixOf } from './engine.js';
+import { Engine } from './engine.js';
 import { HandlerLinks } from './handler-links.js';
 import { Mover } from './mover.js';
 import { blockCount, checkBlocks, type NodeLimits, nodeLimits, type NodeOptions } from './options.js';
@@ -63,12 +64,13 @@ export class SwarmNode implements AsyncDisposable {
   /** Resolves when its blocks are loaded, and a client that joins any member can find them. */
   static async start(options: NodeOptions): Promise<SwarmNode> {
     const limits = nodeLimits(options);
-    const { model, onProgress, signal, join, listen, announce, lan, swarmKey, identity, logger } = options;
+    const { model, onProgress, signal } = options;
     const checkpoint = typeof model === 'string' ? await openCheckpoint(model, { onProgress, signal }) : model;
     const size = blockCount(options, limits, checkpoint);
     const node = new SwarmNode(options, limits, checkpoint);
-    const role = { serves: true, model: node.#announcement(), serve: (host: Host) => node.#serve(host) };
-    node.#network = await startNetwork({ join, listen, announce, lan, swarmKey, identity, logger }, role);
+    const announcement = (): Announcement => node.#announcement();
+    const role = { serves: true, model: announcement(), announcement, serve: (host: Host) => node.#serve(host) };
+    node.#network = await startNetwork(options, role);
     const unwatch = signal && onAbort(signal, () => node.#stop.abort(abortReason(signal)));
     try {
       if (signal?.aborted) throw abortReason(signal);
@@ -168,6 +170,9 @@ export class SwarmNode implements AsyncDisposable {
     await serveUnary(host, STATUS, async () =>
       encodeReport(await this.stats(), this.#peers.holders.values(), this.pool?.health()),
     );
+    if (!this.#options.petals) return;
+    const { servePasses } = await import('../petals/service.js');
+    await servePasses(host, this.#service, this.#limits.maxFrameBytes);
   }
 
   #announcement(): Announcement {
@@ -177,7 +182,7 @@ export class SwarmNode implements AsyncDisposable {
       model,
       identity,
       modelBlocks: config.blocks,
-      prefix: prefixOf(this.#checkpoint),
+      prefix: prefixOf(model, this.#options.dhtPrefix),
       pinned: this.#options.blocks !== undefined,
       freeKvBytes: Math.max(0, this.#limits.kvBudgetBytes - this.#peers.kvBytes),
       kvBytes: kvBytes(config, this.#options.weights ?? 'q8_0'),

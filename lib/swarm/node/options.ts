@@ -42,7 +42,7 @@ export interface NodeOptions extends Partial<NodeLimits>, NetworkOptions, FetchO
 
 const OTHERS = [
   ...['model', 'blocks', 'numBlocks', 'weights', 'device', 'pushLoss', 'wrapProcessor', 'onProgress', 'signal'],
-  ...['join', 'listen', 'announce', 'lan', 'swarmKey', 'identity', 'logger'],
+  ...['join', 'listen', 'announce', 'lan', 'swarmKey', 'identity', 'petals', 'dhtPrefix', 'logger'],
 ];
 
 const MEMORY_SHARE = 0.7;

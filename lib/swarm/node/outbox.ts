@@ -65,7 +65,7 @@ export class Outbox {
     for (const address of this.#targets.keys()) this.#forget(address);
   }
 
-  /** Without a frame, it only dials. */
+  /** Without a frame, it only dials. A bare peer ID is for a server that takes only `rpc_push`. */
   send(address: string, sessionId: string, frame: Uint8Array | undefined): void {
     const bytes = frame?.length ?? 0;
     const target = this.#target(address);
@@ -96,12 +96,14 @@ export class Outbox {
   async #write(address: string, target: Target, frame: Uint8Array | undefined): Promise<boolean> {
     // Not `async`: on an open stream the frame must be written before this returns.
     const write = (): Promise<void> | undefined => frame && target.stream!.write(frame);
-    const work = target.stream?.signal.aborted === false ? write() : this.#dial(address, target).then(write);
+    const { petals } = this.#options.network();
+    let work: Promise<boolean | void> | undefined;
+    if (petals && frame && !address.includes('/')) work = petals.push(address, frame, target.stop.signal);
+    else work = target.stream?.signal.aborted === false ? write() : this.#dial(address, target).then(write);
     try {
       if (!work) return true;
       if (!(await settlesWithin(work, PUSH_TIMEOUT_MS))) throw new SepalError('PEER_TIMEOUT', 'it took too long');
-      await work;
-      return true;
+      return (await work) !== false;
     } catch (error) {
       if (target.failed) return false;
       this.#options.logger.warn({ address }, `Cannot push to the next node: ${messageOf(error)}`);

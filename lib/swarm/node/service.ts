@@ -3,12 +3,12 @@ import type { Connection, Stream } from '@libp2p/interface';
 import { type Deferred, deferred, noop, settlesWithin } from '../../async.js';
 import { SepalError } from '../../errors.js';
 import type { HandlerPool } from '../../pool/pool.js';
-import type { Session } from '../../pool/types.js';
+import type { OpenOptions, Session } from '../../pool/types.js';
 import { encodeResponse } from '../../wire/messages.js';
 import { PUSH_STREAM, RPC_INFERENCE, RPC_PUSH } from '../../wire/protocols.js';
 import { FrameStream } from '../frame-stream.js';
 import { type Host, STREAM_LIMITS } from '../host.js';
-import { serveUnary } from '../unary.js';
+import { serveUnary, type UnaryContext } from '../unary.js';
 import type { NodeLimits } from './options.js';
 import type { Peer, Peers } from './peers.js';
 
@@ -41,19 +41,30 @@ export class InferenceService {
   }
 
   async serve(host: Host): Promise<void> {
-    const framed =
-      (serve: (frames: FrameStream, peer: Peer) => Promise<void>) =>
-      (stream: Stream, { remotePeer }: Connection): void => {
-        const frames = new FrameStream(stream, { maxFrameBytes: this.#limits.maxFrameBytes });
-        void this.#withPeer(remotePeer.toString(), (peer) => serve(frames, peer));
-      };
-    await host.handle(RPC_INFERENCE, framed(this.#infer), STREAM_LIMITS);
-    await host.handle(PUSH_STREAM, framed(this.#receivePushes), STREAM_LIMITS);
+    await this.serveSessions(host, RPC_INFERENCE);
+    await this.#handle(host, PUSH_STREAM, this.#receivePushes);
     await serveUnary(host, RPC_PUSH, (frame, { peer: from }) =>
       this.#withPeer(from.toString(), (peer) => this.#receivePush(frame, peer)),
     );
     // The listener goes with the host.
     host.addEventListener('peer:disconnect', ({ detail }) => this.#peers.forgetIfGone(detail.toString()));
+  }
+
+  /** Each stream of the protocol is a session, whose handler is given `metadata`. */
+  serveSessions(host: Host, protocol: string, metadata?: unknown): Promise<void> {
+    return this.#handle(host, protocol, (frames, peer) => this.#infer(frames, peer, metadata));
+  }
+
+  /** A session of one frame and one reply. */
+  call(frame: Uint8Array, { peer: from, signal }: UnaryContext, metadata: unknown): Promise<Uint8Array> {
+    return this.#withPeer(from.toString(), (peer) =>
+      this.#withSession(peer, { signal, metadata }, async (session) => {
+        void Promise.allSettled([session.send(frame), session.close()]); // The reader has the reason for a failure.
+        const replies = [];
+        for await (const reply of session) replies.push(reply);
+        return replies[0]!;
+      }),
+    );
   }
 
   /** Takes sessions from now until `drain`. */
@@ -65,7 +76,7 @@ export class InferenceService {
   /** Refuses new sessions. Resolves when those that are open have ended. */
   drain(): Promise<void> {
     this.#drained ??= deferred();
-    if (this.#peers.holders.size === 0) this.#drained.resolve();
+    this.#checkDrained();
     return this.#drained.promise;
   }
 
@@ -73,6 +84,10 @@ export class InferenceService {
   async endSessions(reason: SepalError): Promise<void> {
     this.#pool = undefined;
     await Promise.all([...this.#streams].map((frames) => frames.fail(reason)));
+  }
+
+  #checkDrained(): void {
+    if (this.#peers.holders.size === 0) this.#drained?.resolve();
   }
 
   async #withPeer<T>(peerId: string, work: (peer: Peer) => Promise<T>): Promise<T> {
@@ -83,32 +98,48 @@ export class InferenceService {
     }
   }
 
-  readonly #infer = async (frames: FrameStream, peer: Peer): Promise<void> => {
+  #handle(host: Host, protocol: string, serve: (frames: FrameStream, peer: Peer) => Promise<void>): Promise<void> {
+    const onStream = (stream: Stream, { remotePeer }: Connection): void => {
+      const frames = new FrameStream(stream, { maxFrameBytes: this.#limits.maxFrameBytes });
+      void this.#withPeer(remotePeer.toString(), (peer) => serve(frames, peer));
+    };
+    return host.handle(protocol, onStream, STREAM_LIMITS);
+  }
+
+  async #withSession<T>(peer: Peer, options: OpenOptions, work: (session: Session) => Promise<T>): Promise<T> {
+    if (this.#drained) throw new SepalError('NODE_DRAINING', 'This node is draining, and takes no new sessions');
+    if (!this.#pool) throw new SepalError('BLOCKS_NOT_SERVED', 'This node has not loaded its blocks yet');
+    peer.admit(performance.now());
+    const release = this.#peers.take(peer, 'sessions');
     let session: Session | undefined;
-    let release = noop;
+    try {
+      session = await this.#pool.open(options);
+      this.#peers.add(session, peer, performance.now());
+      return await work(session);
+    } finally {
+      if (session) this.#peers.remove(session.id);
+      release();
+      this.#checkDrained();
+    }
+  }
+
+  async #infer(frames: FrameStream, peer: Peer, metadata: unknown): Promise<void> {
     this.#streams.add(frames);
     try {
-      if (this.#drained) throw new SepalError('NODE_DRAINING', 'This node is draining, and takes no new sessions');
-      if (!this.#pool) throw new SepalError('BLOCKS_NOT_SERVED', 'This node has not loaded its blocks yet');
-      peer.admit(performance.now());
-      release = this.#peers.take(peer, 'sessions');
-      session = await this.#pool.open({ signal: frames.signal });
-      this.#peers.add(session, peer, performance.now());
-      void this.#forward(frames, session, peer);
-      for await (const reply of session) {
-        this.#beforeReply();
-        await this.#write(frames, reply);
-      }
+      await this.#withSession(peer, { signal: frames.signal, metadata }, async (session) => {
+        void this.#forward(frames, session, peer);
+        for await (const reply of session) {
+          this.#beforeReply();
+          await this.#write(frames, reply);
+        }
+      });
       void frames.close();
     } catch (error) {
       void frames.fail(error);
     }
-    if (session) this.#peers.remove(session.id);
-    release();
-    if (this.#peers.holders.size === 0) this.#drained?.resolve();
     await frames.closed;
     this.#streams.delete(frames);
-  };
+  }
 
   async #forward(frames: FrameStream, session: Session, peer: Peer): Promise<void> {
     try {

@@ -1,6 +1,7 @@
 // Everything that a peer says about a step is checked here, before any of it reaches the model.
 import { createHash } from 'node:crypto';
 import { SepalError } from '../../errors.js';
+import { MAX_SEQUENCES } from '../../model/sizes.js';
 import { decodeRequest } from '../../wire/messages.js';
 import { decodeMetadata, type Metadata } from '../../wire/metadata.js';
 import { badMessage } from '../../wire/protobuf.js';
@@ -18,13 +19,21 @@ export interface Served {
   /** The cache grows by this many tokens at a time. */
   readonly kvStepTokens: number;
   readonly reserveTimeoutMs: number;
+  readonly petals: boolean;
 }
 
-export interface StepRequest {
-  readonly uid: string;
-  readonly metadata: Metadata;
+export interface Inputs {
+  readonly sequences: number;
+  /** Of each sequence. */
   readonly tokens: number;
   readonly hidden: Float32Array;
+}
+
+export interface StepRequest extends Inputs {
+  readonly uid: string;
+  readonly metadata: Metadata;
+  /** From `hypo_ids`, unless they change nothing. */
+  readonly parents: number[] | undefined;
   /** The hidden states as they arrived. */
   readonly bytes: Uint8Array;
 }
@@ -36,24 +45,41 @@ const unsupported = (what: string): SepalError =>
   new SepalError('UNSUPPORTED_TENSOR', `This node does not serve ${what}`);
 
 /** Undefined for a request without tensors, which ends a session. */
-export function readStep(frame: Uint8Array, { hiddenSize }: Served): StepRequest | undefined {
+export function readStep(frame: Uint8Array, served: Served): StepRequest | undefined {
   const { uid, tensors, metadata: packed } = decodeRequest(frame);
   if (tensors.length === 0) return undefined;
   if (tensors.length !== 3)
     throw badMessage(`A step has hidden states, prompts and hypo_ids, not ${tensors.length} tensors`);
   const [states, prompts, hypoIds] = tensors as [Tensor, Tensor, Tensor];
-  const [batch, tokens = 0, width] = states.size;
-  if (states.size.length !== 3 || width !== hiddenSize) {
-    throw badMessage(`Hidden states must have the size [1, tokens, ${hiddenSize}], not [${states.size.join(', ')}]`);
-  }
-  if (batch !== 1) throw unsupported(`a batch of ${batch} sequences in one session`);
-  if (!isPlaceholder(prompts)) throw unsupported('deep prompts');
-  if (!isPlaceholder(hypoIds) && (hypoIds.buffer.length !== 8 || toInt64(hypoIds)[0] !== 0n)) {
-    throw badMessage('For a batch of one, hypo_ids must be empty or [0]');
-  }
   const metadata = decodeMetadata(packed);
+  const inputs = readInputs(states, prompts, metadata, served);
+  return { ...inputs, uid, metadata, parents: readParents(hypoIds, inputs), bytes: states.buffer };
+}
+
+export function readInputs(states: Tensor, prompts: Tensor, metadata: Metadata, served: Served): Inputs {
+  const { hiddenSize, petals } = served;
+  const [sequences = 0, tokens = 0, width] = states.size;
+  if (states.size.length !== 3 || sequences === 0 || width !== hiddenSize) {
+    throw badMessage(
+      `Hidden states must have the size [batch, tokens, ${hiddenSize}], not [${states.size.join(', ')}]`,
+    );
+  }
+  if (sequences > 1 && !petals) throw unsupported(`a batch of ${sequences} sequences without --petals`);
+  if (sequences > MAX_SEQUENCES) throw unsupported(`a batch of more than ${MAX_SEQUENCES} sequences`);
+  if (!isPlaceholder(prompts)) throw unsupported('deep prompts');
   if (metadata.activeAdapter) throw unsupported('adapters');
-  return { uid, metadata, tokens, hidden: toFloat32(states), bytes: states.buffer };
+  return { sequences, tokens, hidden: toFloat32(states) };
+}
+
+function readParents(hypoIds: Tensor, { sequences, tokens }: Inputs): number[] | undefined {
+  if (isPlaceholder(hypoIds)) return undefined;
+  const parents = hypoIds.buffer.length === 8 * sequences ? Array.from(toInt64(hypoIds), Number) : [-1];
+  if (parents.some((parent) => parent < 0 || parent >= sequences)) {
+    throw badMessage(`For a batch of ${sequences}, hypo_ids must be empty, or as many integers below ${sequences}`);
+  }
+  if (parents.every((parent, i) => parent === i)) return undefined;
+  if (tokens === 0) throw unsupported('hypo_ids in a step without tokens');
+  return parents;
 }
 
 export function readBlocks(uid: string, { prefix, blocks }: Served): BlockRange {

@@ -143,7 +143,7 @@ describe('the flags of joining', () => {
     if (process.platform === 'win32') this.skip();
     const model = `my "model's" $HOME;*`;
     const address = '/ip6/2001:db8::1/tcp/1';
-    const script = `sepal() { printf '%s\\n' "$@"; }; ${joinCommand(model, address, '~/a key')}`;
+    const script = `sepal() { printf '%s\\n' "$@"; }; ${joinCommand(model, address, { swarmKey: '~/a key' })}`;
     const words = execFileSync('sh', ['-c', script], { encoding: 'utf8' }).trimEnd().split('\n');
     assert.deepEqual(words, ['serve', model, '--join', address, '--listen', '[::]:0', '--swarm-key', '~/a key']);
   });

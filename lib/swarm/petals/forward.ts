@@ -1,0 +1,49 @@
+// `rpc_forward` on a handler's thread. A call is a session: its steps are the request's parts, and its replies the answer's.
+import { SepalError } from '../../errors.js';
+import type { HandlerSession } from '../../pool/types.js';
+import { ChunkedTensors, splitTensor } from '../../wire/chunks.js';
+import { decodeRequest, encodeResponse, type ExpertRequest } from '../../wire/messages.js';
+import { decodeMetadata } from '../../wire/metadata.js';
+import { badMessage } from '../../wire/protobuf.js';
+import { fromFloat32 } from '../../wire/tensor.js';
+import { CacheAccount } from '../node/cache.js';
+import type { MainLink } from '../node/main-link.js';
+import { readBlocks, readInputs, type Served } from '../node/step.js';
+
+export interface ForwardCall {
+  /** For the request's parts together. */
+  readonly maxBytes: number;
+  /** Of each reply. */
+  readonly chunkBytes: number;
+}
+
+export async function* forward(session: HandlerSession, main: MainLink, served: Served): AsyncIterable<Uint8Array> {
+  const { maxBytes, chunkBytes } = session.metadata as ForwardCall;
+  const parts = new ChunkedTensors(maxBytes);
+  let first: ExpertRequest | undefined;
+  for await (const { payload } of session) {
+    const part = decodeRequest(payload);
+    first ??= part;
+    for (const tensor of part.tensors) parts.add(tensor);
+  }
+  const [states, prompts, ...more] = parts.join();
+  if (!first || !states || !prompts || more.length > 0)
+    throw badMessage('A forward pass has hidden states and prompts');
+  const blocks = readBlocks(first.uid, served);
+  const { hidden, tokens, sequences } = readInputs(states, prompts, decodeMetadata(first.metadata), served);
+  if (tokens > served.contextTokens) {
+    const message = `The input has ${tokens} tokens, but this model's context is ${served.contextTokens}`;
+    throw new SepalError('CONTEXT_EXCEEDED', message);
+  }
+
+  // Nothing is kept, so the sequences take turns in one cache.
+  await new CacheAccount(session, main, served, blocks, { maxLength: tokens, reserve: tokens }, 1).advance(tokens);
+  const values = hidden.length / sequences;
+  for (let at = 0; at < hidden.length; at += values) {
+    const input = { hidden: hidden.slice(at, at + values), position: 0, ...blocks };
+    hidden.set(await session.run<Float32Array>(input, { cost: tokens }), at);
+  }
+  for (const chunk of splitTensor(fromFloat32(hidden, states.size), chunkBytes)) {
+    yield encodeResponse({ tensors: [chunk] });
+  }
+}
