@@ -23,7 +23,7 @@ const SERVER_FLAGS = [
 export class Pythons {
   #running = [];
 
-  constructor(model = MODEL, prefix = undefined) {
+  constructor({ model = MODEL, prefix } = {}) {
     assert.deepEqual(Object.keys(networkInterfaces()), ['lo'], 'Run Petals only through spec/petals/run.sh');
     this.model = model;
     this.prefix = prefix;
@@ -72,7 +72,7 @@ export class Pythons {
     const closed = once(child, 'close');
     let killed = false;
     const kill = async () => {
-      if (!killed) process.kill(-child.pid, 'SIGKILL');
+      if (!killed) process.kill(-Number(child.pid), 'SIGKILL');
       killed = true;
       await closed;
     };
