@@ -7,14 +7,16 @@ import json
 import os
 import sys
 import traceback
+from unittest.mock import patch
 
 import torch
 import transformers
 from hivemind.moe.client.remote_expert_worker import RemoteExpertWorker
 from petals import AutoDistributedModelForCausalLM, InferenceSession
+from petals.client import remote_forward_backward
 from petals.client.inference_session import _ServerInferenceSession
 
-# The one change: this finalizer deadlocks when the garbage collector runs it on the client's own event loop.
+# This finalizer deadlocks when the garbage collector runs it on the client's own event loop.
 _ServerInferenceSession.__del__ = lambda self: None
 
 answers, sys.stdout = sys.stdout, sys.stderr
@@ -73,6 +75,12 @@ def forward(batch, tokens, end):
     inputs = states(batch, tokens)
     expected = local().model(inputs_embeds=inputs, output_hidden_states=True).hidden_states[end]
     return gap(blocks[:end](inputs), expected) / expected.abs().max().item()
+
+
+def forward_in_parts(part_bytes):
+    """A streamed forward pass that is small enough to record."""
+    with patch.multiple(remote_forward_backward, MAX_UNARY_PAYLOAD_SIZE=0, DEFAULT_MAX_MSG_SIZE=part_bytes):
+        blocks(states(2, 3))
 
 
 def narrow(dtype):
