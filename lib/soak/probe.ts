@@ -14,6 +14,9 @@ export interface ThreadReading {
   collectedFiles: number;
 }
 
+const SPIKE_BYTES = 64 * 1024;
+
+let lastHeap = 0;
 let collectedFiles = 0;
 let listeners = 0;
 
@@ -30,7 +33,7 @@ export function stopListening(): void {
   if (--listeners === 0) process.off('warning', onWarning);
 }
 
-export async function read(): Promise<ThreadReading> {
+async function measure(): Promise<Omit<ThreadReading, 'collectedFiles'>> {
   // A WeakRef keeps its target until the turn ends, and ports that are closing go in a later phase of the loop.
   await setImmediate();
   collect();
@@ -38,13 +41,23 @@ export async function read(): Promise<ThreadReading> {
   const spaces = getHeapSpaceStatistics().filter(({ space_name: name }) => name.startsWith('code_'));
   const codeSpace = spaces.reduce((sum, space) => sum + space.space_used_size, 0);
   const code = getHeapCodeStatistics();
-  const reading = {
+  return {
     heap: heap.used_heap_size - Math.max(codeSpace, code.code_and_metadata_size) - code.bytecode_and_metadata_size,
     external: heap.external_memory,
     handles: process.getActiveResourcesInfo().length,
     physical: heap.total_physical_size,
-    collectedFiles,
   };
+}
+
+export async function read(): Promise<ThreadReading> {
+  let best = await measure();
+  // Now and then V8 counts most of a free 256 KB page as used. One such spike would hide a small leak for a whole run.
+  if (best.heap > lastHeap + SPIKE_BYTES) {
+    const again = await measure();
+    if (again.heap < best.heap) best = again;
+  }
+  lastHeap = best.heap;
+  const reading = { ...best, collectedFiles };
   collectedFiles = 0;
   return reading;
 }
