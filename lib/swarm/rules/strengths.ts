@@ -14,7 +14,7 @@ const LIKELY_NOISE = (3 * NOISE) / Math.sqrt(3);
 /** Errors can be trusted to cancel among more holders than this, on the two blocks that are compared. */
 const FEW_HOLDERS = 16;
 /** A block with this share of the mean is strong enough. Without such a bound, noise always finds one more move. */
-const STRONG_ENOUGH = 0.85;
+const STRONG_ENOUGH = 0.87;
 /** A node that adds less than this, beside an average holder of the block, is not worth a reload. */
 const LEAST_SHARE = 0.25;
 

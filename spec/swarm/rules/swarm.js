@@ -54,8 +54,10 @@ export class Swarm {
     return this.nodes.map(({ self }) => self);
   }
 
-  get #listed() {
-    return [...this.members, ...this.#ghosts.map(({ self }) => self)];
+  /** The nodes that live, and the dead ones that had not expired `agoMs` ago. */
+  #listed(agoMs) {
+    const ghosts = this.#ghosts.filter(({ untilMs }) => untilMs > this.nowMs - agoMs);
+    return [...this.members, ...ghosts.map(({ self }) => self)];
   }
 
   get isCovered() {
@@ -74,8 +76,8 @@ export class Swarm {
   run(forMs) {
     const { staleMs, random, eager } = this.#options;
     for (const endMs = this.nowMs + forMs; this.nowMs < endMs; this.nowMs += TICK_MS) {
-      this.#ghosts = this.#ghosts.filter(({ untilMs }) => untilMs > this.nowMs);
-      this.#history.unshift(this.#listed);
+      this.#ghosts = this.#ghosts.filter(({ untilMs }) => untilMs > this.nowMs - SETTLE_MS);
+      this.#history.unshift(this.#listed(0));
       this.#history.length = Math.min(this.#history.length, Math.max(staleMs, SETTLE_MS) / TICK_MS);
       for (const node of this.nodes) {
         if (node.work) {
@@ -104,11 +106,18 @@ export class Swarm {
   #move(node, { blocks: to, reason }) {
     const { peerId, blocks: from } = node.self;
     // No rule can allow for a death that nobody has noticed yet.
-    const seemsCovered = () => !coverage(this.#listed, this.#options.modelBlocks).includes(0);
-    const wasCovered = from && seemsCovered();
+    const seemsCovered = (agoMs) => !coverage(this.#listed(agoMs), this.#options.modelBlocks).includes(0);
+    const wasCovered = from && seemsCovered(0);
     this.#announce(node, { state: 'draining' });
     if (from)
-      this.moves.push({ atMs: this.nowMs, peerId, from, to, reason, brokeModel: wasCovered && !seemsCovered() });
+      this.moves.push({
+        atMs: this.nowMs,
+        peerId,
+        from,
+        to,
+        reason,
+        brokeModel: wasCovered && !seemsCovered(SETTLE_MS),
+      });
     this.#after(node, from ? this.#options.drainMs : 0, () => {
       this.#announce(node, { state: 'joining', blocks: to, next: undefined });
       this.#after(node, this.#options.loadMs, () => {
