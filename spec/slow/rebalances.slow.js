@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { writeSeededCheckpoint } from '#lib/model/checkpoint/index.js';
 import { residentMb } from '../real/support.js';
 import { until } from '../support/until.js';
-import { PROMPT, range, Swarm } from '../swarm/support.js';
+import { PROMPT, range, slowed, Swarm } from '../swarm/support.js';
 
 const OPTIONS = { maxTokens: 48 };
 
@@ -20,7 +20,8 @@ describe('twenty rebalances with ten sessions open', () => {
   afterEach(() => swarm.close());
 
   it('change no answer, and leave gauges and resident memory where they began', async () => {
-    const [lever] = await swarm.start(['0:3', '0:3', '3:6']);
+    await swarm.start(['0:3', '3:6'], { wrapProcessor: slowed({ sampleMs: 2000 }) });
+    const lever = await swarm.node('0:3');
     const mover = await swarm.node(3, { cooldownMs: 0 });
     const client = await swarm.client();
     const prompts = Array.from({ length: 10 }, (_, i) => `${i}: ${PROMPT}`);
@@ -28,7 +29,7 @@ describe('twenty rebalances with ten sessions open', () => {
     const expected = await Promise.all(prompts.map(answer));
     const counts = { answers: 0, failovers: 0 };
 
-    // The pinned node is sent to the other half. That leaves its own half weak, and the free node moves there itself.
+    // The fast pinned node is sent to the other half. That leaves its own half weak, so the free node moves there.
     async function rebalance(times) {
       let moving = true;
       const load = prompts.map(async (prompt, i) => {

@@ -35,11 +35,18 @@ export class Layout {
       if (bound) this.#seats.push(this.seat(other, bound));
     }
     this.strengths = new Strengths(modelBlocks, this.#seats);
+    if (newcomers.length === 0) return;
+    // A newcomer counts this node where it is, like any other.
+    const theirs = new Strengths(
+      modelBlocks,
+      self.blocks ? [...this.#seats, this.seat(self, self.blocks)] : this.#seats,
+    );
     // Nodes that start together all propose the same range. Each works out where those before it will go instead.
     for (const newcomer of newcomers.toSorted(byPeerId)) {
-      const seat = this.seat(newcomer, this.strengths.weakestRange(sizeOf(newcomer.next!)));
+      const seat = this.seat(newcomer, theirs.weakestRange(sizeOf(newcomer.next!)));
       this.#seats.push(seat);
       this.strengths.add(seat);
+      theirs.add(seat);
     }
   }
 

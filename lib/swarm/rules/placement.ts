@@ -88,7 +88,9 @@ export class Placement {
   }
 
   #join(self: Self, peers: readonly Self[], nowMs: number): Decision {
-    const layout = new Layout(this.#modelBlocks, peers, self, ({ peerId }) => !self.next || peerId < self.peerId);
+    // A node that serves gives way to a newcomer, so its proposal is not counted on.
+    const follows = ({ peerId, blocks }: Self): boolean => !blocks && (!self.next || peerId < self.peerId);
+    const layout = new Layout(this.#modelBlocks, peers, self, follows);
     const blocks = self.next && this.#corrected ? self.next : layout.strengths.weakestRange(this.#size);
     const missing = missingRanges(layout.strengths.holders, blocks);
     const reason =

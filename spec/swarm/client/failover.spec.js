@@ -10,7 +10,7 @@ describe('a client in a changing swarm', () => {
   const undisturbed = async (client) => (await client.generate(PROMPT, OPTIONS).complete()).tokenIds;
   afterEach(() => swarm.close());
 
-  it('replaces a dead node with two, and then each of those, and only those spans', async () => {
+  it('replaces a dead node with two, and leaves the other spans alone', async () => {
     const [first, second] = await swarm.start(['0:2', '2:6'], { pushLoss: 0.3 });
     const client = await swarm.client();
     const expected = await undisturbed(client);

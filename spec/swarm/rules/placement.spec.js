@@ -32,6 +32,12 @@ describe('Placement', () => {
       assert.deepEqual([action, reason], ['move', 'The swarm is weakest in blocks 10:20.']);
     });
 
+    it('fills a gap itself, so that it and a node that serves never leave the gap to each other', () => {
+      const serving = member('a', '0:10');
+      assert.equal(show(placement(20).decide(serving, [newcomer('b', '10:20')], 0)), 'stay');
+      assert.equal(show(confirm(20, newcomer('b', '10:20'), [proposing(serving, '10:20')])), 'move 10:20');
+    });
+
     it('spreads the throughput of a node over its blocks', () => {
       const others = [member('b', '0:10'), member('c', '10:40', { throughput: 200 })];
       assert.equal(show(placement(40).decide(newcomer('a'), others, 0)), 'propose 10:20');
