@@ -53,9 +53,10 @@ export const toExtras = (announcement: Announcement): Info['extras'] => ({
 export function readAnnouncement({ extras = {} }: Info, address: string): Announcement {
   const version = extras.sepal_protocol;
   if (version !== PROTOCOL_VERSION) {
-    const theirs =
-      typeof version === 'number' ? `speaks version ${version} of Sepal's protocol` : 'is not a Sepal node';
-    const message = `${address} ${theirs}, and this is version ${PROTOCOL_VERSION}. Run the same release on both.`;
+    const message =
+      typeof version === 'number'
+        ? `${address} speaks version ${version} of Sepal's protocol, and this is version ${PROTOCOL_VERSION}. Run the same release on both.`
+        : `${address} is not a Sepal node. If it is one of Petals' servers, add --petals.`;
     throw new SepalError('VERSION_MISMATCH', message);
   }
   const { data, error } = schema.safeParse(extras.sepal_node);

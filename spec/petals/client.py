@@ -1,6 +1,6 @@
 """Petals' own client, driven by lines of JSON: each names a function below, and gets one line back.
 
-Usage: client.py MODEL INITIAL_PEER [DHT_PREFIX]
+Usage: client.py MODEL OPTIONS_AS_JSON
 """
 import functools
 import json
@@ -20,11 +20,10 @@ from petals.client.inference_session import _ServerInferenceSession
 _ServerInferenceSession.__del__ = lambda self: None
 
 answers, sys.stdout = sys.stdout, sys.stderr
-name, peer, *prefix = sys.argv[1:]
+name, options = sys.argv[1], json.loads(sys.argv[2])
+assert options["initial_peers"], "Without initial peers, Petals would join the public swarm"
 torch.set_grad_enabled(False)
-remote = AutoDistributedModelForCausalLM.from_pretrained(
-    name, initial_peers=[peer], dht_prefix=prefix[0] if prefix else None, torch_dtype=torch.float32, max_retries=1
-)
+remote = AutoDistributedModelForCausalLM.from_pretrained(name, torch_dtype=torch.float32, max_retries=1, **options)
 blocks = remote.transformer.h
 left_open = []
 

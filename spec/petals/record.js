@@ -6,7 +6,7 @@ import { openCheckpoint } from 'sepal/model';
 import { FrameStream } from '#lib/swarm/frame-stream.js';
 import { createHost } from '#lib/swarm/host.js';
 import { callUnary } from '#lib/swarm/unary.js';
-import { DHT_FIND, DHT_PING, DHT_STORE, encodeFind, keyOf } from '#lib/wire/dht.js';
+import { decodePing, DHT_FIND, DHT_PING, DHT_STORE, encodeFind, keyOf } from '#lib/wire/dht.js';
 import { decodeCall } from '#lib/wire/envelope.js';
 import { encodeExpertUid } from '#lib/wire/messages.js';
 import { RPC_FORWARD, RPC_INFERENCE, RPC_INFO } from '#lib/wire/protocols.js';
@@ -62,7 +62,12 @@ await client.kill();
 streams.clear();
 const server = await pythons.server('0:6', node.addresses[0]);
 await until(() => calls(DHT_STORE).some(({ data }) => Buffer.from(data).includes('num_blocks')), 'its records');
-const [[ping], [find], stores] = [DHT_PING, DHT_FIND, DHT_STORE].map((id) => calls(id).map(({ data }) => data));
+const [pings, finds, stores] = [DHT_PING, DHT_FIND, DHT_STORE].map((id) => calls(id).map(({ data }) => data));
+// Before it joins, it looks around as a client.
+const ping = pings
+  .map((data) => ({ data, ...decodePing(data) }))
+  .find(({ validate, nodeId }) => validate && nodeId).data;
+const find = finds.at(-1);
 const store = stores.findLast((data) => Buffer.from(data).includes('start_block'));
 
 const host = await createHost();

@@ -32,6 +32,7 @@ describe("Petals' servers", () => {
     [client, host] = [await swarm.client(joining), await createHost()];
     await until(async () => (await client.status()).missing.length === 0, 'all to be online', 120_000);
   });
+  afterEach(() => swarm.atRest());
   afterEach(keepForSuite);
   after(() => Promise.all([pythons.close(), swarm.close(), commands.close(), host.stop()]));
 
@@ -86,21 +87,17 @@ describe("Petals' servers", () => {
       assert.equal(kinds(result), 'Sepal,Petals,Sepal');
     }
     assert.ok((await sent()) > before);
-    await swarm.atRest();
   });
 
   it('get a new session when a kept one must rewind, or has no more room', async () => {
-    const turn = (golden) => ask(client, golden, { reuseKey: 'one' }).complete();
-    await turn(SKY);
-    for (const golden of [GOLDENS[1], LONG]) {
-      const { tokenIds, reusedTokens, failovers } = await turn(golden);
-      assert.deepEqual(tokenIds, golden.tokenIds);
-      assert.ok(reusedTokens > 0 && failovers > 0);
-    }
+    const keeper = await swarm.client(joining);
+    await ask(keeper, SKY, { reuseKey: 'one', maxTokens: 4 }).complete();
+    const { tokenIds, reusedTokens, failovers } = await ask(keeper, GOLDENS[1], { reuseKey: 'one' }).complete();
+    await swarm.clients.pop().close();
+    assert.deepEqual([tokenIds, reusedTokens > 0, failovers], [GOLDENS[1].tokenIds, true, 1]);
 
     const prompt = 'one two three four five '.repeat(50).trim();
-    const count = (more) => client.generate(prompt, { raw: true, maxTokens: 12, ...more }).complete();
-    const crossing = await count();
+    const crossing = await client.generate(prompt, { raw: true, maxTokens: 12 }).complete();
     assert.deepEqual([crossing.promptTokens, crossing.failovers], [250, 1]);
     assert.equal(crossing.text, ' one two three four five one two three four five one two');
   });
@@ -129,7 +126,8 @@ describe("Petals' servers", () => {
   });
 
   it("give Petals' client transformers' tokens between two Sepal nodes", async () => {
-    const stock = await pythons.client(middle.address);
+    // The DHT lists the killed ones for minutes yet, and this client would dial them.
+    const stock = await pythons.client(middle.address, [first.peerId, last.peerId]);
     for (const options of [{}, { num_beams: 3 }]) {
       const ids = [GOLDENS[2].promptIds];
       const { petals, transformers } = await stock.call('generate', { ids, max_new_tokens: 12, ...options });

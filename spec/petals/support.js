@@ -43,10 +43,11 @@ export class Pythons {
   }
 
   /** `call(name, arguments)` runs a function of client.py. */
-  async client(join) {
+  async client(join, blocked = []) {
     assert.ok(join);
+    const options = { initial_peers: [join], dht_prefix: this.prefix, blocked_servers: blocked };
     const script = fileURLToPath(new URL('client.py', import.meta.url));
-    const peer = this.#spawn(script, this.model, join, ...(this.prefix ? [this.prefix] : []));
+    const peer = this.#spawn(script, this.model, JSON.stringify(options));
     const lines = createInterface(peer.child.stdout)[Symbol.asyncIterator]();
     const read = async () => {
       const { value } = await Promise.race([lines.next(), peer.exited]);
