@@ -98,11 +98,11 @@ export async function startNetwork(options: NetworkOptions, role: Role): Promise
   const { serves, model, serve } = role;
   const { logger = SILENT } = options;
   const { join, ...reach } = planReach(options, serves);
+  const petals = await loadPetals(options, role);
   const swarmKey = options.swarmKey === undefined ? undefined : await readSwarmKey(options.swarmKey, logger);
   const privateKey = options.identity === undefined ? undefined : await loadIdentity(options.identity, logger);
   const kademlia = await Kademlia.load(serves);
   const lan = new Lan();
-  const petals = await loadPetals(options, role);
   const services = { dht: kademlia.service, lan: lan.service, ...(petals && { petals: petals.service }) };
   const host = await createHost({ ...reach, swarmKey, privateKey, services });
   // Held until the start has succeeded, so that a mismatch that ends it is not told twice.

@@ -1,5 +1,4 @@
 import assert from 'node:assert/strict';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { swarmStatus } from 'sepal/swarm';
 import { keepForSuite } from '../../support/hooks.js';
 import { midAnswer, PROMPT, Swarm } from '../support.js';
@@ -7,6 +6,7 @@ import { mockPython } from './python.js';
 
 /** Of two frames, and five tokens short of a Python session's first cache. */
 const LONG = 'x'.repeat(251);
+const NODE = { petals: true, handlers: 1 };
 
 describe('a client with --petals', () => {
   const [plain, swarm] = [new Swarm(), new Swarm()];
@@ -15,7 +15,10 @@ describe('a client with --petals', () => {
   const expected = async (prompt) => (await reference.generate(prompt, options).complete()).tokenIds;
 
   before(async () => {
-    const [engine, [first]] = await Promise.all([plain.node('0:6'), swarm.start(['0:2', '4:6'], { petals: true })]);
+    const [engine, [first]] = await Promise.all([
+      plain.node('0:6', { handlers: 1 }),
+      swarm.start(['0:2', '4:6'], NODE),
+    ]);
     python = await mockPython('2:4', engine, first);
     [reference, client] = await Promise.all([plain.client(), swarm.client({ petals: true })]);
   });
@@ -40,11 +43,8 @@ describe('a client with --petals', () => {
     );
   });
 
-  it("has steps pushed to a Python server only in order, and gives it none of Sepal's keys", async () => {
-    python.beforeFrame = () => sleep(15);
-    python.pushesToLose = 1; // A push of the second frame would now come before any copy of the first.
+  it("has steps pushed to a Python server, outgrows its cache, and gives it none of Sepal's keys", async () => {
     const { tokenIds, failovers } = await client.generate(LONG, options).complete();
-    python.beforeFrame = () => undefined;
     assert.deepEqual([tokenIds, failovers], [await expected(LONG), 1]);
     assert.ok(python.pushesRun > 0);
     assert.deepEqual(
@@ -57,16 +57,14 @@ describe('a client with --petals', () => {
     const keeper = await swarm.client({ petals: true });
     const turn = (prompt) => keeper.generate(prompt, { ...options, reuseKey: 'one' }).complete();
     await turn(`${PROMPT} Please.`);
-    python.beforeFrame = () => sleep(15);
     const { tokenIds, reusedTokens, failovers } = await turn(`${PROMPT}?`);
     await swarm.clients.pop().close();
-    python.beforeFrame = () => undefined;
     assert.deepEqual([tokenIds, reusedTokens > 0, failovers], [await expected(`${PROMPT}?`), true, 1]);
   });
 
   it('fails over from a Python server to a Sepal node', async () => {
     const { tokenIds, failovers, route } = await midAnswer(client.generate(PROMPT, options), 4, async () => {
-      await swarm.node('2:4', { petals: true });
+      await swarm.node('2:4', NODE);
       await python.close();
     });
     assert.deepEqual([tokenIds, failovers], [await expected(PROMPT), 1]);

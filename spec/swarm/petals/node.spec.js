@@ -125,5 +125,6 @@ describe('a node with --petals', () => {
   it('refuses flags that do not go together', async () => {
     await assert.rejects(swarm.client({ dhtPrefix: 'x' }), /needs --petals/);
     await assert.rejects(swarm.client({ petals: true, dhtPrefix: 'a.b' }), /without dots/);
+    await assert.rejects(swarm.client({ petals: true, swarmKey: 'a file' }), /not both/);
   });
 });

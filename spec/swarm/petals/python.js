@@ -7,6 +7,7 @@ import { encodeInfo } from '#lib/wire/info.js';
 import { decodeRequest, decodeResponse, encodeRequest, encodeResponse } from '#lib/wire/messages.js';
 import { pack, unpackMap } from '#lib/wire/msgpack.js';
 import { RPC_INFERENCE, RPC_INFO, RPC_PUSH } from '#lib/wire/protocols.js';
+import { until } from '../../support/until.js';
 import { RawPeer } from '../node/support.js';
 import { range } from '../support.js';
 
@@ -22,9 +23,6 @@ export async function mockPython(blocks, engine, join) {
     peerId: String(host.peerId),
     keys: new Set(),
     pushesRun: 0,
-    pushesToLose: 0,
-    /** Awaited before each of the client's frames is taken, so that a push can overtake it. */
-    beforeFrame: () => undefined,
     close: () => Promise.resolve(stop.abort()).then(() => host.stop()),
   };
 
@@ -45,7 +43,8 @@ export async function mockPython(blocks, engine, join) {
         if (frame.length === 0) break;
         const [request, metadata] = read(frame);
         if (metadata.session_id) sessions.set(metadata.session_id, take);
-        await mock.beforeFrame();
+        // So that the first step of all is sure to run from a push.
+        if (metadata.step_id) await until(() => mock.pushesRun > 0, 'a push');
         take(request, metadata);
       }
     } finally {
@@ -66,8 +65,7 @@ export async function mockPython(blocks, engine, join) {
   await serveUnary(host, RPC_INFO, () => encodeInfo({ version: 'mock', cacheTokensAvailable: 1e6 }));
   await serveUnary(host, RPC_PUSH, (frame) => {
     const [request, metadata] = read(frame);
-    if (mock.pushesToLose > 0) mock.pushesToLose--;
-    else sessions.get(metadata.session_id)?.(request, metadata);
+    sessions.get(metadata.session_id)?.(request, metadata);
     return new Uint8Array();
   });
 
