@@ -13,13 +13,13 @@ const FAULT_STREAM = -2;
 const DEFAULT_ENDS = [
   { sessions: 100_000, ms: 10_000 },
   { sessions: 20_000, ms: 40_000 },
-  { sessions: 0, ms: 480_000 },
+  { sessions: 1, ms: 480_000 },
 ];
 
 export function progress({ sessions, durationMs }: Length, begun: number, elapsedMs: number): number {
   if (sessions < Infinity) return begun / sessions;
   if (durationMs < Infinity) return elapsedMs / durationMs;
-  return Math.max(...DEFAULT_ENDS.map((end) => Math.min((begun + 1) / end.sessions, elapsedMs / end.ms)));
+  return Math.max(...DEFAULT_ENDS.map((end) => Math.min(begun / end.sessions, elapsedMs / end.ms)));
 }
 
 /** Roughly how many spells of half a minute the run has. */

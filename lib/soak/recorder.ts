@@ -1,11 +1,11 @@
 import { createHistogram } from 'node:perf_hooks';
-import type { SepalError } from '../errors.js';
+import type { ErrorCode, SepalError } from '../errors.js';
 import type { PoolStats } from '../pool/stats.js';
 import type { ThreadInfo } from '../threads/thread.js';
 import { VERSION } from '../version.js';
 import { History } from './history.js';
 import { Findings, type RunRecord } from './record.js';
-import { type FaultKind, type Faults, REPORT_FORMAT, type RunInfo } from './report.js';
+import { type FaultKind, type Faults, type FindingKind, REPORT_FORMAT, type RunInfo } from './report.js';
 import { ownerName, Sampler } from './sampler.js';
 import type { Measured } from './scenarios/target.js';
 import type { Store } from './store.js';
@@ -13,6 +13,7 @@ import type { Store } from './store.js';
 export type RunSetup = Omit<RunInfo, 'startedAt' | 'sepalVersion' | 'nodeVersion'>;
 
 const MAX_FAULT_MARKS = 2000;
+const DEATHS: { [Code in ErrorCode]?: FindingKind } = { OUT_OF_MEMORY: 'out-of-memory', THREAD_FROZEN: 'hang' };
 
 /** Builds the record of a run from samples and from the pools' events, and keeps a copy on disk. */
 export class Recorder {
@@ -126,6 +127,6 @@ export class Recorder {
 
   #exited(owner: string, { code, message }: SepalError): void {
     if (this.frozen.delete(owner) || code === 'POOL_CLOSED' || code === 'THREAD_REPLACED') return;
-    this.findings.add(code === 'OUT_OF_MEMORY' ? 'out-of-memory' : 'thread-died', message, owner);
+    this.findings.add(DEATHS[code] ?? 'thread-died', message, owner);
   }
 }

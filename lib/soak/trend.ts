@@ -12,8 +12,18 @@ const MIN_SAMPLES = 4;
 const CLEAN_SAMPLES = 8;
 /** With less work than this, the clock measures a life. */
 const MIN_WORK = 100;
-/** A heap holds V8's notes on the code that it runs. They are mostly written by this many sessions and steps. */
-const WARM_WORK = 40_000;
+const HEAP_FLOOR = 64 * KB;
+const WARM_WORK = 25_000;
+const LONG_WORK = 200_000;
+
+/**
+ * A heap holds V8's notes on the code that it runs. Most are written in the first WARM_WORK sessions and steps. After
+ * that, each doubling of the work warms up some rarer paths.
+ */
+function heapFloor(work: number): number {
+  if (work < WARM_WORK) return Math.min(MB, (HEAP_FLOOR * WARM_WORK) / work);
+  return HEAP_FLOOR * (1 + Math.max(0, Math.log2(work / LONG_WORK)) / 4);
+}
 
 export const isThreadMemory = ({ metric, owner }: Pick<Observed, 'metric' | 'owner'>): boolean =>
   owner !== 'pool' && (metric === 'heap' || metric === 'external');
@@ -22,10 +32,9 @@ export const isThreadMemory = ({ metric, owner }: Pick<Observed, 'metric' | 'own
 function rulesFor({ owner, metric, unit }: Observed, work: number, restarts: number): FitRules | undefined {
   if (owner === 'pool') return { floor: unit === 'bytes' ? MB : 100, steady: true };
   switch (metric) {
-    case 'heap': {
-      const cold = Math.min(MB, (48 * KB * WARM_WORK) / Math.max(1, work));
-      return { floor: Math.max(48 * KB, cold) + restarts * 4 * KB, steady: false };
-    }
+    case 'heap':
+      // The harness's own code runs on the main thread, and some of it so seldom that it never finishes warming up.
+      return { floor: heapFloor(work) + (owner === 'main' ? HEAP_FLOOR : 0) + restarts * 4 * KB, steady: false };
     case 'external':
       return { floor: 48 * KB, steady: false };
     case 'native':
