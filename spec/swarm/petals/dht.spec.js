@@ -26,7 +26,7 @@ describe("hivemind's DHT", () => {
       assert.deepEqual([near.gauges().dhtRecordBytes, near.knows(hosts[0].peerId)], [0, false]);
     } finally {
       stop.abort();
-      await Promise.all(hosts.map((host) => host.stop()));
+      await Promise.all(hosts.map(async (host) => host.stop()));
     }
   });
 });
