@@ -137,6 +137,8 @@ export class Server {
     const visit = this.#visits.get(reply.request);
     if (visit) visit.error = error;
     if (status === 429) reply.header('retry-after', Math.max(1, Math.ceil((error.retryAfterMs ?? 0) / 1000)));
+    // Closing, as fastify would, breaks the client's upload before it reads why. Node discards the rest of the body.
+    if (status === 413) reply.removeHeader('connection');
     if (status === 401) {
       const isPage = reply.request.routeOptions.url === '/';
       reply.header('www-authenticate', isPage ? 'Basic realm="Sepal: the password is the API key"' : 'Bearer');

@@ -183,7 +183,7 @@ describe("the gateway's API, through the openai package", () => {
     const long = (length) => ({ model: 'other', messages: [{ role: 'user', content: 'x'.repeat(length) }] });
     const verdict = (request) => refusal(request).then(({ status, code }) => `${status} ${code}`);
     assert.equal(await verdict(api.as('firsT').chat.completions.create({ n: 'x' })), '401 invalid_api_key');
-    assert.equal(await verdict(api.chat(long(200_000))), '413 payload_too_large');
+    assert.equal(await verdict(api.chat(long(20_000_000))), '413 payload_too_large');
     assert.equal(await verdict(api.chat({ model: 'other', n: 2 })), '400 unsupported_field');
     for (const fields of [long(100_000), long(5000), { ...long(100), max_tokens: 4000, stream: true }]) {
       assert.equal(await verdict(api.chat(fields)), '400 context_length_exceeded');

@@ -28,6 +28,8 @@ describe('the gateway, on a model with a context of 131,072 tokens', () => {
   it("ends with 'length' at the nodes' budget, also when requests compete for it", async () => {
     swarm = await longContext(128);
     const api = await gateways.start(await swarm.client());
+    await api.chat({ messages: [{ role: 'user', content: 'x'.repeat(80) }], max_tokens: 1 });
+    await api.has('keptSessions', 1); // It fills the budget, so it must give way.
     const alone = await api.chat();
     assert.deepEqual([alone.choices[0].finish_reason, alone.usage.total_tokens], ['length', 129]);
     const together = await Promise.all([api.chat(), api.chat()]);

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
-import { abortAtRandom, Gateways, longContext, PATIENT } from '../gateway/support.js';
+import { abortAtRandom, collect, Gateways, longContext, PATIENT } from '../gateway/support.js';
 import { until } from '../support/until.js';
-import { Swarm } from '../swarm/support.js';
+import { brake, PROMPT, Swarm } from '../swarm/support.js';
 
 describe('the gateway, at length', () => {
   const gateways = new Gateways();
@@ -37,8 +37,33 @@ describe('the gateway, at length', () => {
     }
   });
 
+  it('queues a stream again whose only node dies on its prompt, and answers it when another comes', async () => {
+    const swarm = new Swarm();
+    const model = brake();
+    try {
+      await swarm.node('0:3');
+      const doomed = await swarm.node('3:6', { wrapProcessor: model.wrapProcessor });
+      const client = await swarm.client({ failoverTimeoutMs: 0 });
+      const api = await gateways.start(client, { maxRequeues: 100 });
+      const expected = await client.generate(PROMPT, { maxTokens: 8 }).complete();
+      model.stop();
+      const reading = collect(await api.chat({ max_tokens: 8, stream: true }));
+      const destroyed = doomed.destroy();
+      await api.has('running', 0);
+      model.go();
+      await Promise.all([destroyed, swarm.node('3:6')]);
+      const { text, finishes } = await reading;
+      assert.deepEqual([text, finishes], [expected.text, ['length']]);
+      assert.ok((await until(() => api.log[0], 'the log')).requeues > 0);
+    } finally {
+      model.go();
+      await gateways.close();
+      await swarm.close();
+    }
+  });
+
   it("ends eight endless requests with 'length' when they have used up a budget", async () => {
-    const swarm = await longContext(1024);
+    const swarm = await longContext(512);
     try {
       const api = await gateways.start(await swarm.client());
       const replies = await Promise.all(Array.from({ length: 8 }, () => api.chat()));
@@ -46,7 +71,7 @@ describe('the gateway, at length', () => {
         replies.map(({ choices }) => choices[0].finish_reason),
         Array(8).fill('length'),
       );
-      assert.equal(Math.max(...replies.map(({ usage }) => usage.total_tokens)), 1025);
+      assert.equal(Math.max(...replies.map(({ usage }) => usage.total_tokens)), 513);
     } finally {
       await gateways.close();
       await swarm.remove();
