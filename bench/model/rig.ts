@@ -10,8 +10,6 @@ export const openModel = (): Promise<Checkpoint> =>
 export type Step = (hidden: Float32Array, position: number) => Promise<Float32Array>;
 
 export interface Rig extends AsyncDisposable {
-  /** How much resident memory grew as the blocks were loaded. */
-  readonly loadedBytes: number;
   open(maxTokens: number): Promise<Step>;
   /** Inputs whose values do not matter. */
   filler(tokens: number): Float32Array;
@@ -21,7 +19,6 @@ export interface Rig extends AsyncDisposable {
 export async function startRig(checkpoint: Checkpoint, weights: WeightType): Promise<Rig> {
   const { config } = checkpoint;
   const range = { start: 0, end: config.blocks };
-  const before = process.memoryUsage.rss();
   const model = await blocksProcessor(checkpoint, {
     ...range,
     weights,
@@ -29,11 +26,9 @@ export async function startRig(checkpoint: Checkpoint, weights: WeightType): Pro
     budgetBytes: Infinity,
     device: 'cpu',
   });
-  const loadedBytes = process.memoryUsage.rss() - before;
   const handler = new URL('./handler.js', import.meta.url);
   const pool = await HandlerPool.start({ handler, size: 2, processor: { ...model.processor, maxWaitMs: Infinity } });
   return {
-    loadedBytes,
     async open(maxTokens) {
       const session = await pool.open();
       const replies = session[Symbol.asyncIterator]();

@@ -1,4 +1,4 @@
-import { Head, WEIGHT_TYPES } from 'sepal/model';
+import { blockBytes, Head, headBytes, WEIGHT_TYPES, type WeightType } from 'sepal/model';
 import { compare, type Comparison } from '../compare.js';
 import { tabulate } from './figures.js';
 import { openModel, type Rig, startRig } from './rig.js';
@@ -35,8 +35,8 @@ async function decoder(rig: Rig, head: Head): Promise<() => Promise<number>> {
 
 export default async function* (): AsyncIterable<Comparison> {
   const checkpoint = await openModel();
-  const { name } = checkpoint;
-  const loaded: { weights: string; rig: Rig; head: Head }[] = [];
+  const { name, config } = checkpoint;
+  const loaded: { weights: WeightType; rig: Rig; head: Head }[] = [];
   const each = <Value>(value: (entry: (typeof loaded)[number], i: number) => Value): Record<string, Value> =>
     Object.fromEntries(loaded.map((entry, i) => [entry.weights, value(entry, i)]));
   try {
@@ -44,10 +44,12 @@ export default async function* (): AsyncIterable<Comparison> {
       const rig = await startRig(checkpoint, weights);
       loaded.push({ weights, rig, head: await Head.start(checkpoint, { weights, threads: 1, device: 'cpu' }) });
     }
+    const bytes = (weights: WeightType): number =>
+      config.blocks * blockBytes(config, weights) + headBytes(config, weights);
     yield tabulate(
-      `Resident memory that loading the blocks of ${name} adds`,
+      `The blocks and head of ${name}`,
       'MB',
-      each(({ rig }) => [rig.loadedBytes / 2 ** 20]),
+      each(({ weights }) => [bytes(weights) / 2 ** 20]),
     );
 
     const contenders = loaded.map(async ({ weights, rig, head }) => ({

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { kvBytes, openCheckpoint } from 'sepal/model';
 import { startBlocks } from './support/blocks.js';
+import { assertSame } from './support/values.js';
 
 describe('several sequences in one session', () => {
   const range = { start: 0, end: 2 };
@@ -32,7 +33,7 @@ describe('several sequences in one session', () => {
       position += tokens;
       for (const [i, { length }] of rows.entries()) {
         const expected = (await alone.run(Float32Array.from(histories[i]), 0)).subarray(-length);
-        assert.ok(expected.every((value, j) => Math.abs(value - output[i * length + j]) < 1e-3));
+        assertSame(output.subarray(i * length, (i + 1) * length), expected);
       }
     }
     await Promise.all([batch.session.close(), alone.session.close()]);
