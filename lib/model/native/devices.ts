@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { SepalError } from '../../errors.js';
 import { MB } from '../../limits.js';
 import { availableBytes } from '../machine.js';
-import type { DeviceChoice, DeviceInfo } from '../options.js';
+import type { DeviceInfo } from '../options.js';
 import { base, type BufferType, ggml } from './ggml.js';
 import {
   bind,
@@ -69,8 +69,11 @@ function describe(kind: DeviceInfo['kind'], handle: Device['handle']): Device {
   return { info, handle, memory: ggml.backend_dev_buffer_type(handle) };
 }
 
-/** A GPU package repeats the CPU package's libraries. Only its back end is taken, so both devices work in one process. */
-async function findGpu(): Promise<Device | string> {
+/**
+ * A GPU, or why there is none. A GPU package repeats the CPU package's libraries. Only its back end is taken, so both
+ * devices work in one process.
+ */
+export async function findGpu(): Promise<Device | string> {
   const gpu = (): Device['handle'] | null =>
     registry.dev_by_type(DeviceType.GPU) ?? registry.dev_by_type(DeviceType.INTEGRATED_GPU);
   const reasons: string[] = [];
@@ -90,14 +93,7 @@ async function findGpu(): Promise<Device | string> {
   return handle ? describe('gpu', handle) : reasons.join('; ') || 'Metal needs a Mac with Apple silicon';
 }
 
-let search: Promise<Device | string> | undefined;
-
-export async function openDevice(choice: DeviceChoice = 'auto'): Promise<Device> {
-  const gpu = choice === 'cpu' ? '' : await (search ??= findGpu());
-  if (typeof gpu !== 'string') return gpu;
-  if (choice === 'gpu') throw new SepalError('ENGINE_UNAVAILABLE', `There is no GPU to use: ${gpu}`);
-  return describe('cpu', cpuDevice!);
-}
+export const cpuOnly = (): Device => describe('cpu', cpuDevice);
 
 /** The system would grant the memory, and kill the process as it is filled. */
 export function checkFits({ info, handle }: Device, what: string, bytes: number, advice: string): void {

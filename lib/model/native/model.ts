@@ -5,7 +5,8 @@ import { Engine } from './engine.js';
 import type { EngineHandles } from './runner.js';
 import { Weights } from './weights.js';
 
-export { checkFits, openDevice } from './devices.js';
+export { openDevice } from './choice.js';
+export { checkFits } from './devices.js';
 
 /** The owner of a model's native memory: its weights, and an Engine for each life of a thread that computes on them. */
 export class NativeModel {

@@ -22,7 +22,7 @@ export async function startBlocks(checkpoint, options = {}, limits = {}) {
     handler: new URL('./handler.js', import.meta.url),
     size: 1,
     startTimeoutMs: 300_000,
-    processor: { ...model.processor, ...limits },
+    processor: { ...model.processor, maxWaitMs: Infinity, ...limits },
   });
 
   async function open(range = { start, end }) {
