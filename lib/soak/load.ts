@@ -13,7 +13,7 @@ import { timeText, whole } from './text.js';
 const ABORTED = 0.03;
 const IMPATIENT_MS = 50;
 /** What a killed thread or a cut connection may do to a session. */
-const CHAOS_CODES = /^(THREAD_|PEER_)|^(PROCESSOR_DIED|STATE_LOST|NO_HANDLER)$/;
+const CHAOS_CODES = /^(THREAD_|PEER_)|^(PROCESSOR_DIED|STATE_LOST|NO_HANDLER|BLOCKS_MISSING)$/;
 const STOPPED = new SepalError('SESSION_ABORTED', 'The soak gave the session up');
 
 export const isFromChaos = (error: unknown): boolean => error instanceof SepalError && CHAOS_CODES.test(error.code);

@@ -4,6 +4,7 @@ import { totalmem } from 'node:os';
 import { checkSignal } from '../async.js';
 import { invalid, SepalError } from '../errors.js';
 import { MB, resolveLimits } from '../limits.js';
+import type { WeightType } from '../model/types.js';
 import { moduleName, moduleUrl } from '../threads/module.js';
 import type { Thresholds, Verdict } from './report.js';
 import { type ScenarioName, SCENARIOS } from './scenarios/names.js';
@@ -48,6 +49,9 @@ export interface SoakOptions extends ReportOptions, Partial<Record<keyof SoakLim
   processor?: string | URL | undefined;
   workload?: string | URL | undefined;
   scenarios?: readonly ScenarioName[] | undefined;
+  /** For the swarm scenario: 'tiny' and 'f32' by default. */
+  model?: string | undefined;
+  weights?: WeightType | undefined;
   chaos?: boolean | undefined;
   /** The handler answers each step with its payload, and the harness checks that. */
   echo?: boolean | undefined;
@@ -68,7 +72,19 @@ export interface Settings extends Omit<SoakOptions, keyof SoakLimits>, SoakLimit
 }
 
 export const REPORT_OPTIONS = ['thresholds', 'report', 'snapshots'];
-const OTHERS = ['handler', 'processor', 'workload', 'scenarios', 'chaos', 'echo', 'signal', 'onStart', 'onProgress'];
+const OTHERS = [
+  'handler',
+  'processor',
+  'workload',
+  'scenarios',
+  'model',
+  'weights',
+  'chaos',
+  'echo',
+  'signal',
+  'onStart',
+  'onProgress',
+];
 
 /** Returns the thresholds: those given, or the defaults if none is. */
 export function checkReportOptions({ thresholds = {}, report, snapshots }: ReportOptions): Thresholds {
@@ -118,6 +134,13 @@ export function settingsOf(options: SoakOptions): Settings {
   if (!Array.isArray(scenarios) || scenarios.length === 0) throw invalid('scenarios', 'a list of names', scenarios);
   for (const name of scenarios as ScenarioName[]) {
     if (!SCENARIOS.includes(name)) throw invalid('A scenario', `one of ${SCENARIOS.join(', ')}`, name);
+  }
+  const { handler, processor, echo, model, weights } = options;
+  if (scenarios.includes('swarm') && (new Set(scenarios).size > 1 || handler || processor || echo)) {
+    throw new SepalError('INVALID_ARGUMENT', 'The swarm scenario runs alone, with its own handler and processor');
+  }
+  if (!scenarios.includes('swarm') && (model ?? weights) !== undefined) {
+    throw new SepalError('INVALID_ARGUMENT', 'A model and its weights are only for the swarm scenario');
   }
   return {
     ...options,

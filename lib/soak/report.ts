@@ -89,7 +89,10 @@ export type FaultKind =
   | 'killed-handler'
   | 'frozen-handler'
   | 'killed-processor'
-  | 'cut-connection';
+  | 'cut-connection'
+  | 'killed-node'
+  | 'joined-node'
+  | 'moved-node';
 
 export interface Faults {
   /** Every kind that the run could inject. Empty without chaos. */

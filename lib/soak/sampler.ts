@@ -41,11 +41,12 @@ export class Sampler {
   /** The newest ready thread of each name. The main thread is not among them. */
   threads(): Map<string, Thread> {
     const threads = new Map<string, Thread>();
-    for (const [name, pool] of this.#pools()) {
-      for (const supervisor of supervisorsOf(pool)) {
-        const thread = supervisor.threads.at(-1);
-        if (thread && supervisor.health().state === 'ready') threads.set(ownerName(name, thread.info), thread);
-      }
+    const inPools = this.#pools().flatMap(([name, pool]) =>
+      supervisorsOf(pool).map((supervisor) => [ownerName(name, supervisor.health()), supervisor] as const),
+    );
+    for (const [owner, supervisor] of [...inPools, ...Object.entries(this.#target.threads?.() ?? {})]) {
+      const thread = supervisor.threads.at(-1);
+      if (thread && supervisor.health().state === 'ready') threads.set(owner, thread);
     }
     return threads;
   }

@@ -1,5 +1,6 @@
 import { checkSignal, noop, onAbort } from '../../async.js';
 import { SepalError } from '../../errors.js';
+import type { Supervisor } from '../../threads/supervisor.js';
 import { fetchHead } from '../checkpoint/index.js';
 import type { NativeModel } from '../native/model.js';
 import { abortedError, checkLoadOptions, type DeviceInfo, type LoadOptions } from '../options.js';
@@ -24,6 +25,9 @@ export type HeadGauges = Record<'sequences' | 'sequencesOnThread' | 'requests' |
 
 const MAX_SEQUENCES = 4096;
 
+/** A head's threads by name, for the soak harness. */
+export let headThreadsOf: (head: Head) => Record<string, Supervisor>;
+
 /** The client's part of a model: tokenizer, embeddings, output head and sampling, all off the calling thread. */
 export class Head implements AsyncDisposable {
   readonly device: DeviceInfo;
@@ -35,6 +39,13 @@ export class Head implements AsyncDisposable {
   /** With those that are still being encoded. */
   #sequences = 0;
   #closed: Promise<void> | undefined;
+
+  static {
+    headThreadsOf = (head): Record<string, Supervisor> => ({
+      head: head.#layers.supervisor,
+      tokenizer: head.#prompts.service.supervisor as Supervisor,
+    });
+  }
 
   private constructor(native: NativeModel, device: DeviceInfo, threads: number, data: Omit<HeadData, 'handles'>) {
     this.device = device;

@@ -8,14 +8,14 @@ const START_TIMEOUT_MS = 120_000;
 
 /** A thread that is replaced when it dies. `Client` is how callers talk to one life of it. */
 export class Service<Control, Client> {
-  readonly #supervisor: Supervisor<Control>;
+  readonly supervisor: Supervisor<Control>;
   #client = deferred<Client>();
   #stopped = false;
 
   constructor(entry: URL, prepare: () => Life<Control>, connect: (thread: Thread<Control>) => Client) {
     this.#client.promise.catch(noop);
     let wasReady = false;
-    this.#supervisor = new Supervisor({
+    this.supervisor = new Supervisor({
       kind: 'processor',
       index: 0,
       entry,
@@ -49,7 +49,7 @@ export class Service<Control, Client> {
 
   /** Call `stop` even if this rejects. What the thread itself refused, such as a bad file, keeps its code. */
   start(): Promise<void> {
-    return this.#supervisor.start().catch((error: SepalError) => {
+    return this.supervisor.start().catch((error: SepalError) => {
       throw error.cause instanceof SepalError ? error.cause : error;
     });
   }
@@ -58,7 +58,7 @@ export class Service<Control, Client> {
     this.#renew(reason);
     this.#client.reject(reason);
     this.#stopped = true;
-    return this.#supervisor.stop(reason);
+    return this.supervisor.stop(reason);
   }
 
   #renew(reason: SepalError): void {

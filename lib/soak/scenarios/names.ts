@@ -1,3 +1,3 @@
-export const SCENARIOS = ['churn', 'long', 'pushes', 'slow-readers', 'overload'] as const;
+export const SCENARIOS = ['churn', 'long', 'pushes', 'slow-readers', 'overload', 'swarm'] as const;
 
 export type ScenarioName = (typeof SCENARIOS)[number];

@@ -41,7 +41,7 @@ async function startScenarios(settings: Settings, findings: Findings): Promise<T
     ...poolDefaults(settings),
   });
   const stage: Stage = { pool, findings, own, echo: own || settings.echo === true, runAll: own && !!processor };
-  const drivers = scenarios.flatMap((name) => (name === 'long' ? [] : [DRIVERS[name]]));
+  const drivers = scenarios.flatMap((name) => (name === 'long' || name === 'swarm' ? [] : [DRIVERS[name]]));
   const residents = new Residents(stage, { long, churn: scenarios.includes('churn'), chaos, hangTimeoutMs });
   await residents.open();
   const pushes = scenarios.includes('churn') || scenarios.includes('pushes');
@@ -61,7 +61,8 @@ async function startScenarios(settings: Settings, findings: Findings): Promise<T
   };
 }
 
-export function startTarget(settings: Settings, findings: Findings): Promise<Target> {
+export async function startTarget(settings: Settings, findings: Findings): Promise<Target> {
+  if (settings.scenarios.includes('swarm')) return (await import('./swarm.js')).startSwarm(settings);
   if (settings.workload !== undefined) return startWorkload(settings, poolDefaults(settings), HANDLER);
   return startScenarios(settings, findings);
 }

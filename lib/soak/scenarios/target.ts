@@ -1,4 +1,5 @@
 import type { HandlerPool } from '../../pool/pool.js';
+import type { Supervisor } from '../../threads/supervisor.js';
 import type { Random } from '../random.js';
 import type { FaultKind } from '../report.js';
 
@@ -6,6 +7,8 @@ import type { FaultKind } from '../report.js';
 export interface Measured {
   /** A name goes before those of its pool's threads; a lone pool's is ''. The first pool's sessions are counted. */
   pools(): Record<string, HandlerPool>;
+  /** Threads outside the pools, by name. */
+  threads?(): Record<string, Supervisor>;
   /** Beyond the pools' own. Each is zero when no session is open, and a name that ends in `Bytes` is of bytes. */
   gauges?(): Record<string, number> | Promise<Record<string, number>>;
 }

@@ -68,6 +68,9 @@ const FRAME_BYTES = 256 * 1024;
 const MIN_FRAME_TOKENS = 16;
 const MAX_FRAME_TOKENS = 128;
 
+/** For the soak harness, which samples its threads. */
+export let headOf: (client: SwarmClient) => Head;
+
 /** Holds a model's embeddings and head, and generates text through a swarm's blocks. */
 export class SwarmClient implements AsyncDisposable {
   readonly checkpoint: Checkpoint;
@@ -80,6 +83,10 @@ export class SwarmClient implements AsyncDisposable {
   readonly #kept: KeptChains<Chain>;
   readonly #host: GenerationHost;
   #closed: Promise<void> | undefined;
+
+  static {
+    headOf = (client): Head => client.#head;
+  }
 
   static async connect(options: ClientOptions): Promise<SwarmClient> {
     const limits = resolveLimits(options, DEFAULTS, OTHERS, {

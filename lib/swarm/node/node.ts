@@ -40,6 +40,9 @@ export interface NodeStats {
 
 type Place = Pick<Announcement, 'state' | 'blocks' | 'next' | 'throughput'>;
 
+/** For the soak harness, which cuts its connections. */
+export let hostOf: (node: SwarmNode) => Host;
+
 /** Serves a range of a model's blocks to a swarm. */
 export class SwarmNode implements AsyncDisposable {
   readonly #options: NodeOptions;
@@ -60,6 +63,10 @@ export class SwarmNode implements AsyncDisposable {
   #moves = 0;
   #closed: Promise<void> | undefined;
   #released: Promise<void> | undefined;
+
+  static {
+    hostOf = (node): Host => node.#host;
+  }
 
   /** Resolves when its blocks are loaded, and a client that joins any member can find them. */
   static async start(options: NodeOptions): Promise<SwarmNode> {
