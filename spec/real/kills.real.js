@@ -4,6 +4,8 @@ import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { setFlagsFromString } from 'node:v8';
+import { runInNewContext } from 'node:vm';
 import { writeSeededCheckpoint } from '#lib/model/checkpoint/index.js';
 import { openCheckpoint } from 'sepal/model';
 import { startBlocks } from '../model/support/blocks.js';
@@ -16,6 +18,9 @@ const MB = 2 ** 20;
 const PROCESSOR = { kind: 'processor', index: 0 };
 /** Cheap to run, with a large cache: each token takes 32 kB, so one slice that leaks is 2 MB. */
 const SHAPE = { num_hidden_layers: 1, num_attention_heads: 32, num_key_value_heads: 32, head_dim: 128 };
+
+setFlagsFromString('--expose-gc');
+const gc = runInNewContext('gc');
 
 const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
@@ -75,6 +80,7 @@ describe("Killing the model's processor", () => {
       await Promise.all(load);
       assertSame(await once(noise(4 * 64)), expected);
       if (phases.starting + phases.ready < WARM_UP_KILLS) continue;
+      gc();
       samples.push({ bytes: process.memoryUsage.rss(), threads: readdirSync('/proc/self/task').length });
     }
 
