@@ -43,7 +43,9 @@ export function identify(frame: Uint8Array, pushed: boolean): FrameIdentity {
     petals.checkPush(request);
   }
   if (stepId === undefined) throw badMessage('A push must have a step id');
-  return { sessionId: pushAddress(metadata, readBlocks(uid, served)), stepId };
+  // The node before may know the model by another name. The token shows that the push is meant for here.
+  const prefix = metadata.token === undefined ? served.prefix : uid.slice(0, uid.indexOf('.'));
+  return { sessionId: pushAddress(metadata, readBlocks(uid, { prefix, blocks: served.blocks })), stepId };
 }
 
 /** Where a session's outputs are pushed. */

@@ -82,7 +82,7 @@ function readParents(hypoIds: Tensor, { sequences, tokens }: Inputs): number[] |
   return parents;
 }
 
-export function readBlocks(uid: string, { prefix, blocks }: Served): BlockRange {
+export function readBlocks(uid: string, { prefix, blocks }: Pick<Served, 'prefix' | 'blocks'>): BlockRange {
   const { start, end } = parseUids(uid, prefix);
   if (start >= blocks.start && end <= blocks.end) return { start, end };
   throw new SepalError(

@@ -92,7 +92,7 @@ describe('a node', () => {
 
   it('runs a step once, from whichever copy comes first, on either kind of push', async () => {
     const session = await peer.open(owned);
-    await other.push({ ...owned, step: 0 });
+    await other.push({ ...owned, step: 0, uid: 'another-name.0 another-name.1' });
     await session.frames.write(request({ step: 0 }));
     await (await other.stream(PUSH_STREAM)).frames.write(request({ ...owned, step: 1 }));
     const replies = [await session.reply(), await session.reply(), await session.step({ step: 2 })];
