@@ -3,7 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { formatUids } from '#lib/wire/uids.js';
 import { createHost } from '#lib/swarm/host.js';
 import { sepal, Servers } from '../cli/support.js';
-import { handOverToSuite } from '../swarm/petals/support.js';
+import { keepForSuite } from '../support/hooks.js';
 import { until } from '../support/until.js';
 import { RawPeer, states } from '../swarm/node/support.js';
 import { midAnswer, range, Swarm } from '../swarm/support.js';
@@ -33,7 +33,7 @@ describe("Petals' servers", () => {
     await until(async () => (await client.status()).missing.length === 0, 'all to be online', 120_000);
   });
   afterEach(() => swarm.atRest());
-  afterEach(handOverToSuite);
+  afterEach(keepForSuite);
   after(() => Promise.all([pythons.close(), swarm.close(), commands.close(), host.stop()]));
 
   it("give Sepal's client the golden tokens", async () => {

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { handOverToSuite } from '../swarm/petals/support.js';
+import { keepForSuite } from '../support/hooks.js';
 import { Swarm } from '../swarm/support.js';
 import { GOLDENS, MODEL, Pythons } from './support.js';
 
@@ -16,7 +16,7 @@ describe("Petals' client, through two Sepal nodes", () => {
     client = await pythons.client(first.addresses[0]);
   });
   afterEach(() => swarm.atRest());
-  afterEach(handOverToSuite);
+  afterEach(keepForSuite);
   after(() => Promise.all([pythons.close(), swarm.close()]));
 
   const SEARCHES = {

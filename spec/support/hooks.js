@@ -39,7 +39,11 @@ class Scope {
   /** Sessions that were open before it began, which belong to a suite around it. */
   #inherited = new Map(scopes.flatMap((scope) => scope.pools).map((each) => [each, new Set(each.openSessions())]));
 
+  /** Set by `keepForSuite`. */
+  heir;
+
   add(kind, resource) {
+    if (this.heir) return this.heir.add(kind, resource);
     const count = this.#sites.get(kind) ?? 0;
     this.#sites.set(kind, count + 1);
     const site = count < MAX_SITES_PER_KIND ? callSite() : undefined;
@@ -99,11 +103,12 @@ async function leave(owner) {
 /** What would fail the running spec if it ended now, with no time to close. */
 export const survivorsNow = () => scopes.at(-1).survivors().map(describeSurvivor);
 
-/** Hands what the running spec has made so far to its suite: a shared pool's replacement thread, for one. */
+/** Hands what the running spec has made, or makes until it ends, to its suite: a shared swarm's timers, for one. */
 export function keepForSuite() {
   const [suite, spec] = scopes.slice(-2);
   suite.entries = suite.entries.concat(spec.entries.splice(0));
   suite.pools.push(...spec.pools.splice(0));
+  spec.heir = suite;
 }
 
 /** Also ends scopes inside it, whose own check mocha skipped because an `after` hook threw. */

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { swarmStatus } from 'sepal/swarm';
-import { handOverToSuite } from './support.js';
+import { keepForSuite } from '../../support/hooks.js';
 import { midAnswer, PROMPT, Swarm } from '../support.js';
 import { mockPython } from './python.js';
 
@@ -23,7 +23,7 @@ describe('a client with --petals', () => {
     [reference, client] = await Promise.all([plain.client(), swarm.client({ petals: true })]);
   });
   afterEach(() => Promise.all([plain.atRest(), swarm.atRest()]));
-  afterEach(handOverToSuite);
+  afterEach(keepForSuite);
   after(() => Promise.all([plain.close(), swarm.close(), python.close()]));
 
   it('lists both kinds of server, without being told the model', async () => {

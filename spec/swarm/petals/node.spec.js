@@ -9,7 +9,7 @@ import { decodeResponse, encodeExpertUid } from '#lib/wire/messages.js';
 import { RPC_BACKWARD, RPC_FORWARD, RPC_INFO } from '#lib/wire/protocols.js';
 import { decodeServerRecord } from '#lib/wire/records.js';
 import { fromInt64, NO_HYPO_IDS, NO_PROMPTS, toFloat32 } from '#lib/wire/tensor.js';
-import { handOverToSuite } from './support.js';
+import { keepForSuite } from '../../support/hooks.js';
 import { RECORDED } from '../../wire/recorded.js';
 import { RawPeer, request, states, TOKEN, uids, WIDTH } from '../node/support.js';
 import { range, Swarm } from '../support.js';
@@ -43,7 +43,7 @@ describe('a node with --petals', () => {
     peer.abortAll();
     await swarm.atRest();
   });
-  afterEach(handOverToSuite);
+  afterEach(keepForSuite);
   after(() => Promise.all([swarm.close(), peer.host.stop()]));
 
   for (const [name, { protocol, requests, replies }] of Object.entries(RECORDED.sessions)) {
