@@ -5,7 +5,7 @@ import type { StepId } from '../mesh/events.js';
 import { notCloneable } from '../threads/clone.js';
 import { type Credit, fits } from '../threads/credit.js';
 import { type Link, ownedBuffer, type Payload } from '../threads/link.js';
-import { checkStepId, toBytes, toPayload } from './arguments.js';
+import { stepIdOf, toBytes, toPayload } from './arguments.js';
 import { breathe } from './breathe.js';
 import { type EndCode, type Ending, errorOf, packEnding } from './ending.js';
 import type { Leases } from './leases.js';
@@ -80,11 +80,11 @@ export class CallerSession implements Session {
   }
 
   send(payload: Uint8Array | string, options?: SendOptions): Promise<void> {
-    return this.#send(ToHandler.STEP, payload, options?.stepId, options?.transfer);
+    return this.#send(ToHandler.STEP, payload, options);
   }
 
   sendFrame(frame: Uint8Array, options?: Pick<SendOptions, 'transfer'>): Promise<void> {
-    return this.#send(ToHandler.FRAME, frame, undefined, options?.transfer);
+    return this.#send(ToHandler.FRAME, frame, options);
   }
 
   interrupt(): void {
@@ -214,15 +214,15 @@ export class CallerSession implements Session {
 
   readonly #reason = (): SepalError => (this.#ending = errorOf(this.#ending!, this.id));
 
-  #send(kind: WaitingSend['kind'], payload: unknown, id: unknown, transfer: boolean | undefined): Promise<void> {
+  #send(kind: WaitingSend['kind'], payload: unknown, options: SendOptions | undefined): Promise<void> {
     try {
       if (this.#ending) throw this.#reason();
       if (this.#closing) throw errorOf(this.#closing, this.id);
-      const stepId = checkStepId(id);
+      const stepId = stepIdOf(options);
       const bytes = toBytes('A payload', payload, this.#registry.limits.maxPayloadBytes);
       const size = bytes.byteLength;
       this.#checkWaitingRoom(size); // First, so that a refused payload is never detached.
-      const taken = toPayload(bytes, transfer);
+      const taken = toPayload(bytes, options?.transfer);
       if (this.#waiting.size > 0 || !this.#takeRoom(size)) return this.#wait(kind, stepId, taken);
       this.#owner!.link.sendCharged(size, kind, this.lease, stepId, undefined, taken);
       return breathe() ?? SENT;

@@ -1,3 +1,4 @@
+import PQueue from 'p-queue';
 import { SepalError } from '../errors.js';
 import type { SchedulerHost } from '../scheduler/host.js';
 import { createLink } from '../threads/link.js';
@@ -12,6 +13,8 @@ import type { Sessions } from './sessions.js';
 import { Tally } from './tally.js';
 
 const ENTRY = new URL('./handler-entry.js', import.meta.url);
+/** For each index. */
+const MAX_DRAINING = 4;
 
 /** The handler threads: it starts them, joins each to the mesh, gives them sessions, and retires those that ask. */
 export class Handlers {
@@ -26,8 +29,8 @@ export class Handlers {
   readonly #observer: ThreadObserver;
   /** By index: the handler that takes new sessions, unless it is down. */
   readonly #ready: (HandlerProxy | undefined)[] = [];
-  /** By index: settles when the handler that is being retired has gone. */
-  readonly #retiring: Promise<void>[] = [];
+  /** By index: the handlers that are being retired. */
+  readonly #retiring: PQueue[] = [];
   readonly #tallies = new Set<Tally>();
   readonly #pastTally = new Tally();
   /** Opens that wait because every handler is down. Each holds one of the `maxSessions`. */
@@ -165,20 +168,20 @@ export class Handlers {
     for (const place of this.#unplaced) place();
   }
 
-  /** Its replacement starts at once, so opens do not wait for the drain. One handler for each index drains at a time. */
+  /** It takes no more sessions. Its replacement starts at once, unless too many of its index are draining already. */
   #retire(handler: HandlerProxy, why: string): void {
     const { index, thread } = handler;
     const { drainTimeoutMs, closeTimeoutMs } = this.#sessions.limits;
-    const retire = async (): Promise<void> => {
-      if (this.#ready[index] !== handler || this.#closing) return;
-      const reason = new SepalError('THREAD_REPLACED', `${thread.name} is being replaced because ${why}`);
-      this.#observer.warn(reason);
-      this.#ready[index] = undefined;
-      this.recycled++;
+    if (this.#ready[index] !== handler || this.#closing) return;
+    const reason = new SepalError('THREAD_REPLACED', `${thread.name} is being replaced because ${why}`);
+    this.#observer.warn(reason);
+    this.#ready[index] = undefined;
+    this.recycled++;
+    void (this.#retiring[index] ??= new PQueue({ concurrency: MAX_DRAINING })).add(async () => {
+      if (thread.isDown || this.#closing) return;
       this.supervisors[index]!.retire();
       await handler.drain(drainTimeoutMs);
       await handler.shutDown(closeTimeoutMs, reason);
-    };
-    this.#retiring[index] = (this.#retiring[index] ?? Promise.resolve()).then(retire);
+    });
   }
 }

@@ -1,11 +1,12 @@
-import { invalid, messageOf, SepalError, toSepalError } from '../errors.js';
+import { noop } from '../async.js';
+import { messageOf, SepalError, show, toSepalError } from '../errors.js';
 import type { PushOutcome, StepId } from '../mesh/events.js';
 import type { Mesh } from '../mesh/mesh.js';
 import type { SchedulerClient, SessionTasks } from '../scheduler/client.js';
 import type { RunOptions } from '../scheduler/types.js';
 import type { Credit } from '../threads/credit.js';
 import type { Link } from '../threads/link.js';
-import { checkId, checkStepId, toBytes, toPayload } from './arguments.js';
+import { checkId, stepIdOf, toBytes, toPayload } from './arguments.js';
 import { breathe, resolveFairly } from './breathe.js';
 import { type EndCode, type Ending, errorOf, idTaken, packEnding } from './ending.js';
 import type { Leases } from './leases.js';
@@ -63,6 +64,10 @@ export class OwnedSession {
     this.#view = new SessionView(this, owner, metadata);
   }
 
+  get hasEnded(): boolean {
+    return this.#ending !== undefined;
+  }
+
   /** Settles when the handler has finished, its `finally` included. It never rejects. */
   async run(handler: Handler): Promise<void> {
     try {
@@ -70,7 +75,8 @@ export class OwnedSession {
       this.#owner.main.send(ToMain.OPENED, this.lease, undefined, undefined, undefined);
       const result = handler(this.#view);
       const replies = result instanceof Promise ? (((await result) ?? []) as string[]) : result;
-      if (typeof replies !== 'object') throw invalid("A handler's result", 'an async iterable', replies);
+      if (typeof replies !== 'object')
+        throw new TypeError(`A handler must return an async iterable, not ${show(replies)}`);
       for await (const reply of replies) {
         const turn = breathe();
         if (turn) await turn;
@@ -134,9 +140,10 @@ export class OwnedSession {
   /** Ends the session if it has passed a time limit. */
   checkLimits(nowMs: number): void {
     const { lifetimeMs, idleTimeoutMs, closeGraceMs } = this.#owner.limits;
-    if (this.#tasks?.busy) this.#activeAtMs = nowMs;
-    const quietMs = nowMs - this.#activeAtMs;
     const stalled = this.#resume !== undefined;
+    // A stream that waits for the reader is a task too, and holds its processor until this session ends.
+    if (this.#tasks?.busy && !stalled) this.#activeAtMs = nowMs;
+    const quietMs = nowMs - this.#activeAtMs;
     if (nowMs - this.#openedAtMs >= lifetimeMs) this.end('LIFETIME_EXCEEDED');
     else if (quietMs >= idleTimeoutMs && (stalled || !(this.steps.isRunning || this.#closing)))
       this.end('IDLE_TIMEOUT');
@@ -230,7 +237,7 @@ class SessionView extends LazySignal implements HandlerSession {
     const { mesh, tally, limits } = this.#owner;
     return new Promise((resolve) => {
       const id = checkId('The session id', sessionId);
-      const stepId = checkStepId(options?.stepId);
+      const stepId = stepIdOf(options);
       const bytes = toPayload(toBytes('A payload', payload, limits.maxPayloadBytes), options?.transfer);
       tally.add('sent');
       mesh.push(id, stepId, bytes, (outcome) => {
@@ -244,8 +251,15 @@ class SessionView extends LazySignal implements HandlerSession {
     this.#session.claim(checkId('id', id));
   }
 
-  async run<Output>(input: unknown, options?: RunOptions): Promise<Output> {
-    return this.#session.tasks().run<Output>(input, options);
+  /** A handler may start a task and await it later. If its caller leaves meanwhile, that must not end the thread. */
+  run<Output>(input: unknown, options?: RunOptions): Promise<Output> {
+    try {
+      return this.#session.tasks().run<Output>(input, options);
+    } catch (error) {
+      const refused = Promise.reject(error);
+      if (this.#session.hasEnded) refused.catch(noop);
+      return refused;
+    }
   }
 
   stream<Part>(input: unknown, options?: RunOptions): AsyncIterable<Part> {

@@ -5,10 +5,10 @@ import { invalid, SepalError } from '../errors.js';
 import type { PushOutcome } from '../mesh/events.js';
 import { SchedulerHost } from '../scheduler/host.js';
 import type { CancelResult } from '../scheduler/types.js';
-import { cloneBytes, notCloneable } from '../threads/clone.js';
+import { notCloneable } from '../threads/clone.js';
 import type { Supervisor, ThreadHealth, ThreadObserver } from '../threads/supervisor.js';
 import type { ThreadInfo } from '../threads/thread.js';
-import { checkId, checkSize, checkStepId, toBytes, toPayload } from './arguments.js';
+import { checkId, checkOptions, checkSize, metadataBytes, stepIdOf, toBytes, toPayload } from './arguments.js';
 import { Handlers } from './handlers.js';
 import { closeTimeout, linkBound, type PoolLimits, poolLimits, type PoolOptions } from './options.js';
 import { Pushes } from './pushes.js';
@@ -35,6 +35,8 @@ const started = channel('sepal:pool');
 
 /** Of the time that `close` has, this much is for sessions to finish. The rest is for `finally` and `teardown`. */
 const DRAIN_SHARE = 0.8;
+
+const OPEN_OPTIONS = ['id', 'metadata', 'signal'];
 
 /** Every supervised thread of a pool, for the soak harness. */
 export let supervisorsOf: (pool: HandlerPool) => Supervisor[];
@@ -97,8 +99,8 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
   /** Resolves when a handler has taken the session. */
   async open(options: OpenOptions = {}): Promise<Session> {
     this.#checkOpen();
-    if (typeof options !== 'object' || options === null) throw invalid("open's options", 'an object', options);
-    const bytes = cloneBytes(options.metadata);
+    checkOptions(options, OPEN_OPTIONS);
+    const bytes = metadataBytes(options.metadata);
     checkSize('metadata', bytes, this.limits.maxPayloadBytes);
     const session = this.#sessions.create(options);
     const { opened } = session;
@@ -111,7 +113,7 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
   async push(sessionId: string, payload: Uint8Array | string, options?: SendOptions): Promise<PushOutcome> {
     this.#checkOpen();
     const id = checkId('The session id', sessionId);
-    const stepId = checkStepId(options?.stepId);
+    const stepId = stepIdOf(options);
     const bytes = toBytes('A payload', payload, this.limits.maxPayloadBytes);
     return this.#pushes.push(id, stepId, toPayload(bytes, options?.transfer));
   }
@@ -169,6 +171,7 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
 
   /** Closes every session, lets queued steps run, and tears the modules down. It ends by its deadline. */
   async close(options?: { timeoutMs?: number }): Promise<void> {
+    checkOptions(options, ['timeoutMs']);
     const timeoutMs = closeTimeout(options?.timeoutMs, this.limits);
     return (this.#closed ??= this.#stop(timeoutMs));
   }

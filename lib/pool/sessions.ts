@@ -51,7 +51,10 @@ export class Sessions implements Registry {
     if (this.byId.has(id)) throw idTaken(id);
     const { maxSessions } = this.limits;
     if (this.#freeSlots.length === 0 && this.#slotsUsed === maxSessions) {
-      throw new SepalError('TOO_MANY_SESSIONS', `The pool already has ${maxSessions} sessions (maxSessions)`);
+      throw new SepalError(
+        'TOO_MANY_SESSIONS',
+        `The pool already has ${maxSessions} sessions that are open or still ending (maxSessions)`,
+      );
     }
     const session = new CallerSession(this, id, this.leases.grant(this.#freeSlots.pop() ?? this.#slotsUsed++), signal);
     this.byId.set(id, session);

@@ -1,4 +1,4 @@
-import { type Deferred, deferred, onAbort } from '../async.js';
+import { type Deferred, deferred, noop, onAbort } from '../async.js';
 import { SepalError } from '../errors.js';
 import { Fifo } from '../fifo.js';
 import { checkedCloneBytes, notCloneable } from '../threads/clone.js';
@@ -124,6 +124,7 @@ class Connection {
       return result.reject(error);
     }
     if (!failure) return result.resolve(output);
+    if (tasks.endReason) result.promise.catch(noop); // Its handler may never reach the `await` now.
     const cancelled = 'code' in failure && failure.code === 'TASK_CANCELLED';
     result.reject(toError(failure, cancelled ? (options.signal?.reason ?? tasks.endReason) : undefined));
   }

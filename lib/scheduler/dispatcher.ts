@@ -178,10 +178,11 @@ export class Dispatcher {
     if (!processor.isLive) return;
     for (const call of processor.calls.values()) {
       if (nowMs < call.deadlineMs) continue;
+      const { timeoutMs } = call;
       for (const task of call.tasks) {
-        if (task.timeoutMs === call.timeoutMs) this.#ledger.abandon(task, 'timedOut', timedOut(task), nowMs);
+        if (task.timeoutMs === timeoutMs) this.#ledger.abandon(task, 'timedOut', timedOut(task), nowMs);
       }
-      this.replace(processor, `a call ran past the time limit of ${call.timeoutMs} ms`);
+      this.replace(processor, `a call ran past the time limit of ${timeoutMs} ms`);
     }
     if (processor.state !== 'draining') return;
     const holds = processor.calls.size + processor.suspendedTasks + processor.sessionsWithState;

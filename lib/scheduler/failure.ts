@@ -28,7 +28,7 @@ export function toError(failure: Failure, cause?: unknown): SepalError {
 const MEMORY_CODES = new Set<unknown>(['ENOMEM', 'ERR_MEMORY_ALLOCATION_FAILED', 'ERR_WORKER_OUT_OF_MEMORY']);
 // Node 20 reports an allocation past its largest buffer as an invalid length.
 const MEMORY_MESSAGE =
-  /out of memory|allocation failed|(failed to|cannot) allocate|bad_alloc|invalid typed array length: \d/i;
+  /out of memory|\bOOM\b|allocation failed|(failed to|cannot) allocate|bad_alloc|invalid typed array length: \d/i;
 
 /** What a caller gets for something that a processor threw, or gave to `fail`. */
 export function classify(thrown: unknown): SepalError {

@@ -118,8 +118,7 @@ export class Call {
   readonly slot: number;
   readonly tasks: readonly Task[];
   readonly #startedAtMs: number;
-  /** The shortest time limit among its tasks. */
-  readonly timeoutMs: number;
+  readonly #isLimited: boolean;
   #stalls = 0;
   #stalledAtMs = 0;
   #stalledMs = 0;
@@ -129,7 +128,15 @@ export class Call {
     this.slot = slot;
     this.tasks = tasks;
     this.#startedAtMs = nowMs;
-    this.timeoutMs = tasks.reduce((least, task) => Math.min(least, task.timeoutMs), Infinity);
+    this.#isLimited = tasks.some((task) => task.timeoutMs < Infinity);
+  }
+
+  /** The shortest limit among its tasks that are still wanted. If none is, the longest, so a cancel never shortens it. */
+  get timeoutMs(): number {
+    if (!this.#isLimited) return Infinity;
+    const wanted = this.tasks.filter((task) => !task.outcome);
+    if (wanted.length === 0) return Math.max(...this.tasks.map((task) => task.timeoutMs));
+    return Math.min(...wanted.map((task) => task.timeoutMs));
   }
 
   /** The clock stands while a stream waits for its reader, so that no reader can get a processor replaced. */

@@ -102,6 +102,19 @@ describe('a handler thread', () => {
     assert.equal((await pool.stats()).recycledHandlers, 1);
   });
 
+  it('is replaced again while the one before it still drains', async () => {
+    const { pool, open } = await start({ size: 1, recycleAboveBytes: 60 << 20 });
+    for (const recycled of [1, 2]) {
+      await (await open('obey')).send('hoard');
+      await until(async () => (await pool.stats()).recycledHandlers === recycled, 'the recycling');
+    }
+    await open('obey');
+    assert.deepEqual(
+      (await pool.stats()).handlers.map(({ sessions }) => sessions),
+      [1, 1, 1],
+    );
+  });
+
   it('gets each broadcast once', async () => {
     const { pool, reports } = await start({ size: 3 });
     await pool.broadcast({ level: 2 });
