@@ -81,7 +81,7 @@ export function fit(xs: readonly number[], ys: readonly number[], { floor, stead
   const detectable = Math.min(byRise, bySlope) + Math.min(fall, at(0) - at(-Z_95));
 
   // Most pairs of samples lie on one side of a jump, so the median slope misses it.
-  if (kept && at(0) < rise / 2) {
+  if (kept && at(0) < Math.max(rise / 2, 0.8 * rise - fall)) {
     return { growth: rise, low: rise - fall, high: rise + fall, start: ys[0]!, detectable, kept };
   }
   const start = median(ys.map((y, i) => y - slope(0) * (xs[i]! - xs[0]!)));

@@ -6,7 +6,7 @@ import { type FaultKind, MAX_SAMPLES } from './report.js';
 type Length = Pick<Settings, 'sessions' | 'durationMs'>;
 
 /** Sessions have the streams from 0 up. */
-const SAMPLE_STREAM = -1;
+export const SAMPLE_STREAM = -1;
 const FAULT_STREAM = -2;
 
 /** A run of no stated length ends at the first of these that it meets in full. */
@@ -29,12 +29,15 @@ function spells({ sessions, durationMs }: Length): number {
 }
 
 /** The points at which to sample. They are uneven, or a periodic flush could beat with them and look like a slope. */
-export function samplePlan(length: Length, seed: number): number[] {
-  const random = seeded(seed, SAMPLE_STREAM);
+export function samplePlan(length: Length, random: Random): number[] {
   const size = spells(length);
   const count = Math.ceil(Math.min(MAX_SAMPLES / 2, length.sessions / 50, size < 0.5 ? 24 : Math.max(48, size)));
   return Array.from({ length: count - 1 }, (_, i) => (i + 1 + 0.9 * (random() - 0.5)) / count);
 }
+
+/** The longest wait for the next sample, so that a long run has a verdict whenever it is stopped. */
+export const longestGapMs = (elapsedMs: number, random: Random): number =>
+  Math.max(800, elapsedMs / 20) * (0.5 + random());
 
 export interface PlannedFault {
   at: number;

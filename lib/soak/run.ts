@@ -6,7 +6,8 @@ import { investigate } from './investigate.js';
 import { Load } from './load.js';
 import { reportOpenFiles } from './open-files.js';
 import type { Progress, Settings } from './options.js';
-import { progress, samplePlan } from './plan.js';
+import { longestGapMs, progress, SAMPLE_STREAM, samplePlan } from './plan.js';
+import { seeded } from './random.js';
 import type { Recorder } from './recorder.js';
 import { FINDING_VERDICTS, type Verdict } from './report.js';
 import type { Target } from './scenarios/target.js';
@@ -106,12 +107,20 @@ export class Run {
   }
 
   async #measure(): Promise<void> {
-    const plan = samplePlan(this.#settings, this.#settings.seed);
+    const random = seeded(this.#settings.seed, SAMPLE_STREAM);
+    const plan = samplePlan(this.#settings, random);
+    const nextSampleMs = (): number => this.#recorder.elapsedMs + longestGapMs(this.#recorder.elapsedMs, random);
     await this.#sample();
+    let dueMs = nextSampleMs();
     for (let done; (done = this.#progress()) < 1 && !this.#mustStop();) {
       if (this.#chaos.isDue(done)) await this.#chaos.inject();
-      else if (done >= plan[0]! || this.#residentBytes > this.#sampledBytes + SAMPLE_EVERY_BYTES) {
+      else if (
+        done >= plan[0]! ||
+        this.#recorder.elapsedMs > dueMs ||
+        this.#residentBytes > this.#sampledBytes + SAMPLE_EVERY_BYTES
+      ) {
         await this.#sample();
+        dueMs = nextSampleMs();
         while (this.#progress() >= plan[0]!) plan.shift();
       }
       await this.#load.begin(TICK_MS, (plan[0] ?? 1) * this.#settings.sessions);

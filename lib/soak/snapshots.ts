@@ -1,4 +1,4 @@
-import { mkdirSync, mkdtempSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { messageOf } from '../errors.js';
@@ -49,6 +49,17 @@ export class Snapshots {
     return first !== undefined && first.life === this.#lifeOf(owner);
   }
 
+  /** A thread of the same kind whose present life has a first snapshot. They all run the same code. */
+  standIn(owner: string): string | undefined {
+    return [...this.#firsts.keys()].find((other) => kindOf(other) === kindOf(owner) && this.has(other));
+  }
+
+  /** Deletes every snapshot, after a false alarm. */
+  discard(): void {
+    if (this.#folder) rmSync(this.#folder, { recursive: true, force: true });
+    this.#recorder.snapshots.length = 0;
+  }
+
   /** `work` is the number of sessions so far. A later life's snapshot replaces an earlier one's. */
   before(owner: string, work: number): Promise<void> {
     return this.#attempt(owner, async () => {
@@ -58,14 +69,15 @@ export class Snapshots {
     });
   }
 
-  after(owner: string, work: number): Promise<void> {
+  after(accused: string, work: number): Promise<void> {
+    const owner = this.standIn(accused) ?? accused;
     return this.#attempt(owner, async () => {
       const first = this.#firsts.get(owner);
       if (!first) return;
       if (!this.has(owner)) throw new Error('it was replaced between the two snapshots');
       const path = await this.#take(owner, 'after');
       const { blame } = await import('./heap/blame.js');
-      this.#recorder.suspects[owner] = await blame(first.path, path, { workBetween: work - first.work });
+      this.#recorder.suspects[accused] = await blame(first.path, path, { workBetween: work - first.work });
     });
   }
 

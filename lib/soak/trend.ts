@@ -10,6 +10,7 @@ const HOUR_MS = 3_600_000;
 const MIN_SAMPLES = 4;
 /** With fewer samples than this in its window, a series can leak but cannot be clean. */
 const CLEAN_SAMPLES = 8;
+const FEW_SAMPLES_FLOOR = 8;
 /** With less work than this, the clock measures a life. */
 const MIN_WORK = 100;
 const HEAP_FLOOR = 64 * KB;
@@ -86,6 +87,8 @@ export function trendOf(series: Observed, timeline: Timeline, restarts: readonly
   const replaced = shared ? restarts.filter((index) => index > from).length : 0;
   const rules = rulesFor(series, workAt(from) - workAt(life[0]!), replaced);
   if (!rules) return null;
+  // So few samples may not have shown how far the series falls.
+  if (window.length < CLEAN_SAMPLES) Object.assign(rules, { floor: rules.floor * FEW_SAMPLES_FLOOR, steady: true });
   const { growth, low, high, start, detectable, kept } = fit(
     window.map((index) => xs[index]!),
     window.map((index) => series.values[index]!),

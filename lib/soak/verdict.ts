@@ -114,8 +114,8 @@ function tooLittleData({ run, totals }: RunRecord, detectable: Rates | null): Fi
   const seen = detectable
     ? `This run could only have seen a leak above ${ratesText(detectable, 'bytes')}`
     : 'This run has too few samples';
-  // A heap's floor falls as it warms up, so the default's need grows more slowly than its shortfall.
-  const times = found.length === 0 ? 4 : Math.max(2, 1.25 * (byDefault ? Math.min(shortBy, 4) : shortBy));
+  // The defaults fall short while heaps are warming up, and their floors fall fast. Later on, floors rise slowly.
+  const times = found.length === 0 ? 4 : byDefault ? Math.min(5, 2 * shortBy) : 2 * shortBy;
   const sessions = Math.max(5000, Number((totals.sessions * times).toPrecision(2)));
   const time = totals.sessions > 0 ? ` (about ${timeText((totals.durationMs * sessions) / totals.sessions)})` : '';
   const message = `${seen}. It had ${whole(totals.sessions)} sessions, and needs about ${whole(sessions)}${time}`;
@@ -137,6 +137,12 @@ function decay({ stepsPerSecond, latencyP50Ms }: Timeline): Finding[] {
   return messages.filter((message) => message !== false).map((message) => ({ kind: 'decay', message, count: 1 }));
 }
 
+function cleanHeadline(series: Series[], detectable: Rates): string {
+  const native = series.find(({ metric }) => metric === 'native')?.trend?.detectable;
+  const coarser = native ? `; in native memory, one above ${ratesText(native, 'bytes').split(', ')[0]}` : '';
+  return `No leak was found. One above ${ratesText(detectable, 'bytes')} would have shown${coarser}`;
+}
+
 export function judge(record: RunRecord): SoakReport {
   const { format, run, ended, totals, held, faults, timeline, suspects, snapshots } = record;
   const series = withTrends(record);
@@ -155,10 +161,7 @@ export function judge(record: RunRecord): SoakReport {
   }
 
   const verdict = findings[0] ? FINDING_VERDICTS[findings[0].kind] : 'clean';
-  const headline =
-    verdict === 'clean'
-      ? `No leak was found. One above ${ratesText(detectable!, 'bytes')} would have shown`
-      : findings[0]!.message;
+  const headline = verdict === 'clean' ? cleanHeadline(series, detectable!) : findings[0]!.message;
   const conclusion = { verdict, exitCode: EXIT_CODES[verdict], headline };
   return {
     format,

@@ -46,7 +46,7 @@ export function watch(pool: HandlerPool, options: WatchOptions = {}): Watcher {
     // A thread gets its first snapshot when it first looks like a leak, and its second from `stop`.
     const sofar = report();
     for (const { owner } of culpritsOf(sofar)) {
-      if (!snapshots.has(owner)) await snapshots.before(owner, sofar.totals.sessions);
+      if (!snapshots.standIn(owner)) await snapshots.before(owner, sofar.totals.sessions);
     }
   }
 
@@ -69,7 +69,9 @@ export function watch(pool: HandlerPool, options: WatchOptions = {}): Watcher {
     await sample();
     await sample();
     const last = report();
-    for (const { owner } of culpritsOf(last)) await snapshots?.after(owner, last.totals.sessions);
+    const culprits = culpritsOf(last);
+    for (const { owner } of culprits) await snapshots?.after(owner, last.totals.sessions);
+    if (culprits.length === 0) snapshots?.discard();
     recorder.ended = 'finished';
     recorder.stop();
     recorder.save();

@@ -78,6 +78,14 @@ describe('the verdict', () => {
     assert.equal(heap(() => 0, { samples: 5 }).verdict, 'inconclusive');
   });
 
+  it('accuses no noise from a few samples, and still sees a fast leak in them', () => {
+    for (let seed = 0; seed < 200; seed++) {
+      const random = seeded(seed, 0);
+      assert.equal(heap(() => 400 * KB * random(), { samples: 8 }).verdict, 'inconclusive', `seed ${seed}`);
+    }
+    assert.equal(heap((n) => KB * n, { samples: 8 }).verdict, 'leak');
+  });
+
   it('holds the sum over threads against a threshold', () => {
     const series = { 'handler 0/heap': (n) => 60 * n, 'handler 1/heap': (n) => 60 * n };
     assert.equal(judge(recordOf(series, { thresholds: { bytesPerSession: 100 } })).verdict, 'leak');
