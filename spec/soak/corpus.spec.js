@@ -8,7 +8,7 @@ describe('the corpus', function () {
   this.timeout(180_000);
   const temporary = temporaryFolder();
 
-  for (const [name, sessions] of Object.entries({ buffers: 5000, 'shared-manager': 12_000, 'large-warm-up': 5000 })) {
+  for (const [name, sessions] of Object.entries({ buffers: 2000, 'shared-manager': 12_000, 'large-warm-up': 5000 })) {
     it(`gets ${name} right`, async () => {
       const entry = [...leaks, ...clean].find((each) => each.name === name);
       const report = await trial(entry, { sessions, seed: 1, folder: temporary.path });

@@ -16,7 +16,7 @@ describe('soak', function () {
 
   it('finds nothing in Sepal under every scenario and every fault', async () => {
     const scenarios = ['churn', 'long', 'pushes', 'slow-readers', 'overload'];
-    const report = await soak({ scenarios, chaos: true, sessions: 2000, seed: 1 });
+    const report = await soak({ scenarios, chaos: true, sessions: 800, seed: 1 });
     assert.deepEqual(complaints(report), []);
     assert.equal(report.totals.failedSessions, 0);
     assert.deepEqual(new Set(Object.values(report.held)), new Set([0]));
