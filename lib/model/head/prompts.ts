@@ -12,7 +12,10 @@ export type Prompt = string | readonly ChatMessage[];
 
 /** Prose has about 4, and indented code about 6. Text with more is refused unread. */
 const MAX_CHARACTERS_PER_TOKEN = 16;
+/** For each of the two threads. */
 const MAX_WAITING_CHARACTERS = 64 * MB;
+/** At worst, a run of one letter, this takes about a tenth of a second. */
+const MAX_SHORT_CHARACTERS = 16_384;
 
 function countCharacters(prompt: Prompt): number {
   if (typeof prompt === 'string') return prompt.length + 'user'.length;
@@ -25,26 +28,68 @@ function countCharacters(prompt: Prompt): number {
   }, 0);
 }
 
-/** Turns prompts into ids on a thread of their own, the shortest first. */
-export class Prompts {
-  readonly service: Service<PromptControl, Thread<PromptControl>>;
-  readonly #checkpoint: Checkpoint;
+type Tokenizer = Service<PromptControl, Thread<PromptControl>>;
+
+/** The prompts of one thread, the shortest first. */
+class Lane {
+  /** Of the prompts that are waiting or being encoded. */
+  characters = 0;
   readonly #queue = new PQueue({ concurrency: 1 });
-  #characters = 0;
+  readonly #thread: () => Promise<Thread<PromptControl>>;
+
+  constructor(thread: () => Promise<Thread<PromptControl>>) {
+    this.#thread = thread;
+  }
+
+  /** The signal releases the caller at once. A prompt that is being encoded keeps its place until it is done. */
+  encode(prompt: Prompt, raw: boolean, characters: number, signal: AbortSignal | undefined): Promise<number[]> {
+    return new Promise<number[]>((resolve, reject) => {
+      if (this.characters > 0 && this.characters + characters > MAX_WAITING_CHARACTERS) {
+        throw new SepalError('QUEUE_FULL', 'Too much text is waiting for the tokenizer', { retryAfterMs: 1000 });
+      }
+      if (signal?.aborted) throw abortedError('The prompt', signal);
+      const unwatch = signal ? onAbort(signal, () => reject(abortedError('The prompt', signal))) : noop;
+      const work = async (): Promise<number[]> => {
+        try {
+          return signal?.aborted ? [] : await (await this.#thread()).call('encode', prompt, raw);
+        } finally {
+          this.characters -= characters;
+          unwatch();
+        }
+      };
+      this.characters += characters;
+      this.#queue.add(work, { priority: -characters }).then(resolve, reject);
+    });
+  }
+}
+
+/** Turns prompts into ids. Encoding cannot be paused, so long ones have a second thread, started for the first. */
+export class Prompts {
+  /** It starts and supervises the thread for short prompts, and stops both. */
+  readonly service: Pick<Tokenizer, 'supervisor' | 'start' | 'stop'>;
+  readonly #checkpoint: Checkpoint;
+  readonly #short: Lane;
+  readonly #long = new Lane(() => this.#longThread());
+  #forLong: Tokenizer | undefined;
+  #stopped: SepalError | undefined;
 
   constructor(checkpoint: Checkpoint) {
     this.#checkpoint = checkpoint;
-    const entry = new URL('./prompt-thread.js', import.meta.url);
-    this.service = new Service<PromptControl, Thread<PromptControl>>(
-      entry,
-      () => ({ data: checkpoint }),
-      (thread) => thread,
-    );
+    const forShort = this.#tokenizer();
+    this.#short = new Lane(() => forShort.client);
+    this.service = {
+      supervisor: forShort.supervisor,
+      start: () => forShort.start(),
+      stop: async (reason): Promise<void> => {
+        this.#stopped ??= reason;
+        await Promise.all([forShort.stop(reason), this.#forLong?.stop(reason)]);
+      },
+    };
   }
 
   /** Of the prompts that are waiting or being encoded. */
   get characters(): number {
-    return this.#characters;
+    return this.#short.characters + this.#long.characters;
   }
 
   async encode(prompt: Prompt, raw: boolean, signal: AbortSignal | undefined): Promise<number[]> {
@@ -54,30 +99,35 @@ export class Prompts {
     const characters = countCharacters(prompt);
     if (prompt.length === 0) throw new SepalError('INVALID_ARGUMENT', 'The prompt is empty');
     if (characters > contextTokens * MAX_CHARACTERS_PER_TOKEN) throw tooLong(`about ${characters} characters`);
-    if (this.#characters > 0 && this.#characters + characters > MAX_WAITING_CHARACTERS) {
-      throw new SepalError('QUEUE_FULL', 'Too much text is waiting for the tokenizer', { retryAfterMs: 1000 });
-    }
 
-    const ids = await this.#inTurn(prompt, raw, characters, signal);
+    const lane = characters > MAX_SHORT_CHARACTERS ? this.#long : this.#short;
+    const ids = await lane.encode(prompt, raw, characters, signal);
     if (ids.length >= contextTokens) throw tooLong(`${ids.length} tokens`);
     return ids;
   }
 
-  /** The signal releases the caller at once. A prompt that is being encoded keeps its place until it is done. */
-  #inTurn(prompt: Prompt, raw: boolean, characters: number, signal: AbortSignal | undefined): Promise<number[]> {
-    return new Promise<number[]>((resolve, reject) => {
-      if (signal?.aborted) throw abortedError('The prompt', signal);
-      const unwatch = signal ? onAbort(signal, () => reject(abortedError('The prompt', signal))) : noop;
-      const work = async (): Promise<number[]> => {
-        try {
-          return signal?.aborted ? [] : await (await this.service.client).call('encode', prompt, raw);
-        } finally {
-          this.#characters -= characters;
-          unwatch();
-        }
-      };
-      this.#characters += characters;
-      this.#queue.add(work, { priority: -characters }).then(resolve, reject);
-    });
+  #tokenizer(): Tokenizer {
+    const entry = new URL('./prompt-thread.js', import.meta.url);
+    return new Service<PromptControl, Thread<PromptControl>>(
+      entry,
+      () => ({ data: this.#checkpoint }),
+      (thread) => thread,
+    );
+  }
+
+  /** Its lane calls it for one prompt at a time. */
+  async #longThread(): Promise<Thread<PromptControl>> {
+    if (this.#stopped) throw this.#stopped;
+    if (this.#forLong) return this.#forLong.client;
+    const service = (this.#forLong = this.#tokenizer());
+    try {
+      await service.start();
+    } catch (error) {
+      // A first start that fails is not repeated by its supervisor, so the next long prompt begins afresh.
+      await service.stop(error as SepalError);
+      this.#forLong = undefined;
+      throw this.#stopped ?? error;
+    }
+    return service.client;
   }
 }

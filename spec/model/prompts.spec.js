@@ -1,0 +1,53 @@
+import assert from 'node:assert/strict';
+import { cp, mkdtemp, rename, rm, writeFile } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { SepalError } from 'sepal';
+import { openCheckpoint } from 'sepal/model';
+import { Prompts } from '#lib/model/head/prompts.js';
+import { survivorsNow } from '../support/hooks.js';
+
+const LONG = 'ab '.repeat(6000);
+const CLOSED = new SepalError('POOL_CLOSED', 'Closed');
+/** It takes a million million turns, so a prompt that is not raw holds its thread until that is stopped. */
+const ENDLESS = '{% for i in range(10000) %}'.repeat(3) + '{% endfor %}'.repeat(3);
+
+const threads = () => survivorsNow().filter((what) => what.startsWith('  thread,')).length;
+
+describe('Prompts', () => {
+  let folder, prompts;
+
+  beforeEach(async () => {
+    const tiny = await openCheckpoint('tiny');
+    await cp(tiny.folder, (folder = await mkdtemp(join(tmpdir(), 'sepal-'))), { recursive: true });
+    await writeFile(join(folder, 'chat_template.jinja'), ENDLESS);
+    prompts = new Prompts({ ...tiny, folder, config: { ...tiny.config, contextTokens: 131_072 } });
+  });
+  afterEach(() => prompts.service.stop(CLOSED).then(() => rm(folder, { recursive: true })));
+
+  it('that are long get a thread of their own when the first comes, and hold up no short one', async () => {
+    await prompts.service.start();
+    assert.deepEqual([await prompts.encode('a', true), threads()], [[97], 1]);
+    assert.deepEqual([await prompts.encode(LONG, true), threads()], [[...Buffer.from(LONG)], 2]);
+
+    const held = [false, true].map((raw) => assert.rejects(prompts.encode(LONG, raw), CLOSED));
+    assert.deepEqual([await prompts.encode('b', true), threads()], [[98], 2]);
+    assert.ok(prompts.characters >= 2 * LONG.length);
+    await Promise.all([prompts.service.stop(CLOSED), ...held]);
+    await assert.rejects(prompts.encode(LONG, true), CLOSED);
+    assert.equal(prompts.characters, 0);
+  });
+
+  it('that are long are encoded again after their thread failed to start', async () => {
+    const [file, away] = [join(folder, 'tokenizer.json'), join(folder, 'away')];
+    await rename(file, away);
+    await assert.rejects(prompts.encode(LONG, true), /tokenizer\.json.* is missing/);
+    await rename(away, file);
+    assert.equal((await prompts.encode(LONG, true)).length, LONG.length);
+  });
+
+  it('start no thread that outlives a stop', async () => {
+    await Promise.all([assert.rejects(prompts.encode(LONG, true), CLOSED), prompts.service.stop(CLOSED)]);
+    await assert.rejects(prompts.encode(LONG, true), CLOSED);
+  });
+});
