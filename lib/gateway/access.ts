@@ -4,6 +4,9 @@ import { isIP } from 'node:net';
 import { invalid, SepalError, show } from '../errors.js';
 import type { ServerOptions } from './options.js';
 
+/** Public DNS has no such names. A client in a container comes as host.docker.internal. */
+const PRIVATE_NAME = /\.(internal|localhost)$/;
+
 const digest = (key: string): Buffer => createHash('sha256').update(key).digest();
 
 const parseUrl = (text: string): URL | undefined => (URL.canParse(text) ? new URL(text) : undefined);
@@ -69,7 +72,7 @@ export class Access {
   checkHost({ host }: IncomingHttpHeaders): void {
     if (this.hasKeys || host === undefined) return;
     const name = parseUrl(`http://${host}`)?.hostname;
-    if (name && (this.#hosts.has(name) || isIP(name.replace(/^\[|\]$/g, '')))) return;
+    if (name && (this.#hosts.has(name) || PRIVATE_NAME.test(name) || isIP(name.replace(/^\[|\]$/g, '')))) return;
     const ways = 'Use an IP address, or start it with --allow-host or --api-key';
     throw new SepalError('FOREIGN_ORIGIN', `This server has no key, and does not answer as ${show(host)}. ${ways}`);
   }

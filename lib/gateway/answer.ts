@@ -66,6 +66,10 @@ export class Answer {
     this.#generation = this.#generate();
   }
 
+  get isStopped(): boolean {
+    return this.#stoppedAt !== undefined;
+  }
+
   get progress(): Progress {
     if (this.#stoppedAt) return this.#stoppedAt;
     const { tokenIds, reusedTokens, route, failovers, pushesUsed } = this.#generation.result;
@@ -73,11 +77,9 @@ export class Answer {
     return { promptTokens, completionTokens: tokenIds.length, reusedTokens, route, failovers, pushesUsed };
   }
 
-  /** Throws if the prompt and the answer that is asked for do not fit in the context. */
+  /** Throws if the prompt leaves no room in the context. */
   async prepare(): Promise<void> {
-    const { contextTokens } = this.#client.checkpoint.config;
     const field = promptField(this.question.kind);
-    const { maxTokens = 0 } = this.question.options;
     try {
       this.#promptTokens = await this.#generation.prepare();
     } catch (error) {
@@ -87,10 +89,6 @@ export class Answer {
         ? new FieldError(error.code, field, error.message)
         : error;
     }
-    if (this.#promptTokens + maxTokens <= contextTokens) return;
-    const asked = `${this.#promptTokens} in the prompt and ${maxTokens} for the answer`;
-    const message = `This model's maximum context length is ${contextTokens} tokens, and the request has ${asked}`;
-    throw new FieldError('CONTEXT_EXCEEDED', field, message);
   }
 
   async run(queue: RequestQueue, maxRequeues: number, listener?: Listener): Promise<Outcome> {

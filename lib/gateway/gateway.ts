@@ -139,9 +139,11 @@ export class Gateway implements AsyncDisposable {
     this.#watch(reply, answer);
     try {
       await this.#admit(answer);
-      // Nothing is awaited between the check for room and taking it.
-      this.#queue.checkRoom();
-      this.#checkBlocks();
+      // Nothing is awaited between the check for room and taking it. A stopped request needs none.
+      if (!answer.isStopped) {
+        this.#queue.checkRoom();
+        this.#checkBlocks();
+      }
       const outcome = await answer.run(this.#queue, maxRequeues, stream);
       if (!stream) return wholeReply(answer, outcome);
       stream.finish(outcome);

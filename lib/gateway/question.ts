@@ -4,6 +4,7 @@ import { SepalError, show } from '../errors.js';
 import type { ChatMessage } from '../model/index.js';
 import type { GenerateOptions } from '../swarm/index.js';
 import { FieldError } from './errors.js';
+import { isEmpty, UNSUPPORTED } from './unsupported.js';
 
 export type Kind = 'chat' | 'text';
 
@@ -56,54 +57,6 @@ const stop = z
   .max(MAX_STOP_CHARACTERS)
   .refine((text) => !/\p{Surrogate}/u.test(text), 'it holds half of a character (a lone surrogate)');
 
-type Test = (value: unknown) => boolean;
-
-const always: Test = () => true;
-const never: Test = () => false;
-const isEmpty: Test = (value) => value == null || (typeof value === 'object' && Object.keys(value).length === 0);
-const oneOf =
-  (...allowed: unknown[]): Test =>
-  (value) =>
-    allowed.includes(value);
-
-/** Fields that are not acted on, each with the test for the values that cannot change the answer. */
-const INERT = new Map<string, Test>(
-  Object.entries({
-    user: always,
-    metadata: always,
-    store: always,
-    service_tier: always,
-    safety_identifier: always,
-    prediction: always,
-    parallel_tool_calls: always,
-    prompt_cache_key: always,
-    prompt_cache_options: always,
-    prompt_cache_retention: always,
-    n: oneOf(1),
-    best_of: oneOf(1),
-    echo: oneOf(false),
-    suffix: oneOf(''),
-    logprobs: oneOf(false),
-    top_logprobs: oneOf(0),
-    logit_bias: isEmpty,
-    tools: isEmpty,
-    functions: isEmpty,
-    tool_choice: oneOf('none', 'auto'),
-    function_call: oneOf('none', 'auto'),
-    response_format: (value) => (value as { type?: unknown }).type === 'text',
-    modalities: (value) => Array.isArray(value) && value.every(oneOf('text')),
-    reasoning_effort: oneOf('none'),
-    verbosity: oneOf('medium'),
-    audio: never,
-    moderation: never,
-    web_search_options: never,
-    // Not OpenAI's, but clients of other local servers send them.
-    top_k: oneOf(0, -1),
-    min_p: oneOf(0),
-    repetition_penalty: oneOf(1),
-  }),
-);
-
 const bad = (param: string, why: string): FieldError =>
   new FieldError('INVALID_ARGUMENT', param, `Invalid '${param}': ${why}`);
 
@@ -148,6 +101,17 @@ function readText(value: unknown): string {
   throw new FieldError('UNSUPPORTED_FIELD', 'prompt', "'prompt' must be one string: not several, and not token ids");
 }
 
+const loosely = (name: string): string => name.toLowerCase().replace(/[-_ ]|s$/g, '');
+const SPELLINGS = new Map(Object.keys(fields.shape).map((name) => [loosely(name), name]));
+
+/** Tools add fields of their own, so an unknown one is ignored, unless it is a slip for one that is acted on. */
+function checkOther(name: string, value: unknown): void {
+  if (UNSUPPORTED.get(name)?.(value) === false) throw lacking(name, value);
+  const meant = SPELLINGS.get(loosely(name));
+  if (!meant) return;
+  throw new FieldError('UNSUPPORTED_FIELD', name.slice(0, 80), `Unknown field ${show(name)}. Did you mean '${meant}'?`);
+}
+
 export const promptField = (kind: Kind): string => (kind === 'chat' ? 'messages' : 'prompt');
 
 export function readQuestion(kind: Kind, body: unknown): Question {
@@ -161,9 +125,7 @@ export function readQuestion(kind: Kind, body: unknown): Question {
   if (prompt.length === 0) throw bad(field, 'it is empty');
   for (const [name, value] of Object.entries(body)) {
     if (value === null || name === field || Object.hasOwn(fields.shape, name)) continue;
-    const isInert = INERT.get(name);
-    if (!isInert) throw new FieldError('UNSUPPORTED_FIELD', name.slice(0, 80), `Unknown field ${show(name)}`);
-    if (!isInert(value)) throw lacking(name, value);
+    checkOther(name, value);
   }
   const stops = typeof given.stop === 'string' ? [given.stop] : (given.stop ?? []);
   return {

@@ -65,6 +65,12 @@ describe("the gateway's API, through the openai package", () => {
     assert.deepEqual([streamed.text, streamed.finishes], [text, ['length']]);
   });
 
+  it('takes a max_tokens that is past the context', async () => {
+    const stop = [...expected.text].at(-1);
+    const reply = await api.chat({ max_tokens: Number.MAX_SAFE_INTEGER, stop });
+    assert.equal(textOf(reply), expected.text.slice(0, expected.text.indexOf(stop)));
+  });
+
   it('passes each sampling field on, and samples at 1 by default', async () => {
     const cases = [
       [{}, {}],
@@ -98,6 +104,13 @@ describe("the gateway's API, through the openai package", () => {
       tools: [],
       tool_choice: 'auto',
       response_format: { type: 'text' },
+      n: 1,
+      logprobs: false,
+      logit_bias: {},
+      top_k: -1,
+      chat_id: 'of some tool',
+      cache_prompt: true,
+      constructor: 1,
     };
     assert.equal(
       textOf(await api.chat({ max_tokens: 12, messages: [{ role: 'user', content }], ...nulls, ...inert })),
@@ -154,7 +167,9 @@ describe("the gateway's API, through the openai package", () => {
       ['response_format', { response_format: { type: 'json_object' } }],
       ['top_k', { top_k: 40 }],
       ['max_token', { max_token: 5 }],
-      ['constructor', { constructor: 1 }],
+      ['maxTokens', { maxTokens: 5 }],
+      ['guided_json', { guided_json: { type: 'object' } }],
+      ['prompt', { prompt: 'a' }],
       ['temperature', { temperature: 3 }],
       ['max_tokens', { max_tokens: 0 }],
       ['stream_options.include_usage', { stream_options: { include_usage: 'yes' } }],
@@ -185,7 +200,7 @@ describe("the gateway's API, through the openai package", () => {
     assert.equal(await verdict(api.as('firsT').chat.completions.create({ n: 'x' })), '401 invalid_api_key');
     assert.equal(await verdict(api.chat(long(20_000_000))), '413 payload_too_large');
     assert.equal(await verdict(api.chat({ model: 'other', n: 2 })), '400 unsupported_field');
-    for (const fields of [long(100_000), long(5000), { ...long(100), max_tokens: 4000, stream: true }]) {
+    for (const fields of [long(100_000), long(5000), { ...long(5000), stream: true }]) {
       assert.equal(await verdict(api.chat(fields)), '400 context_length_exceeded');
     }
     const { status, message } = await refusal(api.chat({ model: 'other', stream: true }));
@@ -198,7 +213,7 @@ describe("the gateway's API, through the openai package", () => {
 
   it('logs neither prompts nor keys, and keeps the labels of its metrics few', async () => {
     await api.chat({ max_tokens: 2 });
-    await refusal(api.chat({ messages: [{ role: 'private', content: 'private' }], stop: 'private', private: 1 }));
+    await refusal(api.chat({ messages: [{ role: 'private', content: 'private' }], stop: 'private' }));
     await refusal(api.openai.get('/private?private'));
     await refusal(api.stop('private'));
     await refusal(api.as('private').models.list());

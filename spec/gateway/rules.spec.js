@@ -50,9 +50,23 @@ describe("the gateway's rules", () => {
 
   it('answer without a key only to names that a stranger cannot point here', () => {
     const access = new Access({ allowHosts: ['Box.test'] });
-    for (const host of ['localhost:80', '127.0.0.1:1', '[::1]:8000', '192.0.2.4', 'box.TEST:8000'])
+    for (const host of [
+      'localhost:80',
+      '127.0.0.1:1',
+      '[::1]:8000',
+      '192.0.2.4',
+      'box.TEST:8000',
+      'host.docker.internal:1',
+    ])
       access.checkHost({ host });
-    for (const host of ['other.test', 'localhost.other.test', '127.0.0.1.other.test:80', '', 'a b']) {
+    for (const host of [
+      'other.test',
+      'localhost.other.test',
+      '127.0.0.1.other.test:80',
+      'a.internal.test',
+      '',
+      'a b',
+    ]) {
       assert.throws(() => access.checkHost({ host }), { code: 'FOREIGN_ORIGIN' }, host);
     }
     new Access({ apiKeys: ['k'] }).checkHost({ host: 'other.test' });

@@ -56,6 +56,22 @@ describe('the gateway, before a scripted swarm', () => {
     }
   });
 
+  it('ends a request that is stopped while it is tokenized, though there is no room for it', async () => {
+    const client = scripted();
+    const { generate } = client;
+    client.missingBlocks = () => [{ start: 0, end: 1 }];
+    client.status = async () => ({});
+    client.generate = (prompt, options) => ({
+      ...generate(prompt, options),
+      prepare: () => once(options.signal, 'abort').then(() => options.signal.throwIfAborted()),
+    });
+    const api = await gateways.start(client);
+    const reply = api.chat({}, { headers: { 'X-Client-Request-Id': 'mine' } });
+    await api.has('answers', 1);
+    const [{ choices }] = await Promise.all([reply, api.stop('mine')]);
+    assert.deepEqual([choices[0].message.content, choices[0].finish_reason], ['', 'stop']);
+  });
+
   it("keeps a bug's details from the client", async () => {
     const api = await gateways.start(scripted(() => assert.fail('inner detail')));
     await assert.rejects(api.chat(), (error) => error.status === 500 && !error.message.includes('inner'));
