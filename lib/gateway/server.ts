@@ -4,7 +4,7 @@ import type { Registry } from 'prom-client';
 import { invalid, messageOf, SepalError, show } from '../errors.js';
 import { type Logger, SILENT } from '../swarm/log.js';
 import { Access } from './access.js';
-import { asRefusal, errorBody, httpStatus } from './errors.js';
+import { asRefusal, errorBody, httpStatus, notJson } from './errors.js';
 import type { ServerOptions } from './options.js';
 
 /** What is known of one HTTP request. It is logged once, when the connection is done with it. */
@@ -63,6 +63,10 @@ export class Server {
     app.addContentTypeParser('application/json', { parseAs: 'buffer' }, async (_: unknown, body: Buffer) =>
       parse(body),
     );
+    // A stop has no body, whatever type its sender gives that.
+    app.addContentTypeParser('*', { parseAs: 'buffer' }, async (_: unknown, body: Buffer) => {
+      if (body.length > 0) throw notJson();
+    });
     app.addHook('onRequest', async (request, reply) => this.#admit(request, reply));
     app.setErrorHandler((error, _, reply) => this.#refuse(error, reply));
     app.setNotFoundHandler(({ method, url }) => {

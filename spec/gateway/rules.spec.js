@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { Access } from '#lib/gateway/access.js';
 import { Answers } from '#lib/gateway/answers.js';
+import { readQuestion } from '#lib/gateway/question.js';
 import { refusal } from '#lib/gateway/queue.js';
 import { StopScanner } from '#lib/gateway/stops.js';
 
@@ -25,6 +26,19 @@ describe("the gateway's rules", () => {
       { numRuns: 1000 },
     );
     assert.equal(new StopScanner(['abc']).push('xabab'), 'xab');
+  });
+
+  it('read each sampling field, and sample at 1 by default', () => {
+    const fields = { temperature: null, top_p: 0.5, seed: 2 ** 62, presence_penalty: -2, frequency_penalty: 2 };
+    const { options } = readQuestion('text', {
+      model: 'm',
+      prompt: 'a',
+      max_tokens: 1,
+      max_completion_tokens: 3,
+      ...fields,
+    });
+    const sampling = { temperature: 1, topP: 0.5, seed: 2 ** 62, presencePenalty: -2, frequencyPenalty: 2 };
+    assert.deepEqual(options, { raw: true, maxTokens: 3, ...sampling });
   });
 
   it('refuse to queue past the limit, or for longer than a request may wait', () => {

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { connect } from 'node:net';
 import { until } from '../support/until.js';
-import { ASK, collect, Gateways } from './support.js';
+import { ASK, collect, Gateways, health } from './support.js';
 import { SepalError } from 'sepal';
 
 /** A client whose every generation is the next of `scripts`: what a real swarm does too seldom, or too slowly. */
@@ -68,8 +68,20 @@ describe('the gateway, before a scripted swarm', () => {
     const api = await gateways.start(client);
     const reply = api.chat({}, { headers: { 'X-Client-Request-Id': 'mine' } });
     await api.has('answers', 1);
-    const [{ choices }] = await Promise.all([reply, api.stop('mine')]);
+    // As `curl -d ''` sends it.
+    const stop = fetch(`${api.url}/v1/requests/mine/stop`, { method: 'POST', body: new URLSearchParams() });
+    assert.deepEqual(await (await stop).json(), { id: 'mine', stopped: true });
+    const { choices } = await reply;
     assert.deepEqual([choices[0].message.content, choices[0].finish_reason], ['', 'stop']);
+  });
+
+  it('names the blocks that are missing, after the model has been checked', async () => {
+    const missing = [{ start: 2, end: 4 }];
+    const status = async () => ({ nodes: [], missing, coverage: [] });
+    const api = await gateways.start({ ...scripted(), missingBlocks: () => missing, status });
+    await assert.rejects(api.chat({ model: 'other' }), { status: 404 });
+    await assert.rejects(api.chat({ stream: true }), { status: 503, code: 'blocks_missing', message: /2:4/ });
+    assert.equal(await health(api), 'No node serves blocks 2:4');
   });
 
   it("keeps a bug's details from the client", async () => {

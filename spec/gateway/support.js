@@ -114,3 +114,13 @@ export async function longContext(budgetTokens) {
   await swarm.node('0:1', { handlers: 1, kvBudgetBytes, maxPeerKvPercent: 100 });
   return Object.assign(swarm, { remove: () => swarm.close().then(() => rm(folder, { recursive: true })) });
 }
+
+export async function health({ url }) {
+  const response = await fetch(`${url}/health`);
+  const { ready, problems } = await response.json();
+  assert.equal(response.status, ready ? 200 : 503);
+  return ready ? 'ready' : problems.join();
+}
+
+export const becomes = (server, pattern) =>
+  until(async () => pattern.test(await health(server)), `health to match ${pattern}`);

@@ -1,10 +1,42 @@
 import assert from 'node:assert/strict';
-import { abortAtRandom, collect, Gateways, longContext, PATIENT } from '../gateway/support.js';
+import { abortAtRandom, ASK, collect, Gateways, longContext, PATIENT, textOf } from '../gateway/support.js';
 import { until } from '../support/until.js';
 import { brake, PROMPT, Swarm } from '../swarm/support.js';
 
 describe('the gateway, at length', () => {
   const gateways = new Gateways();
+
+  it('passes each sampling field on, and samples at 1 by default', async () => {
+    const swarm = new Swarm();
+    try {
+      await swarm.node('0:6');
+      const client = await swarm.client({ maxKeptSessions: 0 });
+      const api = await gateways.start(client);
+      const cases = [
+        [{}, {}],
+        [
+          { temperature: null, seed: 7 },
+          { temperature: 1, seed: 7 },
+        ],
+        [
+          { temperature: 1.5, top_p: 0.5, seed: 2 ** 62 },
+          { temperature: 1.5, topP: 0.5, seed: 2 ** 62 },
+        ],
+        [{ presence_penalty: -2 }, { presencePenalty: -2 }],
+        [{ frequency_penalty: -2 }, { frequencyPenalty: -2 }],
+      ];
+      const texts = new Set();
+      for (const [fields, options] of cases) {
+        const { text } = await client.generate(ASK.messages, { maxTokens: 24, ...options }).complete();
+        assert.equal(textOf(await api.chat({ max_tokens: 24, ...fields })), text);
+        texts.add(text);
+      }
+      assert.equal(texts.size, 5);
+    } finally {
+      await gateways.close();
+      await swarm.close();
+    }
+  });
 
   it('holds nothing, on any node, within 2 s of the last of 500 aborts', async () => {
     const swarm = new Swarm();

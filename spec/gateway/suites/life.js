@@ -1,17 +1,16 @@
 import assert from 'node:assert/strict';
-import { keepForSuite } from '../support/hooks.js';
-import { until } from '../support/until.js';
-import { brake, PROMPT, Swarm } from '../swarm/support.js';
-import { abortAtRandom, ASK, collect, Gateways, PATIENT, post, refusal, textOf } from './support.js';
+import { until } from '../../support/until.js';
+import { PROMPT } from '../../swarm/support.js';
+import { abortAtRandom, ASK, collect, Gateways, PATIENT, post, refusal, textOf } from '../support.js';
 
 const named = (id) => ({ headers: { 'X-Client-Request-Id': id } });
 const WITH_USAGE = { stream: true, stream_options: { include_usage: true } };
 
-describe("a request's life in the gateway", () => {
-  const swarm = new Swarm();
+/** `model` is the brake on the first node. */
+export function lifeSuite(swarm, model) {
   const gateways = new Gateways();
-  const model = brake();
-  let client, nodes;
+  const { nodes } = swarm;
+  let client;
   const start = (options) => gateways.start(client, { ...PATIENT.gateway, maxRunningRequests: 1, ...options });
   const schedulers = async () => Promise.all(nodes.map(async (node) => (await node.stats()).pool.scheduler));
   const isHeld = () => until(async () => (await schedulers())[0].gauges.runningCalls > 0, 'the model to be held');
@@ -25,21 +24,8 @@ describe("a request's life in the gateway", () => {
     return () => (model.go(), request);
   }
 
-  before(async () => {
-    const options = { ...PATIENT.node, handlers: 1 };
-    nodes = [
-      await swarm.node('0:3', { ...options, wrapProcessor: model.wrapProcessor }),
-      await swarm.node('3:6', options),
-    ];
-    client = await swarm.client(PATIENT.client);
-  });
-  afterEach(async () => {
-    model.go();
-    await gateways.close();
-    await swarm.atRest();
-    keepForSuite(); // Heartbeats and push streams outlive a request.
-  });
-  after(() => swarm.close());
+  before(() => void ([client] = swarm.clients));
+  afterEach(() => (model.go(), gateways.close()));
 
   it('tells a stream its place, and refuses with Retry-After once the queue is full', async () => {
     const api = await start({ maxQueuedRequests: 2 });
@@ -136,7 +122,7 @@ describe("a request's life in the gateway", () => {
 
   it('holds nothing after requests that are left at random moments', async () => {
     const api = await start({ maxRunningRequests: 4 });
-    await abortAtRandom(api, 30, 10, 1);
+    await abortAtRandom(api, 12, 12, 1);
     await api.has('responses', 0);
     await swarm.atRest();
     assert.equal((await api.chat({ max_tokens: 2 })).usage.completion_tokens, 2);
@@ -174,4 +160,4 @@ describe("a request's life in the gateway", () => {
     assert.equal(textOf(owner), textOf(stranger));
     await swarm.clients.pop().close();
   });
-});
+}

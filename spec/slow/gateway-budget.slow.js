@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { collect, Gateways, longContext, refusal } from './support.js';
+import { collect, Gateways, longContext, refusal } from '../gateway/support.js';
 
 describe('the gateway, on a model with a context of 131,072 tokens', () => {
   const gateways = new Gateways();

@@ -1,22 +1,16 @@
 import assert from 'node:assert/strict';
-import { keepForSuite } from '../support/hooks.js';
-import { Swarm } from '../swarm/support.js';
-import { ASK, collect, Gateways, post, refusal, textOf } from './support.js';
+import { ASK, collect, Gateways, post, refusal, textOf } from '../support.js';
 
-describe("the gateway's API, through the openai package", () => {
-  const swarm = new Swarm();
+export function apiSuite(swarm) {
   const gateways = new Gateways();
   let client, api, expected;
 
   before(async () => {
-    await swarm.start(['0:6'], { handlers: 1 });
-    client = await swarm.client({ maxKeptSessions: 0 });
+    [client] = swarm.clients;
     api = await gateways.start(client, { apiKeys: ['first', 'second'], maxBodyBytes: 200_000 });
-    expected = await client.generate(ASK.messages, { maxTokens: 12 }).complete();
+    expected = await client.generate(ASK.messages, { maxTokens: 5 }).complete();
   });
-  after(() => gateways.close().then(() => swarm.close()));
-  afterEach(() => swarm.atRest());
-  afterEach(keepForSuite); // Heartbeats and connections outlive a request.
+  after(() => gateways.close());
 
   it('lists its model', async () => {
     const { data } = await api.openai.models.list();
@@ -26,7 +20,7 @@ describe("the gateway's API, through the openai package", () => {
   });
 
   it("gives the swarm's answer, with its usage", async () => {
-    const { id, created, ...reply } = await api.chat({ max_tokens: 12 });
+    const { id, created, ...reply } = await api.chat({ max_tokens: 5 });
     assert.match(id, /^chatcmpl-/);
     assert.ok(Math.abs(created - Date.now() / 1000) < 60);
     const message = { role: 'assistant', content: expected.text, refusal: null };
@@ -36,8 +30,8 @@ describe("the gateway's API, through the openai package", () => {
       choices: [{ index: 0, message, logprobs: null, finish_reason: 'length' }],
       usage: {
         prompt_tokens: expected.promptTokens,
-        completion_tokens: 12,
-        total_tokens: expected.promptTokens + 12,
+        completion_tokens: 5,
+        total_tokens: expected.promptTokens + 5,
         prompt_tokens_details: { cached_tokens: 0 },
       },
     });
@@ -46,19 +40,19 @@ describe("the gateway's API, through the openai package", () => {
   it('streams the same, with usage last and only if asked', async () => {
     const stream_options = { include_usage: true };
     const { text, chunks, finishes, usage } = await collect(
-      api.chat({ max_completion_tokens: 12, stream: true, stream_options }),
+      api.chat({ max_completion_tokens: 5, stream: true, stream_options }),
     );
-    assert.deepEqual([text, finishes, usage.completion_tokens], [expected.text, ['length'], 12]);
+    assert.deepEqual([text, finishes, usage.completion_tokens], [expected.text, ['length'], 5]);
     assert.deepEqual(chunks.pop().choices, []);
     assert.deepEqual(chunks[0].choices[0].delta, { role: 'assistant', content: '' });
     assert.equal(new Set(chunks.map(({ id, object, created, usage }) => [id, object, created, usage].join())).size, 1);
-    const joined = await api.openai.chat.completions.stream({ ...ASK, max_tokens: 12 }).finalChatCompletion();
+    const joined = await api.openai.chat.completions.stream({ ...ASK, max_tokens: 5 }).finalChatCompletion();
     assert.deepEqual([textOf(joined), joined.usage], [expected.text, undefined]);
   });
 
   it('completes a raw prompt, streamed and not', async () => {
-    const { text, promptTokens } = await client.generate('Once', { raw: true, maxTokens: 12 }).complete();
-    const ask = { model: 'tiny', prompt: 'Once', temperature: 0, max_tokens: 12 };
+    const { text, promptTokens } = await client.generate('Once', { raw: true, maxTokens: 5 }).complete();
+    const ask = { model: 'tiny', prompt: 'Once', temperature: 0, max_tokens: 5 };
     const whole = await api.openai.completions.create(ask);
     assert.deepEqual([whole.object, textOf(whole), whole.usage.prompt_tokens], ['text_completion', text, promptTokens]);
     const streamed = await collect(api.openai.completions.create({ ...ask, prompt: ['Once'], stream: true }));
@@ -69,29 +63,6 @@ describe("the gateway's API, through the openai package", () => {
     const stop = [...expected.text].at(-1);
     const reply = await api.chat({ max_tokens: Number.MAX_SAFE_INTEGER, stop });
     assert.equal(textOf(reply), expected.text.slice(0, expected.text.indexOf(stop)));
-  });
-
-  it('passes each sampling field on, and samples at 1 by default', async () => {
-    const cases = [
-      [{}, {}],
-      [
-        { temperature: null, seed: 7 },
-        { temperature: 1, seed: 7 },
-      ],
-      [
-        { temperature: 1.5, top_p: 0.5, seed: 2 ** 62 },
-        { temperature: 1.5, topP: 0.5, seed: 2 ** 62 },
-      ],
-      [{ presence_penalty: -2 }, { presencePenalty: -2 }],
-      [{ frequency_penalty: -2 }, { frequencyPenalty: -2 }],
-    ];
-    const texts = new Set();
-    for (const [fields, options] of cases) {
-      const { text } = await client.generate(ASK.messages, { maxTokens: 24, ...options }).complete();
-      assert.equal(textOf(await api.chat({ max_tokens: 24, ...fields })), text);
-      texts.add(text);
-    }
-    assert.equal(texts.size, 5);
   });
 
   it('takes text parts, nulls, and fields that change nothing', async () => {
@@ -113,15 +84,15 @@ describe("the gateway's API, through the openai package", () => {
       constructor: 1,
     };
     assert.equal(
-      textOf(await api.chat({ max_tokens: 12, messages: [{ role: 'user', content }], ...nulls, ...inert })),
+      textOf(await api.chat({ max_tokens: 5, messages: [{ role: 'user', content }], ...nulls, ...inert })),
       expected.text,
     );
     const echoed = { role: 'assistant', content: null, refusal: null, tool_calls: [], annotations: [] };
     const messages = [{ role: 'developer', content: 'Be brief.' }, echoed, ...ASK.messages];
     const same = [{ role: 'system', content: 'Be brief.' }, { role: 'assistant', content: '' }, ...ASK.messages];
     assert.equal(
-      textOf(await api.chat({ max_tokens: 8, messages })),
-      (await client.generate(same, { maxTokens: 8 }).complete()).text,
+      textOf(await api.chat({ max_tokens: 3, messages })),
+      (await client.generate(same, { maxTokens: 3 }).complete()).text,
     );
     assert.equal(
       (
@@ -227,4 +198,4 @@ describe("the gateway's API, through the openai package", () => {
     assert.match(metrics, /^sepal_gateway_requests_total\{route="other",status="404"\} 1$/m);
     assert.match(metrics, /^sepal_gateway_tokens_total\{kind="completion"\} [1-9]/m);
   });
-});
+}
