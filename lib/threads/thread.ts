@@ -1,5 +1,5 @@
 import { MessageChannel, type MessagePort, type Transferable, type Worker } from 'node:worker_threads';
-import { type Endpoint, wrap } from 'comlink';
+import { type Endpoint, releaseProxy, type Remote, wrap } from 'comlink';
 import type { Piscina } from 'piscina';
 import { deferred } from '../async.js';
 import { type ErrorCode, messageOf, SepalError } from '../errors.js';
@@ -198,6 +198,8 @@ export class Thread<Control = object> {
     this.#reason = reason;
     clearInterval(this.#watchdog);
     this.#control.close();
+    // Or comlink's registry keeps the port, its unanswered calls and, through them, this thread for ever.
+    (this.#api as unknown as Remote<ThreadApi>)[releaseProxy]();
     this.#down.resolve(reason);
     for (const reject of this.#calls) reject(reason);
     this.#calls.clear();

@@ -93,6 +93,6 @@ describe("Killing the model's processor", () => {
     );
     assert.ok(phases.starting > KILLS / 4 && phases.ready > KILLS / 4);
     assert.equal(threads[1], threads[0]);
-    assert.ok(bytes[1] - bytes[0] < 24 * MB);
+    assert.ok(bytes[1] - bytes[0] < 12 * MB);
   });
 });
