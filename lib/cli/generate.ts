@@ -37,8 +37,11 @@ export function addGenerate(program: Command): void {
 
 /** Ends the line also when the answer breaks, so that the error has one of its own. */
 export async function printAnswer(generation: Generation, onPiece?: () => void): Promise<void> {
+  let unread = false; // As after `| head`.
+  process.stdout.once('error', () => (unread = true));
   try {
     for await (const piece of generation) {
+      if (unread) break;
       process.stdout.write(process.stdout.isTTY ? printable(piece) : piece);
       onPiece?.();
     }

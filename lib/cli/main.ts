@@ -1,6 +1,7 @@
 #!/usr/bin/env node
 // Each command imports what it runs only when it runs, so that soaking a pool loads neither libp2p nor ggml.
 import { Command, CommanderError } from 'commander';
+import { noop } from '../async.js';
 import { SepalError } from '../errors.js';
 import { VERSION } from '../version.js';
 import { addDemo } from './demo.js';
@@ -19,6 +20,9 @@ const program = new Command('sepal')
   .version(VERSION)
   .showHelpAfterError('(--help lists the options)')
   .exitOverride();
+
+// A reader that has gone is no reason to stop a node, or to print a stack.
+for (const stream of [process.stdout, process.stderr]) stream.on('error', noop);
 
 for (const add of [addDemo, addServe, addGenerate, addGateway, addStatus, addKeygen, addSoak]) add(program);
 

@@ -95,6 +95,7 @@ async function serve(name: string, flags: ServeFlags, signal: AbortSignal): Prom
     ...{ model, blocks, numBlocks, weights, device, handlers, onProgress, signal },
     ...{ ...networkOf(flags), listen, announce, logger },
     threads,
+    revision: flags.revision,
     maxMemoryBytes: flags.maxMemory,
     kvBudgetBytes: flags.kvBudget,
     maxPeerKvPercent: flags.peerShare,

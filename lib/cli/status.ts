@@ -47,7 +47,12 @@ function render({ model, coverage, missing, nodes, unreachable }: SwarmStatus): 
     table([
       ['NODE', 'BLOCKS', 'STATE', 'BLOCKS/S', 'FREE KV', 'PUSHES SENT', 'DROPPED', 'RECEIVED', 'USED', 'ADDRESS'],
       ...nodes.map(({ peerId, blocks, state, throughput, freeKvBytes, report, error, address, python }) => [
-        ...[short(peerId), blocks ? showRanges(blocks) : '-', state, throughput ? Math.round(throughput) : '-'],
+        ...[
+          short(peerId),
+          blocks ? showRanges(blocks) : '-',
+          [state, ...(report?.faults ?? [])].join(', '),
+          throughput ? Math.round(throughput) : '-',
+        ],
         python ? `${freeKvBytes} tokens` : showBytes(freeKvBytes),
         ...(['sent', 'dropped', 'received', 'used'] as const).map((name) => report?.pushes[name] ?? '-'),
         address.replace(/\/p2p\/.*/, '') + (python ? ' (Petals)' : '') + (error ? ` (no report: ${error})` : ''),

@@ -32,10 +32,15 @@ export async function createLogger(level: LogLevel): Promise<Logger> {
 export function progressBar(): (progress: DownloadProgress) => void {
   const { isTTY } = process.stderr;
   let shownAtMs = -Infinity;
-  return ({ file, doneBytes, totalBytes }) => {
+  return ({ file, doneBytes, totalBytes, memoryBytes }) => {
     const done = doneBytes >= totalBytes;
     // The small files come and go too fast to be worth a line.
     if (totalBytes < 4e6 || (!done && performance.now() - shownAtMs < (isTTY ? REDRAW_MS : REPORT_MS))) return;
+    if (memoryBytes && shownAtMs === -Infinity && !done) {
+      console.error(
+        `Fetching ${showBytes(totalBytes)}. The weights needed here take ${showBytes(memoryBytes)} of memory.`,
+      );
+    }
     shownAtMs = done ? -Infinity : performance.now();
     const bar = '#'.repeat(Math.floor((BAR_WIDTH * Math.min(doneBytes, totalBytes)) / totalBytes)).padEnd(BAR_WIDTH);
     const line = `Downloading [${bar}] ${showBytes(doneBytes)} of ${showBytes(totalBytes)}  ${printable(file)}`;

@@ -14,6 +14,9 @@ export interface DeviceInfo {
   readonly description: string;
 }
 
+export const showDevice = ({ kind, name, description }: DeviceInfo): string =>
+  `the ${kind.toUpperCase()} (${kind === 'cpu' ? '' : `${name}, `}${description.trim()})`;
+
 export interface LoadOptions extends FetchOptions {
   readonly weights: WeightType;
   readonly threads: number;
@@ -35,6 +38,12 @@ export function checkLoadOptions({ weights, threads, device = 'auto', signal }: 
   checkInteger('threads', threads, 1, MAX_THREADS);
   checkSignal(signal);
 }
+
+/** Has each report of a download tell what its weights will take in memory. */
+export const fetchOptions = ({ onProgress, signal }: LoadOptions, memoryBytes: number): FetchOptions => ({
+  onProgress: onProgress && ((progress): void => onProgress({ ...progress, memoryBytes })),
+  signal,
+});
 
 export const abortedError = (what: string, signal: AbortSignal): SepalError =>
   new SepalError('FETCH_ABORTED', `${what} was aborted`, { cause: signal.reason });

@@ -90,6 +90,8 @@ export interface DownloadProgress {
   /** Of all the files that this call fetches. The first report comes before any byte does. */
   readonly doneBytes: number;
   readonly totalBytes: number;
+  /** For weights: what they will take once loaded. */
+  readonly memoryBytes?: number;
 }
 
 export interface FetchOptions {

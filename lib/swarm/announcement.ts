@@ -28,6 +28,8 @@ const schema = z.object({
   /** Measured: tokens a second through one block. */
   throughput: z.number().positive().optional(),
   freeKvBytes: count,
+  /** The most that one peer may hold. */
+  peerKvBytes: count.optional(),
   /** The cache of one token in one block. */
   kvBytes: count,
 });

@@ -107,8 +107,19 @@ export async function startNetwork(options: NetworkOptions, role: Role): Promise
   const host = await createHost({ ...reach, swarmKey, privateKey, services });
   // Held until the start has succeeded, so that a mismatch that ends it is not told twice.
   let mismatches: string[] | undefined = [];
-  const onMismatch = (reason: string): unknown => mismatches?.push(reason) ?? logger.warn({}, reason);
-  const discovery = new Discovery({ host, kademlia, model, logger, serves, join: petals ? [] : join, onMismatch });
+  const onMismatch = (reason: string): unknown =>
+    mismatches?.push(reason) ??
+    logger.warn({}, `${reason} It is not dialled again: once that is put right, have it join this peer.`);
+  const discovery = new Discovery({
+    host,
+    kademlia,
+    model,
+    logger,
+    serves,
+    join: petals ? [] : join,
+    onMismatch,
+    loopbackOnly: reach.loopbackOnly,
+  });
   const directory = petals?.attach(host, discovery, join) ?? discovery;
 
   let closed: Promise<void> | undefined;

@@ -94,7 +94,18 @@ export async function collectStatus(
   of?: Pick<Member, 'model' | 'modelBlocks'>,
 ): Promise<SwarmStatus> {
   const { directory } = network;
-  const members = directory.members().sort((a, b) => (a.blocks?.start ?? Infinity) - (b.blocks?.start ?? Infinity));
+  const all = directory.members().sort((a, b) => (a.blocks?.start ?? Infinity) - (b.blocks?.start ?? Infinity));
+  // Without a model of its own, this peer has found nodes of any. Only those of the first one's serve together.
+  const { identity } = all.find(({ python }) => !python) ?? {};
+  const members = all.filter((member) => member.python || member.identity === identity);
+  const strangers = all
+    .filter((member) => !members.includes(member))
+    .map(({ peerId, address, model, blocks }) => ({
+      peerId,
+      addresses: [address],
+      reason: `It serves another model or revision: ${model}`,
+      blocks,
+    }));
   const queue = new PQueue({ concurrency: MAX_ASKED_AT_ONCE });
   const { model, modelBlocks = 0 } = of ?? members[0] ?? {};
   const counts = coverage(members, modelBlocks);
@@ -103,12 +114,15 @@ export async function collectStatus(
     coverage: counts,
     missing: missingRanges(counts),
     nodes: await queue.addAll(members.map((member) => () => withReport(network, member))),
-    unreachable: directory.absentees().map(({ peerId, addresses, reason, last }) => ({
-      peerId,
-      addresses: [...addresses],
-      reason,
-      blocks: last?.blocks,
-    })),
+    unreachable: [
+      ...directory.absentees().map(({ peerId, addresses, reason, last }) => ({
+        peerId,
+        addresses: [...addresses],
+        reason,
+        blocks: last?.blocks,
+      })),
+      ...strangers,
+    ],
   };
 }
 

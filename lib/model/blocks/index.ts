@@ -2,7 +2,7 @@ import { invalid } from '../../errors.js';
 import type { ProcessorOptions } from '../../scheduler/types.js';
 import { fetchBlocks } from '../checkpoint/index.js';
 import type { EngineHandles } from '../native/runner.js';
-import { checkInteger, checkLoadOptions, type DeviceInfo, type LoadOptions } from '../options.js';
+import { checkInteger, checkLoadOptions, type DeviceInfo, fetchOptions, type LoadOptions } from '../options.js';
 import { blockBytes, kvBytes } from '../sizes.js';
 import type { Checkpoint } from '../types.js';
 import { graphTensors, layOutBlocks, MAX_BATCH_SIZE, SLICE_TOKENS, weightTensors } from './layout.js';
@@ -44,7 +44,7 @@ const MAX_CACHE_BUFFERS = 2 ** 18;
 /** Fetches and loads a range of blocks. The weights belong to the calling thread, so a new processor needs no reload. */
 export async function blocksProcessor(checkpoint: Checkpoint, options: BlocksOptions): Promise<BlocksProcessor> {
   const { config } = checkpoint;
-  const { start, end, weights, threads, budgetBytes, onProgress, signal } = options;
+  const { start, end, weights, threads, budgetBytes, signal } = options;
   checkLoadOptions(options);
   checkInteger('start', start, 0, config.blocks - 1);
   checkInteger('end', end, start + 1, config.blocks);
@@ -54,8 +54,9 @@ export async function blocksProcessor(checkpoint: Checkpoint, options: BlocksOpt
   const { checkFits, NativeModel, openDevice } = await import('../native/model.js');
   const device = await openDevice(options.device);
   const what = `Blocks ${start}:${end} of ${checkpoint.name} in ${weights}`;
-  checkFits(device, what, count * blockBytes(config, weights), 'Serve fewer blocks, or use a smaller weight type');
-  const files = await fetchBlocks(checkpoint, { start, end }, { onProgress, signal });
+  const bytes = count * blockBytes(config, weights);
+  checkFits(device, what, bytes, 'Serve fewer blocks, or use a smaller weight type');
+  const files = await fetchBlocks(checkpoint, { start, end }, fetchOptions(options, bytes));
 
   const native = new NativeModel(device, weightTensors(count));
   const dispose = (): Promise<void> => native.dispose();

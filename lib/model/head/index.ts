@@ -3,7 +3,7 @@ import { SepalError } from '../../errors.js';
 import type { Supervisor } from '../../threads/supervisor.js';
 import { fetchHead } from '../checkpoint/index.js';
 import type { NativeModel } from '../native/model.js';
-import { abortedError, checkLoadOptions, type DeviceInfo, type LoadOptions } from '../options.js';
+import { abortedError, checkLoadOptions, type DeviceInfo, fetchOptions, type LoadOptions } from '../options.js';
 import { headBytes, headType } from '../sizes.js';
 import type { Checkpoint } from '../types.js';
 import { Channel } from './channel.js';
@@ -68,12 +68,13 @@ export class Head implements AsyncDisposable {
 
   static async start(checkpoint: Checkpoint, options: LoadOptions): Promise<Head> {
     checkLoadOptions(options);
-    const { weights, threads, onProgress, signal } = options;
+    const { weights, threads, signal } = options;
     const { checkFits, NativeModel, openDevice } = await import('../native/model.js');
     const device = await openDevice(options.device);
     const what = `The output head of ${checkpoint.name} in ${headType(weights)}`;
-    checkFits(device, what, headBytes(checkpoint.config, weights), 'Use a smaller weight type, or free some memory');
-    const files = await fetchHead(checkpoint, { onProgress, signal });
+    const bytes = headBytes(checkpoint.config, weights);
+    checkFits(device, what, bytes, 'Use a smaller weight type, or free some memory');
+    const files = await fetchHead(checkpoint, fetchOptions(options, bytes));
 
     const native = new NativeModel(device, 2);
     const head = new Head(native, device.info, threads, {

@@ -1,11 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Deferred, deferred, noop } from '../../async.js';
 import { type ErrorCode, SepalError } from '../../errors.js';
+import { KV_STEP_TOKENS } from '../../model/sizes.js';
 import type { BlockRange } from '../../wire/uids.js';
 import type { Directory } from '../directory.js';
 import type { Logger } from '../log.js';
 import type { PetalsChain } from '../petals/chain.js';
 import type { PetalsNetwork } from '../petals/network.js';
+import { sizeOf } from '../rules/ranges.js';
 import { type Bans, pickRoute, type Span } from '../rules/routing.js';
 import { Hop, type HopListener, type HopSettings, type Reply } from './hop.js';
 import { Pipeline, type StageCounts } from './pipeline.js';
@@ -59,8 +61,8 @@ export class Chain implements HopListener {
   readonly #stop = new AbortController();
   /** Every hop that is not released yet, also those that are being opened or closed. */
   readonly #hops = new Set<Hop>();
-  /** Nodes whose whole budget is too small for this sequence. */
-  readonly #tooSmall = new Map<string, SepalError>();
+  /** Nodes whose budget is too small for this sequence over so many blocks. */
+  readonly #tooSmall = new Map<string, { blocks: number; error: SepalError }>();
   readonly #petals: PetalsChain | undefined;
   readonly #unwatch: () => void;
   readonly #keepAlive: NodeJS.Timeout;
@@ -163,7 +165,7 @@ export class Chain implements HopListener {
     const { code, message } = hop.error!;
     const { peerId } = hop.span.member;
     this.#settings.logger.info({ code, peerId }, message);
-    if (code === 'BUDGET_EXCEEDED') this.#tooSmall.set(peerId, hop.error!);
+    if (code === 'BUDGET_EXCEEDED') this.#tooSmall.set(peerId, { blocks: sizeOf(hop.span), error: hop.error! });
     if (HOPELESS.has(code)) void this.close(hop.error!);
     else if (!BLAMELESS.has(code)) this.#settings.bans.fail(peerId, performance.now());
     this.#notify();
@@ -223,8 +225,7 @@ export class Chain implements HopListener {
     if (++this.#fruitless > MAX_FAILOVERS_WITHOUT_PROGRESS) throw error;
     // A new request that is refused goes elsewhere, or fails promptly. An answer under way is worth waiting for.
     const refused = error.status === 429;
-    if (refused && pipeline.finished > 0 && this.#fruitless > 1)
-      await this.#pause(FIRST_PAUSE_MS * 2 ** this.#fruitless);
+    if (pipeline.finished > 0 && this.#fruitless > 1) await this.#pause(FIRST_PAUSE_MS * 2 ** this.#fruitless);
     await this.#replace(pipeline, hop, refused && pipeline.finished === 0 ? 0 : this.#settings.failoverTimeoutMs);
   }
 
@@ -303,15 +304,22 @@ export class Chain implements HopListener {
     return Math.max(this.#promptTokens, this.tokens);
   }
 
-  #pick({ start, end }: BlockRange, ...without: Map<string, SepalError>[]): Span[] {
+  /** Throws if blocks are missing. */
+  #pick({ start, end }: BlockRange, isOut: (peerId: string) => boolean): Span[] {
     const { directory, bans } = this.#settings;
-    const members = directory.members().filter(({ peerId }) => !without.some((failed) => failed.has(peerId)));
-    return pickRoute(members, { start, end, tokens: this.#tokensToReserve() }, bans, performance.now(), Math.random);
+    const members = directory.members().filter(({ peerId }) => !isOut(peerId));
+    const tokens = Math.ceil(this.#tokensToReserve() / KV_STEP_TOKENS) * KV_STEP_TOKENS;
+    return pickRoute(members, { start, end, tokens }, bans, performance.now(), Math.random);
   }
 
+  /** A node that was too small may still take a shorter span. */
   #route(range: BlockRange, failed = new Map<string, SepalError>()): Span[] | undefined {
+    const tooSmall = this.#tooSmall;
+    const fits = (span: Span): boolean => sizeOf(span) < (tooSmall.get(span.member.peerId)?.blocks ?? Infinity);
     try {
-      return this.#pick(range, failed, this.#tooSmall);
+      const spans = this.#pick(range, (peerId) => failed.has(peerId) && failed.get(peerId)!.code !== 'BUDGET_EXCEEDED');
+      if (spans.every(fits)) return spans;
+      return this.#pick(range, (peerId) => failed.has(peerId) || tooSmall.has(peerId));
     } catch {
       return undefined;
     }
@@ -320,11 +328,14 @@ export class Chain implements HopListener {
   /** Blocks that nobody announces are missing. If somebody does, its own error says more. */
   #whyNot(range: BlockRange, failed: Map<string, SepalError>): SepalError {
     try {
-      this.#pick(range);
+      this.#pick(range, () => false);
     } catch (error) {
-      return error as SepalError;
+      const { code, message } = error as SepalError;
+      const [first, ...more] = this.#settings.directory.absentees();
+      const absent = first && ` ${more.length + 1} known node(s) cannot be used from here. The first: ${first.reason}`;
+      return new SepalError(code, message + (absent ?? ''));
     }
-    return [...failed.values()].at(-1) ?? [...this.#tooSmall.values()].at(-1)!;
+    return [...failed.values()].at(-1) ?? [...this.#tooSmall.values()].at(-1)!.error;
   }
 
   #release(hop: Hop): void {

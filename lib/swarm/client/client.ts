@@ -9,6 +9,7 @@ import {
   openCheckpoint,
   type WeightType,
 } from '../../model/index.js';
+import { showDevice } from '../../model/options.js';
 import type { FetchOptions } from '../../model/types.js';
 import type { BlockRange } from '../../wire/uids.js';
 import { Heartbeats } from '../heartbeat.js';
@@ -34,6 +35,8 @@ export interface ClientOptions
   extends Partial<ClientLimits>, Omit<NetworkOptions, 'listen' | 'announce'>, FetchOptions {
   /** A Hugging Face name, a folder, or what `openCheckpoint` returned. */
   model: string | Checkpoint;
+  /** On the hub. */
+  revision?: string | undefined;
   /** Of the head. */
   weights?: WeightType | undefined;
   device?: DeviceChoice | undefined;
@@ -50,6 +53,7 @@ const DEFAULTS: ClientLimits = {
 
 const OTHERS = [
   'model',
+  'revision',
   'weights',
   'device',
   'onProgress',
@@ -95,8 +99,9 @@ export class SwarmClient implements AsyncDisposable {
       maxKeptSessions: [0, 4096],
       keepMs: [1, 2 ** 31 - 1],
     });
-    const { model, weights = 'q8_0', device, onProgress, signal } = options;
-    const checkpoint = typeof model === 'string' ? await openCheckpoint(model, { onProgress, signal }) : model;
+    const { model, revision, weights = 'q8_0', device, onProgress, signal } = options;
+    const checkpoint =
+      typeof model === 'string' ? await openCheckpoint(model, { revision, onProgress, signal }) : model;
     // Before the head, so that a wrong address or model costs no download.
     const role = {
       serves: false,
@@ -105,6 +110,7 @@ export class SwarmClient implements AsyncDisposable {
     const network = await startNetwork(options, role);
     try {
       const head = await Head.start(checkpoint, { weights, threads: limits.threads, device, onProgress, signal });
+      options.logger?.info({ device: head.device.name }, `The head runs on ${showDevice(head.device)}`);
       return new SwarmClient(options, limits, checkpoint, network, head);
     } catch (error) {
       await network.close();

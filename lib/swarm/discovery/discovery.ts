@@ -4,6 +4,7 @@ import { peerIdFromString } from '@libp2p/peer-id';
 import type { Multiaddr } from '@multiformats/multiaddr';
 import { noop, settlesWithin } from '../../async.js';
 import { messageOf, type SepalError } from '../../errors.js';
+import { isLoopback } from '../addresses.js';
 import type { Member } from '../announcement.js';
 import type { Absentee, Directory } from '../directory.js';
 import { KADEMLIA } from './kademlia.js';
@@ -21,6 +22,7 @@ const LOOKUP_INTERVAL_MS = 60_000;
 
 export interface DiscoveryOptions extends Pick<RosterOptions, 'host' | 'kademlia' | 'model' | 'logger' | 'onMismatch'> {
   readonly serves: boolean;
+  readonly loopbackOnly: boolean;
   readonly join: readonly Multiaddr[];
 }
 
@@ -64,7 +66,12 @@ export class Discovery implements Directory {
   }
 
   absentees(): Absentee[] {
-    return this.#roster.table.absentees(performance.now());
+    const reason =
+      "It is on another machine, and a peer on loopback dials nothing else. Use this machine's network address";
+    const isOutside = ({ addresses }: Absentee): boolean => this.#options.loopbackOnly && !addresses.every(isLoopback);
+    return this.#roster.table
+      .absentees(performance.now())
+      .map((each) => (isOutside(each) ? { ...each, reason } : each));
   }
 
   /** Why each address that the user gave has failed, where it has. */

@@ -64,11 +64,12 @@ const quote = (word: string): string => (/^[\w@%+:,./-]+$/.test(word) ? word : `
 export function joinCommand(
   model: string,
   address: string,
-  flags: { swarmKey?: string | undefined; petals?: boolean | undefined; dhtPrefix?: string | undefined },
+  flags: { [Name in 'swarmKey' | 'dhtPrefix' | 'revision']?: string | undefined } & { petals?: boolean | undefined },
 ): string {
-  const { swarmKey, petals, dhtPrefix } = flags;
+  const { swarmKey, petals, dhtPrefix, revision } = flags;
   const words = ['sepal', 'serve', model, '--join', address];
   if (!isLoopback(address)) words.push('--listen', address.startsWith('/ip6/') ? '[::]:0' : '0.0.0.0:0');
+  if (revision !== undefined) words.push('--revision', revision);
   if (swarmKey !== undefined) words.push('--swarm-key', swarmKey);
   if (petals) words.push('--petals');
   if (dhtPrefix !== undefined) words.push('--dht-prefix', dhtPrefix);

@@ -1,7 +1,9 @@
 import { noop } from '../../async.js';
 import { blocksProcessor, type Checkpoint, KV_STEP_TOKENS, kvBytes } from '../../model/index.js';
+import { showDevice } from '../../model/options.js';
 import { HandlerPool } from '../../pool/pool.js';
 import type { ProcessorOptions } from '../../scheduler/types.js';
+import type { ThreadHealth } from '../../threads/supervisor.js';
 import type { BlockRange } from '../../wire/uids.js';
 import { type Logger, SILENT } from '../log.js';
 import { prefixOf } from '../prefix.js';
@@ -15,6 +17,8 @@ export interface EngineSettings {
   readonly checkpoint: Checkpoint;
   readonly links: HandlerLinks;
   readonly hasSessions: () => boolean;
+  /** After each change to a thread. */
+  readonly onHealth: (modelRuns: boolean) => void;
 }
 
 /** A client has a few steps in flight at most, so a session's queues need far less than the pool's default. */
@@ -57,6 +61,7 @@ export class Engine {
       onProgress,
       signal,
     });
+    options.logger?.info({ device: model.device.name }, `The blocks run on ${showDevice(model.device)}`);
     let pool: HandlerPool | undefined;
     try {
       const processor = wrapProcessor({ ...model.processor, maxQueuedTasks: maxSessions });
@@ -83,7 +88,7 @@ export class Engine {
   }
 
   private constructor(
-    { options, limits, hasSessions }: EngineSettings,
+    { options, limits, hasSessions, onHealth }: EngineSettings,
     pool: HandlerPool,
     served: Served,
     tokensPerSecond: number | undefined,
@@ -98,6 +103,11 @@ export class Engine {
     pool.on('warning', ({ code, message }) => logger.warn({ code }, message));
     pool.on('sessionError', ({ code, message }, session) => logger.info({ code, session }, message));
     pool.on('threadExit', (thread, { code, message }) => this.#closed || logger.warn({ ...thread, code }, message));
+    // The scheduler is never replaced.
+    const isLost = ({ kind, state, failing }: ThreadHealth): boolean =>
+      state !== 'ready' && (kind === 'scheduler' || (kind === 'processor' && failing));
+    const checkHealth = (): unknown => this.#closed || onHealth(!pool.health().threads.some(isLost));
+    pool.on('threadExit', checkHealth).on('threadReady', checkHealth).on('warning', checkHealth);
     const stallMs = Math.max(
       limits.stallTimeoutMs,
       (STALL_MARGIN * 1000 * batchTokens) / (tokensPerSecond ?? Infinity),

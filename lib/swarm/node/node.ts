@@ -61,6 +61,8 @@ export class SwarmNode implements AsyncDisposable {
   /** The last move that was asked for. Moves run one at a time, and this never rejects. */
   #moving = Promise.resolve();
   #moves = 0;
+  /** It announces that it is draining only because its model cannot run. */
+  #broken = false;
   #closed: Promise<void> | undefined;
   #released: Promise<void> | undefined;
 
@@ -71,8 +73,9 @@ export class SwarmNode implements AsyncDisposable {
   /** Resolves when its blocks are loaded, and a client that joins any member can find them. */
   static async start(options: NodeOptions): Promise<SwarmNode> {
     const limits = nodeLimits(options);
-    const { model, onProgress, signal } = options;
-    const checkpoint = typeof model === 'string' ? await openCheckpoint(model, { onProgress, signal }) : model;
+    const { model, revision, onProgress, signal } = options;
+    const checkpoint =
+      typeof model === 'string' ? await openCheckpoint(model, { revision, onProgress, signal }) : model;
     const size = blockCount(options, limits, checkpoint);
     const node = new SwarmNode(options, limits, checkpoint);
     const announcement = (): Announcement => node.#announcement();
@@ -192,6 +195,7 @@ export class SwarmNode implements AsyncDisposable {
       prefix: prefixOf(model, this.#options.dhtPrefix),
       pinned: this.#options.blocks !== undefined,
       freeKvBytes: Math.max(0, this.#limits.kvBudgetBytes - this.#peers.kvBytes),
+      peerKvBytes: this.#peers.shareBytes,
       kvBytes: kvBytes(config, this.#options.weights ?? 'q8_0'),
     };
   }
@@ -260,7 +264,8 @@ export class SwarmNode implements AsyncDisposable {
         checkpoint: this.#checkpoint,
         links: this.#links,
       };
-      this.#engine = await Engine.load({ ...settings, hasSessions: () => this.#service.streams > 0 }, blocks, signal);
+      const watch = { hasSessions: () => this.#service.streams > 0, onHealth: (runs: boolean) => this.#onHealth(runs) };
+      this.#engine = await Engine.load({ ...settings, ...watch }, blocks, signal);
       signal.throwIfAborted();
     } catch (error) {
       if (!signal.aborted) await this.#announce({ blocks: undefined });
@@ -271,7 +276,16 @@ export class SwarmNode implements AsyncDisposable {
     this.#logger.info({ blocks: to, throughput: Math.round(this.#engine.throughput ?? 0) }, `Serving blocks ${to}`);
   }
 
+  /** To the swarm, a node whose model cannot run is leaving: clients go elsewhere, and other nodes take its blocks. */
+  #onHealth(runs: boolean): void {
+    if (runs ? !this.#broken : this.#place.state !== 'online') return;
+    this.#broken = !runs;
+    this.#logger.warn({}, runs ? 'The model runs again' : 'The model keeps failing, so its blocks are withdrawn');
+    void this.#announce({ state: runs ? 'online' : 'draining', next: undefined });
+  }
+
   async #drain(next: BlockRange | undefined): Promise<void> {
+    this.#broken = false;
     const drained = Promise.all([this.#service.drain(), this.#announce({ state: 'draining', next })]);
     await settlesWithin(drained, this.#limits.drainTimeoutMs);
     await this.#service.endSessions(new SepalError('NODE_DRAINING', 'This node has stopped serving these blocks'));

@@ -28,6 +28,8 @@ export interface NodeLimits {
 export interface NodeOptions extends Partial<NodeLimits>, NetworkOptions, FetchOptions {
   /** A Hugging Face name, a folder, or what `openCheckpoint` returned. */
   model: string | Checkpoint;
+  /** On the hub. */
+  revision?: string | undefined;
   /** Pins the node to these. `end` is excluded. */
   blocks?: BlockRange | undefined;
   /** How many to take, where the swarm is weakest. Without this or `blocks`, as many as fit in `maxMemoryBytes`. */
@@ -41,7 +43,18 @@ export interface NodeOptions extends Partial<NodeLimits>, NetworkOptions, FetchO
 }
 
 const OTHERS = [
-  ...['model', 'blocks', 'numBlocks', 'weights', 'device', 'pushLoss', 'wrapProcessor', 'onProgress', 'signal'],
+  ...[
+    'model',
+    'revision',
+    'blocks',
+    'numBlocks',
+    'weights',
+    'device',
+    'pushLoss',
+    'wrapProcessor',
+    'onProgress',
+    'signal',
+  ],
   ...['join', 'listen', 'announce', 'lan', 'swarmKey', 'identity', 'petals', 'dhtPrefix', 'logger'],
 ];
 

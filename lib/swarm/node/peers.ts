@@ -66,6 +66,11 @@ export class Peers {
     return this.#peers.size;
   }
 
+  /** Of the KV budget, for each peer. */
+  get shareBytes(): number {
+    return Math.floor((this.#limits.kvBudgetBytes * this.#limits.maxPeerKvPercent) / 100);
+  }
+
   /** A peer's record lasts while it is connected, so that a new stream does not start its rate anew. */
   get(peerId: string): Peer {
     let peer = this.#peers.get(peerId);
@@ -100,8 +105,8 @@ export class Peers {
   charge(sessionId: string, bytes: number): SepalError | undefined {
     const holder = this.holders.get(sessionId);
     if (!holder) return undefined; // It has ended, so its reservation will fail.
-    const { kvBudgetBytes, maxPeerKvPercent } = this.#limits;
-    const shareBytes = Math.floor((kvBudgetBytes * maxPeerKvPercent) / 100);
+    const { maxPeerKvPercent } = this.#limits;
+    const { shareBytes } = this;
     const moreBytes = bytes - holder.kvBytes;
     const { peer } = holder;
     if (moreBytes > 0 && peer.kvBytes + moreBytes > shareBytes) {

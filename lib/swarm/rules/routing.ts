@@ -103,7 +103,7 @@ function toCandidates(members: readonly Member[], need: Need, banned: string[], 
   // Where only banned peers are left they take turns, so that a fast dead one cannot hide a slow live one.
   const turns = new Map(banned.map((peerId, index) => [peerId, 1 + index / banned.length]));
   return usable.map((member) => {
-    const { peerId, roundTripMs, throughput = typical, freeKvBytes, kvBytes } = member;
+    const { peerId, roundTripMs, throughput = typical, freeKvBytes, peerKvBytes = Infinity, kvBytes } = member;
     const luck = 1 + SPREAD * random();
     const blockBytes = kvBytes * need.tokens;
     return {
@@ -112,7 +112,7 @@ function toCandidates(members: readonly Member[], need: Need, banned: string[], 
       // With pushes a step crosses each link once.
       hopMs: luck * Math.min(HOP_MS + roundTripMs / 2, SLOWEST_MS),
       blockMs: luck * Math.min(1_000 / throughput, SLOWEST_MS) + BANNED_MS * (turns.get(peerId) ?? 0),
-      room: blockBytes > 0 ? Math.floor(freeKvBytes / blockBytes) : Infinity,
+      room: blockBytes > 0 ? Math.floor(Math.min(freeKvBytes, peerKvBytes) / blockBytes) : Infinity,
       roomFor: member.blocks!,
     };
   });

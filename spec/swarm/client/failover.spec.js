@@ -107,6 +107,37 @@ describe('a client in a changing swarm', () => {
     await swarm.atRest();
   });
 
+  it('splits a sequence that outgrows one node over two', async () => {
+    const stepBytes = 6 * KV_STEP_TOKENS * kvBytes((await openCheckpoint('tiny')).config, 'f32');
+    await swarm.start(['0:6', '0:6'], { kvBudgetBytes: 2 * stepBytes, maxPeerKvPercent: 50 });
+    const client = await swarm.client();
+    for (const promptTokens of [2 * KV_STEP_TOKENS - 12, KV_STEP_TOKENS - 4]) {
+      const { tokenIds, route } = await client
+        .generate('x'.repeat(promptTokens), { raw: true, maxTokens: 10 })
+        .complete();
+      assert.deepEqual([tokenIds.length, route.length], [10, 2]);
+      await swarm.atRest();
+    }
+  });
+
+  it('waits for a node that withdraws its blocks while its model cannot start', async () => {
+    let broken = false;
+    const wrapProcessor = (processor) => ({
+      ...processor,
+      beforeStart: (life) => (broken ? Promise.reject(new Error('no device')) : processor.beforeStart(life)),
+    });
+    const node = await swarm.node('0:6', { wrapProcessor });
+    const client = await swarm.client();
+    const expected = await undisturbed(client);
+    const result = await midAnswer(client.generate(PROMPT, OPTIONS), 5, async () => {
+      broken = true;
+      await node.pool.restart({ kind: 'processor', index: 0 });
+      await until(() => client.missingBlocks().length > 0, 'the blocks to be withdrawn');
+      broken = false;
+    });
+    assert.deepEqual([result.tokenIds, node.state], [expected, 'online']);
+  });
+
   it('is served by nodes that start together, and one of them moves to fill a gap', async () => {
     const logged = [];
     const logger = { debug() {}, warn() {}, info: (_, message) => logged.push(message) };
