@@ -28,7 +28,7 @@ const OFF = {
   'rope-yarn': unscaled,
   'rope-yarn-tuned': setting(({ ropeScaling }) => ({ ropeScaling: { ...ropeScaling, ...usualYarn } })),
   'older-keys': unscaled,
-  untied: setting(() => ({ tiedEmbeddings: true })),
+  untied: { tie: true },
   'llama-biases': noBiases,
   'qwen2-biases': noBiases,
   'mistral-window': noWindows,
@@ -48,11 +48,11 @@ describe("A fixture's logits", () => {
     const folder = new URL(`${name}/`, FIXTURES);
     const { inputIds, logits, effect } = JSON.parse(readFileSync(new URL('expected.json', folder), 'utf8'));
 
-    async function distance({ config = (same) => same, edit, sliceCost }) {
+    async function distance({ config = (same) => same, edit, tie, sliceCost }) {
       const opened = await openCheckpoint(fileURLToPath(folder));
       const checkpoint = { ...opened, config: config(opened.config) };
       const blocks = await localBlocks(checkpoint, { edit });
-      const outer = await localLayers(checkpoint);
+      const outer = await localLayers(checkpoint, { tie });
       try {
         const hidden = blocks.run(blocks.open(), { hidden: outer.layers.embed(inputIds) }, sliceCost);
         return largestDifference(outer.layers.project([hidden.slice(-opened.config.hiddenSize)])(0), logits);

@@ -1,3 +1,4 @@
+import { homedir } from 'node:os';
 import { join } from 'node:path';
 import { HUB_URL, HubApiError, listFiles, modelInfo } from '@huggingface/hub';
 import { messageOf, SepalError } from '../../errors.js';
@@ -105,10 +106,14 @@ export class Hub {
   }
 }
 
+/** As Python's client does for the folders that its variables name. */
+export const expandHome = (path: string): string => path.replace(/^~(?=$|[\\/])/, homedir);
+
 async function readToken(): Promise<string | undefined> {
   const { HF_TOKEN, HF_HOME } = process.env;
   const token =
-    HF_TOKEN?.trim() || (await readText(join(HF_HOME || join(cacheHome(), 'huggingface'), 'token')))?.trim();
+    HF_TOKEN?.trim() ||
+    (await readText(join(expandHome(HF_HOME || join(cacheHome(), 'huggingface')), 'token')))?.trim();
   // fetch would refuse it too, with the token in its message.
   if (token && /[^!-~]/.test(token))
     throw new SepalError('INVALID_ARGUMENT', 'HF_TOKEN has a space or another stray character in it');

@@ -19,7 +19,10 @@ export function readRope(keys: Keys): Pick<ModelConfig, 'ropeTheta' | 'ropeScali
   const stretched =
     ropeScaling?.type === 'yarn' ? Math.floor(ropeScaling.factor * ropeScaling.originalContextTokens) : 0;
   return {
-    ropeTheta: rope.positive('rope_theta', keys.positive('rope_theta', 10_000)),
+    ropeTheta: rope.positive(
+      'rope_theta',
+      keys.positive('rope_theta', keys.section('rope_parameters').positive('rope_theta', 10_000)),
+    ),
     ropeScaling,
     contextTokens: Math.max(stated, stretched),
   };

@@ -8,7 +8,7 @@ import type { Checkpoint, FetchOptions, HubSnapshot } from '../types.js';
 import { CONFIG_FILES } from './config.js';
 import { fetchFiles } from './download.js';
 import { replaceFile, unwritable } from './files.js';
-import { Hub, isCommit } from './hub.js';
+import { expandHome, Hub, isCommit } from './hub.js';
 import { checkHasWeights, INDEX_FILE, isFileName, readShards } from './shards.js';
 
 /** Finds a revision's folder in the cache and fills it with the small files. The hub is asked only for what is not cached. */
@@ -20,7 +20,7 @@ export async function openSnapshot(
   if (typeof revision !== 'string' || !revision.split('/').every(isFileName)) {
     throw invalid('revision', 'a branch, a tag or a commit', revision);
   }
-  const root = resolve(getHFHubCachePath(), getRepoFolderName({ type: 'model', name: repository }));
+  const root = resolve(expandHome(getHFHubCachePath()), getRepoFolderName({ type: 'model', name: repository }));
   const refPath = join(root, 'refs', revision);
   const folderOf = (commit: string): string => join(root, 'snapshots', commit);
   // The listing has the hashes of shards that this machine never fetches. Python's client ignores the folder.

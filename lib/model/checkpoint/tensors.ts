@@ -36,6 +36,10 @@ export async function fetchHead(checkpoint: Checkpoint, options: FetchOptions = 
   const { found, others } = await locate(checkpoint, layout, TOKENIZER_FILES, options);
   const bias = others.find((name) => name === 'lm_head.bias' || name === 'model.norm.bias');
   if (bias) throw unexpected(checkpoint, bias);
+  // transformers uses a head that is stored, even where the configuration calls it tied.
+  if (checkpoint.config.tiedEmbeddings && others.includes('lm_head.weight')) {
+    return fetchHead({ ...checkpoint, config: { ...checkpoint.config, tiedEmbeddings: false } }, options);
+  }
   const { embeddings, norm, output } = byRole(layout, found);
   return { embeddings, norm, output: checkpoint.config.tiedEmbeddings ? embeddings : output };
 }

@@ -18,7 +18,7 @@ import {
 import { koffi } from './library.js';
 import { adviseHugePages, returnFreedPages } from './pages.js';
 import type { Matrix } from './runner.js';
-import { STORED_TYPES, truncated, widen } from './stored.js';
+import { checkValues, STORED_TYPES, truncated, widen } from './stored.js';
 
 interface Planned {
   readonly tensor: Tensor;
@@ -146,6 +146,7 @@ class Converter {
         const stored = this.#stored.subarray(0, bytesOf(from, values));
         const { bytesRead } = await handle.read(stored, 0, stored.length, file.offset + bytesOf(from, done));
         if (bytesRead < stored.length) throw truncated(file);
+        checkValues(file, stored, total === values);
         put(from === type ? stored : this.#convert(file, stored, values, type));
       }
     } finally {

@@ -45,8 +45,9 @@ export async function localBlocks(checkpoint, { edit = (loaded) => loaded, ...op
   return { sessions, handles, open, task, call, run, heldBuffers, close };
 }
 
-export async function localLayers(checkpoint) {
+export async function localLayers(checkpoint, { tie } = {}) {
   const files = await fetchHead(checkpoint);
+  if (tie) files.output = files.embeddings;
   const native = new NativeModel(await openDevice(device), 2);
   const [norm, output] = [native.weights.vector([files.norm]), native.weights.matrix('f32', files.output)];
   await native.weights.load();
