@@ -26,6 +26,13 @@ function heapFloor(work: number): number {
   return HEAP_FLOOR * (1 + Math.max(0, Math.log2(work / LONG_WORK)) / 4);
 }
 
+/**
+ * The harness's own code runs on the main thread, and some of it so seldom that it never finishes warming up. A node's
+ * handler first meets the code for pushes whenever a new push stream lands on it, which may be late in a run.
+ */
+const lateWarmUp = (owner: string): number =>
+  owner === 'main' ? HEAP_FLOOR : /^node \d+ handler/.test(owner) ? 3 * HEAP_FLOOR : 0;
+
 export const isThreadMemory = ({ metric, owner }: Pick<Observed, 'metric' | 'owner'>): boolean =>
   owner !== 'pool' && (metric === 'heap' || metric === 'external');
 
@@ -34,8 +41,7 @@ function rulesFor({ owner, metric, unit }: Observed, work: number, restarts: num
   if (owner === 'pool') return { floor: unit === 'bytes' ? MB : 100, steady: true };
   switch (metric) {
     case 'heap':
-      // The harness's own code runs on the main thread, and some of it so seldom that it never finishes warming up.
-      return { floor: heapFloor(work) + (owner === 'main' ? HEAP_FLOOR : 0) + restarts * 4 * KB, steady: false };
+      return { floor: heapFloor(work) + lateWarmUp(owner) + restarts * 4 * KB, steady: false };
     case 'external':
       return { floor: 48 * KB, steady: false };
     case 'native':
