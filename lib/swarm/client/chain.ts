@@ -265,6 +265,8 @@ export class Chain implements HopListener {
         await this.#pause(pauseMs);
         failed.clear();
       }
+      // A node whose connection broke gets a second try, if the refresh finds it again.
+      for (const [peerId, { code }] of failed) if (/^PEER_(LOST|UNREACHABLE)$/.test(code)) failed.delete(peerId);
       pauseMs = Math.min(MAX_PAUSE_MS, 2 * pauseMs || FIRST_PAUSE_MS);
       await this.#refresh();
     }

@@ -1,3 +1,4 @@
+import { totalmem } from 'node:os';
 import { noop, onAbort, settlesWithin } from '../../async.js';
 import { SepalError } from '../../errors.js';
 import { type Checkpoint, kvBytes, openCheckpoint } from '../../model/index.js';
@@ -77,6 +78,9 @@ export class SwarmNode implements AsyncDisposable {
     const checkpoint =
       typeof model === 'string' ? await openCheckpoint(model, { revision, onProgress, signal }) : model;
     const size = blockCount(options, limits, checkpoint);
+    if (limits.kvBudgetBytes > totalmem()) {
+      options.logger?.warn({}, "The KV budget is larger than this machine's memory, so it protects nothing");
+    }
     const node = new SwarmNode(options, limits, checkpoint);
     const announcement = (): Announcement => node.#announcement();
     const role = { serves: true, model: announcement(), announcement, serve: (host: Host) => node.#serve(host) };

@@ -6,6 +6,7 @@ import { decodeRequest, encodeResponse, type ExpertRequest } from '../../wire/me
 import { decodeMetadata } from '../../wire/metadata.js';
 import { badMessage } from '../../wire/protobuf.js';
 import { fromFloat32 } from '../../wire/tensor.js';
+import type { BlockRange } from '../../wire/uids.js';
 import { CacheAccount } from '../node/cache.js';
 import type { MainLink } from '../node/main-link.js';
 import { readBlocks, readInputs, type Served } from '../node/step.js';
@@ -17,27 +18,46 @@ export interface ForwardCall {
   readonly chunkBytes: number;
 }
 
+/** A first part has the size of the whole, so a request that cannot be served is refused before the rest comes. */
+function declaredTokens({ tensors: [states] }: ExpertRequest, served: Served, maxBytes: number): number {
+  const { hiddenSize, contextTokens } = served;
+  if (!states) throw badMessage('A forward pass has hidden states and prompts');
+  const [sequences = 0, tokens = 0, width] = states.size;
+  if (states.size.length !== 3 || width !== hiddenSize) {
+    throw badMessage(
+      `Hidden states must have the size [batch, tokens, ${hiddenSize}], not [${states.size.join(', ')}]`,
+    );
+  }
+  if (tokens > contextTokens) {
+    const message = `The input has ${tokens} tokens, but this model's context is ${contextTokens}`;
+    throw new SepalError('CONTEXT_EXCEEDED', message);
+  }
+  if (2 * sequences * tokens * hiddenSize > maxBytes) {
+    throw new SepalError('PAYLOAD_TOO_LARGE', `A request may have ${maxBytes} bytes of tensors`);
+  }
+  return tokens;
+}
+
 export async function* forward(session: HandlerSession, main: MainLink, served: Served): AsyncIterable<Uint8Array> {
   const { maxBytes, chunkBytes } = session.metadata as ForwardCall;
   const parts = new ChunkedTensors(maxBytes);
   let first: ExpertRequest | undefined;
+  let blocks!: BlockRange;
   for await (const { payload } of session) {
     const part = decodeRequest(payload);
+    if (!first) {
+      blocks = readBlocks(part.uid, served);
+      const tokens = declaredTokens(part, served, maxBytes);
+      // Before the rest is buffered, so that the budget limits how many calls can be. The sequences take turns in it.
+      await new CacheAccount(session, main, served, blocks, { maxLength: tokens, reserve: tokens }, 1).advance(tokens);
+    }
     first ??= part;
     for (const tensor of part.tensors) parts.add(tensor);
   }
   const [states, prompts, ...more] = parts.join();
   if (!first || !states || !prompts || more.length > 0)
     throw badMessage('A forward pass has hidden states and prompts');
-  const blocks = readBlocks(first.uid, served);
   const { hidden, tokens, sequences } = readInputs(states, prompts, decodeMetadata(first.metadata), served);
-  if (tokens > served.contextTokens) {
-    const message = `The input has ${tokens} tokens, but this model's context is ${served.contextTokens}`;
-    throw new SepalError('CONTEXT_EXCEEDED', message);
-  }
-
-  // Nothing is kept, so the sequences take turns in one cache.
-  await new CacheAccount(session, main, served, blocks, { maxLength: tokens, reserve: tokens }, 1).advance(tokens);
   const values = hidden.length / sequences;
   for (let at = 0; at < hidden.length; at += values) {
     const input = { hidden: hidden.slice(at, at + values), position: 0, ...blocks };

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { SwarmClient } from 'sepal/swarm';
+import { hostOf } from '#lib/swarm/node/node.js';
 import { keepForSuite } from '../../support/hooks.js';
 import { midAnswer, PROMPT, Swarm } from '../support.js';
 
@@ -62,6 +63,18 @@ describe('answers from a swarm', () => {
     stop.abort();
     await split.atRest();
     await assert.rejects(pieces.next(), { code: 'CALL_ABORTED', status: 499 });
+  });
+
+  it('survive a connection that is cut while they open', async () => {
+    const cut = () =>
+      hostOf(split.nodes[1])
+        .getConnections()
+        .forEach((each) => each.abort(new Error('Cut')));
+    const generation = client.generate(PROMPT, SHORT);
+    await generation.prepare();
+    const result = generation.complete();
+    setImmediate(cut);
+    assert.deepEqual((await result).tokenIds, (await answer(alone, PROMPT)).tokenIds);
   });
 
   it('refuse bad options and a prompt past the context', async () => {
