@@ -5,9 +5,17 @@ import { fileURLToPath } from 'node:url';
 
 const MAIN = fileURLToPath(import.meta.resolve('#lib/cli/main.js'));
 
-export const sepal = (...args) =>
+/** `wrapper` is a command that runs another, such as `ip netns exec NAME`. */
+const command = (wrapper, args) => {
+  const [file, ...rest] = [...wrapper, process.execPath, MAIN, ...args];
+  return [file, rest];
+};
+
+export const sepal = (...args) => sepalIn([], ...args);
+
+export const sepalIn = (wrapper, ...args) =>
   new Promise((resolve) => {
-    execFile(process.execPath, [MAIN, ...args], { timeout: 120_000 }, (error, stdout, stderr) =>
+    execFile(...command(wrapper, args), { timeout: 120_000 }, (error, stdout, stderr) =>
       resolve({ code: error ? (error.code ?? error.signal) : 0, stdout, stderr }),
     );
   });
@@ -17,8 +25,12 @@ export class Servers {
   #running = [];
 
   /** Resolves at the first `listening` line. */
-  async start(...args) {
-    const child = spawn(process.execPath, [MAIN, ...args], { stdio: ['ignore', 'pipe', 'pipe'] });
+  start(...args) {
+    return this.startIn([], ...args);
+  }
+
+  async startIn(wrapper, ...args) {
+    const child = spawn(...command(wrapper, args), { stdio: ['ignore', 'pipe', 'pipe'] });
     const server = { child, log: '', output: '', exited: once(child, 'close') };
     this.#running.push(server);
     child.stderr.on('data', (text) => (server.log += text));
