@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { noop } from '../async.js';
+import { messageOf } from '../errors.js';
 import type { HandlerPool } from '../pool/pool.js';
 import type { ThreadInfo } from '../threads/thread.js';
 import { EARLY, faultPlan, type PlannedFault } from './plan.js';
@@ -7,10 +8,9 @@ import type { Settings } from './options.js';
 import { pick } from './random.js';
 import type { Recorder } from './recorder.js';
 import type { FaultKind } from './report.js';
-import { ownerName } from './sampler.js';
+import { ownerName, PROBE } from './sampler.js';
 import type { Measured, Target } from './scenarios/target.js';
 
-const PROBE = new URL('./probe.js', import.meta.url);
 const RECOVERY_MS = 30_000;
 
 /** Carries out the fault plan, one fault at a time. */
@@ -25,14 +25,15 @@ export class Chaos {
     this.#recorder = recorder;
     if (!settings.chaos) return;
     const kinds = ['killed-handler', ...Object.keys(target.faults ?? {})] as FaultKind[];
-    if (this.#pools().every(([, pool]) => pool.limits.freezeTimeoutMs < Infinity)) kinds.push('frozen-handler');
+    if (Object.values(target.pools()).every(({ limits }) => limits.freezeTimeoutMs < Infinity))
+      kinds.push('frozen-handler');
     if (this.#victims('processor', true).length > 0) kinds.push('killed-processor');
     for (const kind of ['abort' as const, ...(target.sessionFaults ?? []), ...kinds]) recorder.faults.counts[kind] = 0;
     this.#plan = faultPlan(settings, settings.seed, kinds);
   }
 
-  /** Resolves when no fault is in progress. */
-  get settled(): Promise<void> | undefined {
+  /** The fault in progress, if there is one. */
+  get running(): Promise<void> | undefined {
     return this.#running;
   }
 
@@ -43,11 +44,15 @@ export class Chaos {
   /** Resolves when the next fault has begun, which is after the one before has ended. */
   async inject(): Promise<void> {
     await this.#running;
-    this.#running = this.#strike(this.#plan.shift()!).catch(noop);
-  }
-
-  #pools(): [string, HandlerPool][] {
-    return Object.entries(this.#target.pools());
+    const fault = this.#plan.shift()!;
+    this.#running = this.#strike(fault)
+      .catch((error: unknown) => {
+        this.#recorder.findings.add('note', `The fault ${fault.kind} failed: ${messageOf(error)}`, fault.kind);
+      })
+      .finally(() => {
+        this.#recorder.followPools();
+        this.#running = undefined;
+      });
   }
 
   /**
@@ -55,7 +60,7 @@ export class Chaos {
    * hit, and not even that if it is the only one. The others live long enough to be judged.
    */
   #victims(kind: ThreadInfo['kind'], early: boolean): { owner: string; pool: HandlerPool; info: ThreadInfo }[] {
-    return this.#pools().flatMap(([name, pool]) => {
+    return Object.entries(this.#target.pools()).flatMap(([name, pool]) => {
       const threads = pool.health().threads.filter((thread) => thread.kind === kind);
       const chosen = early ? threads.slice(threads.length > 1 ? 1 : 0) : threads.slice(1).slice(-1);
       return chosen.map((info) => ({ owner: ownerName(name, info), pool, info }));

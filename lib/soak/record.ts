@@ -35,5 +35,5 @@ export class Findings {
   }
 }
 
-/** `handler 1` is a `handler`, and `node 0 handler 1` a `node 0 handler`. */
-export const kindOf = (owner: string): string => owner.replace(/ \d+$/, '');
+/** `node 3 handler 1` is a `handler`. All nodes run the same code, so those that stay speak for one that is replaced. */
+export const kindOf = (owner: string): string => owner.replace(/^node \d+ | \d+$/g, '');

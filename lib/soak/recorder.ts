@@ -27,6 +27,7 @@ export class Recorder {
   ended: RunRecord['ended'] = 'unfinished';
   held: RunRecord['held'] = null;
   failedSessions = 0;
+  readonly #target: Measured;
   readonly #run: RunInfo;
   readonly #store: Store | undefined;
   readonly #history = new History();
@@ -36,13 +37,23 @@ export class Recorder {
   #before: PoolStats | undefined;
   #totals = { durationMs: 0, sessions: 0, steps: 0, ends: {}, pushes: {} };
   #resumedMs = this.#startMs;
+  #stopped = false;
 
   constructor(target: Measured, run: RunSetup, store: Store | undefined, findings = new Findings()) {
     this.findings = findings;
     this.sampler = new Sampler(target, findings);
     this.#run = { ...run, startedAt: new Date().toISOString(), sepalVersion: VERSION, nodeVersion: process.version };
     this.#store = store;
-    for (const [name, pool] of Object.entries(target.pools())) {
+    this.#target = target;
+    this.followPools();
+  }
+
+  /** Listens to the pools that the target has now. A node that joins or moves brings a new one. */
+  followPools(): void {
+    if (this.#stopped) return;
+    const { findings } = this;
+    this.#leavePools();
+    for (const [name, pool] of Object.entries(this.#target.pools())) {
       const onExit = (thread: ThreadInfo, reason: SepalError): void => this.#exited(ownerName(name, thread), reason);
       const onWarning = ({ code, message }: SepalError): void => {
         // Every handler runs the same code, so the first stands for the one that has the zombie.
@@ -121,8 +132,13 @@ export class Recorder {
   }
 
   stop(): void {
-    for (const unsubscribe of this.#unsubscribe.splice(0)) unsubscribe();
+    this.#stopped = true;
+    this.#leavePools();
     this.sampler.stop();
+  }
+
+  #leavePools(): void {
+    for (const unsubscribe of this.#unsubscribe.splice(0)) unsubscribe();
   }
 
   #exited(owner: string, { code, message }: SepalError): void {

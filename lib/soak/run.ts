@@ -100,7 +100,7 @@ export class Run {
 
   async #sample(restMs = REST_MS): Promise<void> {
     await this.#load.rest(restMs, this.#mustStop);
-    if (!this.#mustStop()) await this.#chaos.settled;
+    if (!this.#mustStop()) await this.#chaos.running;
     await this.#recorder.sample();
     this.#sampledBytes = Math.max(this.#sampledBytes, (this.#residentBytes = process.memoryUsage.rss()));
     if (this.#settings.onProgress) this.#verdict = judge(this.#recorder.record()).verdict;
@@ -113,15 +113,15 @@ export class Run {
     await this.#sample();
     let dueMs = nextSampleMs();
     for (let done; (done = this.#progress()) < 1 && !this.#mustStop();) {
-      if (this.#chaos.isDue(done)) await this.#chaos.inject();
-      else if (
-        done >= plan[0]! ||
-        this.#recorder.elapsedMs > dueMs ||
-        this.#residentBytes > this.#sampledBytes + SAMPLE_EVERY_BYTES
-      ) {
-        await this.#sample();
-        dueMs = nextSampleMs();
-        while (this.#progress() >= plan[0]!) plan.shift();
+      // The clock does not wait for a slow fault, so a timed run keeps its load going until the fault has ended.
+      if (this.#settings.durationMs === Infinity || !this.#chaos.running) {
+        const grown = this.#residentBytes > this.#sampledBytes + SAMPLE_EVERY_BYTES;
+        if (done >= plan[0]! || this.#recorder.elapsedMs > dueMs || grown) {
+          await this.#sample();
+          dueMs = nextSampleMs();
+          while (this.#progress() >= plan[0]!) plan.shift();
+        }
+        if (this.#chaos.isDue(done) && !this.#mustStop()) await this.#chaos.inject();
       }
       await this.#load.begin(TICK_MS, (plan[0] ?? 1) * this.#settings.sessions);
     }

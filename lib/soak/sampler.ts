@@ -8,7 +8,7 @@ import * as probe from './probe.js';
 import type { Findings } from './record.js';
 import type { Measured } from './scenarios/target.js';
 
-const PROBE = new URL('./probe.js', import.meta.url);
+export const PROBE = new URL('./probe.js', import.meta.url);
 /** A thread that is slower than this leaves a gap in its series. */
 const ANSWER_TIMEOUT_MS = 10_000;
 

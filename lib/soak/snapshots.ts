@@ -77,7 +77,7 @@ export class Snapshots {
       if (!this.has(owner)) throw new Error('it was replaced between the two snapshots');
       const path = await this.#take(owner, 'after');
       const { blame } = await import('./heap/blame.js');
-      this.#recorder.suspects[accused] = await blame(first.path, path, { workBetween: work - first.work });
+      this.#recorder.suspects[accused] = await blame(first.path, path, work - first.work);
     });
   }
 

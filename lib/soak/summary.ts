@@ -1,5 +1,5 @@
 import type { Finding, SoakReport, Suspect } from './report.js';
-import { amountText, bytesText, timeText, whole } from './text.js';
+import { amountText, findingText, growthText, timeText, whole } from './text.js';
 import { isThreadMemory } from './trend.js';
 
 const LABELS = { clean: 'CLEAN', leak: 'LEAK', wrong: 'WRONG', inconclusive: 'INCONCLUSIVE', failed: 'FAILED' };
@@ -15,17 +15,18 @@ const counts = (all: Record<string, number>): string =>
     .map(([name, count]) => `${name} ${whole(count)}`)
     .join(', ');
 
-function suspectLines({ kind, count, bytes, path, variable, file, line }: Suspect): string[] {
+function suspectLines(suspect: Suspect): string[] {
+  const { path, variable, file, line } = suspect;
   const place = [variable, file && `in ${file}${line === undefined ? '' : `:${line}`}`].filter(Boolean).join(' ');
   return [
-    `    ${whole(count)} more of ${kind}, ${bytesText(bytes)}${place && `, held by ${place}`}`,
+    `    ${growthText(suspect)}${place && `, held ${variable ? 'by ' : ''}${place}`}`,
     `    ${path.join(' -> ')}`,
   ];
 }
 
-function findingLines({ kind, message, count, suspects = [] }: Finding): string[] {
-  const times = kind !== 'leak' && count > 1 ? ` (${whole(count)} times)` : '';
-  return [`  ${kind}: ${message}${times}`, ...suspects.slice(0, 1).flatMap(suspectLines)];
+function findingLines(finding: Finding): string[] {
+  const { kind, suspects = [] } = finding;
+  return [`  ${kind}: ${findingText(finding)}`, ...suspects.slice(0, 1).flatMap(suspectLines)];
 }
 
 /** Heap plus external memory of each thread that was judged. */

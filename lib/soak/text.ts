@@ -1,4 +1,4 @@
-import type { Rates, Series } from './report.js';
+import type { Finding, Rates, Series, Suspect } from './report.js';
 
 export const whole = (value: number): string => Math.round(value).toLocaleString('en-US');
 
@@ -32,3 +32,13 @@ export function ratesText(rates: Rates, unit: Series['unit'], interval?: { low: 
     })
     .join(', ');
 }
+
+/** Its count is 0 where the same objects grew larger, and so are its bytes where the snapshots could not tell. */
+export function growthText({ kind, count, bytes }: Suspect): string {
+  if (count > 0) return `${whole(count)} more of ${kind}, ${bytesText(bytes)}`;
+  return bytes > 0 ? `${kind} grew by ${bytesText(bytes)}` : kind;
+}
+
+/** A leak's count is of threads, which its message names. */
+export const findingText = ({ kind, message, count }: Finding): string =>
+  kind !== 'leak' && count > 1 ? `${message} (${whole(count)} times)` : message;

@@ -57,7 +57,7 @@ function rulesFor({ owner, metric, unit }: Observed, work: number, restarts: num
 }
 
 /** `amount` for each unit of the work between two samples. */
-export function ratesOf(amount: number, { sessions, steps, atMs }: Timeline, from: number, to: number): Rates {
+function ratesOf(amount: number, { sessions, steps, atMs }: Timeline, from: number, to: number): Rates {
   const per = (totals: number[], unit = 1): number | null =>
     totals[to]! > totals[from]! ? (amount * unit) / (totals[to]! - totals[from]!) : null;
   return { perSession: per(sessions), perStep: per(steps), perHour: per(atMs, HOUR_MS) };

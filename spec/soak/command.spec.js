@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { judgeSamples, summarize } from 'sepal/soak';
 import { sepalSoak } from './corpus/trial.js';
 import { inline, MB, recordOf, temporaryFolder } from './support.js';
 
@@ -59,6 +60,13 @@ describe('sepal soak', function () {
     assert.ok(stdout.includes('note: a ::error:: [2J\n'));
     assert.equal((await sepalSoak(from)).code, 1);
     assert.equal(JSON.parse(readFileSync(join(temporary.path, 'report.json'))).verdict, 'leak');
+  });
+
+  it('counts no objects where one object grew', async () => {
+    const record = recordOf({ 'handler 0/heap': (n) => MB + 50 * n });
+    record.suspects['handler 0'] = [{ kind: 'string', count: 0, bytes: 2 * MB, path: ['log'], variable: 'log' }];
+    writeFileSync(join(temporary.path, 'samples.json'), JSON.stringify(record));
+    assert.match(summarize(await judgeSamples(temporary.path)), /\n +string grew by 2 MB, held by log\n/);
   });
 
   it('exits with 2 on bad usage, and names the cause', async () => {

@@ -99,6 +99,13 @@ describe('the verdict', () => {
     assert.equal(judge(recordOf({ 'handler 0/heap': cache, 'handler 1/heap': restarted(cache) })).verdict, 'clean');
   });
 
+  it('judges a swarm by the nodes that stay, when one is replaced too often to be judged', () => {
+    const replaced = (n) => ({ value: 5 * MB + 300 * (n % 5001), life: Math.floor(n / 5001) });
+    const verdictOf = (at) =>
+      judge(recordOf({ 'node 1 scheduler/heap': at, 'node 3 scheduler/heap': replaced })).verdict;
+    assert.deepEqual([() => MB, (n) => 10 * n].map(verdictOf), ['clean', 'leak']);
+  });
+
   it('needs native memory and counts to grow steadily', () => {
     const verdictOf = (name, at) => judge(recordOf({ 'main/heap': () => MB, [name]: at })).verdict;
     assert.equal(

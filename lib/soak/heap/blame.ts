@@ -1,8 +1,7 @@
 import { execFile, type ExecFileException } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
-import { checkSignal } from '../../async.js';
-import { type ErrorCode, invalid, SepalError } from '../../errors.js';
+import { type ErrorCode, SepalError } from '../../errors.js';
 import type { Suspect } from '../report.js';
 import { Snapshot } from './snapshot.js';
 
@@ -12,19 +11,12 @@ const TIMEOUT_MS = 600_000;
 
 export type Answer = { suspects: Suspect[] } | { code: ErrorCode; message: string };
 
-export interface BlameOptions {
-  /** Sessions, or steps, between the snapshots. Growth far below a byte for each is noise. */
-  workBetween: number;
-  signal?: AbortSignal | undefined;
-}
-
 /**
  * What grew between two heap snapshots of one life of a thread, best first, with the path that retains it. `count`
- * and `bytes` are what was added. The graphs are held by a child process, which has ended when this settles.
+ * and `bytes` are what was added. `workBetween` is the sessions between the two: far less than a byte for each is
+ * noise. The graphs are held by a child process, which has ended when this settles.
  */
-export async function blame(before: string, after: string, { workBetween, signal }: BlameOptions): Promise<Suspect[]> {
-  if (!Number.isFinite(workBetween) || workBetween < 0) throw invalid('workBetween', 'a number from 0', workBetween);
-  checkSignal(signal);
+export async function blame(before: string, after: string, workBetween: number): Promise<Suspect[]> {
   Snapshot.check(before);
   Snapshot.check(after);
 
@@ -32,21 +24,12 @@ export async function blame(before: string, after: string, { workBetween, signal
     process.execPath,
     [`--max-old-space-size=${MAX_HEAP_MB}`, CHILD, before, after, String(workBetween)],
     // What the user preloads into their server may print, or keep the process alive.
-    {
-      env: { ...process.env, NODE_OPTIONS: '' },
-      timeout: TIMEOUT_MS,
-      killSignal: 'SIGKILL',
-      ...(signal && { signal }),
-    },
+    { env: { ...process.env, NODE_OPTIONS: '' }, timeout: TIMEOUT_MS, killSignal: 'SIGKILL' },
   );
-  const closed = new Promise((resolve) => running.child.once('close', resolve));
   let answer: Answer;
   try {
     answer = JSON.parse((await running).stdout) as Answer;
   } catch (cause) {
-    await closed;
-    if (signal?.aborted)
-      throw new SepalError('CALL_ABORTED', 'The comparison of heap snapshots was aborted', { cause });
     throw new SepalError('BLAME_FAILED', `The comparison of heap snapshots ${endOf(cause as ExecFileException)}`, {
       cause,
     });

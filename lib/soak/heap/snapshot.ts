@@ -3,7 +3,7 @@ import { messageOf, SepalError } from '../../errors.js';
 import { MB } from '../../limits.js';
 
 /** Each file is read whole, one after the other. */
-export const MAX_SNAPSHOT_BYTES = 1024 * MB;
+const MAX_SNAPSHOT_BYTES = 1024 * MB;
 
 /** A string's name is its contents, and nothing here needs more than the start of one. */
 const MAX_NAME_CHARS = 1_024;

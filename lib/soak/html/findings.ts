@@ -1,5 +1,5 @@
 import { type Finding, FINDING_VERDICTS, type SoakReport, type Suspect } from '../report.js';
-import { bytesText, whole } from '../text.js';
+import { findingText, growthText } from '../text.js';
 import { seriesFigure } from './figures.js';
 import { type Content, type Markup, markup } from './markup.js';
 
@@ -10,24 +10,18 @@ export function culpritOf({ variable, file, line }: Suspect): Content {
 }
 
 function suspectBlock(suspect: Suspect): Markup {
-  const { kind, count, bytes, path, variable, file } = suspect;
+  const { path, variable, file } = suspect;
   const blamed = path.findLastIndex(
     (step) => variable && step.split(/[\s:]+/).some((word) => word === variable || word === `.${variable}`),
   );
   const steps = path.map((step, i) => markup`<li${i === blamed && markup` class="blamed"`}><code>${step}</code></li>`);
-  const what = markup`<code>${kind}</code>`;
-  const growth =
-    count > 0
-      ? [`${whole(count)} more of `, what, `, ${bytesText(bytes)}`]
-      : [what, bytes > 0 && ` grew by ${bytesText(bytes)}`];
   const holder = (variable || file) && markup`, held by ${culpritOf(suspect)}`;
-  return markup`<div class="suspect"><p>${growth}${holder}</p><ol aria-label="Retaining path">${steps}</ol></div>`;
+  return markup`<div class="suspect"><p>${growthText(suspect)}${holder}</p><ol aria-label="Retaining path">${steps}</ol></div>`;
 }
 
 function findingBlock(finding: Finding, report: SoakReport): Markup {
-  const { kind, message, count, owner, metric, suspects: [best, ...others] = [] } = finding;
+  const { kind, owner, metric, suspects: [best, ...others] = [] } = finding;
   const series = report.series.find((each) => each.owner === owner && each.metric === metric);
-  const times = kind !== 'leak' && count > 1 && ` (${whole(count)} times)`;
   const evidence = [
     series && seriesFigure(series, report, true),
     best &&
@@ -37,7 +31,7 @@ function findingBlock(finding: Finding, report: SoakReport): Markup {
           markup`<details><summary>Less likely: ${others.length} more</summary>${others.map(suspectBlock)}</details>`,
       ]}</div>`,
   ];
-  return markup`<article class="${FINDING_VERDICTS[kind]}"><p><span class="badge">${kind}</span> ${message}${times}</p>${
+  return markup`<article class="${FINDING_VERDICTS[kind]}"><p><span class="badge">${kind}</span> ${findingText(finding)}</p>${
     (series || best) && markup`<div class="evidence">${evidence}</div>`
   }</article>`;
 }

@@ -6,8 +6,6 @@ import { Exchange, type Stage } from './exchange.js';
 import { ORDERED_FAILURE, type Orders } from './handler.js';
 import type { Turn } from './target.js';
 
-export type { Stage };
-
 const CUTS = ['abort', 'signal', 'leave'] as const;
 type Cut = (typeof CUTS)[number];
 const CUT_SHARE = 0.3;

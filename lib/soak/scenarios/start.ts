@@ -2,8 +2,9 @@ import type { PoolOptions } from '../../pool/options.js';
 import { HandlerPool } from '../../pool/pool.js';
 import type { Settings } from '../options.js';
 import type { Findings } from '../record.js';
+import type { Stage } from './exchange.js';
 import { Residents } from './residents.js';
-import { churn, overload, pushStorm, slowReader, type Stage } from './sessions.js';
+import { churn, overload, pushStorm, slowReader } from './sessions.js';
 import type { Target } from './target.js';
 import { startWorkload } from './workload.js';
 

@@ -23,8 +23,7 @@ const FIXTURES = {
 describe('blame, on every kind of leak', () => {
   const folder = useFolder();
   const work = 4_000;
-  const suspectsOf = async (file, needs) =>
-    blame(...(await snapshotsOf(file, folder(), { needs, work })), { workBetween: work });
+  const suspectsOf = async (file, needs) => blame(...(await snapshotsOf(file, folder(), { needs, work })), work);
 
   const others = Object.entries(FIXTURES).map(([name, variable]) => ({ name, file: fixture(name), variable }));
   for (const { name, file, variable, needs } of [...leaks.filter(({ onHeap }) => onHeap), ...others]) {

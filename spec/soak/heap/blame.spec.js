@@ -13,7 +13,7 @@ describe('blame', () => {
     before(async () => (files = await snapshotsOf(fixture('beside-cache.js'), folder())));
 
     it('names only the leak, with its variable, line and path', async () => {
-      const [suspect, ...others] = await blame(...files, { workBetween: 1_000 });
+      const [suspect, ...others] = await blame(...files, 1_000);
       assertBlames(suspect, fixture('beside-cache.js'), 'state');
       assert.deepEqual([suspect.kind, suspect.count], ['Date', 1_000]);
       assert.deepEqual(suspect.path, [
@@ -30,35 +30,27 @@ describe('blame', () => {
       );
     });
 
-    it('stops when its signal fires', async () => {
-      const stop = new AbortController();
-      const blaming = blame(...files, { workBetween: 1, signal: stop.signal });
-      stop.abort();
-      await assert.rejects(blaming, { code: 'CALL_ABORTED' });
-    });
-
     it('says that a snapshot is cut short', async () => {
       const cut = join(folder(), 'cut');
       await writeFile(cut, (await readFile(files[0])).subarray(0, -100));
-      await assert.rejects(blame(cut, files[1], { workBetween: 1 }), { code: 'BAD_SNAPSHOT', message: /cut short/ });
+      await assert.rejects(blame(cut, files[1], 1), { code: 'BAD_SNAPSHOT', message: /cut short/ });
     });
 
-    it('refuses a missing file, a huge one and a bad amount of work', async () => {
+    it('refuses a missing file and a huge one', async () => {
       const other = join(folder(), 'other');
-      await assert.rejects(blame(files[0], other, { workBetween: 1 }), {
+      await assert.rejects(blame(files[0], other, 1), {
         code: 'BAD_SNAPSHOT',
         message: /There is no/,
       });
       await writeFile(other, '');
       await truncate(other, 2 ** 30 + 1);
-      await assert.rejects(blame(files[0], other, { workBetween: 1 }), { code: 'SNAPSHOT_TOO_LARGE' });
-      await assert.rejects(blame(...files, { workBetween: NaN }), { code: 'INVALID_ARGUMENT' });
+      await assert.rejects(blame(files[0], other, 1), { code: 'SNAPSHOT_TOO_LARGE' });
     });
   });
 
   it("names a local variable of a long session's generator", async () => {
     const { file, variable, needs } = leaks.find(({ name }) => name === 'long-session');
-    const [suspect] = await blame(...(await snapshotsOf(file, folder(), { needs })), { workBetween: 1_000 });
+    const [suspect] = await blame(...(await snapshotsOf(file, folder(), { needs })), 1_000);
     assertBlames(suspect, file, variable);
   });
 });
