@@ -4,7 +4,9 @@ import { parseArgs } from 'node:util';
 import type { Comparison } from './compare.js';
 
 const SUITES: Record<string, () => Promise<{ default: () => AsyncIterable<Comparison> }>> = {
-  pushes: () => import('./pushes/index.js'),
+  pushes: () => import('./pool/pushes/index.js'),
+  steps: () => import('./pool/steps/index.js'),
+  growth: () => import('./pool/growth.js'),
   reuse: () => import('./reuse/index.js'),
   batching: () => import('./model/batching.js'),
   slices: () => import('./model/slices.js'),
@@ -28,9 +30,12 @@ for (const name of positionals.length > 0 ? positionals : Object.keys(SUITES)) {
     comparisons.push(comparison);
     if (values.json) continue;
     console.log(`\n${comparison.title} (${comparison.unit}: median, range, ratio to the first)`);
-    for (const { name, median, min, max, ratio } of comparison.rows) {
+    for (const { name, median, min, max, ratio, minRatio, maxRatio } of comparison.rows) {
       const range = `${figure(min)} to ${figure(max)}`;
-      console.log(`  ${name.padEnd(36)}${figure(median).padStart(10)}  ${range.padEnd(24)}${ratio.toFixed(2)}`);
+      const spread = minRatio === maxRatio ? '' : ` (${minRatio?.toFixed(2)} to ${maxRatio?.toFixed(2)})`;
+      console.log(
+        `  ${name.padEnd(36)}${figure(median).padStart(10)}  ${range.padEnd(24)}${ratio.toFixed(2)}${spread}`,
+      );
     }
   }
 }

@@ -1,16 +1,16 @@
 import { Worker } from 'node:worker_threads';
 import { HandlerPool } from 'sepal';
-import { compare, type Comparison } from '../compare.js';
-import type { Load } from './load.js';
-import type { Relayed } from './relay-worker.js';
+import { compare, type Comparison } from '../../compare.js';
+import type { Load, Relayed } from './load.js';
 
 interface Carrier extends AsyncDisposable {
   readonly name: string;
   run(load: Load): Promise<number>;
 }
 
-function startRelay(): Carrier {
-  const start = (): Worker => new Worker(new URL('./relay-worker.js', import.meta.url));
+/** A manager on the main thread, which looks up the owner of each message and passes it on. */
+function startRelay(name: string, file: string): Carrier {
+  const start = (): Worker => new Worker(new URL(file, import.meta.url));
   const owners = new Map([
     ['sender', start()],
     ['target', start()],
@@ -19,11 +19,11 @@ function startRelay(): Carrier {
   for (const worker of owners.values()) {
     worker.on('message', (message: Relayed) => {
       if (message.kind === 'done') done(message.micros);
-      else owners.get(message.to)!.postMessage(message);
+      else owners.get(message.to)!.postMessage(message, message.kind === 'pack' ? [message.pack] : []);
     });
   }
   return {
-    name: 'a relay through the main thread',
+    name,
     run: (load) =>
       new Promise((resolve) => {
         done = resolve;
@@ -50,15 +50,22 @@ async function startMesh(): Promise<Carrier> {
 }
 
 export default async function* (): AsyncIterable<Comparison> {
-  await using relay = startRelay();
+  await using relay = startRelay('a relay, one message for each push', './relay-worker.js');
+  await using packing = startRelay('a relay that packs', './packing-worker.js');
   await using mesh = await startMesh();
-  const busy = { pushes: 100_000, inFlight: 256 };
-  yield compare(
+  const busy = { pushes: 50_000, inFlight: 256 };
+  yield await compare(
     { title: '2.3 KB pushes between two handlers, each answered, 256 in flight', unit: 'pushes/s', work: busy.pushes },
-    [relay, mesh].map((carrier) => ({ name: carrier.name, round: async () => void (await carrier.run(busy)) })),
+    [relay, packing, mesh].map((carrier) => ({
+      name: carrier.name,
+      round: async () => void (await carrier.run(busy)),
+    })),
   );
-  yield compare(
+  yield await compare(
     { title: 'One such push and its answer, idle', unit: 'microseconds' },
-    [relay, mesh].map((carrier) => ({ name: carrier.name, round: () => carrier.run({ pushes: 2000, inFlight: 1 }) })),
+    [relay, packing, mesh].map((carrier) => ({
+      name: carrier.name,
+      round: () => carrier.run({ pushes: 2000, inFlight: 1 }),
+    })),
   );
 }

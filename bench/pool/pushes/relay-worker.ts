@@ -1,12 +1,6 @@
 // The baseline's handlers. Each push and each answer is one message, through the main thread.
 import { parentPort } from 'node:worker_threads';
-import { drive, type Load, PAYLOAD } from './load.js';
-
-export type Relayed =
-  | { kind: 'load'; load: Load; to: string }
-  | { kind: 'push'; to: string; from: string; payload: Uint8Array }
-  | { kind: 'answer'; to: string; outcome: string }
-  | { kind: 'done'; micros: number };
+import { drive, PAYLOAD, type Relayed } from './load.js';
 
 const post = (message: Relayed): void => parentPort!.postMessage(message);
 const waiting: ((outcome: string) => void)[] = [];

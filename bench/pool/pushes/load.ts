@@ -1,0 +1,37 @@
+import { median } from '../../compare.js';
+
+/** One hidden state of a 576-wide model, in float32. */
+export const PAYLOAD = new Uint8Array(2304);
+
+export interface Load {
+  readonly pushes: number;
+  readonly inFlight: number;
+}
+
+/** What the baselines send through their manager. */
+export type Relayed =
+  | { kind: 'load'; load: Load; to: string }
+  | { kind: 'push'; to: string; from: string; payload: Uint8Array }
+  | { kind: 'answer'; to: string; outcome: string }
+  | { kind: 'pack'; to: string; from: string; lengths: number[]; pack: ArrayBuffer }
+  | { kind: 'answers'; to: string; outcomes: string[] }
+  | { kind: 'done'; micros: number };
+
+/** The same senders for every contender. Returns the median time from a push to its answer, if one is in flight. */
+export async function drive({ pushes, inFlight }: Load, push: () => Promise<unknown>): Promise<number> {
+  const micros: number[] = [];
+  let left = pushes;
+  const sender = async (): Promise<void> => {
+    while (left-- > 0) {
+      const startMs = inFlight === 1 ? performance.now() : 0;
+      const outcome = await push();
+      if (outcome === 'queue-full') {
+        left++; // Only delivered pushes count.
+        await new Promise(setImmediate);
+      } else if (outcome !== 'delivered') throw new Error(`A push was ${String(outcome)}`);
+      else if (inFlight === 1) micros.push((performance.now() - startMs) * 1000);
+    }
+  };
+  await Promise.all(Array.from({ length: inFlight }, sender));
+  return median(micros) ?? 0;
+}

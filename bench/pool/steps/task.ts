@@ -1,0 +1,1 @@
+export default (payload: Uint8Array): Uint8Array => payload;
