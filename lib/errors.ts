@@ -51,7 +51,6 @@ const STATUS = {
   HUB_DENIED: 403,
   CACHE_FAILED: 500,
   FETCH_ABORTED: 499,
-  PROMPT_TOO_LONG: 400,
   // Peers
   BAD_MESSAGE: 400,
   UNSUPPORTED_TENSOR: 415,
@@ -70,6 +69,7 @@ const STATUS = {
   VERSION_MISMATCH: 426,
   PUSH_REFUSED: 403,
   PUSH_MISMATCH: 502,
+  PEER_LIMIT: 429,
   NODE_DRAINING: 503,
   SESSION_FULL: 400,
   REPLAY_NEEDED: 503,
@@ -85,7 +85,6 @@ const STATUS = {
   BAD_SNAPSHOT: 400,
   SNAPSHOT_TOO_LARGE: 413,
   BLAME_FAILED: 500,
-  PEER_LIMIT: 429,
   // Warnings
   ZOMBIE_SESSION: 500,
   UNKNOWN_EVENT: 500,
@@ -94,7 +93,7 @@ const STATUS = {
 
 export type ErrorCode = keyof typeof STATUS;
 
-export interface SepalErrorOptions {
+interface SepalErrorOptions {
   cause?: unknown;
   /** In place of the code's usual status. */
   status?: number | undefined;

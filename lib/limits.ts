@@ -3,7 +3,7 @@ import { invalid, SepalError } from './errors.js';
 export const MB = 1024 * 1024;
 
 /** Timers and shared counters are 32 bits wide. */
-const LARGEST_MS = 2 ** 31 - 1;
+export const LARGEST_MS = 2 ** 31 - 1;
 
 /** The allowed range of a limit, where it is not 1 to Infinity. */
 export type Ranges<Limits> = { [Name in keyof Limits]?: readonly [min: number, max: number] };

@@ -11,7 +11,8 @@ import {
   samplingOf,
 } from './flags.js';
 import { printAnswer } from './generate.js';
-import { createLogger, progressBar, untilStopped } from './terminal.js';
+import { openModel } from './model.js';
+import { untilStopped } from './terminal.js';
 
 interface DemoFlags extends ModelFlags, SamplingFlags {
   model: string;
@@ -28,22 +29,17 @@ export function addDemo(program: Command): void {
     .argument('[prompt]', 'what to ask', 'Explain in two sentences why the sky is blue.')
     .option('--model <model>', MODEL_HELP, 'HuggingFaceTB/SmolLM2-135M-Instruct')
     .option('--chaos', 'start a spare node too, and kill a node in mid-answer');
-  addLogLevel(addModelFlags(addSamplingFlags(command, 128)), 'error').action(
-    async (prompt: string, flags: DemoFlags) => {
-      await untilStopped((signal) => demo(prompt, flags, signal));
-    },
+  addLogLevel(addModelFlags(addSamplingFlags(command, 128)), 'error').action((prompt: string, flags: DemoFlags) =>
+    untilStopped((signal) => demo(prompt, flags, signal)),
   );
 }
 
 const say = (line: string): void => void process.stderr.write(`${line}\n`);
 
 async function demo(prompt: string, flags: DemoFlags, signal: AbortSignal): Promise<void> {
-  const { openCheckpoint } = await import('../model/index.js');
+  const shared = await openModel(flags.model, flags, signal);
   const swarm = await import('../swarm/index.js');
-  const { weights, device, threads, revision } = flags;
-  const fetching = { onProgress: progressBar(), signal };
-  const model = await openCheckpoint(flags.model, { revision, ...fetching });
-  const shared = { model, weights, device, threads, logger: await createLogger(flags.logLevel), ...fetching };
+  const { model } = shared;
   const { blocks: end } = model.config;
   const half = Math.ceil(end / 2);
   const first = { start: 0, end: half };

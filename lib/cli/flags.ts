@@ -13,7 +13,7 @@ export const wholeNumber =
     );
   };
 
-export const decimal =
+const decimal =
   (max: number) =>
   (text: string): number => {
     if (text.trim() !== '' && Number(text) >= 0 && Number(text) <= max) return Number(text);
@@ -32,6 +32,8 @@ export function blockRange(text: string): BlockRange {
   if (Number(start) < Number(end)) return { start: Number(start), end: Number(end) };
   throw new InvalidArgumentError('Give A:B with A below B, such as 0:15. Block B is excluded.');
 }
+
+export const toMs = (seconds: number | undefined): number | undefined => seconds && 1000 * seconds;
 
 export const repeated = (value: string, before: string[] = []): string[] => [...before, value];
 

@@ -2,9 +2,8 @@ import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { once } from 'node:events';
 import { readFile } from 'node:fs/promises';
 import type { Command } from 'commander';
-import { noop } from '../async.js';
 import { messageOf, SepalError } from '../errors.js';
-import type { GatewayOptions, ServerOptions } from '../gateway/index.js';
+import type { GatewayOptions, ServerOptions } from '../gateway/options.js';
 import type { ClientOptions, SwarmNode } from '../swarm/index.js';
 import {
   addJoinFlags,
@@ -16,9 +15,11 @@ import {
   networkOf,
   repeated,
   requireSwarm,
+  toMs,
   wholeNumber,
 } from './flags.js';
-import { createLogger, progressBar, untilStopped } from './terminal.js';
+import { openModel } from './model.js';
+import { untilStopped } from './terminal.js';
 
 export interface GatewayFlags {
   host?: string;
@@ -49,7 +50,6 @@ const DEFAULT_PORT = 8000;
 export const portNumber = wholeNumber(0, 65_535);
 
 const seconds = wholeNumber(1, 86_400);
-const toMs = (value: number | undefined): number | undefined => value && 1000 * value;
 
 /** All but `--port` and `--drain-timeout`, whose meaning depends on the command. */
 export const addGatewayFlags = (command: Command): Command =>
@@ -78,7 +78,7 @@ export function addGateway(program: Command): void {
   addJoinFlags(addModelFlags(addGatewayFlags(command)), 'info').action(
     (model: string, flags: GatewayFlags & JoinFlags & ModelFlags) => {
       requireSwarm(command, flags);
-      return untilStopped((signal) => run(model, flags, signal)).then(noop);
+      return untilStopped((signal) => run(model, flags, signal));
     },
   );
 }
@@ -148,15 +148,10 @@ export async function startGateway(
 
 async function run(name: string, flags: GatewayFlags & JoinFlags & ModelFlags, signal: AbortSignal): Promise<void> {
   const server = await serverOptions(flags);
-  const { openCheckpoint } = await import('../model/index.js');
-  const { weights, device, threads, revision } = flags;
-  const logger = await createLogger(flags.logLevel);
-  const fetching = { onProgress: progressBar(), signal };
-  const model = await openCheckpoint(name, { revision, ...fetching });
-  const joining = { model, weights, device, threads, logger, ...networkOf(flags), ...fetching };
+  const joining = { ...(await openModel(name, flags, signal)), ...networkOf(flags) };
   const gateway = await startGateway(name, flags, server, joining);
   console.log(`listening ${gateway.url}`);
   if (!signal.aborted) await once(signal, 'abort');
-  logger.info({}, 'Draining. A second signal stops the gateway at once.');
+  joining.logger.info({}, 'Draining. A second signal stops the gateway at once.');
   await gateway.close();
 }

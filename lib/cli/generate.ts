@@ -12,7 +12,8 @@ import {
   type SamplingFlags,
   samplingOf,
 } from './flags.js';
-import { createLogger, printable, progressBar, untilStopped } from './terminal.js';
+import { openModel } from './model.js';
+import { printable, untilStopped } from './terminal.js';
 
 interface GenerateFlags extends JoinFlags, ModelFlags, SamplingFlags {
   pushes: boolean;
@@ -51,15 +52,10 @@ export async function printAnswer(generation: Generation, onPiece?: () => void):
 }
 
 async function generate(name: string, prompt: string, flags: GenerateFlags, signal: AbortSignal): Promise<void> {
-  const { openCheckpoint } = await import('../model/index.js');
   const { SwarmClient } = await import('../swarm/index.js');
-  const { weights, device, threads, revision, pushes } = flags;
-  const fetching = { onProgress: progressBar(), signal };
-  const model = await openCheckpoint(name, { revision, ...fetching });
-  const network = { ...networkOf(flags), logger: await createLogger(flags.logLevel) };
-  const client = await SwarmClient.connect({ model, weights, device, threads, ...network, ...fetching });
+  const client = await SwarmClient.connect({ ...(await openModel(name, flags, signal)), ...networkOf(flags) });
   try {
-    const generation = client.generate(prompt, { ...samplingOf(flags), pushes, signal });
+    const generation = client.generate(prompt, { ...samplingOf(flags), pushes: flags.pushes, signal });
     if (flags.json) console.log(JSON.stringify(await generation.complete()));
     else await printAnswer(generation);
   } finally {

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { type Command, Option } from 'commander';
-import { noop } from '../async.js';
+import { physicalCores } from '../model/machine.js';
 import type { BlockRange } from '../wire/uids.js';
 import {
   addJoinFlags,
@@ -12,10 +12,12 @@ import {
   type ModelFlags,
   networkOf,
   repeated,
+  toMs,
   wholeNumber,
 } from './flags.js';
 import { addGatewayFlags, type Front, type GatewayFlags, portNumber, serverOptions, startGateway } from './gateway.js';
-import { createLogger, progressBar, untilStopped } from './terminal.js';
+import { openModel } from './model.js';
+import { untilStopped } from './terminal.js';
 
 interface ServeFlags extends JoinFlags, ModelFlags, GatewayFlags {
   blocks?: BlockRange;
@@ -64,7 +66,7 @@ export function addServe(program: Command): void {
       const hint = stray.long === '--host' ? '. Peers reach the node at --listen' : '';
       command.error(`error: ${stray.long} is for the HTTP server, so it needs --port${hint}`);
     }
-    return untilStopped((signal) => serve(model, flags, signal)).then(noop);
+    return untilStopped((signal) => serve(model, flags, signal));
   });
 }
 
@@ -78,13 +80,11 @@ function ownAddresses(listen: string[]): string[] {
 async function serve(name: string, flags: ServeFlags, signal: AbortSignal): Promise<void> {
   const port = flags.port ?? flags.metricsPort;
   const server = port === undefined ? undefined : await serverOptions({ ...flags, port });
-  const { openCheckpoint, physicalCores } = await import('../model/index.js');
   const { SwarmNode } = await import('../swarm/index.js');
   const { isLoopback, parseAddress } = await import('../swarm/addresses.js');
-  const { blocks, numBlocks, weights, device, handlers, join, listen, announce } = flags;
-  const logger = await createLogger(flags.logLevel);
-  const onProgress = progressBar();
-  const model = await openCheckpoint(name, { revision: flags.revision, onProgress, signal });
+  const { blocks, numBlocks, handlers, join, listen, announce } = flags;
+  const shared = await openModel(name, flags, signal);
+  const { model, logger } = shared;
   // Part of a swarm that is all on this machine shares its cores, and ggml's threads wait for each other by spinning.
   const bound = (listen ?? []).map((address) => String(parseAddress(address, 'listen')));
   const isLocal = bound.every(isLoopback);
@@ -92,14 +92,14 @@ async function serve(name: string, flags: ServeFlags, signal: AbortSignal): Prom
     join !== undefined || (blocks ? blocks.end - blocks.start : (numBlocks ?? Infinity)) < model.config.blocks;
   const threads = flags.threads ?? (isLocal && isPart ? 1 : physicalCores());
   const node = await SwarmNode.start({
-    ...{ model, blocks, numBlocks, weights, device, handlers, onProgress, signal },
-    ...{ ...networkOf(flags), listen, announce, logger },
-    threads,
+    ...shared,
+    ...networkOf(flags),
+    ...{ blocks, numBlocks, handlers, listen, announce, threads },
     revision: flags.revision,
     maxMemoryBytes: flags.maxMemory,
     kvBudgetBytes: flags.kvBudget,
     maxPeerKvPercent: flags.peerShare,
-    drainTimeoutMs: flags.drainTimeout && 1000 * flags.drainTimeout,
+    drainTimeoutMs: toMs(flags.drainTimeout),
   });
   let front: Front | undefined;
   try {
@@ -109,9 +109,8 @@ async function serve(name: string, flags: ServeFlags, signal: AbortSignal): Prom
       front = await NodeMonitor.start({ ...server, node, logger });
     } else if (server) {
       const members = [...(announce ? ownAddresses(bound) : []), ...node.addresses, ...(join ?? [])];
-      // The gateway is a peer of its own, so it cannot have the node's identity.
-      const network = { ...networkOf(flags), join: members, identity: undefined };
-      const joining = { model, weights, device, onProgress, signal, logger, ...network };
+      // The gateway is a peer of its own, so --identity and --threads are only the node's.
+      const joining = { ...shared, ...networkOf(flags), join: members, identity: undefined, threads: undefined };
       front = await startGateway(name, flags, server, joining, node);
     }
     if (front) console.log(`listening ${front.url}`);

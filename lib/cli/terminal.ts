@@ -51,7 +51,7 @@ export function progressBar(): (progress: DownloadProgress) => void {
 }
 
 /** Runs `work` with a signal that fires at the first SIGINT or SIGTERM. A second one ends the process as usual. */
-export async function untilStopped<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T | undefined> {
+export async function untilStopped(work: (signal: AbortSignal) => Promise<void>): Promise<void> {
   const stop = new AbortController();
   const release = (): void => void process.off('SIGINT', fire).off('SIGTERM', fire);
   const fire = (): void => {
@@ -60,11 +60,10 @@ export async function untilStopped<T>(work: (signal: AbortSignal) => Promise<T>)
   };
   process.on('SIGINT', fire).on('SIGTERM', fire);
   try {
-    return await work(stop.signal);
+    await work(stop.signal);
   } catch (error) {
     if (!stop.signal.aborted) throw error;
     process.exitCode = 130;
-    return undefined;
   } finally {
     release();
   }

@@ -23,10 +23,7 @@ export interface Outcome {
   readonly finishReason: 'stop' | 'length';
 }
 
-export type Progress = Pick<
-  GenerationResult,
-  'promptTokens' | 'reusedTokens' | 'route' | 'failovers' | 'pushesUsed'
-> & {
+type Progress = Pick<GenerationResult, 'promptTokens' | 'reusedTokens' | 'route' | 'failovers' | 'pushesUsed'> & {
   completionTokens: number;
 };
 

@@ -12,12 +12,12 @@ export class FieldError extends SepalError {
   }
 }
 
-export interface ErrorBody {
+interface ErrorBody {
   error: { message: string; type: string; param: string | null; code: string };
 }
 
 /** Clients shorten their history when they see OpenAI's code for this, which also cures a prompt past a node's budget. */
-const TOO_LONG = new Set<ErrorCode>(['CONTEXT_EXCEEDED', 'PROMPT_TOO_LONG', 'BUDGET_EXCEEDED']);
+const TOO_LONG = new Set<ErrorCode>(['CONTEXT_EXCEEDED', 'BUDGET_EXCEEDED']);
 
 export const httpStatus = ({ code, status }: SepalError): number => (TOO_LONG.has(code) ? 400 : status);
 

@@ -1,6 +1,5 @@
 import { finished } from 'node:stream/promises';
 import type { FastifyReply, FastifyRequest } from 'fastify';
-import { Registry } from 'prom-client';
 import { noop, settlesWithin } from '../async.js';
 import { invalid, messageOf, SepalError, show } from '../errors.js';
 import type { SwarmClient, SwarmStatus } from '../swarm/index.js';
@@ -8,8 +7,8 @@ import { showRanges } from '../swarm/rules/ranges.js';
 import { Answer } from './answer.js';
 import { Answers } from './answers.js';
 import { asRefusal, FieldError } from './errors.js';
-import { nodeProblems, shared, swarmProblems } from './health.js';
-import { addNodeMetrics, addProcessMetrics, GatewayMetrics } from './metrics.js';
+import { cached, nodeProblems, swarmProblems } from './health.js';
+import { createRegistry, GatewayMetrics } from './metrics.js';
 import { type GatewayLimits, gatewayLimits, type GatewayOptions } from './options.js';
 import { PAGE, PAGE_HEADERS } from './page/index.js';
 import { type Kind, readQuestion } from './question.js';
@@ -48,13 +47,11 @@ export class Gateway implements AsyncDisposable {
     this.#client = client;
     this.#limits = limits;
     this.#queue = new RequestQueue(limits);
-    this.#status = shared(() => client.status());
-    const registry = new Registry();
+    this.#status = cached(() => client.status());
+    const registry = createRegistry(node);
     const missing = (): number => client.missingBlocks().reduce((sum, { start, end }) => sum + end - start, 0);
     this.#metrics = new GatewayMetrics(registry, () => this.gauges(), missing);
-    addProcessMetrics(registry);
-    if (node) addNodeMetrics(registry, node);
-    const problems = shared(async () => {
+    const problems = cached(async () => {
       const ofSwarm = this.#status().then(swarmProblems, (error: unknown) => [messageOf(error)]);
       return (await Promise.all([ofSwarm, node ? nodeProblems(node) : []])).flat();
     });

@@ -1,13 +1,13 @@
 import type { SwarmNode, SwarmStatus } from '../swarm/index.js';
-import { showRanges } from '../swarm/rules/ranges.js';
-import { coverage, missingRanges } from '../swarm/rules/routing.js';
+import { missingRanges, showRanges } from '../swarm/rules/ranges.js';
+import { coverage } from '../swarm/rules/routing.js';
 import { faultsOf } from '../swarm/status.js';
 
 /** Anyone may ask for /health, so however many do, the nodes are asked no more often than this. */
 const FRESH_MS = 250;
 
 /** Callers share one call of `ask`, and its result while that is fresh. */
-export function shared<T>(ask: () => Promise<T>): () => Promise<T> {
+export function cached<T>(ask: () => Promise<T>): () => Promise<T> {
   let result: Promise<T>;
   let staleAtMs = 0;
   return () => {

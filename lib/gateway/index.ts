@@ -1,3 +1,3 @@
 export { Gateway } from './gateway.js';
 export { NodeMonitor } from './monitor.js';
-export type { GatewayLimits, GatewayOptions, MonitorOptions, ServerOptions } from './options.js';
+export type { GatewayOptions, MonitorOptions } from './options.js';

@@ -1,108 +1,59 @@
 // Every label's values come from a fixed set in the code: none is a peer, a key, a session or a URL.
-import { Counter, Gauge, Histogram, type Registry } from 'prom-client';
-import type { SwarmNode } from '../swarm/index.js';
+import { Counter, Gauge, Histogram, Registry } from 'prom-client';
+import type { NodeStats, SwarmNode } from '../swarm/index.js';
 import type { Answer } from './answer.js';
 import { nodeProblems } from './health.js';
 
 type Values = Record<string, number>;
 
-/** Read at each scrape. A counter's values are totals. */
-function observe(
-  registry: Registry,
-  Type: typeof Gauge | typeof Counter,
-  name: string,
-  help: string,
-  label: string | undefined,
-  read: () => Promise<Values | number>,
-): void {
-  async function collect(this: Gauge | Counter): Promise<void> {
-    const values = await read();
-    this.reset();
-    if (typeof values === 'number') return this.inc(values);
-    for (const [key, value] of Object.entries(values)) this.inc({ [label!]: key }, value);
+/** A metric that is read at each scrape. A counter's values are totals. */
+type Observed = [name: string, label: string | undefined, help: string, read: () => Promise<Values | number>];
+
+function observe(registry: Registry, Type: typeof Gauge | typeof Counter, metrics: Observed[]): void {
+  for (const [name, label, help, read] of metrics) {
+    async function collect(this: Gauge | Counter): Promise<void> {
+      const values = await read();
+      this.reset();
+      if (typeof values === 'number') return this.inc(values);
+      for (const [key, value] of Object.entries(values)) this.inc({ [label!]: key }, value);
+    }
+    const labelNames = label ? [label] : [];
+    registry.registerMetric(new Type({ name: `sepal_${name}`, help, labelNames, registers: [], collect }));
   }
-  registry.registerMetric(
-    new Type({ name: `sepal_${name}`, help, labelNames: label ? [label] : [], registers: [], collect }),
-  );
 }
 
-export function addProcessMetrics(registry: Registry): void {
-  observe(
-    registry,
-    Gauge,
-    'process_memory_bytes',
-    "The process's resident memory, and the main thread's heap.",
-    'kind',
-    async () => {
-      const { rss, heapUsed, external } = process.memoryUsage();
-      return { rss, heapUsed, external };
-    },
-  );
+/** With the process's metrics, and the node's if there is one. */
+export function createRegistry(node: SwarmNode | undefined): Registry {
+  const registry = new Registry();
+  const memory = async (): Promise<Values> => {
+    const { rss, heapUsed, external } = process.memoryUsage();
+    return { rss, heapUsed, external };
+  };
+  observe(registry, Gauge, [
+    ['process_memory_bytes', 'kind', "The process's resident memory, and the main thread's heap.", memory],
+  ]);
+  if (node) addNodeMetrics(registry, node);
+  return registry;
 }
 
-export function addNodeMetrics(registry: Registry, node: SwarmNode): void {
+function addNodeMetrics(registry: Registry, node: SwarmNode): void {
   // One scrape's metrics are collected together, and share one look at the node.
-  let asking: ReturnType<SwarmNode['stats']> | undefined;
-  const stats = (): NonNullable<typeof asking> => (asking ??= node.stats().finally(() => (asking = undefined)));
-  observe(registry, Gauge, 'node_ready', '1 while the node can serve.', undefined, async () =>
-    Number((await nodeProblems(node)).length === 0),
-  );
-  observe(
-    registry,
-    Gauge,
-    'node_held',
-    'What the node holds now. All are 0 at rest.',
-    'gauge',
-    async () => (await stats()).gauges,
-  );
-  observe(
-    registry,
-    Gauge,
-    'node_connections',
-    'What stays open between sessions.',
-    'kind',
-    async () => (await stats()).connections,
-  );
-  observe(
-    registry,
-    Counter,
-    'node_steps_total',
-    'Steps, by the copy that came first.',
-    'copy',
-    async () => (await stats()).pool?.steps ?? {},
-  );
-  observe(
-    registry,
-    Counter,
-    'node_pushes_received_total',
-    'Pushes from other nodes.',
-    'outcome',
-    async () => (await stats()).pool?.pushes.outcomes ?? {},
-  );
-  observe(
-    registry,
-    Counter,
-    'node_pushes_outgoing_total',
-    'Pushes to other nodes.',
-    'outcome',
-    async () => (await stats()).outgoingPushes,
-  );
-  observe(
-    registry,
-    Counter,
-    'node_sessions_ended_total',
-    'Sessions, by how they ended.',
-    'code',
-    async () => (await stats()).pool?.sessions.ended ?? {},
-  );
-  observe(
-    registry,
-    Counter,
-    'node_moves_total',
-    'Moves to other blocks.',
-    undefined,
-    async () => (await stats()).moves,
-  );
+  let asking: Promise<NodeStats> | undefined;
+  const stat = (pick: (stats: NodeStats) => Values | number | undefined) => async (): Promise<Values | number> =>
+    pick(await (asking ??= node.stats().finally(() => (asking = undefined)))) ?? {};
+  const ready = async (): Promise<number> => Number((await nodeProblems(node)).length === 0);
+  observe(registry, Gauge, [
+    ['node_ready', undefined, '1 while the node can serve.', ready],
+    ['node_held', 'gauge', 'What the node holds now. All are 0 at rest.', stat((s) => s.gauges)],
+    ['node_connections', 'kind', 'What stays open between sessions.', stat((s) => s.connections)],
+  ]);
+  observe(registry, Counter, [
+    ['node_steps_total', 'copy', 'Steps, by the copy that came first.', stat((s) => s.pool?.steps)],
+    ['node_pushes_received_total', 'outcome', 'Pushes from other nodes.', stat((s) => s.pool?.pushes.outcomes)],
+    ['node_pushes_outgoing_total', 'outcome', 'Pushes to other nodes.', stat((s) => s.outgoingPushes)],
+    ['node_sessions_ended_total', 'code', 'Sessions, by how they ended.', stat((s) => s.pool?.sessions.ended)],
+    ['node_moves_total', undefined, 'Moves to other blocks.', stat((s) => s.moves)],
+  ]);
 }
 
 export class GatewayMetrics {
@@ -137,10 +88,10 @@ export class GatewayMetrics {
       buckets: [0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120],
       registers,
     });
-    observe(registry, Gauge, 'gateway_held', 'What the gateway holds now.', 'gauge', gauges);
-    observe(registry, Gauge, 'gateway_missing_blocks', 'Blocks that no node serves.', undefined, async () =>
-      missingBlocks(),
-    );
+    observe(registry, Gauge, [
+      ['gateway_held', 'gauge', 'What the gateway holds now.', gauges],
+      ['gateway_missing_blocks', undefined, 'Blocks that no node serves.', async () => missingBlocks()],
+    ]);
   }
 
   served(route: string, status: number): void {

@@ -1,7 +1,7 @@
-import { Registry } from 'prom-client';
+import { invalid } from '../errors.js';
 import { resolveLimits } from '../limits.js';
-import { nodeProblems, shared } from './health.js';
-import { addNodeMetrics, addProcessMetrics } from './metrics.js';
+import { cached, nodeProblems } from './health.js';
+import { createRegistry } from './metrics.js';
 import { type MonitorOptions, SERVER_OPTIONS } from './options.js';
 import { Server } from './server.js';
 
@@ -11,13 +11,11 @@ export class NodeMonitor implements AsyncDisposable {
 
   static async start(options: MonitorOptions): Promise<NodeMonitor> {
     resolveLimits(options, {}, [...SERVER_OPTIONS, 'node']);
-    const registry = new Registry();
-    addProcessMetrics(registry);
-    addNodeMetrics(registry, options.node);
+    if (!options.node?.stats) throw invalid('node', 'a SwarmNode', options.node);
     const server = new Server(options, {
       maxBodyBytes: 1024,
-      registry,
-      problems: shared(() => nodeProblems(options.node)),
+      registry: createRegistry(options.node),
+      problems: cached(() => nodeProblems(options.node)),
     });
     await server.listen();
     return new NodeMonitor(server);

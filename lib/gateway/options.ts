@@ -1,5 +1,5 @@
 import { invalid } from '../errors.js';
-import { MB, resolveLimits } from '../limits.js';
+import { LARGEST_MS, MB, resolveLimits } from '../limits.js';
 import type { Logger, SwarmClient, SwarmNode } from '../swarm/index.js';
 
 /** Where an HTTP server listens, and whom it answers. */
@@ -65,8 +65,8 @@ export function gatewayLimits(options: GatewayOptions): GatewayLimits {
     maxQueuedRequests: [0, 2048],
     maxRequeues: [0, 100],
     maxBodyBytes: [1, 256 * MB],
-    maxWaitMs: [1, 2 ** 31 - 1],
-    readerTimeoutMs: [1, 2 ** 31 - 1],
+    maxWaitMs: [1, LARGEST_MS],
+    readerTimeoutMs: [1, LARGEST_MS],
     drainTimeoutMs: [0, Infinity],
   });
 }

@@ -5,7 +5,7 @@ import type { GatewayLimits } from './options.js';
 
 type Limits = Pick<GatewayLimits, 'maxRunningRequests' | 'maxQueuedRequests' | 'maxWaitMs'>;
 
-export interface Ticket {
+interface Ticket {
   /** A request that has had a turn waits ahead of those that have not. */
   readonly again: boolean;
   readonly signal: AbortSignal;

@@ -8,7 +8,7 @@ import { asRefusal, errorBody, httpStatus, notJson } from './errors.js';
 import type { ServerOptions } from './options.js';
 
 /** What is known of one HTTP request. It is logged once, when the connection is done with it. */
-export interface Visit {
+interface Visit {
   /** The number of its API key, or 0. */
   caller: number;
   /** Also of an error that came after the status line. */
@@ -17,7 +17,7 @@ export interface Visit {
   describe?: () => object;
 }
 
-export interface Service {
+interface Service {
   readonly maxBodyBytes: number;
   readonly registry: Registry;
   /** Why it is not ready. */

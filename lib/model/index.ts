@@ -1,12 +1,10 @@
 // Importing this loads no native code. `blocksProcessor` and `Head.start` do.
 export { type BlocksInput, type BlocksOptions, type BlocksProcessor, blocksProcessor } from './blocks/index.js';
 export { openCheckpoint } from './checkpoint/index.js';
-export { type BeginOptions, Head, type HeadGauges } from './head/index.js';
+export { type BeginOptions, Head } from './head/index.js';
 export type { Token } from './head/protocol.js';
-export type { SamplingOptions } from './head/sampler.js';
 export type { Sequence } from './head/sequence.js';
-export { physicalCores } from './machine.js';
-export { type DeviceChoice, type DeviceInfo, DEVICES, type LoadOptions } from './options.js';
+export type { DeviceChoice, DeviceInfo, LoadOptions } from './options.js';
 export { blockBytes, headBytes, KV_STEP_TOKENS, kvBytes } from './sizes.js';
 export {
   type ChatMessage,

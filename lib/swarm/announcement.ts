@@ -4,7 +4,7 @@ import type { Info } from '../wire/info.js';
 import { badMessage } from '../wire/protobuf.js';
 
 /** Raised when nodes and clients of two releases can no longer serve together. */
-export const PROTOCOL_VERSION = 1;
+const PROTOCOL_VERSION = 1;
 
 const count = z.int().nonnegative();
 const block = count.max(4096);

@@ -21,5 +21,4 @@ export interface Directory {
   refresh(): Promise<void>;
   /** Calls back after each change to `members`. Returns the function that stops. */
   watch(callback: () => void): () => void;
-  close(): Promise<void>;
 }

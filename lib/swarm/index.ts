@@ -1,10 +1,6 @@
-export type { Member } from './announcement.js';
-export type { RouteEntry } from './client/chain.js';
-export { type ClientLimits, type ClientOptions, SwarmClient } from './client/client.js';
+export { type ClientOptions, SwarmClient } from './client/client.js';
 export type { GenerateOptions, Generation, GenerationResult } from './client/generation.js';
-export { writeSwarmKey } from './keys.js';
 export type { Logger } from './log.js';
-export type { NetworkOptions } from './network.js';
 export { type NodeStats, SwarmNode } from './node/node.js';
-export type { NodeLimits, NodeOptions } from './node/options.js';
-export { type NodeReport, type SwarmStatus, swarmStatus } from './status.js';
+export type { NodeOptions } from './node/options.js';
+export { type SwarmStatus, swarmStatus } from './status.js';

@@ -131,7 +131,11 @@ export async function startNetwork(options: NetworkOptions, role: Role): Promise
     addresses: () => loopbackLast(host.getMultiaddrs().map(String)),
     announceChange: () => Promise.all([discovery.announceChange(), petals?.announceChange()]).then(noop),
     gauges: () => ({ ...discovery.gauges(), ...petals?.gauges() }),
-    close: () => (closed ??= Promise.all([discovery.close(), lan.close(), petals?.close()]).then(() => host.stop())),
+    close() {
+      discovery.close();
+      petals?.close();
+      return (closed ??= lan.close().then(() => host.stop()));
+    },
   };
   try {
     if (serves && !reach.loopbackOnly && !swarmKey) {

@@ -12,7 +12,8 @@ import type { Member } from './announcement.js';
 import { type Network, type NetworkOptions, startNetwork } from './network.js';
 import type { NodeStats } from './node/node.js';
 import type { Holder } from './node/peers.js';
-import { coverage, missingRanges } from './rules/routing.js';
+import { missingRanges } from './rules/ranges.js';
+import { coverage } from './rules/routing.js';
 import { callUnary } from './unary.js';
 
 const MAX_LISTED_SESSIONS = 512;

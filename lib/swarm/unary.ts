@@ -26,9 +26,9 @@ export interface UnaryContext {
 }
 
 /** `request` is a view of a buffer that holds only this call. A throw goes to the caller as error text. */
-export type UnaryHandler = (request: Uint8Array, context: UnaryContext) => Uint8Array | Promise<Uint8Array>;
+type UnaryHandler = (request: Uint8Array, context: UnaryContext) => Uint8Array | Promise<Uint8Array>;
 
-export interface CallOptions {
+interface CallOptions {
   /** For the whole call, dialling included. */
   readonly timeoutMs?: number | undefined;
   readonly signal?: AbortSignal | undefined;

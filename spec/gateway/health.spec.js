@@ -6,7 +6,11 @@ import { becomes, health } from './support.js';
 
 describe("a node's health", () => {
   let monitor;
-  afterEach(() => monitor.close());
+  afterEach(() => monitor?.close());
+
+  it('refuses to start without a node', async () => {
+    await assert.rejects(NodeMonitor.start({}), { code: 'INVALID_ARGUMENT', message: /node must be a SwarmNode/ });
+  });
 
   it('is not ready while a handler is frozen, though its pool has not given it up', async () => {
     const handler = new URL('./fixtures/freezing.js', import.meta.url);

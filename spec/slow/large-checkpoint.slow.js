@@ -3,8 +3,9 @@ import { mkdtemp, readFile, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { blockBytes, kvBytes, KV_STEP_TOKENS, openCheckpoint } from 'sepal/model';
-import { blockParameters, writeSeededCheckpoint } from '#lib/model/checkpoint/index.js';
+import { writeSeededCheckpoint } from '#lib/model/checkpoint/index.js';
 import { sepal, Servers } from '../cli/support.js';
+import { parameters } from '../model/checkpoint/support.js';
 
 const MB = 2 ** 20;
 const SHAPE = {
@@ -28,7 +29,7 @@ describe('a checkpoint of 3 billion parameters, in shards above 2 GB', () => {
 
   it('is served by three nodes, each peaking under 1.3 times its weights and cache plus 300 MB', async () => {
     const { config } = await openCheckpoint(folder);
-    assert.ok(config.blocks * blockParameters(config) >= 3e9);
+    assert.ok(parameters(config) >= 3e9);
     const nodes = [];
     for (const blocks of ['0:10', '10:20', '20:30']) {
       nodes.push(

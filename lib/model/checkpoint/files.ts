@@ -4,6 +4,7 @@ import { homedir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { messageOf, SepalError } from '../../errors.js';
 import { MB } from '../../limits.js';
+import { abortedError } from '../options.js';
 
 /** Tokenizers, the largest text files of a checkpoint, reach a few tens of megabytes. */
 const MAX_TEXT_BYTES = 128 * MB;
@@ -27,7 +28,7 @@ export const broken = (path: string, problem: string): SepalError =>
 export const unsupported = (path: string, problem: string): SepalError =>
   new SepalError('UNSUPPORTED_MODEL', `${path} ${problem}`);
 
-export const isMissing = (error: unknown): boolean => (error as NodeJS.ErrnoException).code === 'ENOENT';
+const isMissing = (error: unknown): boolean => (error as NodeJS.ErrnoException).code === 'ENOENT';
 
 export function unreadable(path: string, error: unknown): SepalError {
   if (error instanceof SepalError) return error;
@@ -42,8 +43,7 @@ export function unwritable(folder: string, error: unknown): SepalError {
 }
 
 export function checkAborted(signal: AbortSignal | undefined): void {
-  if (signal?.aborted)
-    throw new SepalError('FETCH_ABORTED', 'Fetching the model was aborted', { cause: signal.reason });
+  if (signal?.aborted) throw abortedError('Fetching the model', signal);
 }
 
 export const cacheHome = (): string => process.env.XDG_CACHE_HOME || join(homedir(), '.cache');

@@ -1,4 +1,3 @@
-export { blockParameters, headParameters } from './layout.js';
-export { openCheckpoint, type OpenOptions } from './open.js';
-export { writeSeededCheckpoint, type SeededOptions } from './seeded.js';
+export { openCheckpoint } from './open.js';
+export { writeSeededCheckpoint } from './seeded.js';
 export { fetchBlocks, fetchHead } from './tensors.js';

@@ -51,11 +51,3 @@ export function headLayout({ vocabSize, hiddenSize, tiedEmbeddings }: ModelConfi
 }
 
 export const elements = (shape: readonly number[]): number => shape.reduce((product, size) => product * size, 1);
-
-const parameters = (tensors: Expected[]): number => tensors.reduce((sum, { shape }) => sum + elements(shape), 0);
-
-/** Of one block. */
-export const blockParameters = (config: ModelConfig): number => parameters(blockLayout(config, 0));
-
-/** Of the embeddings, the last norm and the output matrix. Tied embeddings count once. */
-export const headParameters = (config: ModelConfig): number => parameters(headLayout(config));

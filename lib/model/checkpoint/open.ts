@@ -12,7 +12,7 @@ import { checkHasWeights, readShards } from './shards.js';
 import { openSnapshot } from './snapshot.js';
 import { tinyFolder } from './tiny.js';
 
-export interface OpenOptions extends FetchOptions {
+interface OpenOptions extends FetchOptions {
   /** A branch, tag or commit on the hub. */
   readonly revision?: string | undefined;
 }

@@ -13,7 +13,7 @@ export const DTYPE_BYTES: Readonly<Record<TensorFile['dtype'], number>> = { F32:
 
 export const isFloatType = (dtype: string): dtype is TensorFile['dtype'] => Object.hasOwn(DTYPE_BYTES, dtype);
 
-export interface StoredTensor {
+interface StoredTensor {
   readonly dtype: string;
   readonly shape: readonly number[];
   /** From the start of the file. */

@@ -9,7 +9,7 @@ import { DTYPE_BYTES, encodeHeader } from './safetensors.js';
 import { END_TOKEN_ID, SEEDED_TOKENIZER } from './seeded-tokenizer.js';
 import { INDEX_FILE, SINGLE_FILE } from './shards.js';
 
-export interface SeededOptions {
+interface SeededOptions {
   readonly dtype?: TensorFile['dtype'];
   /** A shard takes tensors until the next would pass this size. */
   readonly shardBytes?: number;

@@ -9,7 +9,7 @@ export const SINGLE_FILE = 'model.safetensors';
 export const INDEX_FILE = 'model.safetensors.index.json';
 
 /** Which file holds which tensor. */
-export interface Shards {
+interface Shards {
   readonly files: readonly string[];
   /** Undefined where one file holds them all. */
   readonly index: ReadonlyMap<string, string> | undefined;

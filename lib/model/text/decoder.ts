@@ -15,7 +15,7 @@ const BYTE_OF = new Map(BYTE_CHARACTERS.map((character, byte) => [character, byt
 const PIECE_STEPS = ['Metaspace', 'Replace', 'ByteFallback', 'Fuse', 'Strip'];
 
 /** How a vocabulary spells bytes. */
-export interface Spelling {
+interface Spelling {
   bytesOf(token: string): Uint8Array;
   /** Whether encoding puts a space before the text, which decoding takes off again. */
   readonly padsStart: boolean;

@@ -1,16 +1,14 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { Tokenizer as LibraryTokenizer } from '@huggingface/tokenizers';
-import { invalid, messageOf, SepalError, show } from '../../errors.js';
-import { broken, isObject, readJson, unsupported } from '../checkpoint/files.js';
+import { invalid, messageOf, show } from '../../errors.js';
+import { broken, readJson, unsupported } from '../checkpoint/files.js';
 import type { ChatMessage, Checkpoint } from '../types.js';
 import { readSpelling, type StreamDecoder, streamDecoder } from './decoder.js';
 import { loadTemplate } from './template.js';
 
-export type { StreamDecoder };
-
-export interface Tokenizer {
-  /** A string is one user message, unless `raw` is set. It blocks the thread while it works. */
+interface Tokenizer {
+  /** A string is one user message, unless `raw` is set. It blocks the thread, so the caller checks shape and size. */
   encode(prompt: string | readonly ChatMessage[], options?: { readonly raw?: boolean | undefined }): number[];
   /** Streams the text that follows `promptIds`. */
   decoder(promptIds: ArrayLike<number>): StreamDecoder;
@@ -22,9 +20,6 @@ interface Vocabulary {
   id_to_token(id: number): string | undefined;
   get_added_tokens_decoder(): Map<number, { content: string; special: boolean }>;
 }
-
-/** For each token of the context. Prose has about 4, so longer text cannot fit, and is refused before it costs time. */
-const MAX_CHARACTERS_PER_TOKEN = 16;
 
 const NO_BYTES = new Uint8Array(0);
 
@@ -60,7 +55,7 @@ export async function loadTokenizer({ folder, config }: Checkpoint): Promise<Tok
   return {
     encode(prompt, { raw = false } = {}) {
       if (raw && typeof prompt !== 'string') throw invalid('A raw prompt', 'a string', prompt);
-      const messages = toMessages(prompt, config.contextTokens);
+      const messages = typeof prompt === 'string' ? [{ role: 'user', content: prompt }] : prompt;
       const text = raw ? (prompt as string) : render(messages);
       // A template writes the start-of-text token itself.
       const { ids } = vocabulary.encode(text, { add_special_tokens: raw });
@@ -76,25 +71,4 @@ export async function loadTokenizer({ folder, config }: Checkpoint): Promise<Tok
     },
     decoder: (promptIds) => streamDecoder(bytesOf, spelling.padsStart, promptIds),
   };
-}
-
-function toMessages(prompt: string | readonly ChatMessage[], contextTokens: number): readonly ChatMessage[] {
-  const messages: readonly ChatMessage[] = typeof prompt === 'string' ? [{ role: 'user', content: prompt }] : prompt;
-  if (!Array.isArray(messages as unknown) || messages.length === 0)
-    throw invalid('prompt', 'a string or a list of messages', prompt);
-  let characters = 0;
-  for (const message of messages) {
-    if (!isObject(message) || typeof message.role !== 'string' || typeof message.content !== 'string') {
-      throw invalid('A message', 'a role and a content, both strings', message);
-    }
-    // A message costs at least one token, however short it is.
-    characters += message.role.length + message.content.length + MAX_CHARACTERS_PER_TOKEN;
-  }
-  if (characters > (contextTokens + 1) * MAX_CHARACTERS_PER_TOKEN) {
-    throw new SepalError(
-      'PROMPT_TOO_LONG',
-      `The prompt is far too long for the model's context of ${contextTokens} tokens`,
-    );
-  }
-  return messages;
 }

@@ -5,7 +5,7 @@ import { isObject, type JsonObject, readJson, readText, unsupported } from '../c
 import type { ChatMessage } from '../types.js';
 
 /** Renders messages, up to where the assistant's answer begins. */
-export type ChatTemplate = (messages: readonly ChatMessage[]) => string;
+type ChatTemplate = (messages: readonly ChatMessage[]) => string;
 
 /** A missing or unreadable template fails only when it is used, because raw prompts need none. */
 export async function loadTemplate(folder: string, config: JsonObject): Promise<ChatTemplate> {

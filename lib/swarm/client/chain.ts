@@ -7,8 +7,9 @@ import type { Directory } from '../directory.js';
 import type { Logger } from '../log.js';
 import type { PetalsChain } from '../petals/chain.js';
 import type { PetalsNetwork } from '../petals/network.js';
+import type { Bans } from '../rules/bans.js';
 import { sizeOf } from '../rules/ranges.js';
-import { type Bans, pickRoute, type Span } from '../rules/routing.js';
+import { pickRoute, type Span } from '../rules/routing.js';
 import { Hop, type HopListener, type HopSettings, type Reply } from './hop.js';
 import { Pipeline, type StageCounts } from './pipeline.js';
 

@@ -3,7 +3,7 @@ import type { Connection, PeerId } from '@libp2p/interface';
 import type { Multiaddr } from '@multiformats/multiaddr';
 import { onAbort } from '../../async.js';
 import { messageOf, SepalError } from '../../errors.js';
-import { decodeInfo } from '../../wire/info.js';
+import { decodeInfo, type Info } from '../../wire/info.js';
 import { encodeExpertUid } from '../../wire/messages.js';
 import { RPC_INFO } from '../../wire/protocols.js';
 import { isLoopback, withPeerId } from '../addresses.js';
@@ -48,19 +48,31 @@ function addressOf({ direction, remoteAddr, remotePeer }: Connection, claimed: r
   return withPeerId(direction === 'outbound' ? from : (likely ?? claimed[0] ?? from), remotePeer).toString();
 }
 
+export async function fetchInfo(
+  host: Host,
+  peer: PeerId,
+  signal: AbortSignal,
+): Promise<{ info: Info; roundTripMs: number }> {
+  let roundTripMs = 0;
+  const reply = await callUnary(host, peer, RPC_INFO, encodeExpertUid(''), {
+    timeoutMs: ASK_TIMEOUT_MS,
+    signal,
+    onRoundTrip: (ms) => (roundTripMs = ms),
+  });
+  return { info: decodeInfo(reply), roundTripMs };
+}
+
 export async function ask(
   host: Host,
   connection: Connection,
   claimed: readonly string[],
   signal: AbortSignal,
 ): Promise<Answer> {
-  let roundTripMs = 0;
-  const reply = await callUnary(host, connection.remotePeer, RPC_INFO, encodeExpertUid(''), {
-    timeoutMs: ASK_TIMEOUT_MS,
-    signal,
-    onRoundTrip: (ms) => (roundTripMs = ms),
-  });
+  const { info, roundTripMs } = await fetchInfo(host, connection.remotePeer, signal);
   const address = addressOf(connection, claimed);
-  const announcement = readAnnouncement(decodeInfo(reply), address);
+  const announcement = readAnnouncement(info, address);
   return { announcement, address, dialled: connection.direction === 'outbound', roundTripMs };
 }
+
+/** Why a peer cannot be used. It is printed, and may hold the peer's own text. */
+export const reasonOf = (error: unknown): string => messageOf(error).replace(/\p{Cc}+/gu, ' ');

@@ -3,7 +3,7 @@ import type { IdentifyResult, PeerId, PeerInfo } from '@libp2p/interface';
 import { peerIdFromString } from '@libp2p/peer-id';
 import type { Multiaddr } from '@multiformats/multiaddr';
 import { noop, settlesWithin } from '../../async.js';
-import { messageOf, type SepalError } from '../../errors.js';
+import type { SepalError } from '../../errors.js';
 import { isLoopback } from '../addresses.js';
 import type { Member } from '../announcement.js';
 import type { Absentee, Directory } from '../directory.js';
@@ -12,6 +12,7 @@ import { type Notice, NOTICE_TIMEOUT_MS, Notices } from './notices.js';
 import { type Addresses, isMismatch, type Outcome, Roster, type RosterOptions } from './roster.js';
 import { Seed } from './seed.js';
 import { share } from './share.js';
+import { Watchers } from './watchers.js';
 
 /** What has not answered by then is still asked, and reaches `watch` when it does. */
 const REFRESH_TIMEOUT_MS = 3_000;
@@ -20,7 +21,7 @@ const MAX_REFRESH_MS = 15_000;
 /** Notices bring news at once. This finds what they missed, such as the other side of a partition. */
 const LOOKUP_INTERVAL_MS = 60_000;
 
-export interface DiscoveryOptions extends Pick<RosterOptions, 'host' | 'kademlia' | 'model' | 'logger' | 'onMismatch'> {
+interface DiscoveryOptions extends Pick<RosterOptions, 'host' | 'kademlia' | 'model' | 'logger' | 'onMismatch'> {
   readonly serves: boolean;
   readonly loopbackOnly: boolean;
   readonly join: readonly Multiaddr[];
@@ -33,7 +34,7 @@ export class Discovery implements Directory {
   readonly #roster: Roster;
   readonly #notices: Notices;
   readonly #seeds: Seed[];
-  readonly #watchers = new Set<() => void>();
+  readonly #watchers: Watchers;
   #newMemberAt = -Infinity;
   #wake: NodeJS.Timeout | undefined;
   #lookups: NodeJS.Timeout | undefined;
@@ -43,6 +44,7 @@ export class Discovery implements Directory {
     // Each peer that Kademlia is verifying has a listener on it.
     setMaxListeners(0, shared.signal);
     this.#options = options;
+    this.#watchers = new Watchers(options.logger);
     this.#roster = new Roster({ ...shared, onChange: this.#onChange, onNewMember: this.#onNewMember });
     this.#notices = new Notices(options.host, shared.signal);
     this.#seeds = options.join.map(
@@ -103,9 +105,7 @@ export class Discovery implements Directory {
   }
 
   watch(callback: () => void): () => void {
-    const own = (): void => callback();
-    this.#watchers.add(own);
-    return () => void this.#watchers.delete(own);
+    return this.#watchers.add(callback);
   }
 
   async announceChange(): Promise<void> {
@@ -134,7 +134,7 @@ export class Discovery implements Directory {
     };
   }
 
-  async close(): Promise<void> {
+  close(): void {
     const { host } = this.#options;
     this.#stop.abort();
     host.removeEventListener('peer:identify', this.#onIdentify);
@@ -214,13 +214,6 @@ export class Discovery implements Directory {
     clearTimeout(this.#wake);
     const waitMs = Math.min(this.#roster.table.wakeAt() - performance.now(), LOOKUP_INTERVAL_MS);
     this.#wake = setTimeout(() => this.#roster.advance(), Math.max(1, Math.ceil(waitMs)));
-    // A copy, so that a watcher that adds another does not prolong the loop.
-    for (const watcher of members ? Array.from(this.#watchers) : []) {
-      try {
-        if (this.#watchers.has(watcher)) watcher();
-      } catch (error) {
-        this.#options.logger.warn({}, `A watcher of the directory threw: ${messageOf(error)}`);
-      }
-    }
+    if (members) this.#watchers.notify();
   };
 }

@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import type { PeerId, PeerInfo } from '@libp2p/interface';
 import type { KadDHT, KadDHTComponents } from '@libp2p/kad-dht';
 import { noop, onAbort } from '../../async.js';
+import { LARGEST_MS } from '../../limits.js';
 import { prepareForLibp2p } from '../host.js';
 import { MAX_PEERS } from './table.js';
 
@@ -12,7 +13,7 @@ const PEERS_PER_REPLY = 128;
 const LOOKUP_TIMEOUT_MS = 5_000;
 
 /** Parts of kad-dht that are not on its interface. A spec fails if they move. */
-interface Dht extends KadDHT {
+export interface PeerFinder extends KadDHT {
   readonly rpc: { readonly handlers: Record<string, unknown> };
   readonly routingTable: {
     readonly size: number;
@@ -21,12 +22,19 @@ interface Dht extends KadDHT {
   };
 }
 
+/** No option turns these calls off, and they would let any peer fill this node's memory with records. */
+export function withoutRecords(dht: KadDHT): PeerFinder {
+  const finder = dht as PeerFinder;
+  for (const call of ['PUT_VALUE', 'ADD_PROVIDER']) delete finder.rpc.handlers[call];
+  return finder;
+}
+
 /** The DHT, which stores nothing and only finds peers. The host that is given `service` starts and stops it. */
 export class Kademlia {
   readonly service: (components: KadDHTComponents) => KadDHT;
   /** Only these are named to others, so that nodes that left, and other models' swarms, do not spread. */
   readonly #members = new Set<string>();
-  #dht!: Dht;
+  #dht!: PeerFinder;
 
   private constructor({ kadDHT }: typeof import('@libp2p/kad-dht'), serves: boolean) {
     const create = kadDHT({
@@ -37,16 +45,10 @@ export class Kademlia {
       peerInfoMapper: (peer) => (this.#members.has(peer.id.toString()) ? peer : { ...peer, multiaddrs: [] }),
       // Otherwise a lookup waits for a first peer, and for the DHT's own first query.
       allowQueryWithZeroPeers: true,
-      // The directory decides when to look up. This is the longest that a timer takes.
-      initialQuerySelfInterval: 2 ** 31 - 1,
+      // The directory decides when to look up.
+      initialQuerySelfInterval: LARGEST_MS,
     });
-    this.service = (components) => {
-      this.#dht = create(components) as Dht;
-      // No option turns these off, and they would let any peer fill this node's memory with records.
-      delete this.#dht.rpc.handlers.PUT_VALUE;
-      delete this.#dht.rpc.handlers.ADD_PROVIDER;
-      return this.#dht;
-    };
+    this.service = (components) => (this.#dht = withoutRecords(create(components)));
   }
 
   static async load(serves: boolean): Promise<Kademlia> {

@@ -17,7 +17,7 @@ export interface ReachOptions {
   readonly lan?: boolean | undefined;
 }
 
-export interface Reach {
+interface Reach {
   readonly join: Multiaddr[];
   readonly listen: string[];
   readonly announce: string[];

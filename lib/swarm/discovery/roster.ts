@@ -3,12 +3,12 @@ import { peerIdFromString } from '@libp2p/peer-id';
 import type { Multiaddr } from '@multiformats/multiaddr';
 import PQueue from 'p-queue';
 import { noop } from '../../async.js';
-import { messageOf, type SepalError, toSepalError } from '../../errors.js';
+import { type SepalError, toSepalError } from '../../errors.js';
 import { isTcpAddress, loopbackLast, withoutPeerId, withPeerId } from '../addresses.js';
 import { type Announcement, checkModel } from '../announcement.js';
 import type { Host } from '../host.js';
 import type { Logger } from '../log.js';
-import { ask, connectionTo, dial } from './ask.js';
+import { ask, connectionTo, dial, reasonOf } from './ask.js';
 import type { Kademlia } from './kademlia.js';
 import { share } from './share.js';
 import { type Answer, PeerTable } from './table.js';
@@ -191,8 +191,7 @@ export class Roster {
     const peerId = peer.toString();
     const now = performance.now();
     const wasMember = this.table.isMember(peerId, now);
-    // It may hold a peer's own text, and is printed.
-    const reason = messageOf(error).replace(/\p{Cc}+/gu, ' ');
+    const reason = reasonOf(error);
     if (isMismatch(error)) {
       if (!this.table.get(peerId)?.mismatched) onMismatch(reason);
       this.table.mismatch(peerId, reason);

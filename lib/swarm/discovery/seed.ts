@@ -7,7 +7,7 @@ import { connectionTo, dial } from './ask.js';
 import { isMismatch, type Outcome, SILENCE_MS } from './roster.js';
 import { backoffMs } from './table.js';
 
-export interface SeedOptions {
+interface SeedOptions {
   readonly host: Host;
   readonly logger: Logger;
   readonly signal: AbortSignal;

@@ -3,7 +3,8 @@ import { messageOf } from '../../errors.js';
 import type { BlockRange } from '../../wire/uids.js';
 import type { Directory } from '../directory.js';
 import type { Logger } from '../log.js';
-import type { Placement, Self } from '../rules/placement.js';
+import type { Self } from '../rules/layout.js';
+import type { Placement } from '../rules/placement.js';
 
 /** The node, as its placement sees it. */
 export interface Movable {

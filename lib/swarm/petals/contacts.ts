@@ -2,7 +2,7 @@ import type { PeerId } from '@libp2p/interface';
 import type { DhtId } from '../../wire/dht.js';
 
 /** hivemind's: of a bucket, of a reply's neighbours, and of the nodes that a walk must have asked. */
-export const BUCKET_SIZE = 20;
+const BUCKET_SIZE = 20;
 /** A full bucket gives up a node that has been silent this long. */
 const STALE_MS = 600_000;
 /** Others go on naming a node that has died, and each call to it may be a long wait. */

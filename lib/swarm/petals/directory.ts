@@ -3,29 +3,25 @@ import { peerIdFromString } from '@libp2p/peer-id';
 import type { Multiaddr } from '@multiformats/multiaddr';
 import PQueue from 'p-queue';
 import { noop, settlesWithin } from '../../async.js';
-import { messageOf, type SepalError, toSepalError } from '../../errors.js';
-import { decodeInfo } from '../../wire/info.js';
-import { NO_BYTES } from '../../wire/protobuf.js';
-import { RPC_INFO } from '../../wire/protocols.js';
+import { type SepalError, toSepalError } from '../../errors.js';
 import { MODELS_KEY } from '../../wire/records.js';
 import { isTcpAddress, withoutPeerId, withPeerId } from '../addresses.js';
 import type { Member } from '../announcement.js';
 import type { Absentee, Directory } from '../directory.js';
-import { connectionTo, dial } from '../discovery/ask.js';
+import { connectionTo, dial, fetchInfo, reasonOf } from '../discovery/ask.js';
 import type { Discovery } from '../discovery/discovery.js';
 import { share } from '../discovery/share.js';
+import { Watchers } from '../discovery/watchers.js';
 import type { Host } from '../host.js';
 import type { Logger } from '../log.js';
-import { callUnary } from '../unary.js';
 import { type Dht, unixNow } from './dht.js';
 import { blockKeys, type Model, readModels, readServers, type Server } from './servers.js';
 
-const ASK_TIMEOUT_MS = 5_000;
 const MAX_ASKS = 32;
 /** What has not answered by then reaches `watch` when it does. */
 const REFRESH_TIMEOUT_MS = 8_000;
 
-export interface PetalsDirectoryOptions {
+interface PetalsDirectoryOptions {
   readonly host: Host;
   readonly dht: Dht;
   /** Sepal's own, without addresses to join. It is given every Sepal node that is found here. */
@@ -50,11 +46,12 @@ export class PetalsDirectory implements Directory {
   readonly #findings = new Map<string, Finding>();
   /** Who is at each address that the user gave, or why nobody answers there. */
   readonly #seeds = new Map<Multiaddr, { peer?: PeerId; failure?: SepalError }>();
-  readonly #watchers = new Set<() => void>();
+  readonly #watchers: Watchers;
   #model: Model | undefined;
 
   constructor(options: PetalsDirectoryOptions) {
     this.#options = options;
+    this.#watchers = new Watchers(options.logger);
     this.#model = options.model;
   }
 
@@ -88,16 +85,11 @@ export class PetalsDirectory implements Directory {
   }
 
   watch(callback: () => void): () => void {
-    const own = (): void => callback();
-    const unwatch = this.#options.discovery.watch(own);
-    this.#watchers.add(own);
-    return () => {
-      this.#watchers.delete(own);
-      unwatch();
-    };
+    const stops = [this.#options.discovery.watch(callback), this.#watchers.add(callback)];
+    return () => stops.forEach((stop) => stop());
   }
 
-  async close(): Promise<void> {
+  close(): void {
     this.#watchers.clear();
   }
 
@@ -124,8 +116,7 @@ export class PetalsDirectory implements Directory {
     const before = this.#findings.get(peerId);
     if (finding) this.#findings.set(peerId, finding);
     else this.#findings.delete(peerId);
-    if (![before, finding].some((each) => each && 'member' in each)) return;
-    for (const watcher of Array.from(this.#watchers)) if (this.#watchers.has(watcher)) watcher();
+    if ([before, finding].some((each) => each && 'member' in each)) this.#watchers.notify();
   }
 
   async #join(address: Multiaddr): Promise<void> {
@@ -158,9 +149,7 @@ export class PetalsDirectory implements Directory {
   /** A Sepal node goes to Sepal's own directory, which checks its version and its model. */
   async #ask(peer: PeerId): Promise<{ isSepal: boolean; roundTripMs: number; freeTokens: number }> {
     const { host, discovery, signal } = this.#options;
-    let roundTripMs = 0;
-    const options = { timeoutMs: ASK_TIMEOUT_MS, signal, onRoundTrip: (ms: number) => (roundTripMs = ms) };
-    const info = decodeInfo(await callUnary(host, peer, RPC_INFO, NO_BYTES, options));
+    const { info, roundTripMs } = await fetchInfo(host, peer, signal);
     const isSepal = info.extras?.sepal_protocol !== undefined;
     if (isSepal) await discovery.offer({ id: peer, multiaddrs: await this.#addressesOf(peer) });
     return { isSepal, roundTripMs, freeTokens: Math.max(0, Math.floor(info.cacheTokensAvailable)) };
@@ -186,8 +175,7 @@ export class PetalsDirectory implements Directory {
       // A Python server answers only once its blocks are loaded.
       const isLoading = state === 'joining' && (error as SepalError).code === 'UNSUPPORTED_PROTOCOL';
       if (isLoading) return { expiresAt, member: unasked };
-      const reason = messageOf(error).replace(/\p{Cc}+/gu, ' ');
-      return { expiresAt, absentee: { peerId, addresses: [], reason, last: unasked } };
+      return { expiresAt, absentee: { peerId, addresses: [], reason: reasonOf(error), last: unasked } };
     }
   }
 

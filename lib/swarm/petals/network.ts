@@ -9,6 +9,7 @@ import { SepalError } from '../../errors.js';
 import { RPC_PUSH } from '../../wire/protocols.js';
 import type { BlockRange } from '../../wire/uids.js';
 import type { Discovery } from '../discovery/discovery.js';
+import { type PeerFinder, withoutRecords } from '../discovery/kademlia.js';
 import { share } from '../discovery/share.js';
 import { type Host, prepareForLibp2p } from '../host.js';
 import { SILENT } from '../log.js';
@@ -25,19 +26,13 @@ const UPDATE_INTERVAL_MS = 30_000;
 const RECORD_LIFETIME_SECONDS = 120;
 const ANNOUNCE_TIMEOUT_MS = 10_000;
 
-/** Parts of kad-dht that are not on its interface. */
-interface Kademlia extends KadDHT {
-  readonly rpc: { readonly handlers: Record<string, unknown> };
-  readonly routingTable: { add(peer: PeerId, options: { signal: AbortSignal }): Promise<void> };
-}
-
 export class PetalsNetwork {
   /** For the host. hivemind's DHT names peers by ID alone, and libp2p's standard Kademlia finds their addresses. */
   readonly service: (components: KadDHTComponents) => KadDHT;
   readonly #options: NetworkOptions;
   readonly #role: Role;
   readonly #stop = new AbortController();
-  #kademlia!: Kademlia;
+  #kademlia!: PeerFinder;
   #host!: Host;
   #dht!: Dht;
   #directory!: PetalsDirectory;
@@ -64,12 +59,7 @@ export class PetalsNetwork {
       allowQueryWithZeroPeers: true,
       datastorePrefix: '/petals-dht',
     });
-    this.service = (components) => {
-      const { rpc } = (this.#kademlia = create(components) as Kademlia);
-      // Petals stores nothing here, and so nobody else may.
-      for (const call of ['PUT_VALUE', 'ADD_PROVIDER']) delete rpc.handlers[call];
-      return this.#kademlia;
-    };
+    this.service = (components) => (this.#kademlia = withoutRecords(create(components)));
   }
 
   /** Once the host has started. It dials nobody yet. */
@@ -119,10 +109,10 @@ export class PetalsNetwork {
     return { ...this.#dht.gauges(), ...this.#directory.gauges() };
   }
 
-  async close(): Promise<void> {
+  close(): void {
     this.#stop.abort();
     clearInterval(this.#timer);
-    await this.#directory.close();
+    this.#directory.close();
   }
 
   readonly #write = share(async (): Promise<void> => {

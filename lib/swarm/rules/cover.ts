@@ -8,7 +8,7 @@ export interface Holder {
 }
 
 /** Each of `moves` is for a node of its size that is neither pinned nor among `stay`. */
-export interface Cover {
+interface Cover {
   readonly stay: ReadonlySet<string>;
   readonly moves: readonly BlockRange[];
 }

@@ -7,7 +7,7 @@ import { type Share, Strengths } from './strengths.js';
 
 export type Self = Pick<Member, 'peerId' | 'blocks' | 'state' | 'next' | 'pinned' | 'throughput'>;
 
-export interface Seat extends Holder, Share {}
+interface Seat extends Holder, Share {}
 
 /** It serves, and has proposed to move. It may still withdraw. */
 export const isRival = ({ state, blocks, next }: Self): boolean => state === 'online' && !!blocks && !!next;

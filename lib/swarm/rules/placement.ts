@@ -5,9 +5,7 @@ import { isRival, Layout, type Self } from './layout.js';
 import { missingRanges, sameRange, showRanges, sizeOf } from './ranges.js';
 import { coverage } from './routing.js';
 
-export type { Self } from './layout.js';
-
-export interface PlacementOptions {
+interface PlacementOptions {
   modelBlocks: number;
   /** How many blocks this node takes. */
   size: number;
@@ -18,7 +16,7 @@ export interface PlacementOptions {
   random?: () => number;
 }
 
-export type Decision = { againInMs: number } & (
+type Decision = { againInMs: number } & (
   | { action: 'stay' }
   | { action: 'withdraw'; reason: string }
   | { action: 'propose' | 'move'; blocks: BlockRange; reason: string }

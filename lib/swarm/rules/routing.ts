@@ -4,16 +4,13 @@ import type { Announcement, Member } from '../announcement.js';
 import type { Bans } from './bans.js';
 import { countHolders, holds, missingRanges, overlap, showRanges, sizeOf } from './ranges.js';
 
-export { Bans } from './bans.js';
-export { missingRanges, showRanges } from './ranges.js';
-
 export interface Span {
   member: Member;
   start: number;
   end: number;
 }
 
-export interface Need extends BlockRange {
+interface Need extends BlockRange {
   /** How many the session will reserve cache for. */
   readonly tokens: number;
 }

@@ -1,7 +1,6 @@
 import assert from 'node:assert/strict';
 import { parseConfig } from '#lib/model/checkpoint/config.js';
-import { blockParameters, headParameters } from '#lib/model/checkpoint/index.js';
-import { refusal } from './support.js';
+import { parameters, refusal } from './support.js';
 
 const LLAMA_2_7B = {
   model_type: 'llama',
@@ -28,7 +27,7 @@ describe("a checkpoint's configuration", () => {
   });
 
   it('counts parameters without weights', () => {
-    assert.equal(32 * blockParameters(parse()) + headParameters(parse()), 6_738_415_616);
+    assert.equal(parameters(parse()), 6_738_415_616);
   });
 
   const original = { original_max_position_embeddings: 1024 };

@@ -18,16 +18,10 @@ import {
 import { join } from 'node:path';
 import { readConfig } from '#lib/model/checkpoint/config.js';
 import { hashFile } from '#lib/model/checkpoint/hashes.js';
-import {
-  blockParameters,
-  fetchBlocks,
-  fetchHead,
-  headParameters,
-  openCheckpoint,
-} from '#lib/model/checkpoint/index.js';
+import { fetchBlocks, fetchHead, openCheckpoint } from '#lib/model/checkpoint/index.js';
 import { blockLayout, elements, headLayout } from '#lib/model/checkpoint/layout.js';
 import { encodeHeader } from '#lib/model/checkpoint/safetensors.js';
-import { editJson, fixture, readJson, refusal, useScratch } from './support.js';
+import { editJson, fixture, parameters, readJson, refusal, useScratch } from './support.js';
 
 const SHARD = 'model-00002-of-00003.safetensors';
 
@@ -56,8 +50,8 @@ describe('checkpoints in a folder', () => {
         .filter((file) => file.endsWith('.safetensors'))
         .map((file) => readFileSync(join(folder, file)));
       const dataBytes = files.reduce((sum, bytes) => sum + bytes.length - 8 - bytes.readUInt32LE(), 0);
-      const parameters = blocks.length * blockParameters(config) + headParameters(config);
-      assert.equal(parameters * (head.norm.dtype === 'F32' ? 4 : 2), dataBytes, name);
+      assert.equal(blocks.length, config.blocks);
+      assert.equal(parameters(config) * (head.norm.dtype === 'F32' ? 4 : 2), dataBytes, name);
       assert.equal(head.output === head.embeddings, name !== 'untied');
     }
   });

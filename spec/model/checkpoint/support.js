@@ -3,10 +3,16 @@ import { cpSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:f
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { blockLayout, elements, headLayout } from '#lib/model/checkpoint/layout.js';
 
 export const fixture = (name) => fileURLToPath(new URL(`../fixtures/${name}`, import.meta.url));
 
 export const readJson = (...path) => JSON.parse(readFileSync(join(...path), 'utf8'));
+
+const count = (tensors) => tensors.reduce((sum, { shape }) => sum + elements(shape), 0);
+
+/** Tied embeddings count once. */
+export const parameters = (config) => config.blocks * count(blockLayout(config, 0)) + count(headLayout(config));
 
 export function editJson(path, edit) {
   const json = readJson(path);

@@ -1,4 +1,5 @@
-import { Bans, pickRoute } from '#lib/swarm/rules/routing.js';
+import { Bans } from '#lib/swarm/rules/bans.js';
+import { pickRoute } from '#lib/swarm/rules/routing.js';
 import { seeded } from './support.js';
 import { Swarm } from './swarm.js';
 

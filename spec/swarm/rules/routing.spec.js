@@ -1,6 +1,8 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
-import { Bans, coverage, missingRanges, pickRoute } from '#lib/swarm/rules/routing.js';
+import { Bans } from '#lib/swarm/rules/bans.js';
+import { missingRanges } from '#lib/swarm/rules/ranges.js';
+import { coverage, pickRoute } from '#lib/swarm/rules/routing.js';
 import { member, range, seeded } from './support.js';
 
 const route = (members, blocks, { bans = new Bans(), random = () => 0 } = {}) =>
