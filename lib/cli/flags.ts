@@ -1,7 +1,7 @@
 // Flags that several commands share, and the readers of their values.
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { type DeviceChoice, DEVICES } from '../model/options.js';
-import { WEIGHT_TYPES, type WeightType } from '../model/types.js';
+import { DEFAULT_WEIGHTS, WEIGHT_TYPES, type WeightType } from '../model/types.js';
 import type { BlockRange } from '../wire/uids.js';
 
 export const wholeNumber =
@@ -92,7 +92,9 @@ export const MODEL_HELP = "a Hugging Face name, a folder, or 'tiny' (seeded weig
 export const addModelFlags = (command: Command): Command =>
   command
     .addOption(
-      new Option('--weights <type>', 'how weights are held; f32 is exact').choices(WEIGHT_TYPES).default('q8_0'),
+      new Option('--weights <type>', 'how weights are held; f32 is exact')
+        .choices(WEIGHT_TYPES)
+        .default(DEFAULT_WEIGHTS),
     )
     .addOption(new Option('--device <device>', 'where the model runs').choices(DEVICES).default('auto'))
     .option('--threads <n>', "ggml's threads", wholeNumber(1, 512))

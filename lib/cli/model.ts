@@ -1,10 +1,12 @@
-import type { Checkpoint, FetchOptions } from '../model/types.js';
+import type { Checkpoint } from '../model/types.js';
 import type { Logger } from '../swarm/log.js';
+import type { ModelOptions } from '../swarm/model.js';
 import type { LogLevel, ModelFlags } from './flags.js';
 import { createLogger, progressBar } from './terminal.js';
 
-interface ModelOptions extends Omit<ModelFlags, 'revision'>, FetchOptions {
+interface OpenModel extends ModelOptions {
   model: Checkpoint;
+  threads: number | undefined;
   logger: Logger;
 }
 
@@ -13,7 +15,7 @@ export async function openModel(
   name: string,
   { weights, device, threads, revision, logLevel }: ModelFlags & { logLevel: LogLevel },
   signal: AbortSignal,
-): Promise<ModelOptions> {
+): Promise<OpenModel> {
   const { openCheckpoint } = await import('../model/index.js');
   const onProgress = progressBar();
   const model = await openCheckpoint(name, { revision, onProgress, signal });

@@ -3,7 +3,7 @@ import { ownedBuffer, type Payload } from '../threads/link.js';
 import type { StepId } from './events.js';
 import type { OnOutcome } from './peer.js';
 
-export interface HeldPush {
+interface HeldPush {
   readonly stepId: StepId | undefined;
   readonly payload: ArrayBuffer;
   readonly done: OnOutcome;

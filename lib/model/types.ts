@@ -2,6 +2,7 @@
 export const WEIGHT_TYPES = ['f32', 'bf16', 'q8_0', 'q4_0'] as const;
 
 export type WeightType = (typeof WEIGHT_TYPES)[number];
+export const DEFAULT_WEIGHTS: WeightType = 'q8_0';
 
 export type RopeScaling =
   | { readonly type: 'linear'; readonly factor: number }

@@ -10,7 +10,7 @@ export type Host = Libp2p;
 /** A multiaddr finds an open connection only if it ends in a peer ID. */
 export type Target = PeerId | Multiaddr | Multiaddr[];
 
-export interface HostOptions {
+interface HostOptions {
   /** As `parseAddress` takes them. Without any, the host only dials. */
   readonly listen?: readonly string[] | undefined;
   /** What peers are told, in place of the addresses that it listens on. */
@@ -26,7 +26,7 @@ export interface HostOptions {
 /** For each protocol on one connection. Every session and every unary call is a stream, and libp2p allows 32. */
 export const STREAM_LIMITS = { maxInboundStreams: 1_024, maxOutboundStreams: 1_024 } as const;
 /** In each direction, for all protocols together. */
-export const MAX_STREAMS_PER_CONNECTION = 4_096;
+const MAX_STREAMS_PER_CONNECTION = 4_096;
 /** What a peer may send to a stream that has stopped reading. */
 export const MAX_STREAM_WINDOW_BYTES = 4 * MB;
 

@@ -25,6 +25,11 @@ export interface NetworkOptions extends ReachOptions {
   readonly logger?: Logger | undefined;
 }
 
+/** The options of a peer that only dials. */
+export type JoinOptions = Omit<NetworkOptions, 'listen' | 'announce'>;
+
+export const JOIN_OPTIONS = ['join', 'lan', 'swarmKey', 'identity', 'petals', 'dhtPrefix', 'logger'];
+
 export interface Role {
   /** A node listens, and is a DHT server. Anything else only dials. */
   readonly serves: boolean;

@@ -2,6 +2,7 @@
 import PQueue from 'p-queue';
 import { z } from 'zod';
 import { messageOf } from '../errors.js';
+import { resolveLimits } from '../limits.js';
 import type { PoolHealth } from '../pool/pool.js';
 import { pack, unpackMap } from '../wire/msgpack.js';
 import { badMessage, NO_BYTES } from '../wire/protobuf.js';
@@ -9,7 +10,7 @@ import { STATUS } from '../wire/protocols.js';
 import type { BlockRange } from '../wire/uids.js';
 import { parseAddress } from './addresses.js';
 import type { Member } from './announcement.js';
-import { type Network, type NetworkOptions, startNetwork } from './network.js';
+import { JOIN_OPTIONS, type JoinOptions, type Network, startNetwork } from './network.js';
 import type { NodeStats } from './node/node.js';
 import type { Holder } from './node/peers.js';
 import { missingRanges } from './rules/ranges.js';
@@ -35,7 +36,7 @@ const schema = z.object({
     .max(MAX_LISTED_SESSIONS),
 });
 
-export type NodeReport = z.infer<typeof schema>;
+type NodeReport = z.infer<typeof schema>;
 
 export interface SwarmStatus {
   model: string | undefined;
@@ -128,7 +129,8 @@ export async function collectStatus(
 }
 
 /** Joins a swarm of any model, asks every node once, and leaves. */
-export async function swarmStatus(options: Omit<NetworkOptions, 'listen' | 'announce'>): Promise<SwarmStatus> {
+export async function swarmStatus(options: JoinOptions): Promise<SwarmStatus> {
+  resolveLimits(options, {}, JOIN_OPTIONS);
   const network = await startNetwork(options, { serves: false });
   try {
     return await collectStatus(network);

@@ -31,13 +31,13 @@ export interface Entry {
 /** Undefined from a client, which stays out of routing tables. */
 type From = { readonly nodeId: DhtId | undefined };
 
-export type Ping = From & { readonly validate: boolean };
-export type Pong = From & { readonly time: number; readonly available: boolean };
-export type Find = From & { readonly keys: readonly DhtId[] };
+type Ping = From & { readonly validate: boolean };
+type Pong = From & { readonly time: number; readonly available: boolean };
+type Find = From & { readonly keys: readonly DhtId[] };
 export type Found = From & { readonly results: readonly FindResult[] };
 /** Each item is one plain value, or some of a dictionary's entries. */
 export type Store = From & { readonly items: readonly { key: DhtId; entries: readonly Entry[] }[] };
-export type Stored = From & { readonly ok: readonly boolean[] };
+type Stored = From & { readonly ok: readonly boolean[] };
 
 export interface FindResult {
   readonly entries: readonly Entry[];

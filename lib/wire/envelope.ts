@@ -12,7 +12,7 @@ export interface UnaryCall {
   readonly data: Uint8Array;
 }
 
-export type UnaryReply = { readonly callId: Uint8Array } & ({ readonly data: Uint8Array } | { readonly error: string });
+type UnaryReply = { readonly callId: Uint8Array } & ({ readonly data: Uint8Array } | { readonly error: string });
 
 const CALL = 3;
 const REPLY = 4;

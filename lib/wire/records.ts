@@ -21,7 +21,7 @@ export interface ServerRecord {
   readonly version?: string | undefined;
 }
 
-export interface ModelRecord {
+interface ModelRecord {
   readonly blocks: number;
   readonly repository?: string | undefined;
 }

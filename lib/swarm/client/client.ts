@@ -1,20 +1,14 @@
 import { checkSignal } from '../../async.js';
 import { invalid, SepalError } from '../../errors.js';
-import { resolveLimits } from '../../limits.js';
-import {
-  type ChatMessage,
-  type Checkpoint,
-  type DeviceChoice,
-  Head,
-  openCheckpoint,
-  type WeightType,
-} from '../../model/index.js';
+import { LARGEST_MS, resolveLimits } from '../../limits.js';
+import { type ChatMessage, type Checkpoint, Head } from '../../model/index.js';
 import { showDevice } from '../../model/options.js';
-import type { FetchOptions } from '../../model/types.js';
+import { DEFAULT_WEIGHTS } from '../../model/types.js';
 import type { BlockRange } from '../../wire/uids.js';
 import { Heartbeats } from '../heartbeat.js';
 import { SILENT } from '../log.js';
-import { type Network, type NetworkOptions, startNetwork } from '../network.js';
+import { checkpointOf, MODEL_OPTIONS, type ModelOptions } from '../model.js';
+import { JOIN_OPTIONS, type JoinOptions, type Network, startNetwork } from '../network.js';
 import { Bans } from '../rules/bans.js';
 import { missingRanges } from '../rules/ranges.js';
 import { coverage } from '../rules/routing.js';
@@ -24,7 +18,7 @@ import { type GenerateOptions, Generation, type GenerationHost } from './generat
 import { KeptChains } from './kept.js';
 
 /** docs/swarm.md has each one's meaning and default. */
-export interface ClientLimits {
+interface ClientLimits {
   threads: number;
   maxGenerations: number;
   failoverTimeoutMs: number;
@@ -33,16 +27,7 @@ export interface ClientLimits {
   keepMs: number;
 }
 
-export interface ClientOptions
-  extends Partial<ClientLimits>, Omit<NetworkOptions, 'listen' | 'announce'>, FetchOptions {
-  /** A Hugging Face name, a folder, or what `openCheckpoint` returned. */
-  model: string | Checkpoint;
-  /** On the hub. */
-  revision?: string | undefined;
-  /** Of the head. */
-  weights?: WeightType | undefined;
-  device?: DeviceChoice | undefined;
-}
+export interface ClientOptions extends Partial<ClientLimits>, ModelOptions, JoinOptions {}
 
 const DEFAULTS: ClientLimits = {
   threads: 1,
@@ -53,20 +38,9 @@ const DEFAULTS: ClientLimits = {
   keepMs: 120_000,
 };
 
-const OTHERS = [
-  'model',
-  'revision',
-  'weights',
-  'device',
-  'onProgress',
-  'signal',
-  'join',
-  'lan',
-  'swarmKey',
-  'identity',
-  'petals',
-  'dhtPrefix',
-  'logger',
+const GENERATE_OPTIONS = [
+  ...['maxTokens', 'temperature', 'topP', 'seed', 'presencePenalty', 'frequencyPenalty'],
+  ...['raw', 'pushes', 'priority', 'reuseKey', 'onOpen', 'signal'],
 ];
 
 /** A prompt goes in frames of about this size, so that all the nodes of a chain work on it at once. */
@@ -95,15 +69,14 @@ export class SwarmClient implements AsyncDisposable {
   }
 
   static async connect(options: ClientOptions): Promise<SwarmClient> {
-    const limits = resolveLimits(options, DEFAULTS, OTHERS, {
+    const limits = resolveLimits(options, DEFAULTS, [...MODEL_OPTIONS, ...JOIN_OPTIONS], {
       failoverTimeoutMs: [0, Infinity],
       heartbeatTimeoutMs: [1000, Infinity],
       maxKeptSessions: [0, 4096],
-      keepMs: [1, 2 ** 31 - 1],
+      keepMs: [1, LARGEST_MS],
     });
-    const { model, revision, weights = 'q8_0', device, onProgress, signal } = options;
-    const checkpoint =
-      typeof model === 'string' ? await openCheckpoint(model, { revision, onProgress, signal }) : model;
+    const { weights = DEFAULT_WEIGHTS, device, onProgress, signal } = options;
+    const checkpoint = await checkpointOf(options);
     // Before the head, so that a wrong address or model costs no download.
     const role = {
       serves: false,
@@ -166,6 +139,7 @@ export class SwarmClient implements AsyncDisposable {
   /** A string is one message from the user, unless `raw` is set. */
   generate(prompt: string | readonly ChatMessage[], options: GenerateOptions = {}): Generation {
     this.#checkOpen();
+    resolveLimits(options, {}, GENERATE_OPTIONS);
     const { maxTokens = 1, priority = 0, signal } = options;
     if (!(Number.isInteger(maxTokens) && maxTokens >= 1)) throw invalid('maxTokens', 'an integer from 1', maxTokens);
     if (!(Number.isFinite(priority) && priority >= 0)) throw invalid('priority', 'a finite number from 0', priority);

@@ -1,7 +1,7 @@
 import { SepalError } from '../../errors.js';
 
 /** What is kept of a chain. */
-export interface Keepable {
+interface Keepable {
   readonly isOpen: boolean;
   close(reason: SepalError): Promise<void>;
 }

@@ -1,6 +1,7 @@
 import { noop } from '../../async.js';
 import { blocksProcessor, type Checkpoint, KV_STEP_TOKENS, kvBytes } from '../../model/index.js';
 import { showDevice } from '../../model/options.js';
+import { DEFAULT_WEIGHTS } from '../../model/types.js';
 import { HandlerPool } from '../../pool/pool.js';
 import type { ProcessorOptions } from '../../scheduler/types.js';
 import type { ThreadHealth } from '../../threads/supervisor.js';
@@ -11,7 +12,7 @@ import type { HandlerLinks } from './handler-links.js';
 import type { NodeLimits, NodeOptions } from './options.js';
 import type { Served } from './step.js';
 
-export interface EngineSettings {
+interface EngineSettings {
   readonly options: NodeOptions;
   readonly limits: NodeLimits;
   readonly checkpoint: Checkpoint;
@@ -39,7 +40,7 @@ export class Engine {
 
   static async load(settings: EngineSettings, blocks: BlockRange, signal: AbortSignal): Promise<Engine> {
     const { options, limits, checkpoint, links } = settings;
-    const { weights = 'q8_0', device, onProgress, wrapProcessor = (same): ProcessorOptions => same } = options;
+    const { weights = DEFAULT_WEIGHTS, device, onProgress, wrapProcessor = (same): ProcessorOptions => same } = options;
     const { threads, kvBudgetBytes: budgetBytes, reserveTimeoutMs, maxSessions } = limits;
     const { config } = checkpoint;
     const served: Served = {

@@ -1,5 +1,6 @@
 import { noop } from '../../async.js';
 import { messageOf } from '../../errors.js';
+import { LARGEST_MS } from '../../limits.js';
 import type { BlockRange } from '../../wire/uids.js';
 import type { Directory } from '../directory.js';
 import type { Logger } from '../log.js';
@@ -7,7 +8,7 @@ import type { Self } from '../rules/layout.js';
 import type { Placement } from '../rules/placement.js';
 
 /** The node, as its placement sees it. */
-export interface Movable {
+interface Movable {
   self(): Self;
   /** Announces where it means to go, or that it means to stay. */
   intend(next: BlockRange | undefined): Promise<void>;
@@ -17,7 +18,6 @@ export interface Movable {
 /** A large swarm changes all the time, and one decision covers many changes. */
 const MIN_PAUSE_MS = 25;
 const AFTER_FAILURE_MS = 10_000;
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 /** Drives a node's placement: it owns the timer and the watch, and does what the rules decide, one thing at a time. */
 export class Mover {
@@ -81,7 +81,7 @@ export class Mover {
     if (isOver()) return;
     let timer: NodeJS.Timeout | undefined;
     await new Promise<void>((resolve) => {
-      timer = setTimeout(resolve, Math.min(ms, LONGEST_TIMER_MS));
+      timer = setTimeout(resolve, Math.min(ms, LARGEST_MS));
       this.#wake = (): void => (isOver() ? resolve() : undefined);
     });
     clearTimeout(timer);

@@ -1,7 +1,8 @@
 import { totalmem } from 'node:os';
 import { noop, onAbort, settlesWithin } from '../../async.js';
 import { SepalError } from '../../errors.js';
-import { type Checkpoint, kvBytes, openCheckpoint } from '../../model/index.js';
+import { type Checkpoint, kvBytes } from '../../model/index.js';
+import { DEFAULT_WEIGHTS } from '../../model/types.js';
 import type { HandlerPool } from '../../pool/pool.js';
 import type { PoolStats } from '../../pool/stats.js';
 import { VERSION } from '../../version.js';
@@ -13,6 +14,7 @@ import { type Announcement, toExtras } from '../announcement.js';
 import { serveHeartbeats } from '../heartbeat.js';
 import { abortReason, type Host } from '../host.js';
 import { type Logger, SILENT } from '../log.js';
+import { checkpointOf } from '../model.js';
 import { type Network, startNetwork } from '../network.js';
 import { prefixOf } from '../prefix.js';
 import { Placement } from '../rules/placement.js';
@@ -33,6 +35,8 @@ export interface NodeStats {
   gauges: Record<string, number> & { sessions: number; streams: number; kvBytes: number };
   /** What stays open between sessions. */
   connections: { peers: number; incomingPushStreams: number; outgoingPushStreams: number };
+  /** The tables and queues with which it finds other nodes. */
+  discovery: Record<string, number>;
   outgoingPushes: { sent: number; dropped: number };
   moves: number;
   /** Of the blocks that are loaded now. Undefined during a move. */
@@ -74,9 +78,8 @@ export class SwarmNode implements AsyncDisposable {
   /** Resolves when its blocks are loaded, and a client that joins any member can find them. */
   static async start(options: NodeOptions): Promise<SwarmNode> {
     const limits = nodeLimits(options);
-    const { model, revision, onProgress, signal } = options;
-    const checkpoint =
-      typeof model === 'string' ? await openCheckpoint(model, { revision, onProgress, signal }) : model;
+    const { signal } = options;
+    const checkpoint = await checkpointOf(options);
     const size = blockCount(options, limits, checkpoint);
     if (limits.kvBudgetBytes > totalmem()) {
       options.logger?.warn({}, "The KV budget is larger than this machine's memory, so it protects nothing");
@@ -150,6 +153,8 @@ export class SwarmNode implements AsyncDisposable {
         incomingPushStreams: pushStreams,
         outgoingPushStreams: this.#outbox.targets,
       },
+      // A peer can ask for a report while the network is still starting.
+      discovery: this.#network?.gauges() ?? {},
       outgoingPushes: { ...this.#outbox.counts },
       moves: this.#moves,
       pool,
@@ -200,7 +205,7 @@ export class SwarmNode implements AsyncDisposable {
       pinned: this.#options.blocks !== undefined,
       freeKvBytes: Math.max(0, this.#limits.kvBudgetBytes - this.#peers.kvBytes),
       peerKvBytes: this.#peers.shareBytes,
-      kvBytes: kvBytes(config, this.#options.weights ?? 'q8_0'),
+      kvBytes: kvBytes(config, this.#options.weights ?? DEFAULT_WEIGHTS),
     };
   }
 

@@ -1,10 +1,11 @@
 import { invalid, SepalError } from '../../errors.js';
 import { MB, resolveLimits } from '../../limits.js';
-import { blockBytes, type Checkpoint, type DeviceChoice, WEIGHT_TYPES, type WeightType } from '../../model/index.js';
-import type { FetchOptions } from '../../model/types.js';
+import { blockBytes, type Checkpoint, WEIGHT_TYPES } from '../../model/index.js';
+import { DEFAULT_WEIGHTS } from '../../model/types.js';
 import type { ProcessorOptions } from '../../scheduler/types.js';
 import type { BlockRange } from '../../wire/uids.js';
-import type { NetworkOptions } from '../network.js';
+import { MODEL_OPTIONS, type ModelOptions } from '../model.js';
+import { JOIN_OPTIONS, type NetworkOptions } from '../network.js';
 
 /** docs/swarm.md has each one's meaning and default. */
 export interface NodeLimits {
@@ -25,45 +26,25 @@ export interface NodeLimits {
   cooldownMs: number;
 }
 
-export interface NodeOptions extends Partial<NodeLimits>, NetworkOptions, FetchOptions {
-  /** A Hugging Face name, a folder, or what `openCheckpoint` returned. */
-  model: string | Checkpoint;
-  /** On the hub. */
-  revision?: string | undefined;
+export interface NodeOptions extends Partial<NodeLimits>, ModelOptions, NetworkOptions {
   /** Pins the node to these. `end` is excluded. */
   blocks?: BlockRange | undefined;
   /** How many to take, where the swarm is weakest. Without this or `blocks`, as many as fit in `maxMemoryBytes`. */
   numBlocks?: number | undefined;
-  weights?: WeightType | undefined;
-  device?: DeviceChoice | undefined;
   /** For testing a swarm: the share of outgoing pushes to drop at random. */
   pushLoss?: number | undefined;
   /** Changes the model's processor before each load: its scheduler limits, or a module that wraps it. */
   wrapProcessor?: ((processor: ProcessorOptions) => ProcessorOptions) | undefined;
 }
 
-const OTHERS = [
-  ...[
-    'model',
-    'revision',
-    'blocks',
-    'numBlocks',
-    'weights',
-    'device',
-    'pushLoss',
-    'wrapProcessor',
-    'onProgress',
-    'signal',
-  ],
-  ...['join', 'listen', 'announce', 'lan', 'swarmKey', 'identity', 'petals', 'dhtPrefix', 'logger'],
-];
+const OWN_OPTIONS = ['listen', 'announce', 'blocks', 'numBlocks', 'pushLoss', 'wrapProcessor'];
 
 const MEMORY_SHARE = 0.7;
 const KV_SHARE = 0.2;
 const MAX_DEFAULT_KV_BYTES = 4096 * MB;
 
 export function nodeLimits(options: NodeOptions): NodeLimits {
-  const { weights = 'q8_0', pushLoss = 0, blocks, numBlocks } = options;
+  const { weights = DEFAULT_WEIGHTS, pushLoss = 0, blocks, numBlocks } = options;
   if (!WEIGHT_TYPES.includes(weights)) throw invalid('weights', `one of ${WEIGHT_TYPES.join(', ')}`, weights);
   if (!(pushLoss >= 0 && pushLoss <= 1)) throw invalid('pushLoss', 'from 0 to 1', pushLoss);
   if (blocks && numBlocks !== undefined) throw new SepalError('INVALID_ARGUMENT', 'Give blocks or numBlocks, not both');
@@ -86,7 +67,7 @@ export function nodeLimits(options: NodeOptions): NodeLimits {
     cooldownMs: 120_000,
   };
   const whole = [1, Number.MAX_SAFE_INTEGER] as const;
-  return resolveLimits(options, defaults, OTHERS, {
+  return resolveLimits(options, defaults, [...MODEL_OPTIONS, ...JOIN_OPTIONS, ...OWN_OPTIONS], {
     maxMemoryBytes: whole,
     kvBudgetBytes: whole,
     reserveTimeoutMs: [0, 600_000],
@@ -109,7 +90,7 @@ export function checkBlocks(blocks: BlockRange, { name, config }: Checkpoint): B
 /** How many blocks the node takes. A number that was asked for is held to `maxMemoryBytes` only if that was too. */
 export function blockCount(options: NodeOptions, limits: NodeLimits, checkpoint: Checkpoint): number {
   const { name, config } = checkpoint;
-  const { blocks, numBlocks, weights = 'q8_0' } = options;
+  const { blocks, numBlocks, weights = DEFAULT_WEIGHTS } = options;
   if (numBlocks !== undefined && !(Number.isInteger(numBlocks) && numBlocks >= 1 && numBlocks <= config.blocks)) {
     throw invalid('The number of blocks', `from 1 to ${config.blocks} for ${name}`, numBlocks);
   }

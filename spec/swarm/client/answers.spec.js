@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict';
-import { SwarmClient } from 'sepal/swarm';
+import { SwarmClient, swarmStatus } from 'sepal/swarm';
 import { hostOf } from '#lib/swarm/node/node.js';
 import { keepForSuite } from '../../support/hooks.js';
+import { until } from '../../support/until.js';
 import { midAnswer, PROMPT, Swarm } from '../support.js';
 
 const SHORT = { maxTokens: 24 };
@@ -82,6 +83,15 @@ describe('answers from a swarm', () => {
     assert.throws(() => client.generate(PROMPT, { priority: -1 }), /priority must be/);
     await assert.rejects(answer(client, 'x'.repeat(5000)), { code: 'CONTEXT_EXCEEDED', status: 400 });
     await assert.rejects(SwarmClient.connect({ model: 'tiny', jion: [] }), /Unknown option "jion"/);
+    await assert.rejects(SwarmClient.connect({ join: split.join }), /model must be a name/);
+    assert.throws(() => client.generate(PROMPT, { max_tokens: 5 }), /Unknown option "max_tokens"/);
+    await assert.rejects(swarmStatus({ join: split.join, swarmkey: 'a' }), /Unknown option "swarmkey"/);
+  });
+
+  it('come from nodes that each count the others in their statistics', async () => {
+    for (const node of split.nodes) {
+      await until(async () => (await node.stats()).discovery.members === 2, 'a node to know the others');
+    }
   });
 
   it("show in the status, without the prompt's text", async () => {

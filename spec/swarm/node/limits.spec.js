@@ -29,6 +29,7 @@ describe("a node's limits", () => {
     const start = (options) => SwarmNode.start({ model: 'tiny', ...options });
     await assert.rejects(start({ blocks: { start: 4, end: 7 } }), /within 0:6 for tiny/);
     await assert.rejects(start({ numBlocks: 7 }), /from 1 to 6/);
+    await assert.rejects(start({ model: undefined }), { code: 'INVALID_ARGUMENT', message: /model must be/ });
     await assert.rejects(start({ weights: 'f8' }), /one of f32/);
     const stop = new AbortController();
     const wrapProcessor = (processor) => (setImmediate(() => stop.abort()), processor);
