@@ -1,3 +1,6 @@
-import { createRequire } from 'node:module';
+import { readFileSync } from 'node:fs';
+import { ownFile } from './own-file.js';
 
-export const { version: VERSION } = createRequire(import.meta.url)('sepal/package.json') as { version: string };
+const manifest = readFileSync(ownFile('../../package.json'), 'utf8');
+
+export const { version: VERSION } = JSON.parse(manifest) as { version: string };

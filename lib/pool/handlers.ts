@@ -1,5 +1,6 @@
 import PQueue from 'p-queue';
 import { SepalError } from '../errors.js';
+import { ownFile } from '../own-file.js';
 import type { SchedulerHost } from '../scheduler/host.js';
 import { createLink } from '../threads/link.js';
 import { moduleName, moduleUrl } from '../threads/module.js';
@@ -12,7 +13,6 @@ import type { HandlerStart } from './protocol.js';
 import type { Sessions } from './sessions.js';
 import { Tally } from './tally.js';
 
-const ENTRY = new URL('./handler-entry.js', import.meta.url);
 /** For each index. */
 const MAX_DRAINING = 4;
 
@@ -52,7 +52,12 @@ export class Handlers {
     this.#observer = observer;
     this.supervisors = Array.from({ length: limits.size }, (_, index) => {
       const { startTimeoutMs, freezeTimeoutMs, maxHeapMb } = limits;
-      const thread = { kind: 'handler', index, entry: ENTRY, module: moduleName(this.#module) } as const;
+      const thread = {
+        kind: 'handler',
+        index,
+        entry: ownFile('pool/handler-entry.js'),
+        module: moduleName(this.#module),
+      } as const;
       const supervision = { link: linkBound(limits), startTimeoutMs, freezeTimeoutMs, maxHeapMb, observer };
       return new Supervisor({ ...thread, ...supervision, prepare: () => this.#prepare(index) });
     });

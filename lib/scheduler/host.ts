@@ -1,5 +1,6 @@
 import { noop, settlesWithin } from '../async.js';
 import { invalid, SepalError } from '../errors.js';
+import { ownFile } from '../own-file.js';
 import { createLink, Link } from '../threads/link.js';
 import { moduleUrl } from '../threads/module.js';
 import { Supervisor } from '../threads/supervisor.js';
@@ -51,7 +52,7 @@ export class SchedulerHost {
     this.#supervisor = new Supervisor({
       kind: 'scheduler',
       index: 0,
-      entry: new URL('./scheduler-thread.js', import.meta.url),
+      entry: ownFile('scheduler/scheduler-thread.js'),
       link: shared.link,
       startTimeoutMs: shared.startTimeoutMs,
       freezeTimeoutMs: shared.freezeTimeoutMs,

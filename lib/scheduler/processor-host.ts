@@ -1,5 +1,6 @@
 import { noop, settlesWithin } from '../async.js';
 import { messageOf, SepalError } from '../errors.js';
+import { ownFile } from '../own-file.js';
 import { packError, unpackError } from '../threads/clone.js';
 import type { Bound } from '../threads/credit.js';
 import { createLink, Link } from '../threads/link.js';
@@ -63,7 +64,7 @@ export class ProcessorHost {
     this.supervisor = new Supervisor({
       kind: 'processor',
       index,
-      entry: new URL('./processor-thread.js', import.meta.url),
+      entry: ownFile('scheduler/processor-thread.js'),
       module: moduleName(module),
       link: shared.link,
       startTimeoutMs: shared.startTimeoutMs,

@@ -1,5 +1,6 @@
 import { readdirSync } from 'node:fs';
 import { noop, settlesWithin } from '../async.js';
+import { ownFile } from '../own-file.js';
 import { type HandlerPool, supervisorsOf } from '../pool/pool.js';
 import type { PoolStats } from '../pool/stats.js';
 import type { Thread, ThreadInfo } from '../threads/thread.js';
@@ -8,7 +9,7 @@ import * as probe from './probe.js';
 import type { Findings } from './record.js';
 import type { Measured } from './scenarios/target.js';
 
-export const PROBE = new URL('./probe.js', import.meta.url);
+export const PROBE = ownFile('soak/probe.js');
 /** A thread that is slower than this leaves a gap in its series. */
 const ANSWER_TIMEOUT_MS = 10_000;
 

@@ -1,6 +1,7 @@
 import { resolve } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import { invalid } from '../errors.js';
+import { importTypeScript, isTypeScript } from './typescript.js';
 
 /** What a handler module and a processor module have in common. */
 export interface UserModule<Main> {
@@ -20,7 +21,7 @@ export function moduleUrl(option: string, module: unknown): string {
 export const moduleName = (url: string): string => (url.startsWith('file:') ? fileURLToPath(url) : url.slice(0, 80));
 
 export async function loadModule<Module extends UserModule<unknown>>(url: string): Promise<Module> {
-  const loaded = (await import(url)) as Module;
+  const loaded = (await (isTypeScript(url) ? importTypeScript(url) : import(url))) as Module;
   // TypeScript compiled to CommonJS puts all of its exports under `default`.
   const module = (loaded.default as { __esModule?: true } | undefined)?.__esModule
     ? (loaded.default as Module)

@@ -1,5 +1,5 @@
+import { createRequire } from 'node:module';
 import type { Transferable } from 'node:worker_threads';
-import { Piscina } from 'piscina';
 import { noop } from '../async.js';
 import { messageOf, SepalError } from '../errors.js';
 import { Thread, type ThreadInfo, type ThreadOptions } from './thread.js';
@@ -135,6 +135,8 @@ export class Supervisor<Control = object> {
       return { reason, retired: false };
     }
 
+    // An import would crash an ESM bundle as it loads, before `ownFile` could say what is wrong.
+    const { Piscina } = createRequire(import.meta.url)('piscina') as typeof import('piscina');
     const piscina = new Piscina({
       filename: entry.href,
       minThreads: 0, // Otherwise piscina would start a thread of its own, with no task, when this one dies.

@@ -7,6 +7,7 @@ import { unpackError } from './clone.js';
 import type { Bound } from './credit.js';
 import { createLink, type LinkEnd } from './link.js';
 import type { Answer, ThreadApi, ThreadTask } from './serve.js';
+import { allowStdioPipes } from './stdio.js';
 
 export interface ThreadInfo {
   readonly kind: 'handler' | 'scheduler' | 'processor';
@@ -66,6 +67,7 @@ export class Thread<Control = object> {
     const transferList = [far.port, port2, ...transfer] as MessagePort[];
     const ended = piscina.run(task, { transferList, signal: this.#abort.signal });
     const worker = (this.#worker = piscina.threads[0]!);
+    allowStdioPipes(worker);
     // Piscina keeps the thread of a task that failed before it ran, and the task of a thread that failed to boot.
     ended.catch((error: unknown) => {
       this.#died(error);

@@ -1,4 +1,5 @@
 import { invalid } from '../../errors.js';
+import { ownFile } from '../../own-file.js';
 import type { ProcessorOptions } from '../../scheduler/types.js';
 import { fetchBlocks } from '../checkpoint/index.js';
 import type { EngineHandles } from '../native/runner.js';
@@ -66,7 +67,7 @@ export async function blocksProcessor(checkpoint: Checkpoint, options: BlocksOpt
     // The sample's session is outside the budget, and a cache that grows holds one buffer more.
     const buffers = Math.min(Math.floor(budgetBytes / kvBytes(config, weights)) + count + 1, MAX_CACHE_BUFFERS);
     const processor: ProcessorOptions<EngineHandles> = {
-      module: new URL('./processor.js', import.meta.url),
+      module: ownFile('model/blocks/processor.js'),
       data,
       budgetBytes,
       maxBatchSize: MAX_BATCH_SIZE,

@@ -1,5 +1,6 @@
 import { checkSignal, noop, onAbort } from '../../async.js';
 import { SepalError } from '../../errors.js';
+import { ownFile } from '../../own-file.js';
 import type { Supervisor } from '../../threads/supervisor.js';
 import { fetchHead } from '../checkpoint/index.js';
 import type { NativeModel } from '../native/model.js';
@@ -53,7 +54,7 @@ export class Head implements AsyncDisposable {
     this.#native = native;
     this.#prompts = new Prompts(data.checkpoint);
     this.#layers = new Service<object, Channel>(
-      new URL('./head-thread.js', import.meta.url),
+      ownFile('model/head/head-thread.js'),
       () => {
         const handles = native.beforeStart({ threads, tensors: HEAD_GRAPH_TENSORS, buffers: 0 });
         return {

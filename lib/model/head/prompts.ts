@@ -2,6 +2,7 @@ import PQueue from 'p-queue';
 import { noop, onAbort } from '../../async.js';
 import { invalid, SepalError } from '../../errors.js';
 import { MB } from '../../limits.js';
+import { ownFile } from '../../own-file.js';
 import type { Thread } from '../../threads/thread.js';
 import { abortedError } from '../options.js';
 import type { ChatMessage, Checkpoint } from '../types.js';
@@ -107,7 +108,7 @@ export class Prompts {
   }
 
   #tokenizer(): Tokenizer {
-    const entry = new URL('./prompt-thread.js', import.meta.url);
+    const entry = ownFile('model/head/prompt-thread.js');
     return new Service<PromptControl, Thread<PromptControl>>(
       entry,
       () => ({ data: this.#checkpoint }),

@@ -2,10 +2,11 @@ import { execFile, type ExecFileException } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { type ErrorCode, SepalError } from '../../errors.js';
+import { ownFile } from '../../own-file.js';
 import type { Suspect } from '../report.js';
 import { Snapshot } from './snapshot.js';
 
-const CHILD = fileURLToPath(new URL('./child.js', import.meta.url));
+const CHILD = fileURLToPath(ownFile('soak/heap/child.js'));
 const MAX_HEAP_MB = 4_096;
 const TIMEOUT_MS = 600_000;
 

@@ -1,3 +1,4 @@
+import { ownFile } from '../../own-file.js';
 import type { PoolOptions } from '../../pool/options.js';
 import { HandlerPool } from '../../pool/pool.js';
 import type { Settings } from '../options.js';
@@ -8,8 +9,8 @@ import { churn, overload, pushStorm, slowReader } from './sessions.js';
 import type { Target } from './target.js';
 import { startWorkload } from './workload.js';
 
-const HANDLER = new URL('./handler.js', import.meta.url);
-const PROCESSOR = new URL('./processor.js', import.meta.url);
+const HANDLER = ownFile('soak/scenarios/handler.js');
+const PROCESSOR = ownFile('soak/scenarios/processor.js');
 const DRIVERS = { churn, pushes: pushStorm, 'slow-readers': slowReader, overload };
 
 /** What every soaked pool has, unless a workload says otherwise. */

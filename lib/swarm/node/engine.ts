@@ -2,6 +2,7 @@ import { noop } from '../../async.js';
 import { blocksProcessor, type Checkpoint, KV_STEP_TOKENS, kvBytes } from '../../model/index.js';
 import { showDevice } from '../../model/options.js';
 import { DEFAULT_WEIGHTS } from '../../model/types.js';
+import { ownFile } from '../../own-file.js';
 import { HandlerPool } from '../../pool/pool.js';
 import type { ProcessorOptions } from '../../scheduler/types.js';
 import type { ThreadHealth } from '../../threads/supervisor.js';
@@ -67,7 +68,7 @@ export class Engine {
     try {
       const processor = wrapProcessor({ ...model.processor, maxQueuedTasks: maxSessions });
       pool = await HandlerPool.start({
-        handler: new URL('./handler.js', import.meta.url),
+        handler: ownFile('swarm/node/handler.js'),
         data: served,
         handlerData: () => links.connect(),
         processor,

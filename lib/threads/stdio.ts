@@ -1,0 +1,17 @@
+import type { Worker } from 'node:worker_threads';
+
+function allowListeners(more: number): void {
+  for (const stream of [process.stdout, process.stderr]) {
+    const limit = stream.getMaxListeners();
+    if (limit > 0) stream.setMaxListeners(limit + more); // 0 is no limit.
+  }
+}
+
+/**
+ * Node pipes each worker's output to the process's, which adds a listener of several events there. With ten threads,
+ * the next listener that anybody added would be reported as a leak. So the limit is one higher while `worker` lives.
+ */
+export function allowStdioPipes(worker: Worker): void {
+  allowListeners(1);
+  worker.once('exit', () => allowListeners(-1));
+}

@@ -1,0 +1,16 @@
+import assert from 'node:assert/strict';
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
+
+describe("the process's output streams", () => {
+  it('take more listeners without a warning while ten threads run, and get their limit back', async () => {
+    const program = `
+      import { HandlerPool } from 'sepal';
+      const pool = await HandlerPool.start({ handler: 'data:text/javascript,export default function* () {}', size: 10 });
+      for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {});
+      await pool.close();
+      console.log(process.stdout.getMaxListeners(), process.stderr.getMaxListeners());`;
+    const printed = await promisify(execFile)(process.execPath, ['--input-type=module', '--eval', program]);
+    assert.deepEqual(printed, { stdout: '10 10\n', stderr: '' });
+  });
+});
