@@ -2,11 +2,11 @@ import { type Deferred, deferred, noop, onAbort, settlesWithin } from '../async.
 import { messageOf, SepalError } from '../errors.js';
 import { Fifo } from '../fifo.js';
 import type { StepId } from '../mesh/events.js';
+import { breathe } from '../threads/breathe.js';
 import { notCloneable } from '../threads/clone.js';
 import { type Credit, fits } from '../threads/credit.js';
 import { type Link, ownedBuffer, type Payload } from '../threads/link.js';
 import { stepIdOf, toBytes, toPayload } from './arguments.js';
-import { breathe } from './breathe.js';
 import { type EndCode, type Ending, errorOf, packEnding } from './ending.js';
 import type { Leases } from './leases.js';
 import type { PoolLimits } from './options.js';

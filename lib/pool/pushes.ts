@@ -1,6 +1,6 @@
 import type { PushOutcome, StepId } from '../mesh/events.js';
+import { resolveFairly } from '../threads/breathe.js';
 import type { Payload } from '../threads/link.js';
-import { resolveFairly } from './breathe.js';
 import type { HandlerProxy, OnAnswer } from './handler-proxy.js';
 import type { Handlers } from './handlers.js';
 import type { Sessions } from './sessions.js';

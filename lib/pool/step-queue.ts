@@ -2,8 +2,8 @@ import { type Deferred, deferred } from '../async.js';
 import { SepalError } from '../errors.js';
 import { Fifo } from '../fifo.js';
 import type { StepId } from '../mesh/events.js';
+import { breathe } from '../threads/breathe.js';
 import { beat } from '../threads/serve.js';
-import { breathe } from './breathe.js';
 import type { Step } from './types.js';
 
 /** An AbortSignal that costs nothing until it is asked for. Most steps and sessions never ask. */

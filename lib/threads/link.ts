@@ -1,4 +1,6 @@
 import { MessageChannel, type MessagePort, receiveMessageOnPort, type Transferable } from 'node:worker_threads';
+import { Fifo } from '../fifo.js';
+import { pendingPause } from './breathe.js';
 import { type Bound, Credit } from './credit.js';
 
 type Primitive = number | string | boolean | undefined;
@@ -28,7 +30,8 @@ type Batch = [fields: unknown[], pack: ArrayBuffer | undefined, chargedEntries: 
 const FIELDS = 5;
 /** Above this, moving a payload's own buffer is cheaper than copying it in and out of a pack. */
 const MAX_PACKED_BYTES = 16 * 1024;
-const MAX_PACK_BYTES = 256 * 1024;
+/** Small enough that a burst is read while it is still being written, and that malloc maps no pages for it. */
+const MAX_PACK_BYTES = 120 * 1024;
 const MAX_BATCH_EVENTS = 256;
 const NO_PACK = new Uint8Array();
 
@@ -59,6 +62,8 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
   readonly #onClose: (() => void) | undefined;
   /** Callbacks that wait for room, oldest first, with the bytes that each needs. */
   readonly #waiters = new Map<() => void, number>();
+  /** Taken from the port during a pause. Their credit has not been given back, so the link's bound covers them. */
+  readonly #unread = new Fifo<Batch>();
   #fields: unknown[] = [];
   #transfer: Transferable[] = [];
   #pack = NO_PACK;
@@ -78,8 +83,15 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
     this.#incoming = new Credit(end.cells, (1 - end.side) * Credit.CELLS, end.bound);
     this.#onEvent = onEvent as unknown as (...event: LinkEvent) => void;
     this.#onClose = onClose;
-    this.#port.on('message', (batch) => this.#receive(batch));
+    this.#port.on('message', (batch) => {
+      // A port goes on for up to 1,000 messages, which would fill the queues of loops that only wait for their turn.
+      const pause = pendingPause();
+      this.#unread.push(batch);
+      if (pause) void pause.then(this.#readUnread);
+      else this.#readUnread();
+    });
     this.#port.once('close', () => {
+      this.#readUnread();
       if (this.#closed) return;
       this.#release();
       this.#onClose?.();
@@ -167,6 +179,7 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
   /** Reads what has arrived without waiting for the event loop. */
   drain(): void {
     if (this.#receiving) return;
+    this.#readUnread();
     for (let entry; !this.#closed && (entry = receiveMessageOnPort(this.#port));) this.#receive(entry.message);
   }
 
@@ -218,7 +231,8 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
     const needed = this.#packBytes + length;
     if (needed > this.#pack.length) {
       // Not zeroed, because only what is written is ever read. The last pack's size is the best guess at this one's.
-      const pack = Buffer.allocUnsafeSlow(Math.max(needed, 2 * this.#packBytes, this.#lastPackBytes));
+      const guess = Math.max(needed, 2 * this.#packBytes, this.#lastPackBytes);
+      const pack = Buffer.allocUnsafeSlow(Math.min(guess, MAX_PACK_BYTES));
       pack.set(this.#pack);
       this.#pack = pack;
     }
@@ -226,6 +240,10 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
     this.#packBytes = needed;
     return length;
   }
+
+  readonly #readUnread = (): void => {
+    for (let batch; (batch = this.#unread.shift());) this.#receive(batch);
+  };
 
   #receive([fields, buffer, chargedEntries, chargedBytes]: Batch): void {
     const pack = buffer ? new Uint8Array(buffer) : NO_PACK;
@@ -271,6 +289,7 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
   #release(): void {
     this.#closed = true;
     this.#waiters.clear();
+    this.#unread.clear();
     this.#reset();
   }
 }

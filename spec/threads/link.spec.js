@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { receiveMessageOnPort } from 'node:worker_threads';
 import fc from 'fast-check';
 import { SepalError } from '#lib/errors.js';
+import { breathe } from '#lib/threads/breathe.js';
 import { cloneBytes, packError, unpackError } from '#lib/threads/clone.js';
 import { Credit } from '#lib/threads/credit.js';
 import { createLink, Link } from '#lib/threads/link.js';
@@ -23,6 +24,28 @@ describe('Link', () => {
     links.push(sender, receiver);
     return { sender, receiver, seen, far };
   }
+
+  it("keeps events back while the thread's loops wait for their turn", async () => {
+    const [near, far] = createLink({ entries: 2, bytes: 100 });
+    const order = [];
+    const sender = new Link(near, () => {});
+    const onEvent = (kind) => {
+      order.push(kind);
+      if (kind > 0) return;
+      let pause;
+      while (!(pause = breathe()));
+      void pause.then(() => order.push('turn'));
+    };
+    links.push(sender, new Link(far, onEvent, () => order.push('closed')));
+    for (const kind of [0, 1, 2]) {
+      sender.send(kind);
+      sender.flush();
+    }
+    await until(() => order.length === 4);
+    sender.close();
+    await until(() => order.length === 5);
+    assert.deepEqual(order, [0, 'turn', 1, 2, 'closed']);
+  });
 
   it('delivers any mix of events in order, each payload in a buffer of its own', () => {
     const size = fc.constantFrom(undefined, 0, 1, 700, 16_384, 16_385, 70_000);
@@ -46,7 +69,7 @@ describe('Link', () => {
     const { sender, far } = pair();
     for (const [bytes, messages] of [
       [10, 1],
-      [16_384, 2],
+      [16_384, 3],
     ]) {
       for (let i = 0; i < 20; i++) sender.send(i, 0, 0, undefined, new Uint8Array(bytes));
       await Promise.resolve();

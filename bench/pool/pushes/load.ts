@@ -25,11 +25,8 @@ export async function drive({ pushes, inFlight }: Load, push: () => Promise<unkn
     while (left-- > 0) {
       const startMs = inFlight === 1 ? performance.now() : 0;
       const outcome = await push();
-      if (outcome === 'queue-full') {
-        left++; // Only delivered pushes count.
-        await new Promise(setImmediate);
-      } else if (outcome !== 'delivered') throw new Error(`A push was ${String(outcome)}`);
-      else if (inFlight === 1) micros.push((performance.now() - startMs) * 1000);
+      if (outcome !== 'delivered') throw new Error(`A push was ${String(outcome)}`);
+      if (inFlight === 1) micros.push((performance.now() - startMs) * 1000);
     }
   };
   await Promise.all(Array.from({ length: inFlight }, sender));
