@@ -100,8 +100,8 @@ async function run(flags: Flags): Promise<void> {
 
 export function addSoak(program: Command): void {
   const collect = (names: string, earlier: string[] = []): string[] => [...earlier, ...names.split(/\s*,\s*/)];
-  const load = ['handler', 'processor', 'workload', 'scenario', 'sessions', 'duration', 'chaos', 'seed'];
-  program
+  const from = new Option('--from <dir>', 'judge the samples that an earlier run left');
+  const command = program
     .command('soak')
     .description('Put load on a handler, and say whether it leaks and where')
     .option('--handler <file>', "your handler module (default: Sepal's own)")
@@ -132,11 +132,13 @@ export function addSoak(program: Command): void {
     .option('--report <dir>', 'write the samples, report.json and report.html there')
     .option('--snapshots <dir>', 'where heap snapshots go (default: a new temporary folder)')
     .option('--no-snapshots', 'take none, and so name no variable')
-    .addOption(new Option('--from <dir>', 'judge the samples that an earlier run left').conflicts(load))
+    .addOption(from)
     .option('--json', 'print the whole report as JSON')
     .addHelpText(
       'after',
       '\nExit 0: clean. 1: a leak or a wrong result. 2: bad usage. 3: too little data. 4: the run failed.',
     )
     .action(run);
+  const names = command.options.map((option) => option.attributeName());
+  from.conflicts(names.filter((name) => !/^(from|report|json|maxBytesPer.*)$/.test(name)));
 }

@@ -1,5 +1,5 @@
 /** How a series changed over a window. Every figure is a change over the whole window, in the series' own unit. */
-export interface Fit {
+interface Fit {
   growth: number;
   /** The 95% confidence interval of `growth`. */
   low: number;

@@ -10,7 +10,7 @@ export interface Reading {
   life: number;
 }
 
-export type Moment = { [Name in keyof Timeline]: Timeline[Name][number] };
+type Moment = { [Name in keyof Timeline]: Timeline[Name][number] };
 
 interface Column extends Pick<Reading, 'owner' | 'metric' | 'unit'> {
   readonly values: Float64Array;

@@ -1,7 +1,7 @@
 import { MB } from '../limits.js';
 import { fit, type FitRules } from './fit.js';
 import type { RunRecord } from './record.js';
-import type { Rates, Timeline, Trend } from './report.js';
+import type { Rates, RunInfo, Timeline, Trend } from './report.js';
 
 type Observed = RunRecord['series'][number];
 
@@ -33,17 +33,29 @@ function heapFloor(work: number): number {
 const lateWarmUp = (owner: string): number =>
   owner === 'main' ? HEAP_FLOOR : /^node \d+ handler/.test(owner) ? 3 * HEAP_FLOOR : 0;
 
+/**
+ * Nodes come and go on the main thread. Each host's Kademlia remembers up to 20 of them, in ids that pin Node's 8 KB
+ * buffer pools, and libp2p's timeouts hold one that has left for some seconds.
+ */
+const departedNodes = (owner: string, { chaos, scenarios }: RunInfo): number =>
+  owner === 'main' && chaos && scenarios.includes('swarm') ? MB : 0;
+
 export const isThreadMemory = ({ metric, owner }: Pick<Observed, 'metric' | 'owner'>): boolean =>
   owner !== 'pool' && (metric === 'heap' || metric === 'external');
 
 /** `work` came before the window, and `restarts` threads were replaced in it. Undefined for what is only shown. */
-function rulesFor({ owner, metric, unit }: Observed, work: number, restarts: number): FitRules | undefined {
+function rulesFor(
+  { owner, metric, unit }: Observed,
+  run: RunInfo,
+  work: number,
+  restarts: number,
+): FitRules | undefined {
   if (owner === 'pool') return { floor: unit === 'bytes' ? MB : 100, steady: true };
   switch (metric) {
     case 'heap':
       return { floor: heapFloor(work) + lateWarmUp(owner) + restarts * 4 * KB, steady: false };
     case 'external':
-      return { floor: 48 * KB, steady: false };
+      return { floor: 48 * KB + departedNodes(owner, run), steady: false };
     case 'native':
       // malloc keeps what it has been given back, and more so for each thread that has come and gone.
       return { floor: (24 + 2 * restarts) * MB, steady: true };
@@ -80,7 +92,7 @@ export function progressOf({ sessions, steps, atMs }: Timeline): number[] {
 }
 
 /** Fits the second half of a series' longest life. `restarts` has a sample's index for each thread replaced. */
-export function trendOf(series: Observed, timeline: Timeline, restarts: readonly number[]): Trend | null {
+export function trendOf(series: Observed, { run, timeline }: RunRecord, restarts: readonly number[]): Trend | null {
   const xs = progressOf(timeline);
   const life = longestLife(series, xs);
   const half = (xs[life[0]!]! + xs[life.at(-1)!]!) / 2;
@@ -91,7 +103,7 @@ export function trendOf(series: Observed, timeline: Timeline, restarts: readonly
   const workAt = (index: number): number => timeline.sessions[index]! + timeline.steps[index]!;
   const shared = series.owner === 'main' || series.owner === 'process';
   const replaced = shared ? restarts.filter((index) => index > from).length : 0;
-  const rules = rulesFor(series, workAt(from) - workAt(life[0]!), replaced);
+  const rules = rulesFor(series, run, workAt(from) - workAt(life[0]!), replaced);
   if (!rules) return null;
   // So few samples may not have shown how far the series falls.
   if (window.length < CLEAN_SAMPLES) Object.assign(rules, { floor: rules.floor * FEW_SAMPLES_FLOOR, steady: true });

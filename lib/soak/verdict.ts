@@ -49,9 +49,10 @@ function groupBy<T>(items: T[], keyOf: (item: T) => string): T[][] {
 /** Threads of one kind share the work, so each group is one metric of all of them. */
 const siblings = (series: Series[]): Series[][] => groupBy(series, ({ owner, metric }) => `${kindOf(owner)} ${metric}`);
 
-function withTrends({ series, timeline }: RunRecord): Series[] {
+function withTrends(record: RunRecord): Series[] {
+  const { series, timeline } = record;
   const restarts = series.filter(({ metric }) => metric === 'heap').flatMap((each) => each.restarts);
-  const all: Series[] = series.map((each) => ({ ...each, trend: trendOf(each, timeline, restarts) }));
+  const all: Series[] = series.map((each) => ({ ...each, trend: trendOf(each, record, restarts) }));
   const xs = progressOf(timeline);
   const length = ({ trend }: Series): number => (trend ? xs[trend.to.index]! - xs[trend.from.index]! : 0);
   for (const group of siblings(all)) {

@@ -77,6 +77,7 @@ describe('sepal soak', function () {
       [['--sessions', 5, '--duration', '5s'], /not both/],
       [['--scenario', 'nope'], /one of churn/],
       [['--handler', 'missing.js'], /missing\.js is not a file/],
+      [['--from', temporary.path, '--rate', 5], /cannot be used with option '--rate/],
       [['--from', temporary.path], /samples\.json: format/],
     ];
     for (const [flags, message] of cases) {

@@ -106,6 +106,26 @@ describe('the verdict', () => {
     assert.deepEqual([() => MB, (n) => 10 * n].map(verdictOf), ['clean', 'leak']);
   });
 
+  it('allows for the buffers of nodes that have left, only under chaos and only up to a bound', () => {
+    const verdictOf = (chaos, at) => {
+      const record = recordOf({ 'main/external': at }, { sessions: 5000 });
+      Object.assign(record.run, { chaos, scenarios: ['swarm'] });
+      return judge(record).verdict;
+    };
+    assert.equal(
+      verdictOf(true, (n) => 250 * n),
+      'clean',
+    );
+    assert.equal(
+      verdictOf(false, (n) => 250 * n),
+      'leak',
+    );
+    assert.equal(
+      verdictOf(true, (n) => KB * n),
+      'leak',
+    );
+  });
+
   it('needs native memory and counts to grow steadily', () => {
     const verdictOf = (name, at) => judge(recordOf({ 'main/heap': () => MB, [name]: at })).verdict;
     assert.equal(

@@ -4,7 +4,7 @@ import type { Snapshot } from './snapshot.js';
 
 const SEPAL = fileURLToPath(new URL('../../', import.meta.url));
 
-export type Author = 'user' | 'package' | 'sepal' | 'node';
+type Author = 'user' | 'package' | 'sepal' | 'node';
 
 /** A function, or for a scope the first function that sees it. */
 export interface Site {

@@ -6,7 +6,7 @@ const MAX_SOURCE_BYTES = 16 * MB;
 /** Longer lines are minified, and their number would help nobody. */
 const MAX_LINE_CHARS = 1_000;
 
-export interface Declaration {
+interface Declaration {
   name: string;
   line: number;
 }

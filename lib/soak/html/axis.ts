@@ -1,6 +1,6 @@
 export type Unit = 'bytes' | 'count' | 'ms';
 
-export interface Axis {
+interface Axis {
   min: number;
   max: number;
   ticks: { value: number; label: string }[];

@@ -14,7 +14,7 @@ export interface Line {
   values: readonly (number | null)[];
 }
 
-export interface Chart {
+interface Chart {
   title: string;
   unit: Unit;
   atMs: readonly number[];
