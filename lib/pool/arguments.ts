@@ -1,11 +1,10 @@
 import { isSharedArrayBuffer, isUint8Array } from 'node:util/types';
 import { invalid, SepalError } from '../errors.js';
+import { checkOptions, MAX_ID_LENGTH } from '../limits.js';
 import type { StepId } from '../mesh/events.js';
 import { checkedCloneBytes, notCloneable } from '../threads/clone.js';
 import type { Payload } from '../threads/link.js';
 import type { SendOptions } from './types.js';
-
-const MAX_ID_LENGTH = 1024;
 
 export function checkId(name: string, id: unknown): string {
   if (typeof id === 'string' && id !== '' && id.length <= MAX_ID_LENGTH) return id;
@@ -16,15 +15,6 @@ export function checkStepId(id: unknown): StepId | undefined {
   if (id === undefined || (Number.isSafeInteger(id) && (id as number) >= 0)) return id as number | undefined;
   if (typeof id === 'string') return checkId('stepId', id);
   throw invalid('stepId', 'an integer from 0, or a string', id);
-}
-
-/** A mistyped option would quietly lose what it asks for, such as running a step once. */
-export function checkOptions(options: unknown, known: readonly string[]): void {
-  if (options === undefined) return;
-  if (typeof options !== 'object' || options === null) throw invalid('The options', 'an object', options);
-  for (const name in options) {
-    if (!known.includes(name)) throw invalid('An option', `one of ${known.join(', ')}`, name);
-  }
 }
 
 const SEND_OPTIONS = ['stepId', 'transfer'];

@@ -3,7 +3,7 @@ import { messageOf, SepalError, show, toSepalError } from '../errors.js';
 import type { PushOutcome, StepId } from '../mesh/events.js';
 import type { Mesh } from '../mesh/mesh.js';
 import type { SchedulerClient, SessionTasks } from '../scheduler/client.js';
-import type { RunOptions } from '../scheduler/types.js';
+import type { ReserveOptions, RunOptions } from '../scheduler/types.js';
 import { breathe, resolveFairly } from '../threads/breathe.js';
 import type { Credit } from '../threads/credit.js';
 import type { Link } from '../threads/link.js';
@@ -266,7 +266,7 @@ class SessionView extends LazySignal implements HandlerSession {
     return this.#session.tasks().stream<Part>(input, options);
   }
 
-  async reserve(bytes: number, options?: { timeoutMs?: number; signal?: AbortSignal }): Promise<void> {
+  async reserve(bytes: number, options?: ReserveOptions): Promise<void> {
     return this.#session.tasks().reserve(bytes, options);
   }
 }

@@ -1,5 +1,5 @@
 import type { PushOutcome, StepId } from '../mesh/events.js';
-import type { RunOptions } from '../scheduler/types.js';
+import type { ReserveOptions, RunOptions } from '../scheduler/types.js';
 
 export interface SendOptions {
   /** A step with an id runs once, whichever copy of it comes first. */
@@ -58,7 +58,7 @@ export interface HandlerSession<Metadata = unknown> extends AsyncIterable<Step> 
   run<Output = unknown>(input: unknown, options?: RunOptions): Promise<Output>;
   stream<Part = unknown>(input: unknown, options?: RunOptions): AsyncIterable<Part>;
   /** Reserves this many more bytes of the processor's budget. They come back when the session ends. */
-  reserve(bytes: number, options?: { timeoutMs?: number; signal?: AbortSignal }): Promise<void>;
+  reserve(bytes: number, options?: ReserveOptions): Promise<void>;
 }
 
 /** The default export of a handler module. */

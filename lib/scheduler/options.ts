@@ -1,6 +1,6 @@
 import { checkSignal } from '../async.js';
 import { invalid } from '../errors.js';
-import { MB, type Ranges, resolveLimits } from '../limits.js';
+import { checkOptions, LARGEST_MS, MAX_ID_LENGTH, MB, type Ranges, resolveLimits } from '../limits.js';
 import type { ProcessorLimits, ProcessorOptions, ReserveOptions, RunOptions } from './types.js';
 
 const DEFAULTS: ProcessorLimits = {
@@ -23,9 +23,6 @@ const DEFAULTS: ProcessorLimits = {
   drainTimeoutMs: 30_000,
   hookTimeoutMs: 10_000,
 };
-
-const LARGEST_MS = 2 ** 31 - 1;
-const MAX_ID_LENGTH = 1024;
 
 const RANGES: Ranges<ProcessorLimits> = {
   count: [1, 256],
@@ -52,11 +49,6 @@ function checkFunction(name: string, value: unknown): void {
 
 function checkObject(name: string, value: unknown): void {
   if (typeof value !== 'object' || value === null) throw invalid(name, 'an object', value);
-}
-
-function checkOptions(options: object, names: readonly string[]): void {
-  checkObject('options', options);
-  resolveLimits(options, {}, names);
 }
 
 export function checkAmount(name: string, value: unknown, max = Number.MAX_SAFE_INTEGER): void {

@@ -1,4 +1,5 @@
 import type { ErrorCode } from '../errors.js';
+import { LARGEST_MS } from '../limits.js';
 import type { Bound } from '../threads/credit.js';
 import { Link, type LinkEnd } from '../threads/link.js';
 import { beat, serveThread } from '../threads/serve.js';
@@ -29,8 +30,6 @@ interface ProcessorLife {
   readonly link: Link<SchedulerToProcessor, ProcessorToScheduler>;
   readonly flags: CallFlags;
 }
-
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 const handlerOf = (session: SessionRecord): HandlerLink => session.owner as HandlerLink;
 
@@ -101,7 +100,7 @@ class Driver implements SchedulerControl {
     if (wakeMs >= this.#timerAtMs) return;
     clearTimeout(this.#timer);
     this.#timerAtMs = wakeMs;
-    this.#timer = setTimeout(this.#wake, Math.min(Math.ceil(wakeMs - nowMs), LONGEST_TIMER_MS));
+    this.#timer = setTimeout(this.#wake, Math.min(Math.ceil(wakeMs - nowMs), LARGEST_MS));
   };
 
   readonly #wake = (): void => {

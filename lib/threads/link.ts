@@ -39,6 +39,10 @@ const NO_PACK = new Uint8Array();
 export const needsCloning = (value: unknown): boolean =>
   typeof value === 'object' || typeof value === 'function' || typeof value === 'symbol';
 
+/** A copy, unless it is the whole pack, so that a payload that is kept never pins, or shows, its neighbours. */
+const takeOut = (pack: Uint8Array, start: number, end: number): Uint8Array =>
+  end - start === pack.length && end > 0 ? pack : pack.slice(start, end);
+
 export function createLink(bound: Bound): [LinkEnd, LinkEnd] {
   const { port1, port2 } = new MessageChannel();
   const cells = new Int32Array(new SharedArrayBuffer(2 * Credit.CELLS * 4));
@@ -250,8 +254,7 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
     this.#receiving = true;
     for (let i = 0, at = 0; i < fields.length && !this.#closed; i += FIELDS) {
       const stored = fields[i + 4] as number | ArrayBuffer | undefined;
-      // Copied out, so that a payload that is kept never pins, or shows, its neighbours.
-      const payload = typeof stored === 'number' ? pack.slice(at, (at += stored)) : stored && new Uint8Array(stored);
+      const payload = typeof stored === 'number' ? takeOut(pack, at, (at += stored)) : stored && new Uint8Array(stored);
       this.#onEvent(
         fields[i] as number,
         fields[i + 1] as Primitive,

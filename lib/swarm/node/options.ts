@@ -1,6 +1,7 @@
 import { invalid, SepalError } from '../../errors.js';
 import { MB, resolveLimits } from '../../limits.js';
 import { blockBytes, type Checkpoint, WEIGHT_TYPES } from '../../model/index.js';
+import { availableBytes } from '../../model/machine.js';
 import { DEFAULT_WEIGHTS } from '../../model/types.js';
 import type { ProcessorOptions } from '../../scheduler/types.js';
 import type { BlockRange } from '../../wire/uids.js';
@@ -48,7 +49,7 @@ export function nodeLimits(options: NodeOptions): NodeLimits {
   if (!WEIGHT_TYPES.includes(weights)) throw invalid('weights', `one of ${WEIGHT_TYPES.join(', ')}`, weights);
   if (!(pushLoss >= 0 && pushLoss <= 1)) throw invalid('pushLoss', 'from 0 to 1', pushLoss);
   if (blocks && numBlocks !== undefined) throw new SepalError('INVALID_ARGUMENT', 'Give blocks or numBlocks, not both');
-  const maxMemoryBytes = options.maxMemoryBytes ?? Math.floor(MEMORY_SHARE * process.availableMemory());
+  const maxMemoryBytes = options.maxMemoryBytes ?? Math.floor(MEMORY_SHARE * availableBytes());
   const defaults: NodeLimits = {
     handlers: 2,
     threads: 1,
