@@ -170,7 +170,7 @@ describe('sessions', () => {
     await assert.rejects(session.send('x', { stepId: -1 }), { status: 400, message: /stepId/ });
     await assert.rejects(session.send(new Uint8Array(1001)), { status: 413, message: /maxPayloadBytes/ });
     await assert.rejects(pool.push(7, 'x'), { status: 400, message: /session id/ });
-    await assert.rejects(session.send('x', { stepID: 0 }), { status: 400, message: /stepId, transfer, not 'stepID'/ });
+    await assert.rejects(session.send('x', { stepID: 0 }), { status: 400, message: /"stepID".*stepId, transfer/ });
     await assert.rejects(pool.close(5), { status: 400, message: /options must be an object/ });
     await assert.rejects(pool.open({ id: '' }), { status: 400, message: /id must be/ });
     await assert.rejects(pool.open({ metadata: { f() {} } }), { status: 400, message: /metadata/ });
