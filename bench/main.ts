@@ -1,4 +1,4 @@
-// npm run bench [-- NAME... --json]
+// npm run bench [-- NAME... --peers --json]
 import { cpus } from 'node:os';
 import { parseArgs } from 'node:util';
 import type { Comparison } from './compare.js';
@@ -14,9 +14,13 @@ const SUITES: Record<string, () => Promise<{ default: () => AsyncIterable<Compar
   decode: () => import('./swarm/decode.js'),
   failover: () => import('./swarm/failover.js'),
   delay: () => import('./swarm/delay.js'),
+  llama: () => import('./llama/index.js'),
+  petals: () => import('./petals/index.js'),
 };
+/** They build or install another program, so they run only by name or with --peers. */
+const PEERS = ['llama', 'petals'];
 
-const { values, positionals } = parseArgs({ allowPositionals: true, options: { json: { type: 'boolean' } } });
+const { values, positionals } = parseArgs({ allowPositionals: true, options: { json: { type: 'boolean' }, peers: { type: 'boolean' } } });
 const unknown = positionals.find((name) => !Object.hasOwn(SUITES, name));
 if (unknown) throw new Error(`There is no benchmark "${unknown}". There are: ${Object.keys(SUITES).join(', ')}`);
 
@@ -25,7 +29,8 @@ const machine = `Node ${process.versions.node}, ${cpus().length} x ${cpus()[0]?.
 const comparisons: Comparison[] = [];
 if (!values.json) console.log(machine);
 
-for (const name of positionals.length > 0 ? positionals : Object.keys(SUITES)) {
+const names = positionals.length > 0 ? positionals : Object.keys(SUITES).filter((name) => !PEERS.includes(name));
+for (const name of new Set([...names, ...(values.peers ? PEERS : [])])) {
   for await (const comparison of (await SUITES[name]!()).default()) {
     comparisons.push(comparison);
     if (values.json) continue;

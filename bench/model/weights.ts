@@ -1,5 +1,6 @@
 import { blockBytes, Head, headBytes, WEIGHT_TYPES, type WeightType } from 'sepal/model';
 import { compare, type Comparison } from '../compare.js';
+import { decoder } from './decoder.js';
 import { tabulate } from './figures.js';
 import { openModel, type Rig, startRig } from './rig.js';
 import { TEXTS } from './text.js';
@@ -19,18 +20,6 @@ async function topTokens(rig: Rig, head: Head): Promise<number[]> {
       ids.push((await sequence.next(hidden.subarray(0, (i * hidden.length) / tokens))).id);
   }
   return ids;
-}
-
-async function decoder(rig: Rig, head: Head): Promise<() => Promise<number>> {
-  const step = await rig.open(MAX_TOKENS);
-  return async () => {
-    await using sequence = await head.begin('Once upon a time', { raw: true });
-    const tokens = sequence.promptIds.length;
-    let token = await sequence.next(await step(await sequence.embedPrompt(0, tokens), 0));
-    const startMs = performance.now();
-    for (let i = 0; i < DECODE_TOKENS; i++) token = await sequence.next(await step(token.embedding, tokens + i));
-    return (DECODE_TOKENS * 1000) / (performance.now() - startMs);
-  };
 }
 
 export default async function* (): AsyncIterable<Comparison> {
@@ -54,7 +43,7 @@ export default async function* (): AsyncIterable<Comparison> {
 
     const contenders = loaded.map(async ({ weights, rig, head }) => ({
       name: weights,
-      round: await decoder(rig, head),
+      round: await decoder(rig, head, 'Once upon a time', DECODE_TOKENS),
     }));
     const title = `Decoding one session of ${name}, head included, one thread`;
     yield await compare({ title, unit: 'tokens/s', rounds: 5 }, await Promise.all(contenders));

@@ -11,6 +11,7 @@ export const STORY = 'Once upon a time, in a village by the sea,';
 
 export interface NodeProcess {
   readonly address: string;
+  readonly pid: number;
   readonly kill: () => Promise<void>;
 }
 
@@ -40,6 +41,7 @@ export class LocalSwarm implements AsyncDisposable {
     if (typeof line !== 'string') throw new Error('A node did not start');
     const node: NodeProcess = {
       address: line.replace('listening ', ''),
+      pid: child.pid!,
       kill: async () => {
         this.nodes.delete(node);
         child.kill('SIGKILL');

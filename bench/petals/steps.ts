@@ -1,0 +1,99 @@
+import { mkdtemp, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { type Checkpoint, openCheckpoint } from 'sepal/model';
+import type { SwarmClient } from 'sepal/swarm';
+import { writeSeededCheckpoint } from '../../lib/model/checkpoint/index.js';
+import { compare, type Comparison, median } from '../compare.js';
+import { type Direct, startDirect } from '../model/direct.js';
+import { tabulate } from '../model/figures.js';
+import { LocalSwarm } from '../swarm/nodes.js';
+import { PetalsSwarm } from './petals.js';
+
+const TOKENS = 64;
+const ROUND_SECONDS = 2;
+const ROUNDS = 5;
+/** One token of a byte vocabulary. */
+const PROMPT = 'a';
+
+/** Medians: of a step as the client sees it, and of the same block called directly. */
+interface Steps {
+  readonly tripMs: number;
+  readonly blockMs: number;
+}
+
+/**
+ * Sepal's client only runs whole models. So it gets one block of the real shape, with random weights and a vocabulary
+ * of bytes. Its figures include tokenizing and the trip to its head's thread, which those of Petals do not.
+ */
+async function oneBlock({ config }: Checkpoint, folder: string): Promise<Checkpoint> {
+  await writeSeededCheckpoint(folder, {
+    num_hidden_layers: 1,
+    hidden_size: config.hiddenSize,
+    intermediate_size: config.intermediateSize,
+    num_attention_heads: config.heads,
+    num_key_value_heads: config.kvHeads,
+  });
+  return openCheckpoint(folder);
+}
+
+async function steps(client: SwarmClient, direct: Direct): Promise<Steps> {
+  const hidden = Float32Array.from({ length: client.checkpoint.config.hiddenSize }, (_, i) => Math.sin(i));
+  const trips: number[] = [];
+  const calls: number[] = [];
+  for (const endMs = performance.now() + 1000 * ROUND_SECONDS; performance.now() < endMs; ) {
+    let lastMs: number | undefined;
+    for await (const _ of client.generate(PROMPT, { raw: true, maxTokens: TOKENS })) {
+      const nowMs = performance.now();
+      if (lastMs !== undefined) trips.push(nowMs - lastMs);
+      lastMs = nowMs;
+    }
+    for (let position = 0; position < TOKENS; position++) {
+      const startMs = performance.now();
+      direct.step(hidden.slice(), position);
+      calls.push(performance.now() - startMs);
+    }
+  }
+  return { tripMs: median(trips), blockMs: median(calls) };
+}
+
+async function sessions(client: SwarmClient): Promise<number> {
+  const startMs = performance.now();
+  let count = 0;
+  for (; performance.now() < startMs + 1000 * ROUND_SECONDS; count++) {
+    await client.generate(PROMPT, { raw: true, maxTokens: 1 }).complete();
+  }
+  while ((await client.gauges()).chains! > 0); // Sessions close in the background.
+  return (1000 * count) / (performance.now() - startMs);
+}
+
+export default async function* (real: Checkpoint): AsyncIterable<Comparison> {
+  const folder = await mkdtemp(join(tmpdir(), 'sepal-bench-'));
+  await using _folder = { [Symbol.asyncDispose]: () => rm(folder, { recursive: true }) };
+  const model = await oneBlock(real, folder);
+  await using direct = await startDirect(model, 'f32');
+  await using petals = new PetalsSwarm();
+  await using sepal = new LocalSwarm(model, 'f32');
+  await Promise.all([petals.serve(0, 1), sepal.serve(0, 1)]);
+  const call = petals.client();
+  const client = await sepal.client();
+  const where = `on a node with one block of ${real.name}'s shape in f32`;
+
+  const blockMs = { Petals: [] as number[], Sepal: [] as number[] };
+  function outside(name: keyof typeof blockMs, figures: Steps): number {
+    blockMs[name].push(figures.blockMs);
+    return figures.tripMs - figures.blockMs;
+  }
+  yield compare({ title: `A step's round trip less its block's time, ${where}`, unit: 'ms', rounds: ROUNDS }, [
+    { name: 'Petals', round: async () => outside('Petals', await call('steps', TOKENS, ROUND_SECONDS)) },
+    { name: 'Sepal', round: async () => outside('Sepal', await steps(client, direct)) },
+  ]);
+  for (const times of Object.values(blockMs)) times.shift(); // Warm-up.
+  yield tabulate("That block's time, called directly", 'ms', blockMs);
+
+  const title = `Opening, stepping once and closing, one session at a time, ${where}`;
+  yield compare({ title, unit: 'sessions/s', rounds: ROUNDS }, [
+    { name: 'Petals', round: () => call<number>('sessions', ROUND_SECONDS) },
+    { name: 'Sepal', round: () => sessions(client) },
+  ]);
+}
