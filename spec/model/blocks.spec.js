@@ -90,6 +90,29 @@ describe('A range of blocks', () => {
     );
   });
 
+  it('decodes past rows that a rewind left NaN in, and goes back before the step that its graph began at', () => {
+    const hidden = rows(12);
+    const expected = alone(hidden);
+    const session = blocks.open();
+    blocks.run(session, { hidden: rows(30).fill(NaN) });
+    blocks.run(session, { hidden: hidden.slice(0, 5 * WIDTH), position: 0 });
+    for (const position of [5, 6, 7, 6, 7, 8, 2, 3]) {
+      const row = (values) => values.slice(position * WIDTH, (position + 1) * WIDTH);
+      assertSame(blocks.run(session, { hidden: row(hidden), position }), row(expected));
+    }
+  });
+
+  for (const threads of [1, 2]) {
+    it(`gives one token in q8_0 what it gets in a batch, on ${threads} thread(s)`, async () => {
+      const other = await localBlocks(tiny, { weights: 'q8_0', threads });
+      const tasks = [1, 2].map((seed) => other.task(other.open(), { hidden: rows(1, seed) }));
+      other.call(...tasks);
+      const outputs = [1, 2].map((seed) => other.run(other.open(), { hidden: rows(1, seed) }));
+      await other.close();
+      outputs.forEach((output, i) => assertSame(output, tasks[i].output));
+    });
+  }
+
   it('takes back the slices of a task that is cancelled, and runs no more of it', () => {
     const session = blocks.open();
     blocks.run(session, { hidden: rows(5) });

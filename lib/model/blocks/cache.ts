@@ -10,7 +10,7 @@ interface BlockCache {
 
 /**
  * One sequence's keys and values. Each block has a buffer of its own, so growing holds only one block twice.
- * Rows past `length` hold anything, another session's too: no graph may look at them.
+ * Rows past `length` hold anything, another session's too: no graph may read them.
  */
 export class KvCache {
   readonly start: number;
@@ -28,6 +28,11 @@ export class KvCache {
     this.start = start;
     this.end = end;
     this.type = cacheType(model.weights);
+  }
+
+  /** Tokens that every block has room for. */
+  get capacity(): number {
+    return Math.min(...this.#blocks.map(({ capacity }) => capacity));
   }
 
   /** Makes room for `tokens`, and for more up to `maxTokens`. It resets the runner. A failure loses nothing. */

@@ -4,7 +4,7 @@ import { type EngineHandles, Runner } from '../native/runner.js';
 import { checkInteger } from '../options.js';
 import { kvBytes, MAX_SEQUENCES } from '../sizes.js';
 import { Sequences } from './batch.js';
-import { forward, type Slice } from './graph.js';
+import { Forward, type Slice } from './graph.js';
 import type { BlocksInput } from './index.js';
 import { type LoadedBlocks, MAX_BATCH_SIZE, SLICE_TOKENS } from './layout.js';
 
@@ -23,11 +23,13 @@ export type BlocksTask = PredictTask<Progress>;
 export class BlockSessions {
   readonly #runner: Runner;
   readonly #model: LoadedBlocks;
+  readonly #forward: Forward;
   readonly #caches = new Map<number, Sequences>();
 
   constructor(handles: EngineHandles, model: LoadedBlocks) {
     this.#runner = new Runner(handles);
     this.#model = model;
+    this.#forward = new Forward(this.#runner, model);
   }
 
   /** Runs one slice of each task. */
@@ -41,7 +43,7 @@ export class BlockSessions {
     });
     const ready = slices.flatMap((own) => own ?? []);
     for (let i = 0; i < ready.length; i += MAX_BATCH_SIZE) {
-      forward(this.#runner, this.#model, ready.slice(i, i + MAX_BATCH_SIZE));
+      this.#forward.run(ready.slice(i, i + MAX_BATCH_SIZE));
     }
     return tasks.map((task, i) => {
       if (!slices[i]) return undefined;

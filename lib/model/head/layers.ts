@@ -43,7 +43,8 @@ export class OuterLayers {
     runner.reset();
     const normed = runner.norm(runner.input('f32', hidden, rows.length), norm, normEpsilon);
     const logits = runner.multiply(output, normed, rows.length);
-    runner.compute(logits, HEAD_GRAPH_TENSORS);
+    runner.build(logits, HEAD_GRAPH_TENSORS);
+    runner.compute();
     return (row) => {
       runner.read(logits, row * vocabSize, this.#logits);
       return this.#logits;

@@ -18,7 +18,8 @@ function multipliesRight(device: Device): boolean {
   try {
     const runner = new Runner(engine.handles);
     const output = ggml.mul_mat(runner.context, runner.input('f32', matrix, ROWS), runner.input('f32', x, TOKENS));
-    runner.compute(output, TENSORS);
+    runner.build(output, TENSORS);
+    runner.compute();
     runner.read(output, 0, product);
   } finally {
     engine.free();

@@ -1,6 +1,15 @@
 import { SepalError } from '../../errors.js';
-import type { ValueType } from '../sizes.js';
-import { type BufferType, type Context, ggml, type NativeBuffer, newTensor, outOfMemory, type Tensor } from './ggml.js';
+import { bytesOf, type ValueType } from '../sizes.js';
+import {
+  type BufferType,
+  type Context,
+  ggml,
+  type Graph,
+  type NativeBuffer,
+  newTensor,
+  outOfMemory,
+  type Tensor,
+} from './ggml.js';
 import type { Pointer } from './library.js';
 
 /** What an Engine lends to its thread. */
@@ -21,11 +30,15 @@ export interface Matrix {
   readonly type: ValueType;
   readonly rows: number;
   readonly columns: number;
+  /** It is in the CPU's interleaved layout, of which no view can be taken. */
+  readonly repacked: boolean;
 }
 
 /** Up to these sizes, the CPU's f32 dot product is faster than its tiled kernel, which pays more for each result. */
 const MAX_DOT_COLUMNS = 2048;
 const MAX_DOT_TOKENS = 32;
+/** Parts of a matrix that one token's product reads side by side. */
+const STREAMS = 16;
 
 export interface HeldBuffer {
   readonly buffer: NativeBuffer;
@@ -38,7 +51,11 @@ export class Runner {
   readonly context: Context;
   readonly #handles: EngineHandles;
   readonly #inputs: [Tensor, ArrayBufferView][] = [];
+  /** By matrix shape. A graph's products run one after another, so they share these. */
+  readonly #repeated = new Map<string, Tensor>();
   readonly #freeSlots: number[] = [];
+  #graph: Graph | undefined;
+  #version = 0;
   #usedSlots = 0;
 
   constructor(handles: EngineHandles) {
@@ -46,13 +63,25 @@ export class Runner {
     this.context = handles.context;
   }
 
+  get isCpu(): boolean {
+    return !this.#handles.gpu;
+  }
+
+  /** A graph that was built may run again until this changes. */
+  get version(): number {
+    return this.#version;
+  }
+
   /** Forgets every tensor that was made in the context. */
   reset(): void {
     ggml.reset(this.context);
     this.#inputs.length = 0;
+    this.#repeated.clear();
+    this.#graph = undefined;
+    this.#version++;
   }
 
-  /** `values` must be of `type` and divide into `rows`. They are read when the graph runs. */
+  /** `values` must be of `type` and divide into `rows`. They are read each time the graph runs. */
   input(type: 'f32' | 'f16' | 'i32', values: Float32Array | Uint16Array | Int32Array, rows = 1): Tensor {
     const tensor = newTensor(this.context, type, values.length / rows, rows);
     ggml.set_input(tensor);
@@ -64,18 +93,21 @@ export class Runner {
     return ggml.mul(this.context, ggml.rms_norm(this.context, x, epsilon), scale);
   }
 
-  multiply({ tensor, type, rows, columns }: Matrix, x: Tensor, tokens: number): Tensor {
+  multiply(matrix: Matrix, x: Tensor, tokens: number): Tensor {
     const { context } = this;
+    const { tensor, type, rows, columns, repacked } = matrix;
+    const inStreams = tokens === 1 && type === 'q8_0' && rows % STREAMS === 0 && !repacked;
+    if (inStreams && this.isCpu) return this.#multiplyInStreams(matrix, x);
     const small = tokens > 1 && tokens <= MAX_DOT_TOKENS && columns <= MAX_DOT_COLUMNS;
-    if (!small || type !== 'f32' || this.#handles.gpu) return ggml.mul_mat(context, tensor, x);
+    if (!small || type !== 'f32' || !this.isCpu) return ggml.mul_mat(context, tensor, x);
     // ggml tiles along the second dimension only. It still reads each weight from memory once for 16 tokens.
     const product = ggml.mul_mat(context, tensor, ggml.reshape_3d(context, x, columns, 1, tokens));
     return ggml.reshape_2d(context, product, rows, tokens);
   }
 
-  /** Computes `output`, whose graph has at most `tensors` tensors. */
-  compute(output: Tensor, tensors: number): void {
-    const { backend, allocator, gpu } = this.#handles;
+  /** Makes the graph of `output`, which has at most `tensors` tensors. */
+  build(output: Tensor, tensors: number): void {
+    const { allocator, gpu } = this.#handles;
     const graph = ggml.new_graph_custom(this.context, tensors, false);
     ggml.set_output(output);
     ggml.build_forward_expand(graph, output);
@@ -89,8 +121,13 @@ export class Runner {
     if (!ggml.gallocr_reserve(allocator, graph) || !ggml.gallocr_alloc_graph(allocator, graph)) {
       throw outOfMemory("a step's intermediate values");
     }
+    this.#graph = graph;
+  }
+
+  /** Runs the graph that was built since the last reset. */
+  compute(): void {
     for (const [tensor, values] of this.#inputs) ggml.backend_tensor_set(tensor, values, 0, values.byteLength);
-    const status = ggml.backend_graph_compute(backend, graph);
+    const status = ggml.backend_graph_compute(this.#handles.backend, this.#graph!);
     if (status < 0) throw new SepalError('TASK_FAILED', `ggml failed with status ${status}`);
     if (status > 0) throw new SepalError('PROCESSOR_DIED', "The model's thread is being stopped");
   }
@@ -116,6 +153,7 @@ export class Runner {
   free({ buffer, slot }: HeldBuffer): void {
     this.#handles.buffers[slot] = 0n;
     this.#freeSlots.push(slot);
+    this.#version++;
     ggml.backend_buffer_free(buffer);
   }
 
@@ -124,5 +162,25 @@ export class Runner {
     const tensor = newTensor(this.context, type, a, b, c);
     ggml.backend_tensor_alloc(held.buffer, tensor, held.base + BigInt(offset));
     return tensor;
+  }
+
+  /**
+   * One token's product waits for memory, and a core fetches ahead only a short way in each place where it reads.
+   * So this takes a row from each part of the matrix in turn. The kernel and the result are those of `mul_mat`.
+   */
+  #multiplyInStreams({ tensor, type, rows, columns }: Matrix, x: Tensor): Tensor {
+    const { context } = this;
+    const turns = rows / STREAMS;
+    const rowBytes = bytesOf(type, columns);
+    // ggml wants x once for each turn. A stride of zero gives that, but a view must be of a tensor of its full size.
+    const shape = `${rows} ${columns}`;
+    if (!this.#repeated.has(shape)) this.#repeated.set(shape, newTensor(context, type, columns, turns));
+    const quantised = ggml.cpy(context, x, ggml.view_1d(context, this.#repeated.get(shape)!, columns, 0));
+    const product = ggml.mul_mat(
+      context,
+      ggml.view_3d(context, tensor, columns, STREAMS, turns, turns * rowBytes, rowBytes, 0),
+      ggml.view_3d(context, quantised, columns, 1, turns, rowBytes, 0, 0),
+    );
+    return ggml.cont_2d(context, ggml.permute(context, product, 1, 2, 0, 3), rows, 1);
   }
 }
