@@ -1,23 +1,79 @@
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
-import { mkdir, mkdtemp, readFile, rm, symlink, writeFile } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { join, resolve } from 'node:path';
 import { promisify } from 'node:util';
+import { Servers } from '../cli/support.js';
+import { temporaryFolder } from '../soak/support.js';
 
-describe("the README's example", () => {
-  it('prints what its comments say', async () => {
-    const files = [...(await readFile('README.md', 'utf8')).matchAll(/```js\n\/\/ (\S+\.mjs)\b.*\n([^]*?)```/g)];
-    const folder = await mkdtemp(join(tmpdir(), 'sepal-readme-'));
-    try {
-      await mkdir(join(folder, 'node_modules'));
-      await symlink(process.cwd(), join(folder, 'node_modules', 'sepal'), 'junction');
-      for (const [, name, source] of files) await writeFile(join(folder, name), source);
-      const { stdout } = await promisify(execFile)(process.execPath, ['main.mjs'], { cwd: folder, timeout: 20_000 });
-      const promised = [...files.at(-1)[2].matchAll(/^\/\/ > (.*)$/gm)].map(([, line]) => line);
-      assert.deepEqual(stdout.trimEnd().split('\n'), promised);
-    } finally {
-      await rm(folder, { recursive: true });
-    }
+const run = promisify(execFile);
+const { bin, scripts } = JSON.parse(readFileSync('package.json', 'utf8'));
+const blocks = [...readFileSync('README.md', 'utf8').matchAll(/^```(\w*)\r?\n([^]*?)^```/gm)];
+const textsIn = (language) => blocks.filter(([, name]) => name === language).map(([, , text]) => text);
+const commands = textsIn('sh').flatMap((text) =>
+  text
+    .replace(/\s*#.*/g, '')
+    .trim()
+    .split(/\n+| && /),
+);
+
+// Commands run as written, but on seeded weights, a free port and a short load, so that nothing is downloaded.
+describe("the README's code blocks", function () {
+  this.timeout(120_000);
+  const temporary = temporaryFolder();
+  const servers = new Servers();
+  const node = (...args) => run(process.execPath, args, { cwd: temporary.path, timeout: 100_000 });
+
+  beforeEach(() => {
+    mkdirSync(join(temporary.path, 'node_modules'));
+    symlinkSync(process.cwd(), join(temporary.path, 'node_modules', 'sepal'), 'junction');
+    for (const text of textsIn('js')) writeFileSync(join(temporary.path, /^\/\/ (\S+\.mjs)\b/.exec(text)[1]), text);
   });
+  afterEach(() => servers.close());
+
+  it('are programs or commands', () => {
+    assert.equal(textsIn('js').length + textsIn('sh').length, blocks.length);
+  });
+
+  it('print what their comments say', async () => {
+    const promised = textsIn('js')
+      .join('')
+      .match(/(?<=^\/\/ > ).*/gm);
+    assert.deepEqual((await node('main.mjs')).stdout.trimEnd().split('\n'), promised);
+  });
+
+  async function start() {
+    const { stdout } = await run('sh', ['-c', `${scripts.start} --model tiny --max-tokens 8`]);
+    assert.match(stdout, /8 tokens at [^]*Still held: 0 sessions/);
+  }
+
+  async function soak(args) {
+    const { stdout } = await node(resolve(bin.sepal), ...args, '--sessions', '10000', '--report', '.');
+    assert.match(stdout, /^CLEAN/);
+  }
+
+  async function serve([command, , ...flags]) {
+    const { child, output } = await servers.start(command, 'tiny', ...flags, '--port', '0');
+    let url = /http:\S+/.exec(output)?.[0];
+    for await (const text of url ? [] : child.stdout.iterator({ destroyOnReturn: false })) {
+      if ((url = /http:\S+/.exec(text)?.[0])) break;
+    }
+    assert.match(await (await fetch(url, { headers: { connection: 'close' } })).text(), /<title>/);
+
+    // The examples for OpenAI's API ask for this very command.
+    const sdk = await node(resolve('dist/examples/openai/chat.js'), url);
+    assert.match(sdk.stdout, /^> Name one ocean\.$[^]*^\([1-9]\d* of \d+ prompt tokens reused\)$/m);
+    assert.match((await run('sh', ['examples/openai/chat.sh', url])).stdout, /"delta":[^]*^data: \[DONE\]$/m);
+  }
+
+  for (const command of commands) {
+    const [program, ...words] = command.split(/\s+/);
+    const script = program === 'npm' && (words[0] === 'run' ? words[1] : words[0]);
+    const check =
+      command === 'npm start' ? start : program === 'npx' && words[0] === 'sepal' && { soak, serve }[words[1]];
+    // Installs need the registry, and are run by `npm run test:package`.
+    if (script === 'ci' || script === 'install') continue;
+    if (check) it(`run \`${command}\``, () => check(words.slice(1)));
+    else it(`name a script in \`${command}\``, () => assert.ok(Object.hasOwn(scripts, script), 'No spec runs it'));
+  }
 });

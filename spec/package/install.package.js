@@ -1,0 +1,110 @@
+import assert from 'node:assert/strict';
+import { readFileSync } from 'node:fs';
+import { resolve } from 'node:path';
+import { assertDemo, Folder, installed, project, repository, SEPAL, tarball, tools } from './support.js';
+
+const TSC = resolve('node_modules/.bin/tsc');
+const STRICT = '--strict --target es2022 --types node';
+
+describe('the package', () => {
+  it('holds the licence, the README and the built library, and nothing stale', async () => {
+    const { stdout } = await new Folder('listing').run(`tar -tzf ${await tarball()}`);
+    const files = stdout.trim().replaceAll('package/', '').split('\n');
+    assert.deepEqual(files.filter((file) => !file.startsWith('dist/lib/')).sort(), [
+      'LICENSE',
+      'README.md',
+      'package.json',
+    ]);
+    assert.ok(!files.includes('dist/lib/stale.js'));
+  });
+
+  it('has a lock file that names no registry', () => {
+    assert.doesNotMatch(readFileSync('package-lock.json', 'utf8'), /"resolved":/);
+  });
+
+  it('passes publint', async () => {
+    await new Folder('publint').run(`${await tools()}/publint --strict ${await tarball()}`);
+  });
+
+  it('passes attw', async () => {
+    // That rule is for Nodes that cannot `require` an ES module. Every supported one can.
+    await new Folder('attw').run(`${await tools()}/attw --ignore-rules cjs-resolves-to-esm -- ${await tarball()}`);
+  });
+});
+
+const SOURCES = {
+  'a tarball': installed,
+  'a git URL': async () => project('git', `git+file://${(await repository()).path}`),
+};
+
+for (const [source, install] of Object.entries(SOURCES)) {
+  describe(`an install from ${source}`, () => {
+    let folder;
+    before(async () => (folder = await install()));
+
+    it('answers with the real model in `sepal demo`', async () => {
+      assert.match(await assertDemo(folder), /\bblue\b/);
+    });
+
+    it('is clean in `sepal soak`', async () => {
+      assert.match((await folder.run(`${SEPAL} soak`)).stdout, /^CLEAN/);
+    });
+
+    it('compiles and runs a strict program that imports each entry point', async () => {
+      const { exports } = JSON.parse(readFileSync('package.json', 'utf8'));
+      const program = readFileSync('spec/package/fixtures/entries.ts', 'utf8');
+      for (const entry of Object.keys(exports).filter((name) => !name.endsWith('.json'))) {
+        assert.ok(program.includes(`from 'sepal${entry.slice(1)}'`), entry);
+      }
+      await folder.run(`${TSC} ${STRICT} --module nodenext --outDir built entries.ts`);
+      assert.equal((await folder.run('node built/entries.js')).stdout, 'HELLO\n6 blocks\n');
+    });
+  });
+}
+
+describe('the types', () => {
+  for (const [name, flags] of Object.entries({
+    "TypeScript 5's resolution for CommonJS": '--module commonjs --esModuleInterop --skipLibCheck',
+    'its resolution for bundlers': '--module preserve',
+  })) {
+    it(`are found by ${name}`, async () => {
+      await (await installed()).run(`${await tools()}/tsc ${STRICT} ${flags} --noEmit entries.ts`);
+    });
+  }
+});
+
+describe('an install that runs no script', () => {
+  it('runs the model, so koffi needs none', async () => {
+    await assertDemo(
+      await project('no-scripts', `--ignore-scripts ${await tarball()}`),
+      '--model tiny --max-tokens 20',
+    );
+  });
+});
+
+describe('an install with --omit=optional --ignore-scripts', () => {
+  const GUARD = 'NODE_OPTIONS="--import ./pool-only.js"';
+  let folder;
+  before(async () => {
+    folder = await project('lean', `--omit=optional --ignore-scripts ${await tarball()}`);
+    assert.ok(!folder.has('node_modules/koffi'));
+  });
+
+  it('runs a pool that loads neither libp2p nor ggml', async () => {
+    assert.equal((await folder.run(`${GUARD} node main.js handler.cjs`)).stdout, 'HELLO\n');
+  });
+
+  it('soaks one that loads neither', async () => {
+    assert.match((await folder.run(`${GUARD} ${SEPAL} soak --sessions 30000`)).stdout, /^CLEAN/);
+  });
+
+  it('would notice libp2p being loaded', async () => {
+    assert.match((await folder.attempt(`${GUARD} ${SEPAL} demo --model tiny`)).stderr, /A pool must not load .*libp2p/);
+  });
+
+  it('says what the model needs', async () => {
+    const { code, stderr } = await folder.attempt(`${SEPAL} demo --model tiny`);
+    assert.match(stderr, /^error: ggml cannot be loaded .* the optional packages koffi and/);
+    assert.equal(code, 1);
+  });
+});
