@@ -69,6 +69,8 @@ export interface Settings extends Omit<SoakOptions, keyof SoakLimits>, SoakLimit
   /** Empty with a workload. */
   scenarios: readonly ScenarioName[];
   thresholds: Thresholds;
+  /** The user has set `concurrency` or `rate`, so nothing may exceed them. */
+  capped: boolean;
 }
 
 export const REPORT_OPTIONS = ['thresholds', 'report', 'snapshots'];
@@ -150,5 +152,6 @@ export function settingsOf(options: SoakOptions): Settings {
     workload: existingModule('workload', options.workload),
     scenarios: options.workload === undefined ? [...new Set<ScenarioName>(scenarios)] : [],
     thresholds: checkReportOptions(options),
+    capped: (options.concurrency ?? options.rate) !== undefined,
   };
 }

@@ -77,7 +77,8 @@ export class Snapshots {
       if (!this.has(owner)) throw new Error('it was replaced between the two snapshots');
       const path = await this.#take(owner, 'after');
       const { blame } = await import('./heap/blame.js');
-      this.#recorder.suspects[accused] = await blame(first.path, path, work - first.work);
+      const suspects = (this.#recorder.suspects[accused] = await blame(first.path, path, work - first.work));
+      if (suspects.length === 0) throw new Error('nothing grew between its snapshots. A longer run may be clean');
     });
   }
 

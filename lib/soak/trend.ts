@@ -53,7 +53,10 @@ function rulesFor(
   if (owner === 'pool') return { floor: unit === 'bytes' ? MB : 100, steady: true };
   switch (metric) {
     case 'heap':
-      return { floor: heapFloor(work) + lateWarmUp(owner) + restarts * 4 * KB, steady: false };
+      return {
+        floor: heapFloor(work) + lateWarmUp(owner) + departedNodes(owner, run) + restarts * 4 * KB,
+        steady: false,
+      };
     case 'external':
       return { floor: 48 * KB + departedNodes(owner, run), steady: false };
     case 'native':

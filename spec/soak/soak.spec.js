@@ -47,6 +47,20 @@ describe('soak', function () {
     assert.deepEqual([report.exitCode, kinds(report)], [3, ['too-little-data']]);
   });
 
+  it('fills a free list before the first sample, unless the load is capped', async () => {
+    const handler = inline(`const free = [];
+      export default async function* (session) {
+        const scratch = free.pop() ?? Buffer.alloc(${MB / 16});
+        try { for await (const step of session) yield step.payload; } finally { free.push(scratch); }
+      }`);
+    const externalOf = async (options) => {
+      const { series } = await soak({ handler, handlers: 1, sessions: 50, snapshots: false, ...options });
+      return series.find(({ owner, metric }) => owner === 'handler 0' && metric === 'external').values;
+    };
+    const [surged, capped] = [await externalOf({}), await externalOf({ concurrency: 8 })];
+    assert.ok(surged[0] > Math.max(...capped) + 4 * MB, `${surged} against ${capped}`);
+  });
+
   it('does not pass a handler that fails most sessions, or does not load', async () => {
     const failing = await soak({
       handler: inline('export default function () { throw new Error("no"); }'),

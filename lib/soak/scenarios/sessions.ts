@@ -1,5 +1,5 @@
 // The scenarios whose sessions each last one turn. Each resolves to true if it cut its session short.
-import { noop, onAbort } from '../../async.js';
+import { noop, onAbort, settlesWithin } from '../../async.js';
 import { messageOf } from '../../errors.js';
 import { below, pick } from '../random.js';
 import { Exchange, type Stage } from './exchange.js';
@@ -12,6 +12,7 @@ const CUT_SHARE = 0.3;
 /** How long a session that is cut short waits for its first reply: so it ends before, in or after a step. */
 const PATIENCE_MS = [0, 0, 0, 2, 2, 20, 20, 300];
 const PADDINGS = [0, 16, 16, 64, 64, 256, 2048];
+const SURGE_MS = 1000;
 const decoder = new TextDecoder();
 
 interface Script {
@@ -66,6 +67,21 @@ async function relay(stage: Stage, { number, signal }: Turn, steps: number): Pro
   } finally {
     target.session.abort();
   }
+}
+
+/**
+ * More sessions at once than the run will have. What grows with the busiest moment so far, such as a free list of
+ * buffers, would otherwise grow at any time in the run. It never rejects: the run will meet any failure again.
+ */
+export async function surge(stage: Stage, sessions: number): Promise<void> {
+  const stop = new AbortController();
+  const visits = Array.from({ length: sessions }, async (_, i) => {
+    const exchange = await Exchange.open(stage, `surge-${i}`, { signal: stop.signal });
+    void exchange.send();
+    await exchange.firstReply(SURGE_MS);
+  });
+  await settlesWithin(Promise.allSettled(visits), SURGE_MS);
+  stop.abort('the surge is over');
 }
 
 export function churn(stage: Stage, turn: Turn): Promise<boolean> {

@@ -5,7 +5,7 @@ import type { Settings } from '../options.js';
 import type { Findings } from '../record.js';
 import type { Stage } from './exchange.js';
 import { Residents } from './residents.js';
-import { churn, overload, pushStorm, slowReader } from './sessions.js';
+import { churn, overload, pushStorm, slowReader, surge } from './sessions.js';
 import type { Target } from './target.js';
 import { startWorkload } from './workload.js';
 
@@ -44,6 +44,7 @@ async function startScenarios(settings: Settings, findings: Findings): Promise<T
   });
   const stage: Stage = { pool, findings, own, echo: own || settings.echo === true, runAll: own && !!processor };
   const drivers = scenarios.flatMap((name) => (name === 'long' || name === 'swarm' ? [] : [DRIVERS[name]]));
+  if (scenarios.includes('churn') && !settings.capped) await surge(stage, 2 * settings.concurrency * settings.handlers);
   const residents = new Residents(stage, { long, churn: scenarios.includes('churn'), chaos, hangTimeoutMs });
   await residents.open();
   const pushes = scenarios.includes('churn') || scenarios.includes('pushes');
