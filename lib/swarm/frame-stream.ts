@@ -19,6 +19,9 @@ const CLOSE_TIMEOUT_MS = 5_000;
 const READ_AHEAD_BYTES = MB / 16;
 /** Up to this, copying a payload behind its header costs less than a second write. */
 const MAX_JOINED_BYTES = MB / 16;
+// Every stream ends with one of these, and a stack for each would be costly.
+const CLOSED = new SepalError('STREAM_CLOSED', 'The stream was closed');
+const PEER_CLOSED = new SepalError('STREAM_CLOSED', 'The peer closed the stream');
 
 /** Owns one libp2p stream, and reads and writes it in frames. The owner ends it with `close`, `fail` or `abort`. */
 export class FrameStream {
@@ -135,7 +138,7 @@ export class FrameStream {
       this.#stream.close().catch((error: unknown) => this.abort(toSepalError(error, 'PEER_LOST')));
     }
     this.#finish();
-    if (!this.signal.aborted) this.#stop.abort(new SepalError('STREAM_CLOSED', 'The stream was closed'));
+    if (!this.signal.aborted) this.#stop.abort(CLOSED);
     return this.closed;
   }
 
@@ -206,7 +209,7 @@ export class FrameStream {
 
   readonly #onPeerEnd = (): void => {
     this.#peerEnded = true;
-    if (!this.signal.aborted) this.#stop.abort(new SepalError('STREAM_CLOSED', 'The peer closed the stream'));
+    if (!this.signal.aborted) this.#stop.abort(PEER_CLOSED);
     this.#wakeReader();
   };
 

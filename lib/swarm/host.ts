@@ -137,19 +137,19 @@ export async function createHost(options: HostOptions = {}): Promise<Host> {
   return host;
 }
 
-/** Dials if need be. The caller owns the stream; `signal` covers only the opening. */
+/** Dials, unless it is given a connection. The caller owns the stream; `signal` covers only the opening. */
 export async function openStream(
   host: Host,
-  target: Target,
+  target: Target | Connection,
   protocol: string,
   signal?: AbortSignal,
 ): Promise<{ stream: Stream; connection: Connection }> {
   try {
-    const connection = await host.dial(target, { signal });
+    const connection = 'newStream' in target ? target : await host.dial(target, { signal });
     return { stream: await connection.newStream(protocol, { ...STREAM_LIMITS, signal }), connection };
   } catch (cause) {
     if (signal?.aborted) throw abortReason(signal);
-    const peer = target.toString();
+    const peer = ('newStream' in target ? target.remoteAddr : target).toString();
     if ((cause as Error).name === 'UnsupportedProtocolError') {
       throw new SepalError('UNSUPPORTED_PROTOCOL', `${peer} does not speak ${protocol}`, { cause });
     }

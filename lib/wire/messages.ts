@@ -1,7 +1,7 @@
 // The messages of hivemind's runtime.proto. Decoded bytes are views of the input; an encoded message owns its buffer.
 import { BinaryWriter, WireType } from '@bufbuild/protobuf/wire';
 import { badMessage, concat, delimited, NO_BYTES, readFields, utf8 } from './protobuf.js';
-import type { Tensor } from './tensor.js';
+import { NO_HYPO_IDS, NO_PROMPTS, type Tensor } from './tensor.js';
 
 export interface ExpertResponse {
   readonly tensors: readonly Tensor[];
@@ -33,6 +33,9 @@ function encodeTensor({ buffer, size, dtype, compression }: Tensor): Uint8Array[
   return delimited(2, ...optional(1, buffer), writer.finish());
 }
 
+/** Every step carries both. */
+const PLACEHOLDERS = new Map([NO_PROMPTS, NO_HYPO_IDS].map((tensor) => [tensor, [concat(encodeTensor(tensor))]]));
+
 function decodeTensor(bytes: Uint8Array): Tensor {
   const tensor = { buffer: NO_BYTES, size: [] as number[], dtype: '', compression: 0 };
   readFields('Tensor', bytes, (field) => {
@@ -58,7 +61,9 @@ function decodeExpert(name: string, bytes: Uint8Array): ExpertRequest {
 
 export function encodeRequest(request: Partial<ExpertRequest>): Uint8Array<ArrayBuffer> {
   const { uid = '', tensors = [], metadata = NO_BYTES } = request;
-  return concat([...optional(1, utf8(uid)), ...tensors.flatMap(encodeTensor), ...optional(3, metadata)]);
+  const parts = uid ? delimited(1, utf8(uid)) : [];
+  for (const tensor of tensors) parts.push(...(PLACEHOLDERS.get(tensor) ?? encodeTensor(tensor)));
+  return concat([...parts, ...optional(3, metadata)]);
 }
 
 export const decodeRequest = (bytes: Uint8Array): ExpertRequest => decodeExpert('ExpertRequest', bytes);

@@ -62,6 +62,7 @@ const KEYS = Object.entries({
   copy: ['sepal_copy', ["'pushed' or 'client'", (value) => value === 'pushed' || value === 'client']],
   checksum: ['sepal_checksum', COUNT],
 } satisfies Record<Exclude<keyof Metadata, 'nextServers'>, [key: string, Rule]>);
+const BY_KEY = new Map(KEYS.map(([name, [key, [expected, holds]]]) => [key, { name, expected, holds }]));
 
 const wrong = (key: string, expected: string, value: unknown): Error =>
   badMessage(`Metadata "${key}" must be ${expected}, not ${show(value)}`);
@@ -101,11 +102,12 @@ export function decodeMetadata(bytes: Uint8Array): Metadata {
   if (bytes.length === 0) return {};
   const map = unpackMap('metadata', bytes);
   const metadata: Record<string, unknown> = {};
-  for (const [name, [key, [expected, holds]]] of KEYS) {
+  for (const key in map) {
+    const known = BY_KEY.get(key);
     const value = map[key];
-    if (value == null) continue;
-    if (!holds(value)) throw wrong(key, expected, value);
-    metadata[name] = value;
+    if (!known || value == null) continue;
+    if (!known.holds(value)) throw wrong(key, known.expected, value);
+    metadata[known.name] = value;
   }
   if (map.next_servers != null) metadata.nextServers = decodeRoute(map.next_servers, map.sepal_next_hops);
   return metadata;
@@ -113,7 +115,10 @@ export function decodeMetadata(bytes: Uint8Array): Metadata {
 
 export function encodeMetadata(metadata: Metadata): Uint8Array {
   const map: Record<string, unknown> = {};
-  for (const [name, [key]] of KEYS) map[key] = metadata[name as keyof Metadata];
+  BY_KEY.forEach(({ name }, key) => {
+    const value = metadata[name as keyof Metadata];
+    if (value !== undefined) map[key] = value;
+  });
   const servers = metadata.nextServers;
   // An entry with a fifth item would stop a Python server from pushing, so the hops have a key of their own.
   map.next_servers = servers?.map(({ peerId, sessionId, start, end }) => [peerId, sessionId, start, end]);

@@ -52,6 +52,7 @@ export interface GenerationHost {
 
 /** An answer under way that no node has room for has reached its length. */
 const OUT_OF_ROOM = new Set<ErrorCode>(['BUDGET_EXCEEDED', 'BUDGET_FULL']);
+const ENDED = new SepalError('CALL_ABORTED', 'The generation has ended');
 
 type Prompt = string | readonly ChatMessage[];
 
@@ -159,7 +160,7 @@ export class Generation implements AsyncIterable<string> {
       throw signal?.aborted ? abortReason(signal) : error;
     } finally {
       this.#unwatch?.();
-      await this.#release(sequence, new SepalError('CALL_ABORTED', 'The generation has ended'));
+      await this.#release(sequence, ENDED);
     }
   }
 

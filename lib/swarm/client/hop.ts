@@ -90,8 +90,7 @@ export class Hop {
   async close(): Promise<void> {
     this.#closing = true;
     this.#frames?.write(NO_BYTES).catch(noop);
-    await settlesWithin(this.#done, CLOSE_TIMEOUT_MS);
-    await this.abort();
+    if (!(await settlesWithin(this.#done, CLOSE_TIMEOUT_MS))) await this.abort();
   }
 
   /** The node drops the session's queued steps. */
@@ -141,7 +140,7 @@ export class Hop {
         throw new SepalError('PEER_UNREACHABLE', `Cannot reach it: ${messageOf(cause)}`, { cause });
       });
       release = this.watch(connection);
-      const { stream } = await openStream(host, address, RPC_INFERENCE, signal);
+      const { stream } = await openStream(host, connection, RPC_INFERENCE, signal);
       this.#frames = new FrameStream(stream, { maxFrameBytes: 8 * frameTokens * hiddenSize * 4 + MAX_MSGPACK_BYTES });
       signal.throwIfAborted();
 
