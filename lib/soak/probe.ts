@@ -36,7 +36,8 @@ export function stopListening(): void {
 async function measure(): Promise<Omit<ThreadReading, 'collectedFiles'>> {
   // A WeakRef keeps its target until the turn ends, and ports that are closing go in a later phase of the loop.
   await setImmediate();
-  collect();
+  // On Node 24 a heap snapshot drops the code that ran at start-up. In mid-run, that fall would hide a small leak.
+  collect({ dropCode: lastHeap === 0 });
   const heap = getHeapStatistics();
   const spaces = getHeapSpaceStatistics().filter(({ space_name: name }) => name.startsWith('code_'));
   const codeSpace = spaces.reduce((sum, space) => sum + space.space_used_size, 0);

@@ -3,7 +3,7 @@ import { runInNewContext } from 'node:vm';
 
 const CHECK_MS = 250;
 
-let gc: (() => void) | undefined;
+let gc: ((options?: object) => void) | undefined;
 
 /** This thread's heap and external memory, garbage included. */
 export function heldBytes(): number {
@@ -11,12 +11,13 @@ export function heldBytes(): number {
   return heap.used_heap_size + heap.external_memory;
 }
 
-/** A full collection of this thread's heap, with no flag from the user. */
-export function collect(): void {
+/** A full collection of this thread's heap, with no flag from the user. `dropCode` makes V8 compile code again. */
+export function collect({ dropCode = false } = {}): void {
   if (!gc) {
     setFlagsFromString('--expose-gc');
     gc = runInNewContext('gc') as () => void;
   }
+  if (dropCode) gc({ type: 'major', execution: 'sync', flavor: 'last-resort' });
   gc();
   gc(); // Buffers that the first one found dead are only then sure to be off the count.
 }
