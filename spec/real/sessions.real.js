@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import PQueue from 'p-queue';
 import { Swarm } from '../swarm/support.js';
-import { openOrSkip, residentMb, SMALL } from './support.js';
+import { openOrSkip, settledMb, SMALL } from './support.js';
 
 describe(`sessions of ${SMALL}`, () => {
   const swarm = new Swarm();
@@ -22,12 +22,13 @@ describe(`sessions of ${SMALL}`, () => {
     for (let round = 0; round < 12; round++) {
       await queue.addAll(Array.from({ length: 500 }, (_, i) => session(i)));
       await swarm.atRest();
-      levels.push(residentMb());
+      levels.push(await settledMb(swarm, client));
     }
     await swarm.close();
-    console.log(`      resident MB after each 500: ${levels.map(Math.round).join(' ')}`);
+    const [resident, inUse] = ['resident', 'inUse'].map((key) => levels.map((level) => Math.round(level[key])));
+    console.log(`      MB after each 500: ${resident.join(' ')}; in use: ${inUse.join(' ')}`);
     // One token's cache is 22 KB. Keeping that much of each session would add 75 MB between these two spans.
-    const growth = Math.min(...levels.slice(-3)) - Math.min(...levels.slice(2, 5));
+    const growth = Math.min(...inUse.slice(-3)) - Math.min(...inUse.slice(2, 5));
     assert.ok(growth < 30, `resident memory grew by ${growth} MB`);
   });
 });

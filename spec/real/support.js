@@ -1,6 +1,11 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { openCheckpoint } from 'sepal/model';
+import { headThreadsOf } from '#lib/model/head/index.js';
+import { headOf } from '#lib/swarm/client/client.js';
+import { returnFreedPages } from '#lib/model/native/pages.js';
+import { Findings } from '#lib/soak/record.js';
+import { Sampler } from '#lib/soak/sampler.js';
 import { Swarm } from '../swarm/support.js';
 
 export const SMALL = 'HuggingFaceTB/SmolLM2-135M-Instruct';
@@ -49,3 +54,24 @@ export async function checkGoldens(model, count, { pushLoss, pushes } = {}) {
 }
 
 export const residentMb = () => process.memoryUsage.rss() / 2 ** 20;
+
+/**
+ * Resident memory once every thread has collected its garbage and malloc has returned what is free. `inUse` leaves
+ * out the empty room in V8's heaps, which each thread grows and shrinks by tens of MB as its load changes.
+ */
+export async function settledMb({ nodes }, client) {
+  const pools = () => Object.fromEntries(nodes.map(({ pool }, i) => [`node ${i}`, pool]));
+  const sampler = new Sampler({ pools, threads: () => headThreadsOf(headOf(client)) }, new Findings());
+  let empty = 0;
+  try {
+    for (const owner of [...sampler.threads().keys(), 'main']) {
+      const { physical, heap } = await sampler.read(owner);
+      empty += physical - heap;
+    }
+  } finally {
+    sampler.stop();
+  }
+  returnFreedPages();
+  const resident = residentMb();
+  return { resident, inUse: resident - empty / 2 ** 20 };
+}

@@ -3,7 +3,7 @@ import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { writeSeededCheckpoint } from '#lib/model/checkpoint/index.js';
-import { residentMb } from '../real/support.js';
+import { settledMb } from '../real/support.js';
 import { until } from '../support/until.js';
 import { PROMPT, range, slowed, Swarm } from '../swarm/support.js';
 
@@ -49,14 +49,14 @@ describe('twenty rebalances with ten sessions open', () => {
       };
       await Promise.all([...load, moves().finally(() => (moving = false))]);
       await swarm.atRest();
-      return residentMb();
+      return settledMb(swarm, client);
     }
 
-    const beforeMb = await rebalance(4);
-    const afterMb = await rebalance(20);
-    console.log(`      ${JSON.stringify({ ...counts, beforeMb, afterMb })}`);
+    const before = await rebalance(4);
+    const after = await rebalance(20);
+    console.log(`      ${JSON.stringify({ ...counts, before, after })}`);
     assert.ok((await mover.stats()).moves >= 24);
     assert.ok(counts.failovers >= 20);
-    assert.ok(afterMb - beforeMb < 74, `resident memory grew by ${afterMb - beforeMb} MB`);
+    assert.ok(after.inUse - before.inUse < 74, `resident memory grew by ${after.inUse - before.inUse} MB`);
   });
 });
