@@ -43,15 +43,21 @@ interface Internals {
   readonly transportManager: { getAddrs(): Multiaddr[] };
   readonly addressManager: { _updatePeerStoreAddresses?: { stop(): void } };
   readonly connectionManager: {
+    getConnections(): Connection[];
     inboundConnectionRateLimiter?: { memoryStorage: { storage: Map<string, unknown>; delete(key: string): void } };
   };
 }
 
-/** libp2p leaves two kinds of timer running for a second after it stops, and one of them keeps the process alive. */
-function clearTimers(components: Internals): Startable {
+function cleanStop(components: Internals): Startable {
   return {
     start: noop,
     stop: noop,
+    // libp2p would close a connection's streams under one signal, which warns of a leak once ten are still writing.
+    async beforeStop() {
+      const connections = components.connectionManager.getConnections();
+      await Promise.all(connections.map((each) => each.close().catch((error: Error) => each.abort(error))));
+    },
+    // libp2p leaves two kinds of timer running for a second, and one of them keeps the process alive.
     afterStop() {
       const { addressManager, connectionManager } = components;
       addressManager._updatePeerStoreAddresses?.stop();
@@ -122,7 +128,7 @@ export async function createHost(options: HostOptions = {}): Promise<Host> {
       identify: identify(),
       // Kademlia and the connection monitor may ping at the same moment, and the default allows one.
       ping: ping({ maxInboundStreams: 8, maxOutboundStreams: 8 }),
-      clearTimers: (components: object) => clearTimers((internals = components as Internals)),
+      cleanStop: (components: object) => cleanStop((internals = components as Internals)),
       ...(services as object),
     },
   });

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
-import { createHost, openStream } from '#lib/swarm/host.js';
+import { createHost, openStream, STREAM_LIMITS } from '#lib/swarm/host.js';
 import { survivorsNow } from '../support/hooks.js';
 import { useHosts } from '../support/hosts.js';
 import { until } from '../support/until.js';
@@ -47,6 +47,23 @@ describe('a host', () => {
     // Its queues announce that they are empty a millisecond later. The check after this spec waits for those.
     const lingering = survivorsNow().filter((survivor) => /address-manager|rate-limiter/.test(survivor));
     assert.deepEqual(lingering, []);
+  });
+
+  it('stops with no warning while many streams are still writing', async () => {
+    const warnings = [];
+    const seen = (warning) => warnings.push(warning.message);
+    process.on('warning', seen);
+    try {
+      await hosts.server.handle('/unread', (stream) => stream.pause(), STREAM_LIMITS);
+      for (let i = 0; i < 12; i++) {
+        const { stream } = await openStream(hosts.client, hosts.address, '/unread');
+        stream.send(new Uint8Array(1_000_000));
+      }
+      await hosts.client.stop();
+    } finally {
+      process.off('warning', seen);
+    }
+    assert.deepEqual(warnings, []);
   });
 
   it('says in one line that its port is taken, and keeps none of its other ports', async () => {
