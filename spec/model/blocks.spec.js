@@ -102,9 +102,14 @@ describe('A range of blocks', () => {
     }
   });
 
-  for (const threads of [1, 2]) {
-    it(`gives one token in q8_0 what it gets in a batch, on ${threads} thread(s)`, async () => {
-      const other = await localBlocks(tiny, { weights: 'q8_0', threads });
+  for (const [weights, threads] of [
+    ['f32', 2],
+    ['bf16', 1],
+    ['q8_0', 1],
+    ['q8_0', 2],
+  ]) {
+    it(`gives one token in ${weights} what it gets in a batch, on ${threads} thread(s)`, async () => {
+      const other = await localBlocks(tiny, { weights, threads });
       const tasks = [1, 2].map((seed) => other.task(other.open(), { hidden: rows(1, seed) }));
       other.call(...tasks);
       const outputs = [1, 2].map((seed) => other.run(other.open(), { hidden: rows(1, seed) }));

@@ -37,7 +37,7 @@ export const SLICE_TOKENS = 64;
 export const weightTensors = (blocks: number): number => 12 * blocks + 1;
 
 /** An upper bound, weights and views included. A context that runs out ends the process. */
-export const graphTensors = (blocks: number, sessions: number): number => (blocks + 1) * (84 + 12 * sessions);
+export const graphTensors = (blocks: number, sessions: number): number => (blocks + 1) * (56 + 12 * sessions);
 
 type Role = 'query' | 'key' | 'value' | 'output' | 'gate' | 'up' | 'down';
 

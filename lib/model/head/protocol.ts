@@ -38,4 +38,4 @@ export type Reply =
   | [kind: typeof Tell.VALUE, request: number, b: undefined, value: unknown, payload: undefined]
   | [kind: typeof Tell.ERROR, request: number, b: undefined, value: PackedError, payload: undefined];
 
-export const HEAD_GRAPH_TENSORS = 24;
+export const HEAD_GRAPH_TENSORS = 16;

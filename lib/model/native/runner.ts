@@ -1,5 +1,5 @@
 import { SepalError } from '../../errors.js';
-import { bytesOf, type ValueType } from '../sizes.js';
+import type { ValueType } from '../sizes.js';
 import {
   type BufferType,
   type Context,
@@ -30,15 +30,11 @@ export interface Matrix {
   readonly type: ValueType;
   readonly rows: number;
   readonly columns: number;
-  /** It is in the CPU's interleaved layout, of which no view can be taken. */
-  readonly repacked: boolean;
 }
 
 /** Up to these sizes, the CPU's f32 dot product is faster than its tiled kernel, which pays more for each result. */
 const MAX_DOT_COLUMNS = 2048;
 const MAX_DOT_TOKENS = 32;
-/** Parts of a matrix that one token's product reads side by side. */
-const STREAMS = 16;
 
 export interface HeldBuffer {
   readonly buffer: NativeBuffer;
@@ -51,8 +47,6 @@ export class Runner {
   readonly context: Context;
   readonly #handles: EngineHandles;
   readonly #inputs: [Tensor, ArrayBufferView][] = [];
-  /** By matrix shape. A graph's products run one after another, so they share these. */
-  readonly #repeated = new Map<string, Tensor>();
   readonly #freeSlots: number[] = [];
   #graph: Graph | undefined;
   #version = 0;
@@ -76,7 +70,6 @@ export class Runner {
   reset(): void {
     ggml.reset(this.context);
     this.#inputs.length = 0;
-    this.#repeated.clear();
     this.#graph = undefined;
     this.#version++;
   }
@@ -95,9 +88,7 @@ export class Runner {
 
   multiply(matrix: Matrix, x: Tensor, tokens: number): Tensor {
     const { context } = this;
-    const { tensor, type, rows, columns, repacked } = matrix;
-    const inStreams = tokens === 1 && type === 'q8_0' && rows % STREAMS === 0 && !repacked;
-    if (inStreams && this.isCpu) return this.#multiplyInStreams(matrix, x);
+    const { tensor, type, rows, columns } = matrix;
     const small = tokens > 1 && tokens <= MAX_DOT_TOKENS && columns <= MAX_DOT_COLUMNS;
     if (!small || type !== 'f32' || !this.isCpu) return ggml.mul_mat(context, tensor, x);
     // ggml tiles along the second dimension only. It still reads each weight from memory once for 16 tokens.
@@ -162,25 +153,5 @@ export class Runner {
     const tensor = newTensor(this.context, type, a, b, c);
     ggml.backend_tensor_alloc(held.buffer, tensor, held.base + BigInt(offset));
     return tensor;
-  }
-
-  /**
-   * One token's product waits for memory, and a core fetches ahead only a short way in each place where it reads.
-   * So this takes a row from each part of the matrix in turn. The kernel and the result are those of `mul_mat`.
-   */
-  #multiplyInStreams({ tensor, type, rows, columns }: Matrix, x: Tensor): Tensor {
-    const { context } = this;
-    const turns = rows / STREAMS;
-    const rowBytes = bytesOf(type, columns);
-    // ggml wants x once for each turn. A stride of zero gives that, but a view must be of a tensor of its full size.
-    const shape = `${rows} ${columns}`;
-    if (!this.#repeated.has(shape)) this.#repeated.set(shape, newTensor(context, type, columns, turns));
-    const quantised = ggml.cpy(context, x, ggml.view_1d(context, this.#repeated.get(shape)!, columns, 0));
-    const product = ggml.mul_mat(
-      context,
-      ggml.view_3d(context, tensor, columns, STREAMS, turns, turns * rowBytes, rowBytes, 0),
-      ggml.view_3d(context, quantised, columns, 1, turns, rowBytes, 0, 0),
-    );
-    return ggml.cont_2d(context, ggml.permute(context, product, 1, 2, 0, 3), rows, 1);
   }
 }

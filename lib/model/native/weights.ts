@@ -53,8 +53,8 @@ export class Weights {
     const columns = files[0]!.shape[1]!;
     const rows = sumValues(files) / columns;
     const type = matrixType(weights, columns);
-    const repack = this.#repackedMemory(type, columns, rows);
-    return { tensor: this.#plan(files, type, columns, rows, repack), type, rows, columns, repacked: !!repack };
+    const tensor = this.#plan(files, type, columns, rows, this.#repackedMemory(type, columns, rows));
+    return { tensor, type, rows, columns };
   }
 
   vector(source: TensorFile[] | Float32Array): Tensor {
