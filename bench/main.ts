@@ -20,7 +20,10 @@ const SUITES: Record<string, () => Promise<{ default: () => AsyncIterable<Compar
 /** They build or install another program, so they run only by name or with --peers. */
 const PEERS = ['llama', 'petals'];
 
-const { values, positionals } = parseArgs({ allowPositionals: true, options: { json: { type: 'boolean' }, peers: { type: 'boolean' } } });
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: { json: { type: 'boolean' }, peers: { type: 'boolean' } },
+});
 const unknown = positionals.find((name) => !Object.hasOwn(SUITES, name));
 if (unknown) throw new Error(`There is no benchmark "${unknown}". There are: ${Object.keys(SUITES).join(', ')}`);
 

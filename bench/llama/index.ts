@@ -28,7 +28,10 @@ async function* alone(model: Checkpoint): AsyncIterable<Comparison> {
   const title = `Reading a prompt of ${PROMPT_TOKENS} tokens, ${where}`;
   yield compare({ title, unit: UNIT, work: PROMPT_TOKENS, rounds: 5 }, [
     { name: 'llama.cpp', round: () => llama.bench({ prompt: PROMPT_TOKENS }) },
-    { name: 'Sepal', round: async () => void (await long.next(await step(await long.embedPrompt(0, PROMPT_TOKENS), 0))) },
+    {
+      name: 'Sepal',
+      round: async () => void (await long.next(await step(await long.embedPrompt(0, PROMPT_TOKENS), 0))),
+    },
   ]);
 }
 
@@ -36,7 +39,7 @@ async function split(model: Checkpoint): Promise<Comparison> {
   await using llama = await Llama.open(model);
   await using swarm = new LocalSwarm(model, 'q8_0');
   for (const share of [0, 1]) await Promise.all([llama.serve(), swarm.serve(share, 2)]);
-  const { promptTokens: depth } = await swarm.answer({ maxTokens: 1 });
+  const depth = await swarm.warmUp();
   const title = `Decoding ${DECODE_TOKENS} tokens, ${model.name} in q8_0 on loopback, one thread for each process`;
   return await compare({ title, unit: UNIT, rounds: 9 }, [
     { name: 'llama.cpp, two RPC servers', round: () => llama.bench({ decode: DECODE_TOKENS, depth }) },

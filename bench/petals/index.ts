@@ -11,7 +11,9 @@ const INSIDE = fileURLToPath(new URL('./inside.js', import.meta.url));
 /** Petals dials out unless it has only loopback, so both sides run in a namespace, which reports in lines of JSON. */
 export default async function* (): AsyncIterable<Comparison> {
   // The installer prints too, so the report has a descriptor of its own.
-  const child = spawn(RUN, ['sh', '-c', '"$@" >&3', 'sh', process.execPath, INSIDE], { stdio: ['ignore', 2, 2, 'pipe'] });
+  const child = spawn(RUN, ['sh', '-c', '"$@" >&3', 'sh', process.execPath, INSIDE], {
+    stdio: ['ignore', 2, 2, 'pipe'],
+  });
   const closed = once(child, 'close');
   try {
     for await (const line of createInterface(child.stdio[3] as NodeJS.ReadableStream)) {

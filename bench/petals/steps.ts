@@ -41,7 +41,7 @@ async function steps(client: SwarmClient, direct: Direct): Promise<Steps> {
   const hidden = Float32Array.from({ length: client.checkpoint.config.hiddenSize }, (_, i) => Math.sin(i));
   const trips: number[] = [];
   const calls: number[] = [];
-  for (const endMs = performance.now() + 1000 * ROUND_SECONDS; performance.now() < endMs; ) {
+  for (const endMs = performance.now() + 1000 * ROUND_SECONDS; performance.now() < endMs;) {
     let lastMs: number | undefined;
     for await (const _ of client.generate(PROMPT, { raw: true, maxTokens: TOKENS })) {
       const nowMs = performance.now();

@@ -8,6 +8,7 @@ import { type GenerateOptions, type GenerationResult, SwarmClient } from 'sepal/
 const MAIN = fileURLToPath(new URL('../../lib/cli/main.js', import.meta.url));
 
 export const STORY = 'Once upon a time, in a village by the sea,';
+const WARM_UP_ANSWERS = 12;
 
 export interface NodeProcess {
   readonly address: string;
@@ -64,6 +65,12 @@ export class LocalSwarm implements AsyncDisposable {
 
   async answer(options: GenerateOptions): Promise<GenerationResult> {
     return (await this.client()).generate(STORY, { raw: true, ...options }).complete();
+  }
+
+  /** V8 compiles a step's code over its first several hundred runs. Resolves to the length of `answer`'s prompt. */
+  async warmUp(): Promise<number> {
+    for (let i = 0; i < WARM_UP_ANSWERS; i++) await this.answer({ maxTokens: 64 });
+    return (await this.answer({ maxTokens: 1 })).promptTokens;
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
