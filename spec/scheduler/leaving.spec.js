@@ -32,7 +32,7 @@ describe('a caller that goes away', () => {
       }
     }`);
     const module = inline(`export default (inputs, { signal }) =>
-      new Promise((resolve) => signal.addEventListener('abort', () => resolve(inputs)))`);
+      signal.aborted ? inputs : new Promise((resolve) => signal.addEventListener('abort', () => resolve(inputs)))`);
     const { pool, exits } = await start({ handler, size: 1, processor: { module } });
     const [stays, leaves] = [await pool.open(), await pool.open({ id: 'leaves' })];
     await ask(leaves, 'x');
