@@ -68,9 +68,13 @@ export class Load {
     }
   }
 
+  idle(): Promise<void> {
+    return this.#queue.onIdle();
+  }
+
   /** Waits for the sessions in flight, for at most `timeoutMs`. */
   async rest(timeoutMs: number, giveUp: () => boolean): Promise<void> {
-    const idle = this.#queue.onIdle();
+    const idle = this.idle();
     const untilMs = performance.now() + timeoutMs;
     while (!(await settlesWithin(idle, 250)) && performance.now() < untilMs && !giveUp());
   }

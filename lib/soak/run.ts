@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { settlesWithin } from '../async.js';
 import { messageOf } from '../errors.js';
 import { MB } from '../limits.js';
 import { Chaos } from './chaos.js';
@@ -22,6 +23,8 @@ const SAMPLE_EVERY_BYTES = 64 * MB;
 const FAILURES_TO_STOP = 500;
 /** How long gauges have to reach zero, beyond the time that makes a zombie. */
 const RELEASE_MS = 2500;
+/** How long aborted sessions have to end. Short, because someone may be waiting after Ctrl-C. */
+const WIND_DOWN_MS = 2000;
 
 /** One soak of a target that has started. */
 export class Run {
@@ -129,12 +132,21 @@ export class Run {
     const stopped = this.#settings.signal?.aborted ? 'interrupted' : 'stopped-early';
     const ended = this.#mustStop() ? stopped : 'finished';
     this.#load.abort();
-    // Twice, because growth counts only if two samples have it.
-    await this.#sample(0);
-    await this.#sample(0);
+    // What unfinished work holds would pass for growth, so it is never sampled here.
+    if (ended === 'finished' || (await this.#windsDown())) {
+      // Twice, because growth counts only if two samples have it.
+      await this.#sample(0);
+      await this.#sample(0);
+    } else {
+      this.#recorder.count((await this.#recorder.sampler.gauges()).stats);
+    }
     this.#load.reportFailures();
     reportOpenFiles(judge(this.#recorder.record()), this.#recorder.findings);
     this.#recorder.ended = ended;
+  }
+
+  #windsDown(): Promise<boolean> {
+    return settlesWithin(Promise.all([this.#load.idle(), this.#chaos.running]), WIND_DOWN_MS);
   }
 
   /** Ends the sessions that are left, and sees that every gauge returns to zero. */

@@ -1,11 +1,13 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { HandlerPool } from 'sepal';
 import { deferred, noop } from '#lib/async.js';
 import { settingsOf } from '#lib/soak/options.js';
 import { Recorder } from '#lib/soak/recorder.js';
 import { Run } from '#lib/soak/run.js';
-import { inline } from './support.js';
+import { judge } from '#lib/soak/verdict.js';
+import { inline, MB } from './support.js';
 
 const DURATION_MS = 400;
 const handler = inline('export default async function* () { process.exit(7); }');
@@ -52,5 +54,51 @@ describe('a timed run under chaos', () => {
       },
     ).finally(() => first.destroy());
     assert.equal(findings[0]?.kind, 'thread-died');
+  });
+});
+
+describe('a run that is stopped with work in flight', () => {
+  let pool;
+  beforeEach(async () => (pool = await startPool()));
+  afterEach(() => pool.destroy());
+
+  /** A late session holds a large buffer, stops the run, and lets go after `windDown`. Resolves to the report. */
+  async function run(windDown) {
+    const stop = new AbortController();
+    const held = new Set();
+    let nowMs = 0;
+    async function drive({ number, signal }) {
+      nowMs++;
+      if (number !== DURATION_MS - 10) return;
+      held.add(Buffer.alloc(32 * MB));
+      stop.abort();
+      await once(signal, 'abort');
+      await windDown();
+      held.clear();
+    }
+    const target = { pools: () => ({ '': pool }), drive };
+    const settings = settingsOf({ durationMs: DURATION_MS, concurrency: 1, snapshots: false, signal: stop.signal });
+    const recorder = new Recorder(target, { mode: 'soak', thresholds: settings.thresholds });
+    Object.defineProperty(recorder, 'elapsedMs', { get: () => nowMs });
+    await new Run(settings, target, recorder).run();
+    recorder.stop();
+    return judge(recorder.record());
+  }
+
+  const mainBuffers = ({ series }) => series.find(({ owner, metric }) => owner === 'main' && metric === 'external');
+
+  it('takes its last samples once the aborted sessions have let go', async () => {
+    const report = await run(() => sleep(500));
+    const { values } = mainBuffers(report);
+    assert.equal(report.ended, 'interrupted');
+    assert.ok(Math.max(...values.slice(-2)) < values[0] + 16 * MB, `${values.slice(-3)}`);
+  });
+
+  it('does not call it a leak if they are slow to', async () => {
+    const stuck = deferred();
+    const report = await run(() => stuck.promise).finally(stuck.resolve);
+    assert.equal(report.ended, 'interrupted');
+    assert.notEqual(mainBuffers(report).trend.verdict, 'leak');
+    assert.equal(report.totals.durationMs, DURATION_MS - 9);
   });
 });
