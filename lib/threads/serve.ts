@@ -6,11 +6,14 @@ import type { LinkEnd } from './link.js';
 
 /** The one piscina task of a thread. */
 export interface ThreadTask<Data> {
+  readonly entry: string;
   readonly data: Data;
   readonly link: LinkEnd;
   readonly control: MessagePort;
   readonly pulse: Int32Array;
   readonly pulseMs: number;
+  /** 1 once `start` has settled. It is shared memory, because a thread that is down has no control port. */
+  readonly started: Int32Array;
 }
 
 export type Answer = { value: unknown } | { error: PackedError };
@@ -51,7 +54,11 @@ export function serveThread<Data>(
     if (task.pulseMs !== Infinity) setInterval(beat, task.pulseMs);
     let control: Methods;
     const api: ThreadApi = {
-      start: () => answer(async () => void (control = (await start(task.data, task.link)) as Methods)),
+      start: () =>
+        answer(async () => void (control = (await start(task.data, task.link)) as Methods)).finally(() => {
+          Atomics.store(task.started, 0, 1);
+          Atomics.notify(task.started, 0);
+        }),
       call: (method, args) => answer(() => control[method]!(...args)),
       probe: (url, name, args) => answer(async () => ((await import(url)) as Methods)[name]!(...args)),
     };

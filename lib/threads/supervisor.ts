@@ -2,6 +2,7 @@ import { createRequire } from 'node:module';
 import type { Transferable } from 'node:worker_threads';
 import { noop } from '../async.js';
 import { messageOf, SepalError } from '../errors.js';
+import { ownFile } from '../own-file.js';
 import { Thread, type ThreadInfo, type ThreadOptions } from './thread.js';
 
 /** Where supervised threads are reported. The pool turns these into its events. */
@@ -24,8 +25,6 @@ export interface Life<Control> {
 }
 
 export interface SupervisorOptions<Control> extends Omit<ThreadOptions, 'beforeTerminate'> {
-  /** A file whose default export was made by `serveThread`. */
-  readonly entry: URL;
   readonly maxHeapMb: number;
   readonly observer: ThreadObserver;
   /** Called before each start. A throw counts as a failed start. */
@@ -123,7 +122,7 @@ export class Supervisor<Control = object> {
   }
 
   async #live(onFirstReady?: () => void): Promise<{ reason: SepalError; retired: boolean }> {
-    const { kind, index, entry, maxHeapMb, observer } = this.#options;
+    const { kind, index, maxHeapMb, observer } = this.#options;
     let life: Life<Control>;
     try {
       life = await this.#options.prepare();
@@ -138,7 +137,7 @@ export class Supervisor<Control = object> {
     // An import would crash an ESM bundle as it loads, before `ownFile` could say what is wrong.
     const { Piscina } = createRequire(import.meta.url)('piscina') as typeof import('piscina');
     const piscina = new Piscina({
-      filename: entry.href,
+      filename: ownFile('threads/boot.cjs').href,
       minThreads: 0, // Otherwise piscina would start a thread of its own, with no task, when this one dies.
       maxThreads: 1,
       atomics: 'disabled',

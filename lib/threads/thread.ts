@@ -16,6 +16,8 @@ export interface ThreadInfo {
 }
 
 export interface ThreadOptions extends ThreadInfo {
+  /** A file whose default export was made by `serveThread`. */
+  readonly entry: URL;
   readonly link: Bound;
   readonly startTimeoutMs: number;
   /** Infinity for a thread that may compute for any length of time. */
@@ -30,6 +32,8 @@ type Method<Control, Name extends keyof Control> = Extract<Control[Name], (...ar
 
 /** Checks are counted, not timed, so a main thread that was blocked sees one missed beat at most. */
 const CHECKS_PER_TIMEOUT = 4;
+/** Node 20 and 24 can abort the process when a thread is terminated in an import, so a start gets this long to end. */
+const START_GRACE_MS = 2_000;
 
 /** One life of one worker thread, seen from the main thread. `Control` is what its `serveThread` returns. */
 export class Thread<Control = object> {
@@ -45,6 +49,8 @@ export class Thread<Control = object> {
   readonly #control: MessagePort;
   readonly #api: ThreadApi;
   readonly #worker: Worker;
+  readonly #started = new Int32Array(new SharedArrayBuffer(4));
+  readonly #graceEndsAtMs = performance.now() + START_GRACE_MS;
   /** Rejects each call in flight; comlink never would. */
   readonly #calls = new Set<(error: SepalError) => void>();
   #watchdog: NodeJS.Timeout | undefined;
@@ -63,7 +69,8 @@ export class Thread<Control = object> {
 
     const pulse = new Int32Array(new SharedArrayBuffer(4));
     const pulseMs = options.freezeTimeoutMs / CHECKS_PER_TIMEOUT / 2;
-    const task: ThreadTask<unknown> = { data, link: far, control: port2, pulse, pulseMs };
+    const [entry, started] = [options.entry.href, this.#started];
+    const task: ThreadTask<unknown> = { entry, data, link: far, control: port2, pulse, pulseMs, started };
     const transferList = [far.port, port2, ...transfer] as MessagePort[];
     const ended = piscina.run(task, { transferList, signal: this.#abort.signal });
     const worker = (this.#worker = piscina.threads[0]!);
@@ -77,6 +84,7 @@ export class Thread<Control = object> {
     worker.once('exit', (code) => {
       this.#died(new Error(`it exited with code ${code}`));
       this.#abort.abort();
+      Atomics.notify(this.#started, 0); // Releases a `terminate` that waits for the start.
       // A task that never reached its thread leaves its ports here.
       for (const port of transferList) port.close?.();
       this.#exited.resolve();
@@ -129,8 +137,9 @@ export class Thread<Control = object> {
   /** The first reason wins. Resolves once the thread has exited. */
   terminate(reason: SepalError): Promise<void> {
     if (this.#goDown(reason)) {
-      const safe = this.#options.beforeTerminate?.() ?? Promise.resolve();
-      void safe.then(() => this.#abort.abort());
+      const safe = this.#options.beforeTerminate?.();
+      const started = Atomics.waitAsync(this.#started, 0, 0, this.#graceEndsAtMs - performance.now()).value;
+      void Promise.all([safe, started]).then(() => this.#abort.abort());
     }
     return this.exited;
   }

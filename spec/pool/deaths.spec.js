@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
+import { setImmediate } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { HandlerPool } from 'sepal';
 import { until } from '../support/until.js';
@@ -43,6 +44,26 @@ describe('a handler thread', () => {
     const sessions = await Promise.all(Array.from({ length: 80 }, () => open('slow', { ms: 20, busy: true })));
     assert.deepEqual(await Promise.all(sessions.map((session) => ask(session, 'x'))), Array(80).fill('x'));
     assert.deepEqual(exits, []);
+  });
+
+  it('is not terminated in the middle of a short start, which could abort the process', async () => {
+    const [BEGUN, GO, LOADED] = [0, 1, 2];
+    const cells = new Int32Array(new SharedArrayBuffer(12));
+    const handler = inline(`export async function setup(cells) {
+      if (Atomics.add(cells, ${BEGUN}, 1) !== 1) return;
+      Atomics.wait(cells, ${GO}, 0);
+      await import('data:text/javascript,export default 1');
+      Atomics.store(cells, ${LOADED}, 1);
+    }; ${ECHO}`);
+    const { pool } = await start({ handler, data: cells, size: 1 });
+    await pool.restart({ kind: 'handler', index: 0 });
+    await until(() => Atomics.load(cells, BEGUN) === 2, 'the second start');
+    const restarted = pool.restart({ kind: 'handler', index: 0 });
+    await setImmediate(); // A terminate that does not wait has been made by now.
+    Atomics.store(cells, GO, 1);
+    Atomics.notify(cells, GO);
+    await restarted;
+    assert.equal(cells[LOADED], 1);
   });
 
   it('is waited for by an open, for a bounded time, and is unhealthy if it keeps dying', async () => {
