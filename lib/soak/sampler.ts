@@ -77,6 +77,7 @@ export class Sampler {
     const add = (owner: string, metric: string, unit: Reading['unit'], value: number | undefined, life = 0): void => {
       if (value !== undefined) readings.push({ owner, metric, unit, value, life });
     };
+    this.#target.trim?.();
     const resident = process.memoryUsage.rss();
     let native = resident;
     for (const [i, answer] of answers.entries()) {

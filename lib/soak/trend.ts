@@ -43,6 +43,17 @@ const departedNodes = (owner: string, { chaos, scenarios }: RunInfo): number =>
 export const isThreadMemory = ({ metric, owner }: Pick<Observed, 'metric' | 'owner'>): boolean =>
   owner !== 'pool' && (metric === 'heap' || metric === 'external');
 
+/**
+ * How far the heaps' share of resident memory rose in a window. V8 enlarges a busy thread's young generation for
+ * minutes, and the more garbage waits there, the more of malloc's memory it holds.
+ */
+function heapsRise({ series }: RunRecord, native: Observed, window: number[]): number {
+  const resident = series.find(({ metric }) => metric === 'resident');
+  if (!resident) return 0;
+  const heaps = window.map((index) => resident.values[index]! - native.values[index]!);
+  return Math.max(...heaps) - heaps[0]!;
+}
+
 /** `work` came before the window, and `restarts` threads were replaced in it. Undefined for what is only shown. */
 function rulesFor(
   { owner, metric, unit }: Observed,
@@ -95,7 +106,8 @@ export function progressOf({ sessions, steps, atMs }: Timeline): number[] {
 }
 
 /** Fits the second half of a series' longest life. `restarts` has a sample's index for each thread replaced. */
-export function trendOf(series: Observed, { run, timeline }: RunRecord, restarts: readonly number[]): Trend | null {
+export function trendOf(series: Observed, record: RunRecord, restarts: readonly number[]): Trend | null {
+  const { run, timeline } = record;
   const xs = progressOf(timeline);
   const life = longestLife(series, xs);
   const half = (xs[life[0]!]! + xs[life.at(-1)!]!) / 2;
@@ -108,6 +120,7 @@ export function trendOf(series: Observed, { run, timeline }: RunRecord, restarts
   const replaced = shared ? restarts.filter((index) => index > from).length : 0;
   const rules = rulesFor(series, run, workAt(from) - workAt(life[0]!), replaced);
   if (!rules) return null;
+  if (series.metric === 'native') rules.floor += heapsRise(record, series, window);
   // So few samples may not have shown how far the series falls.
   if (window.length < CLEAN_SAMPLES) Object.assign(rules, { floor: rules.floor * FEW_SAMPLES_FLOOR, steady: true });
   const { growth, low, high, start, detectable, kept } = fit(

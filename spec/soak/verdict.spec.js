@@ -126,6 +126,16 @@ describe('the verdict', () => {
     );
   });
 
+  it('lets native memory rise with the heaps, and no further', () => {
+    const verdictOf = (native, heaps) => {
+      const process = { 'process/native': (n) => native * n, 'process/resident': (n) => (native + heaps) * n };
+      return judge(recordOf({ 'main/heap': () => MB, ...process })).verdict;
+    };
+    assert.equal(verdictOf(KB, KB), 'clean');
+    assert.equal(verdictOf(KB, 0), 'leak');
+    assert.equal(verdictOf(2 * KB, KB), 'leak');
+  });
+
   it('needs native memory and counts to grow steadily', () => {
     const verdictOf = (name, at) => judge(recordOf({ 'main/heap': () => MB, [name]: at })).verdict;
     assert.equal(

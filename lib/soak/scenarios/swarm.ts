@@ -2,6 +2,7 @@
 import { SepalError } from '../../errors.js';
 import { headThreadsOf } from '../../model/head/index.js';
 import { openCheckpoint } from '../../model/index.js';
+import { returnFreedPages } from '../../model/native/pages.js';
 import { headOf, SwarmClient } from '../../swarm/client/client.js';
 import { hostOf, SwarmNode } from '../../swarm/node/node.js';
 import type { BlockRange } from '../../wire/uids.js';
@@ -84,6 +85,8 @@ export async function startSwarm({ model: name = 'tiny', weights = 'f32', ...set
       }
       return gauges;
     },
+    // malloc keeps tens of megabytes of a node that has gone, which would look like growth.
+    trim: returnFreedPages,
     drive,
     faults: {
       'cut-connection': async (random) => {

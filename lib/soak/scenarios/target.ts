@@ -11,6 +11,8 @@ export interface Measured {
   threads?(): Record<string, Supervisor>;
   /** Beyond the pools' own. Each is zero when no session is open, and a name that ends in `Bytes` is of bytes. */
   gauges?(): Record<string, number> | Promise<Record<string, number>>;
+  /** Gives freed native memory back to the system. It is called just before resident memory is read. */
+  trim?(): void;
 }
 
 /** One session's share of the run. */
