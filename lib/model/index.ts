@@ -5,6 +5,7 @@ export { type BeginOptions, Head } from './head/index.js';
 export type { Token } from './head/protocol.js';
 export type { Sequence } from './head/sequence.js';
 export type { DeviceChoice, DeviceInfo, LoadOptions } from './options.js';
+export type { SamplingDefaults, SamplingOptions } from './sampling.js';
 export { blockBytes, headBytes, KV_STEP_TOKENS, kvBytes } from './sizes.js';
 export {
   type ChatMessage,

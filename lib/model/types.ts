@@ -1,3 +1,5 @@
+import type { SamplingDefaults } from './sampling.js';
+
 /** How block weights are held in memory. Only `f32` is exact. */
 export const WEIGHT_TYPES = ['f32', 'bf16', 'q8_0', 'q4_0'] as const;
 
@@ -40,6 +42,7 @@ export interface ModelConfig {
   readonly ropeScaling: RopeScaling | undefined;
   /** For each block, how many tokens a query sees, itself included. Undefined where it sees all. */
   readonly windows: readonly (number | undefined)[];
+  /** Those that the configuration's files name. The tokenizer may name more. */
   readonly endTokenIds: readonly number[];
   readonly tiedEmbeddings: boolean;
   /** The optional tensors that every block has. */
@@ -62,6 +65,8 @@ export interface Checkpoint {
   /** A hash of the configuration and of every shard's hash. It ignores the name. */
   readonly identity: string;
   readonly config: ModelConfig;
+  /** From generation_config.json. The gateway uses them for what a request leaves out. */
+  readonly samplingDefaults: SamplingDefaults;
   /** Where the files that `folder` lacks come from. */
   readonly snapshot?: HubSnapshot | undefined;
 }

@@ -8,6 +8,7 @@ import { Prompts } from '#lib/model/head/prompts.js';
 import { survivorsNow } from '../support/hooks.js';
 
 const LONG = 'ab '.repeat(6000);
+const RAW = { raw: true };
 const CLOSED = new SepalError('POOL_CLOSED', 'Closed');
 /** It takes a million million turns, so a prompt that is not raw holds its thread until that is stopped. */
 const ENDLESS = '{% for i in range(10000) %}'.repeat(3) + '{% endfor %}'.repeat(3);
@@ -27,27 +28,27 @@ describe('Prompts', () => {
 
   it('that are long get a thread of their own when the first comes, and hold up no short one', async () => {
     await prompts.service.start();
-    assert.deepEqual([await prompts.encode('a', true), threads()], [[97], 1]);
-    assert.deepEqual([await prompts.encode(LONG, true), threads()], [[...Buffer.from(LONG)], 2]);
+    assert.deepEqual([await prompts.encode('a', RAW), threads()], [[97], 1]);
+    assert.deepEqual([await prompts.encode(LONG, RAW), threads()], [[...Buffer.from(LONG)], 2]);
 
-    const held = [false, true].map((raw) => assert.rejects(prompts.encode(LONG, raw), CLOSED));
-    assert.deepEqual([await prompts.encode('b', true), threads()], [[98], 2]);
+    const held = [false, true].map((raw) => assert.rejects(prompts.encode(LONG, { raw }), CLOSED));
+    assert.deepEqual([await prompts.encode('b', RAW), threads()], [[98], 2]);
     assert.ok(prompts.characters >= 2 * LONG.length);
     await Promise.all([prompts.service.stop(CLOSED), ...held]);
-    await assert.rejects(prompts.encode(LONG, true), CLOSED);
+    await assert.rejects(prompts.encode(LONG, RAW), CLOSED);
     assert.equal(prompts.characters, 0);
   });
 
   it('that are long are encoded again after their thread failed to start', async () => {
     const [file, away] = [join(folder, 'tokenizer.json'), join(folder, 'away')];
     await rename(file, away);
-    await assert.rejects(prompts.encode(LONG, true), /tokenizer\.json.* is missing/);
+    await assert.rejects(prompts.encode(LONG, RAW), /tokenizer\.json.* is missing/);
     await rename(away, file);
-    assert.equal((await prompts.encode(LONG, true)).length, LONG.length);
+    assert.equal((await prompts.encode(LONG, RAW)).length, LONG.length);
   });
 
   it('start no thread that outlives a stop', async () => {
-    await Promise.all([assert.rejects(prompts.encode(LONG, true), CLOSED), prompts.service.stop(CLOSED)]);
-    await assert.rejects(prompts.encode(LONG, true), CLOSED);
+    await Promise.all([assert.rejects(prompts.encode(LONG, RAW), CLOSED), prompts.service.stop(CLOSED)]);
+    await assert.rejects(prompts.encode(LONG, RAW), CLOSED);
   });
 });

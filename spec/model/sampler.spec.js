@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
-import { checkSampling, Sampler } from '#lib/model/head/sampler.js';
+import { Sampler } from '#lib/model/head/sampler.js';
+import { checkSampling } from '#lib/model/sampling.js';
 
 const PROBABILITIES = [0.15, 0.5, 0.05, 0.3];
 const logits = () => Float32Array.from(PROBABILITIES, Math.log);

@@ -49,7 +49,8 @@ export function parseConfig(folder: string, values: JsonObject, generationValues
     normEpsilon: keys.positive('rms_norm_eps', 1e-6),
     ...readRope(keys),
     windows: readWindows(keys, architecture, blocks),
-    endTokenIds: readEndTokens(generation.has('eos_token_id') ? generation : keys),
+    // The architecture's default counts only where no file names one.
+    endTokenIds: readEndTokens(generation, generation.has('eos_token_id') ? new Keys(path, values) : keys),
     tiedEmbeddings: keys.flag('tie_word_embeddings'),
     extraTensors: architecture.extraTensors(keys),
   };
@@ -101,9 +102,11 @@ function readWindows(keys: Keys, architecture: Architecture, blocks: number): Mo
   );
 }
 
-function readEndTokens(keys: Keys): number[] {
-  const ids = [keys.get('eos_token_id') ?? []].flat();
-  if (!ids.every((id): id is number => Number.isInteger(id)))
+function readEndTokens(...files: Keys[]): number[] {
+  const all = files.flatMap((keys) => {
+    const ids = [keys.get('eos_token_id') ?? []].flat();
+    if (ids.every((id): id is number => Number.isInteger(id))) return ids;
     throw keys.wrong('eos_token_id', 'a token id or a list of them');
-  return [...new Set(ids)].sort((a, b) => a - b);
+  });
+  return [...new Set(all)].sort((a, b) => a - b);
 }

@@ -8,6 +8,7 @@ import { fetchFiles } from './download.js';
 import { broken, checkAborted, unreadable, unsupported } from './files.js';
 import { hashFile, sha256 } from './hashes.js';
 import { readHeader } from './safetensors.js';
+import { readSamplingDefaults } from './sampling.js';
 import { checkHasWeights, readShards } from './shards.js';
 import { openSnapshot } from './snapshot.js';
 import { tinyFolder } from './tiny.js';
@@ -26,12 +27,13 @@ export async function openCheckpoint(model: string, options: OpenOptions = {}): 
   checkAborted(options.signal);
   const source = await findSource(model, options);
   const config = await readConfig(source.folder);
+  const samplingDefaults = await readSamplingDefaults(source.folder);
   const hashes = await shardHashes(source, options);
   // A derived number may differ in its last bit from one JavaScript engine to the next.
   const text = JSON.stringify([config, hashes.sort()], (_, value) =>
     typeof value === 'number' ? value.toPrecision(12) : value,
   );
-  return { name: model, ...source, identity: sha256(text), config };
+  return { name: model, ...source, identity: sha256(text), config, samplingDefaults };
 }
 
 async function findSource(model: string, options: OpenOptions): Promise<Source> {

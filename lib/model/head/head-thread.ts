@@ -32,8 +32,9 @@ export default serveThread(async (data: HeadData, end) => {
     const state = sequences.get(sequence);
     if (!state) throw new SepalError('SESSION_CLOSED', 'The sequence has finished');
     const id = state.sampler.choose(logits);
-    const isEnd = data.checkpoint.config.endTokenIds.includes(id);
-    return { id, isEnd, text: isEnd ? '' : state.decoder.push(id), embedding: layers.embed([id]) };
+    const isEnd = tokenizer.endTokenIds.includes(id);
+    const text = isEnd ? '' : state.decoder.push(id);
+    return { id, isEnd, text, name: tokenizer.nameOf(id), embedding: layers.embed([id]) };
   }
 
   function runBatch(): void {
@@ -53,7 +54,7 @@ export default serveThread(async (data: HeadData, end) => {
       case Ask.OPEN:
         return answer(request, () => {
           sequences.set(sequence, {
-            sampler: new Sampler(value.sampling),
+            sampler: new Sampler(value.sampling, value.promptIds),
             decoder: tokenizer.decoder(value.promptIds),
           });
         });

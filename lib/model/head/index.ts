@@ -5,12 +5,12 @@ import type { Supervisor } from '../../threads/supervisor.js';
 import { fetchHead } from '../checkpoint/index.js';
 import type { NativeModel } from '../native/model.js';
 import { abortedError, checkLoadOptions, type DeviceInfo, fetchOptions, type LoadOptions } from '../options.js';
+import { checkSampling, type SamplingOptions } from '../sampling.js';
 import { headBytes, headType } from '../sizes.js';
-import type { Checkpoint } from '../types.js';
+import type { ChatMessage, Checkpoint } from '../types.js';
 import { Channel } from './channel.js';
 import { type Prompt, Prompts } from './prompts.js';
 import { Ask, HEAD_GRAPH_TENSORS, type HeadData } from './protocol.js';
-import { checkSampling, type SamplingOptions } from './sampler.js';
 import { HeadSequence, type Sequence } from './sequence.js';
 import { Service } from './service.js';
 
@@ -112,7 +112,7 @@ export class Head implements AsyncDisposable {
     const onFinish = (): void => void this.#sequences--;
     this.#sequences++;
     try {
-      const promptIds = await this.#prompts.encode(prompt, options.raw ?? false, options.signal);
+      const promptIds = await this.#prompts.encode(prompt, { raw: options.raw }, options.signal);
       const channel = await this.#layers.client;
       await channel.ask(Ask.OPEN, number, { promptIds, sampling });
       return new HeadSequence(channel, number, promptIds, this.#hiddenSize, onFinish);
@@ -120,6 +120,11 @@ export class Head implements AsyncDisposable {
       onFinish();
       throw error;
     }
+  }
+
+  /** The ids of a conversation up to the end of its last message, where `begin` would go on to the answer's heading. */
+  encodeMessages(messages: readonly ChatMessage[], signal?: AbortSignal): Promise<number[]> {
+    return this.#prompts.encode(messages, { addGenerationPrompt: false }, signal);
   }
 
   async gauges(): Promise<HeadGauges> {

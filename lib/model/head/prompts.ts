@@ -5,6 +5,7 @@ import { MB } from '../../limits.js';
 import { ownFile } from '../../own-file.js';
 import type { Thread } from '../../threads/thread.js';
 import { abortedError } from '../options.js';
+import type { EncodeOptions } from '../text/index.js';
 import type { ChatMessage, Checkpoint } from '../types.js';
 import type { PromptControl } from './prompt-thread.js';
 import { Service } from './service.js';
@@ -43,7 +44,7 @@ class Lane {
   }
 
   /** The signal releases the caller at once. A prompt that is being encoded keeps its place until it is done. */
-  encode(prompt: Prompt, raw: boolean, characters: number, signal: AbortSignal | undefined): Promise<number[]> {
+  encode(prompt: Prompt, how: EncodeOptions, characters: number, signal: AbortSignal | undefined): Promise<number[]> {
     return new Promise<number[]>((resolve, reject) => {
       if (this.characters > 0 && this.characters + characters > MAX_WAITING_CHARACTERS) {
         throw new SepalError('QUEUE_FULL', 'Too much text is waiting for the tokenizer', { retryAfterMs: 1000 });
@@ -52,7 +53,7 @@ class Lane {
       const unwatch = signal ? onAbort(signal, () => reject(abortedError('The prompt', signal))) : noop;
       const work = async (): Promise<number[]> => {
         try {
-          return signal?.aborted ? [] : await (await this.#thread()).call('encode', prompt, raw);
+          return signal?.aborted ? [] : await (await this.#thread()).call('encode', prompt, how);
         } finally {
           this.characters -= characters;
           unwatch();
@@ -93,7 +94,7 @@ export class Prompts {
     return this.#short.characters + this.#long.characters;
   }
 
-  async encode(prompt: Prompt, raw: boolean, signal: AbortSignal | undefined): Promise<number[]> {
+  async encode(prompt: Prompt, how: EncodeOptions, signal: AbortSignal | undefined): Promise<number[]> {
     const { contextTokens } = this.#checkpoint.config;
     const tooLong = (size: string): SepalError =>
       new SepalError('CONTEXT_EXCEEDED', `A prompt of ${size} leaves no room in a context of ${contextTokens} tokens`);
@@ -102,7 +103,7 @@ export class Prompts {
     if (characters > contextTokens * MAX_CHARACTERS_PER_TOKEN) throw tooLong(`about ${characters} characters`);
 
     const lane = characters > MAX_SHORT_CHARACTERS ? this.#long : this.#short;
-    const ids = await lane.encode(prompt, raw, characters, signal);
+    const ids = await lane.encode(prompt, how, characters, signal);
     if (ids.length >= contextTokens) throw tooLong(`${ids.length} tokens`);
     return ids;
   }

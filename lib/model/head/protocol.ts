@@ -1,8 +1,8 @@
 import type { PackedError } from '../../threads/clone.js';
 import type { Tensor } from '../native/ggml.js';
 import type { EngineHandles, Matrix } from '../native/runner.js';
+import type { SamplingOptions } from '../sampling.js';
 import type { Checkpoint, TensorFile } from '../types.js';
-import type { SamplingOptions } from './sampler.js';
 
 export interface HeadData {
   readonly checkpoint: Checkpoint;
@@ -18,6 +18,8 @@ export interface Token {
   readonly isEnd: boolean;
   /** Whole characters. It is empty while a character is incomplete. */
   readonly text: string;
+  /** How a special or end-of-text token is spelt. It is empty for any other. */
+  readonly name: string;
   /** The first block's input for this token. */
   readonly embedding: Float32Array;
 }

@@ -1,58 +1,52 @@
 import { createHash, randomUUID } from 'node:crypto';
-import { invalid, SepalError } from '../../errors.js';
+import { SepalError } from '../../errors.js';
+import type { SamplingOptions } from '../sampling.js';
 
-export interface SamplingOptions {
-  /** 0, the default, always takes the likeliest token. */
-  readonly temperature?: number | undefined;
-  /** Only the likeliest tokens that together reach this probability are drawn from. */
-  readonly topP?: number | undefined;
-  readonly seed?: number | undefined;
-  /** Taken from the logit of each token that has been generated. */
-  readonly presencePenalty?: number | undefined;
-  /** The same, for each time that it has been. */
-  readonly frequencyPenalty?: number | undefined;
-}
-
-/** Returns only the options that a Sampler reads. */
-export function checkSampling(options: SamplingOptions): SamplingOptions {
-  const { temperature = 0, topP = 1, seed, presencePenalty = 0, frequencyPenalty = 0 } = options;
-  if (!Number.isFinite(temperature) || temperature < 0) throw invalid('temperature', 'a number from 0', temperature);
-  if (!Number.isFinite(topP) || topP < 0 || topP > 1) throw invalid('topP', 'a number from 0 to 1', topP);
-  if (seed !== undefined && !Number.isInteger(seed)) throw invalid('seed', 'an integer', seed);
-  for (const [name, value] of Object.entries({ presencePenalty, frequencyPenalty })) {
-    if (!Number.isFinite(value) || Math.abs(value) > 2) throw invalid(name, 'a number from -2 to 2', value);
-  }
-  return { temperature, topP, seed, presencePenalty, frequencyPenalty };
-}
-
-/** Chooses one sequence's tokens. */
+/** Chooses one sequence's tokens. As in vLLM, the order is penalties, temperature, min-p, top-k and top-p. */
 export class Sampler {
   readonly #options: SamplingOptions;
   readonly #seed: string;
+  /** How often each token has been generated. Those that are only in the prompt have 0. */
   readonly #counts = new Map<number, number>();
+  readonly #penalises: boolean;
   #draws = 0;
 
-  constructor(options: SamplingOptions) {
+  constructor(options: SamplingOptions, promptIds: readonly number[] = []) {
+    const { presencePenalty, frequencyPenalty, repetitionPenalty = 1 } = options;
     this.#options = options;
     this.#seed = String(options.seed ?? randomUUID());
+    this.#penalises = Boolean(presencePenalty || frequencyPenalty || repetitionPenalty !== 1);
+    if (repetitionPenalty !== 1) for (const id of promptIds) this.#counts.set(id, 0);
   }
 
   /** Overwrites `logits`. */
   choose(logits: Float32Array): number {
-    const { temperature = 0, presencePenalty = 0, frequencyPenalty = 0 } = this.#options;
-    for (const [id, count] of this.#counts) logits[id]! -= presencePenalty + count * frequencyPenalty;
+    this.#penalise(logits);
     let id = likeliest(logits);
-    if (temperature > 0) {
-      const top = logits[id]!;
-      let total = 0;
-      for (let i = 0; i < logits.length; i++) {
-        logits[i] = Math.exp((logits[i]! - top) / temperature);
-        total += logits[i]!;
-      }
-      id = this.#draw(logits, total);
-    }
-    if (presencePenalty || frequencyPenalty) this.#counts.set(id, (this.#counts.get(id) ?? 0) + 1);
+    if (this.#options.temperature) id = this.#draw(logits, this.#weigh(logits, logits[id]!));
+    if (this.#penalises) this.#counts.set(id, (this.#counts.get(id) ?? 0) + 1);
     return id;
+  }
+
+  #penalise(logits: Float32Array): void {
+    const { presencePenalty = 0, frequencyPenalty = 0, repetitionPenalty = 1 } = this.#options;
+    for (const [id, count] of this.#counts) {
+      const logit = logits[id]!;
+      logits[id] = logit > 0 ? logit / repetitionPenalty : logit * repetitionPenalty;
+      if (count > 0) logits[id] -= presencePenalty + count * frequencyPenalty;
+    }
+  }
+
+  /** Turns logits into weights, the largest of which is 1, and returns their sum. A token that is ruled out gets 0. */
+  #weigh(logits: Float32Array, top: number): number {
+    const { temperature = 0, topK = 0, minP = 0 } = this.#options;
+    const lowest = Math.max(top + temperature * Math.log(minP), kthLargest(logits, topK));
+    let total = 0;
+    for (let i = 0; i < logits.length; i++) {
+      logits[i] = logits[i]! < lowest ? 0 : Math.exp((logits[i]! - top) / temperature);
+      total += logits[i]!;
+    }
+    return total;
   }
 
   /**
@@ -79,6 +73,21 @@ export class Sampler {
   #random(): number {
     return createHash('sha256').update(`${this.#seed}/${this.#draws++}`).digest().readUIntBE(0, 6) / 2 ** 48;
   }
+}
+
+/** One pass, which sorts only the few values that could be among the largest. */
+function kthLargest(values: Float32Array, k: number): number {
+  if (k < 1 || k >= values.length) return -Infinity;
+  const largest = new Float32Array(2 * k).fill(-Infinity);
+  let floor = -Infinity;
+  let free = 2 * k;
+  for (let i = 0; i < values.length; i++) {
+    if (values[i]! <= floor) continue;
+    largest[--free] = values[i]!;
+    // The lower half is free again.
+    if (free === 0) floor = largest.sort()[(free = k)]!;
+  }
+  return largest.sort()[k]!;
 }
 
 function likeliest(logits: Float32Array): number {

@@ -2,23 +2,38 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { Tokenizer as LibraryTokenizer } from '@huggingface/tokenizers';
 import { invalid, messageOf, show } from '../../errors.js';
-import { broken, readJson, unsupported } from '../checkpoint/files.js';
+import { broken, isObject, type JsonObject, readJson, unsupported } from '../checkpoint/files.js';
 import type { ChatMessage, Checkpoint } from '../types.js';
+import { ChatEncoder } from './chat.js';
 import { readSpelling, type StreamDecoder, streamDecoder } from './decoder.js';
 import { loadTemplate } from './template.js';
+import type { Vocabulary } from './vocabulary.js';
 
-interface Tokenizer {
-  /** A string is one user message, unless `raw` is set. It blocks the thread, so the caller checks shape and size. */
-  encode(prompt: string | readonly ChatMessage[], options?: { readonly raw?: boolean | undefined }): number[];
-  /** Streams the text that follows `promptIds`. */
-  decoder(promptIds: ArrayLike<number>): StreamDecoder;
+export interface EncodeOptions {
+  /** Skips the chat template. The name of a special token then becomes that token. */
+  readonly raw?: boolean | undefined;
+  /** False ends with the last message, and leaves out the heading of the answer. */
+  readonly addGenerationPrompt?: boolean | undefined;
 }
 
-/** What is used of the library, whose own declarations do not resolve under Node's module rules. */
-interface Vocabulary {
-  encode(text: string, options: { add_special_tokens: boolean }): { ids: number[] };
-  id_to_token(id: number): string | undefined;
-  get_added_tokens_decoder(): Map<number, { content: string; special: boolean }>;
+interface Tokenizer {
+  /** Those that the configuration names, and those that the tokenizer's files do. */
+  readonly endTokenIds: readonly number[];
+  /** A string is one user message, unless `raw` is set. It blocks the thread, so the caller checks shape and size. */
+  encode(prompt: string | readonly ChatMessage[], options?: EncodeOptions): number[];
+  /** Streams the text that follows `promptIds`. */
+  decoder(promptIds: ArrayLike<number>): StreamDecoder;
+  /** The spelling of a token that is never shown, or ''. */
+  nameOf(id: number): string;
+}
+
+/** `bos_token` and its kin. Each is stored as a string, or as an object with `content`. */
+function namedTokens(settings: JsonObject = {}): Record<string, string> {
+  const entries = Object.entries(settings).map(
+    ([key, value]) => [key, isObject(value) ? value.content : value] as const,
+  );
+  const named = entries.filter(([key, text]) => key.endsWith('_token') && typeof text === 'string');
+  return Object.fromEntries(named) as Record<string, string>;
 }
 
 const NO_BYTES = new Uint8Array(0);
@@ -36,7 +51,8 @@ export async function loadTokenizer({ folder, config }: Checkpoint): Promise<Tok
   }
   const settings = (await readJson(join(folder, 'tokenizer_config.json'))) ?? {};
   const spelling = readSpelling(path, json.decoder);
-  const render = await loadTemplate(folder, settings);
+  const named = [namedTokens(await readJson(join(folder, 'special_tokens_map.json'))), namedTokens(settings)] as const;
+  const render = await loadTemplate(folder, settings, { ...named[0], ...named[1] });
   let vocabulary: Vocabulary;
   try {
     vocabulary = new LibraryTokenizer(json, settings);
@@ -52,13 +68,21 @@ export async function loadTokenizer({ folder, config }: Checkpoint): Promise<Tok
     return spelling.bytesOf(vocabulary.id_to_token(id) ?? '');
   };
 
+  const idsOf = (names: (string | undefined)[]): number[] =>
+    names.flatMap((name) => (name ? (vocabulary.token_to_id(name) ?? []) : []));
+  const endTokenIds = [...config.endTokenIds, ...idsOf(named.flatMap((each) => [each.eos_token, each.eot_token]))];
+  const namedIds = [...endTokenIds, ...idsOf(named.flatMap(Object.values))];
+  // Made on first use, because it runs the template, and raw prompts must work whatever that does.
+  let chat: ChatEncoder | undefined;
+
   return {
-    encode(prompt, { raw = false } = {}) {
+    endTokenIds,
+    encode(prompt, { raw = false, addGenerationPrompt = true } = {}) {
       if (raw && typeof prompt !== 'string') throw invalid('A raw prompt', 'a string', prompt);
       const messages = typeof prompt === 'string' ? [{ role: 'user', content: prompt }] : prompt;
-      const text = raw ? (prompt as string) : render(messages);
-      // A template writes the start-of-text token itself.
-      const { ids } = vocabulary.encode(text, { add_special_tokens: raw });
+      const ids = raw
+        ? vocabulary.encode(prompt as string, { add_special_tokens: true }).ids
+        : (chat ??= new ChatEncoder(vocabulary, render, namedIds)).encode(messages, addGenerationPrompt);
       if (ids.length === 0) throw invalid('prompt', 'at least one token long', prompt);
       const stray = ids.find((id) => id >= config.vocabSize);
       if (stray !== undefined) {
@@ -70,5 +94,9 @@ export async function loadTokenizer({ folder, config }: Checkpoint): Promise<Tok
       return ids;
     },
     decoder: (promptIds) => streamDecoder(bytesOf, spelling.padsStart, promptIds),
+    nameOf(id) {
+      if (added.get(id)?.special) return added.get(id)!.content;
+      return endTokenIds.includes(id) ? Buffer.from(bytesOf(id)).toString() : '';
+    },
   };
 }

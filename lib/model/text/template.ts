@@ -1,21 +1,20 @@
 import { join } from 'node:path';
 import { Template } from '@huggingface/jinja';
 import { messageOf, SepalError } from '../../errors.js';
-import { isObject, type JsonObject, readJson, readText, unsupported } from '../checkpoint/files.js';
+import { type JsonObject, readJson, readText, unsupported } from '../checkpoint/files.js';
 import type { ChatMessage } from '../types.js';
 
-/** Renders messages, up to where the assistant's answer begins. */
-type ChatTemplate = (messages: readonly ChatMessage[]) => string;
+/** Renders messages, and with `addGenerationPrompt` goes on to where the assistant's answer begins. */
+export type ChatTemplate = (messages: readonly ChatMessage[], addGenerationPrompt: boolean) => string;
 
-/** A missing or unreadable template fails only when it is used, because raw prompts need none. */
-export async function loadTemplate(folder: string, config: JsonObject): Promise<ChatTemplate> {
+/**
+ * `tokens` are `bos_token` and its kin. A missing or unreadable template fails only when it is used, because raw
+ * prompts need none.
+ */
+export async function loadTemplate(folder: string, config: JsonObject, tokens: JsonObject): Promise<ChatTemplate> {
   const found = await findSource(folder, config);
-  const tokens = specialTokens({
-    ...(await readJson(join(folder, 'special_tokens_map.json'))),
-    ...withoutNulls(config),
-  });
   let template: Template | undefined;
-  return (messages) => {
+  return (messages, add_generation_prompt) => {
     if (!found) {
       throw new SepalError(
         'INVALID_ARGUMENT',
@@ -28,7 +27,7 @@ export async function loadTemplate(folder: string, config: JsonObject): Promise<
       throw unsupported(found.path, `has a chat template that cannot be parsed: ${messageOf(error)}`);
     }
     try {
-      return template.render({ ...tokens, messages, tools: null, documents: null, add_generation_prompt: true });
+      return template.render({ ...tokens, messages, tools: null, documents: null, add_generation_prompt });
     } catch (cause) {
       // Templates raise for what their model was not trained on, such as roles that do not alternate.
       throw new SepalError('INVALID_ARGUMENT', `The chat template refuses these messages: ${messageOf(cause)}`, {
@@ -49,13 +48,4 @@ async function findSource(folder: string, config: JsonObject): Promise<{ path: s
   // A list holds named templates, for tools and the like.
   const chosen: unknown = Array.isArray(entry) ? entry.find((named) => named?.name === 'default')?.template : entry;
   return typeof chosen === 'string' ? { path: join(folder, file), source: chosen } : undefined;
-}
-
-const withoutNulls = (config: JsonObject): JsonObject =>
-  Object.fromEntries(Object.entries(config).filter(([, value]) => value !== null));
-
-/** `bos_token` and its kin. Each is stored as a string, or as an object with `content`. */
-function specialTokens(config: JsonObject): JsonObject {
-  const entries = Object.entries(config).map(([key, value]) => [key, isObject(value) ? value.content : value] as const);
-  return Object.fromEntries(entries.filter(([key, text]) => key.endsWith('_token') && typeof text === 'string'));
 }

@@ -80,7 +80,8 @@ describe("a checkpoint's configuration", () => {
   });
 
   it('takes its end-of-text tokens from generation_config.json first', () => {
-    assert.deepEqual(parse({ eos_token_id: 1 }, { eos_token_id: [9, 7] }).endTokenIds, [7, 9]);
+    assert.deepEqual(parse({ eos_token_id: 1 }, { eos_token_id: [9, 7] }).endTokenIds, [1, 7, 9]);
+    assert.deepEqual(parse({ eos_token_id: undefined }, { eos_token_id: 7 }).endTokenIds, [7]);
     assert.deepEqual(parse({ eos_token_id: [0, 1] }, { eos_token_id: null }).endTokenIds, [0, 1]);
     assert.throws(
       () => parse({}, { eos_token_id: '</s>' }),

@@ -1,0 +1,124 @@
+// Only the chat template may write control tokens, such as the end of a turn. In a message, their names are text.
+import type { ChatMessage } from '../types.js';
+import type { ChatTemplate } from './template.js';
+import type { Vocabulary } from './vocabulary.js';
+
+/** A noncharacter. With the private-use character after it, it stands for one escaped character. */
+const MARK = '\ufdd0';
+const FIRST_STAND_IN = 0xe000;
+const ESCAPED = /\ufdd0([\ue000-\uf8ff])/g;
+/** Small and full-width forms, which some tokenizers turn into ASCII. */
+const VARIANT_FORMS = Array.from({ length: 0x1e0 }, (_, i) => String.fromCharCode(0xfe10 + i));
+
+/** Matches the longest of `words`, as the tokenizer does. */
+function anyOf(words: readonly string[]): RegExp {
+  const patterns = words.toSorted((a, b) => b.length - a.length).map((word) => word.replace(/[$-/?[-^{-}]/g, '\\$&'));
+  return new RegExp(patterns.join('|') || '(?!)', 'g');
+}
+
+/** A conversation with every kind of turn. Some models, such as DeepSeek's, do not mark their turns' tokens special. */
+function renderSample(render: ChatTemplate): string {
+  const turns = ['system', 'user', 'assistant', 'user'].map((role) => ({ role, content: 'a' }));
+  for (const messages of [turns, turns.slice(1), turns.slice(-1)]) {
+    try {
+      return render(messages, false);
+    } catch {
+      // The template refuses a role, or there is no template.
+    }
+  }
+  return '';
+}
+
+/** Turns messages into ids. */
+export class ChatEncoder {
+  readonly #vocabulary: Vocabulary;
+  readonly #render: ChatTemplate;
+  readonly #controls: Set<string>;
+  readonly #anyControl: RegExp;
+  /** The characters that can begin a control token, and the mark itself. */
+  readonly #openers: string[];
+  /** An opener, or another added token that begins with one. Those stay whole: templates look for `</think>`. */
+  readonly #escapable: RegExp;
+
+  /** `namedIds` are control tokens whether or not the tokenizer marks them special. */
+  constructor(vocabulary: Vocabulary, render: ChatTemplate, namedIds: readonly number[]) {
+    const sample = renderSample(render);
+    const controls = new Set<string>();
+    const others: string[] = [];
+    for (const [id, { content, special }] of vocabulary.get_added_tokens_decoder()) {
+      const isTag = /^[<[].+[>\]]$/.test(content);
+      if (special || (isTag && (namedIds.includes(id) || sample.includes(content)))) controls.add(content);
+      else others.push(content);
+    }
+    const firsts = new Set([...controls].map((name) => Array.from(name)[0]!));
+    this.#vocabulary = vocabulary;
+    this.#render = render;
+    this.#controls = controls;
+    this.#anyControl = anyOf([...controls]);
+    this.#openers = [MARK, ...firsts, ...VARIANT_FORMS.filter((form) => firsts.has(form.normalize('NFKC')))];
+    const isHarmless = (name: string): boolean => ![...controls].some((control) => control.startsWith(name));
+    this.#escapable = anyOf([...this.#openers, ...others.filter((name) => firsts.has(name[0]!) && isHarmless(name))]);
+  }
+
+  /**
+   * The template is rendered twice: as transformers would, and with no message able to spell a control token. Comparing
+   * the two also catches a name that comes together only in the template, from two messages or by its own edits.
+   */
+  encode(messages: readonly ChatMessage[], addGenerationPrompt: boolean): number[] {
+    const text = this.#render(messages, addGenerationPrompt);
+    const escaped = this.#render(
+      messages.map((message) => this.#escapeMessage(message)),
+      addGenerationPrompt,
+    );
+    const written = escaped.match(this.#anyControl) ?? [];
+    if (written.join() === (text.match(this.#anyControl) ?? []).join()) {
+      const ids = this.#encode(text);
+      // The tokenizer's normaliser may yet have made one.
+      if (ids.filter((id) => this.#isControl(this.#vocabulary.id_to_token(id)!)).length <= written.length) return ids;
+    }
+    return this.#encodeEscaped(escaped);
+  }
+
+  #escapeMessage(message: ChatMessage): ChatMessage {
+    const escape = (text: string): string =>
+      text.replace(this.#escapable, (found) => {
+        const index = this.#openers.indexOf(found);
+        return index < 0 ? found : MARK + String.fromCharCode(FIRST_STAND_IN + index);
+      });
+    // Templates compare roles with plain words.
+    const role = /^\w+$/.test(message.role) ? message.role : escape(message.role);
+    return { ...message, role, content: escape(message.content) };
+  }
+
+  /** The unknown token is how the tokenizer spells text that it lacks. */
+  #isControl(token: string): boolean {
+    return this.#controls.has(token) && token !== this.#vocabulary.model.unk_token;
+  }
+
+  #encode(text: string): number[] {
+    // A template writes the start-of-text token itself.
+    return this.#vocabulary.encode(text, { add_special_tokens: false }).ids;
+  }
+
+  /** Puts the escaped characters back after the tokenizer has looked for added tokens, and before it cuts words. */
+  #encodeEscaped(escaped: string): number[] {
+    const vocabulary = this.#vocabulary;
+    const { pre_tokenizer: cutWords, model } = vocabulary;
+    const { encode: cutTokens } = model;
+    vocabulary.pre_tokenizer = (section, options): string[] => {
+      const text = section.replace(ESCAPED, (_, code: string) => this.#openers[code.charCodeAt(0) - FIRST_STAND_IN]!);
+      return cutWords ? cutWords(text, options) : [text];
+    };
+    // A SentencePiece vocabulary holds its control tokens, so merging characters can arrive at one.
+    model.encode = (words): string[] =>
+      cutTokens
+        .call(model, words)
+        .flatMap((token) => (this.#isControl(token) ? cutTokens.call(model, Array.from(token)) : token));
+    try {
+      return this.#encode(escaped);
+    } finally {
+      vocabulary.pre_tokenizer = cutWords;
+      model.encode = cutTokens;
+    }
+  }
+}
