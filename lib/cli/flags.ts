@@ -104,6 +104,9 @@ export interface SamplingFlags {
   maxTokens?: number;
   temperature?: number;
   topP?: number;
+  topK?: number;
+  minP?: number;
+  repetitionPenalty?: number;
   seed?: number;
   raw?: boolean;
 }
@@ -113,13 +116,13 @@ export const addSamplingFlags = (command: Command, maxTokens: number): Command =
     .option('--max-tokens <n>', 'the most new tokens', wholeNumber(1), maxTokens)
     .option('--temperature <t>', 'sample, in place of taking the likeliest token', decimal(100))
     .option('--top-p <p>', 'sample only from the likeliest tokens that add up to this', decimal(1))
+    .option('--top-k <k>', 'sample only from this many of the likeliest tokens', wholeNumber(0))
+    .option('--min-p <p>', "sample only from tokens with this share of the likeliest one's probability", decimal(1))
+    .option('--repetition-penalty <r>', 'above 1, makes tokens that have occurred less likely', decimal(100))
     .option('--seed <n>', 'repeat a sampled answer', wholeNumber(0))
     .option('--raw', 'skip the chat template');
 
-export const samplingOf = ({ maxTokens, temperature, topP, seed, raw }: SamplingFlags): SamplingFlags => ({
-  maxTokens,
-  temperature,
-  topP,
-  seed,
-  raw,
-});
+export function samplingOf(flags: SamplingFlags): SamplingFlags {
+  const { maxTokens, temperature, topP, topK, minP, repetitionPenalty, seed, raw } = flags;
+  return { maxTokens, temperature, topP, topK, minP, repetitionPenalty, seed, raw };
+}

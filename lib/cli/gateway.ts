@@ -25,6 +25,7 @@ export interface GatewayFlags {
   host?: string;
   port?: number;
   apiKey?: string[];
+  open?: boolean;
   tlsCert?: string;
   tlsKey?: string;
   allowOrigin?: string[];
@@ -32,6 +33,7 @@ export interface GatewayFlags {
   modelName?: string;
   maxRunning?: number;
   maxQueued?: number;
+  maxQueuedBytes?: number;
   maxWait?: number;
   maxBody?: number;
   keepSessions?: number;
@@ -51,10 +53,13 @@ export const portNumber = wholeNumber(0, 65_535);
 
 const seconds = wholeNumber(1, 86_400);
 
-/** All but `--port` and `--drain-timeout`, whose meaning depends on the command. */
+/** All but `--port`, `--open` and `--drain-timeout`, whose meaning depends on the command. */
 export const addGatewayFlags = (command: Command): Command =>
   command
-    .option('--host <address>', 'of the HTTP server; 0.0.0.0 opens it to other machines (default: 127.0.0.1)')
+    .option(
+      '--host <address>',
+      'of the HTTP server; 0.0.0.0 serves other machines, and needs a key (default: 127.0.0.1)',
+    )
     .option('--api-key <key>', 'ask for this key; can be repeated (default: SEPAL_API_KEY)', repeated)
     .option('--tls-cert <file>', 'serve HTTPS with this certificate, in PEM')
     .option('--tls-key <file>', "the certificate's private key, in PEM")
@@ -63,6 +68,7 @@ export const addGatewayFlags = (command: Command): Command =>
     .option('--model-name <id>', 'the id in /v1/models (default: the model as it was given)')
     .option('--max-running <n>', 'requests in flight (default: 16)', wholeNumber(1, 512))
     .option('--max-queued <n>', 'requests that wait (default: 256)', wholeNumber(0, 2048))
+    .option('--max-queued-bytes <size>', 'what they hold together (default: 128MB)', byteSize)
     .option('--max-wait <seconds>', 'how long a request may wait (default: 120)', seconds)
     .option('--max-body <size>', 'of a request (default: 8MB)', byteSize)
     .option('--keep-sessions <n>', 'KV caches kept for a next turn; 0 is no reuse (default: 16)', wholeNumber(0, 4096))
@@ -74,6 +80,7 @@ export function addGateway(program: Command): void {
     .description("put OpenAI's API in front of a swarm")
     .argument('<model>', MODEL_HELP)
     .option('--port <n>', '0 takes a free one', portNumber, DEFAULT_PORT)
+    .option('--open', 'allow a --host beyond loopback without a key, so that anyone can use it')
     .option('--drain-timeout <seconds>', 'how long requests get before a stop (default: 30)', wholeNumber(0, 86_400));
   addJoinFlags(addModelFlags(addGatewayFlags(command)), 'info').action(
     (model: string, flags: GatewayFlags & JoinFlags & ModelFlags) => {
@@ -99,12 +106,14 @@ async function readTls({ tlsCert, tlsKey }: GatewayFlags): Promise<ServerOptions
 /** It refuses bad flags, so call it before anything slow. An empty SEPAL_API_KEY is one: a key was surely meant. */
 export async function serverOptions(flags: GatewayFlags): Promise<ServerOptions> {
   const { Access } = await import('../gateway/access.js');
-  const { host, port, allowOrigin: allowOrigins, allowHost: allowHosts } = flags;
+  const { checkExposure } = await import('../gateway/exposure.js');
+  const { host, port, open, allowOrigin: allowOrigins, allowHost: allowHosts } = flags;
   const { SEPAL_API_KEY: key } = process.env;
   if (!flags.apiKey && key?.trim() === '') throw new SepalError('INVALID_ARGUMENT', 'SEPAL_API_KEY is set, but empty');
   const apiKeys = flags.apiKey ?? (key === undefined ? [] : [key]);
-  const options = { host, port, apiKeys, allowOrigins, allowHosts, tls: await readTls(flags) };
+  const options = { host, port, open, apiKeys, allowOrigins, allowHosts, tls: await readTls(flags) };
   void new Access(options);
+  await checkExposure(options);
   return options;
 }
 
@@ -133,6 +142,7 @@ export async function startGateway(
     modelName: flags.modelName ?? name,
     maxRunningRequests: flags.maxRunning,
     maxQueuedRequests: flags.maxQueued,
+    maxQueuedBytes: flags.maxQueuedBytes,
     maxWaitMs: toMs(flags.maxWait),
     maxBodyBytes: flags.maxBody,
     drainTimeoutMs: toMs(flags.drainTimeout),

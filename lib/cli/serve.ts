@@ -43,10 +43,15 @@ export function addServe(program: Command): void {
     )
     .option('--num-blocks <n>', 'serve this many, where the swarm is weakest (default: as many as fit)', wholeNumber(1))
     .option('--max-memory <size>', 'for weights and KV cache (default: 70% of what is available)', byteSize)
-    .option('--kv-budget <size>', 'for the KV cache (default: a fifth of --max-memory, up to 4GB)', byteSize)
-    .option('--peer-share <percent>', 'of the KV budget that one client may hold (default: 75)', wholeNumber(1, 100))
+    .option('--kv-budget <size>', "for the KV cache (default: enough for the model's context, if that fits)", byteSize)
+    .option(
+      '--peer-share <percent>',
+      'of the KV budget that one client may hold while others want room (default: 75)',
+      wholeNumber(1, 100),
+    )
     .option('--listen <address>', 'HOST:PORT or a multiaddr; can be repeated (default: 127.0.0.1:0)', repeated)
     .option('--announce <address>', 'where others reach this node, behind port forwarding or a VPN', repeated)
+    .option('--open', 'allow listening beyond loopback without a key, so that anyone can join or ask')
     .option('--handlers <n>', 'handler threads (default: 2)', wholeNumber(1, 64))
     .option(
       '--drain-timeout <seconds>',
@@ -81,20 +86,20 @@ async function serve(name: string, flags: ServeFlags, signal: AbortSignal): Prom
   const port = flags.port ?? flags.metricsPort;
   const server = port === undefined ? undefined : await serverOptions({ ...flags, port });
   const { SwarmNode } = await import('../swarm/index.js');
-  const { isLoopback, parseAddress } = await import('../swarm/addresses.js');
-  const { blocks, numBlocks, handlers, join, listen, announce } = flags;
+  const { blocks, numBlocks, handlers, join, listen, announce, open } = flags;
+  const { planReach } = await import('../swarm/discovery/reach.js');
+  // Before the model is opened, which can take long.
+  const { listen: bound, loopbackOnly } = planReach({ ...networkOf(flags), listen, announce, open }, true);
   const shared = await openModel(name, flags, signal);
   const { model, logger } = shared;
   // Part of a swarm that is all on this machine shares its cores, and ggml's threads wait for each other by spinning.
-  const bound = (listen ?? []).map((address) => String(parseAddress(address, 'listen')));
-  const isLocal = bound.every(isLoopback);
   const isPart =
     join !== undefined || (blocks ? blocks.end - blocks.start : (numBlocks ?? Infinity)) < model.config.blocks;
-  const threads = flags.threads ?? (isLocal && isPart ? 1 : physicalCores());
+  const threads = flags.threads ?? (loopbackOnly && isPart ? 1 : physicalCores());
   const node = await SwarmNode.start({
     ...shared,
     ...networkOf(flags),
-    ...{ blocks, numBlocks, handlers, listen, announce, threads },
+    ...{ blocks, numBlocks, handlers, listen, announce, open, threads },
     revision: flags.revision,
     maxMemoryBytes: flags.maxMemory,
     kvBudgetBytes: flags.kvBudget,

@@ -1,5 +1,6 @@
 import type { Command } from 'commander';
 import type { SwarmStatus } from '../swarm/index.js';
+import { showContext } from '../swarm/rules/context.js';
 import { showRanges } from '../swarm/rules/ranges.js';
 import { addJoinFlags, type JoinFlags, networkOf, requireSwarm } from './flags.js';
 import { createLogger, printable, showBytes } from './terminal.js';
@@ -34,7 +35,9 @@ function table(rows: (string | number)[][]): string {
     .join('\n');
 }
 
-function render({ model, coverage, missing, nodes, unreachable }: SwarmStatus): string {
+function render(status: SwarmStatus): string {
+  const { model, coverage, missing, nodes, unreachable, contextTokens, modelContextTokens } = status;
+  const context = modelContextTokens ? `\n${showContext(contextTokens!, modelContextTokens)}.` : '';
   const bar = coverage.map((count) => (count === 0 ? '.' : count > 9 ? '+' : count)).join('');
   const gaps = missing.length > 0 ? `blocks ${showRanges(...missing)} are missing` : 'all are served';
   const sessions = nodes
@@ -43,7 +46,9 @@ function render({ model, coverage, missing, nodes, unreachable }: SwarmStatus): 
   const open = nodes.reduce((total, { report }) => total + (report?.gauges.sessions ?? 0), 0);
   const shown = sessions.slice(0, MAX_SHOWN_SESSIONS);
   return [
-    model ? `${model}: ${coverage.length} blocks, ${gaps}\n[${bar}]  nodes for each block` : 'No node answers.',
+    model
+      ? `${model}: ${coverage.length} blocks, ${gaps}\n[${bar}]  nodes for each block${context}`
+      : 'No node answers.',
     table([
       ['NODE', 'BLOCKS', 'STATE', 'BLOCKS/S', 'FREE KV', 'PUSHES SENT', 'DROPPED', 'RECEIVED', 'USED', 'ADDRESS'],
       ...nodes.map(({ peerId, blocks, state, throughput, freeKvBytes, report, error, address, python }) => [

@@ -3,15 +3,16 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { noop } from '../async.js';
 import { SepalError } from '../errors.js';
 import type { Generation, GenerationResult, SwarmClient } from '../swarm/index.js';
-import { FieldError } from './errors.js';
-import { promptField, type Question } from './question.js';
-import type { RequestQueue } from './queue.js';
-import { StopScanner } from './stops.js';
+import { FieldError, httpStatus } from './errors.js';
+import type { Allowance } from './memory.js';
+import type { GatewayLimits } from './options.js';
+import { bytesOf, promptField, type Question } from './question.js';
+import { type RequestQueue, waitedTooLong } from './queue.js';
 
 /** Where a streamed answer goes. */
 export interface Listener {
   queued(place: number): void;
-  /** Nodes have taken the request. */
+  /** Nodes have taken the request, or it waits for them. */
   opened(): void;
   /** Has taken the text when it returns. It resolves when there is room for more, or the signal fires. */
   text(text: string, signal: AbortSignal): Promise<void>;
@@ -23,7 +24,10 @@ export interface Outcome {
   readonly finishReason: 'stop' | 'length';
 }
 
-type Progress = Pick<GenerationResult, 'promptTokens' | 'reusedTokens' | 'route' | 'failovers' | 'pushesUsed'> & {
+type Progress = Pick<
+  GenerationResult,
+  'promptTokens' | 'reusedTokens' | 'route' | 'failovers' | 'pauses' | 'pushesUsed'
+> & {
   completionTokens: number;
 };
 
@@ -31,6 +35,8 @@ type Progress = Pick<GenerationResult, 'promptTokens' | 'reusedTokens' | 'route'
 const PASSING = new Set([408, 429, 502, 503, 504, 507]);
 /** Times the number of the try. At once, the swarm would be as it was. */
 const REQUEUE_PAUSE_MS = 250;
+/** Of a prompt's id in memory. */
+const TOKEN_BYTES = 8;
 
 /** One request's life: tokenized, queued, run, and perhaps queued again. It knows nothing of HTTP. */
 export class Answer {
@@ -42,24 +48,35 @@ export class Answer {
   /** From its arrival. */
   firstTextMs: number | undefined;
   readonly #client: SwarmClient;
+  readonly #limits: GatewayLimits;
+  readonly #allowance: Allowance;
   readonly #startMs = performance.now();
   readonly #abort = new AbortController();
   #generation: Generation;
   #listener: Listener | undefined;
-  #scanner: StopScanner;
-  #unsent = '';
-  #hasSent = false;
+  /** How much of the text the listener has. */
+  #sentLength = 0;
+  /** When it must have had its turn on busy nodes. */
+  #turnByMs: number | undefined;
+  #turnTimer: NodeJS.Timeout | undefined;
   #promptTokens = 0;
   /** As it was when the answer was stopped, so that a token that comes later is not counted. */
-  #stoppedAt: Progress | undefined;
+  #stoppedAt: { progress: Progress; text: string } | undefined;
 
   /** It holds memory of the client's from `prepare` until `abort`, which must be called however it ends. */
-  constructor(client: SwarmClient, question: Question, caller: number) {
+  constructor(
+    client: SwarmClient,
+    limits: GatewayLimits,
+    question: Question,
+    { caller, allowance }: { caller: number; allowance: Allowance },
+  ) {
+    allowance.hold(bytesOf(question));
     this.id = `${question.kind === 'chat' ? 'chatcmpl' : 'cmpl'}-${randomUUID()}`;
     this.question = question;
     this.caller = caller;
     this.#client = client;
-    this.#scanner = new StopScanner(question.stops);
+    this.#limits = limits;
+    this.#allowance = allowance;
     this.#generation = this.#generate();
   }
 
@@ -68,10 +85,10 @@ export class Answer {
   }
 
   get progress(): Progress {
-    if (this.#stoppedAt) return this.#stoppedAt;
-    const { tokenIds, reusedTokens, route, failovers, pushesUsed } = this.#generation.result;
+    if (this.#stoppedAt) return this.#stoppedAt.progress;
+    const { tokenIds, reusedTokens, route, failovers, pauses, pushesUsed } = this.#generation.result;
     const promptTokens = this.#promptTokens;
-    return { promptTokens, completionTokens: tokenIds.length, reusedTokens, route, failovers, pushesUsed };
+    return { promptTokens, completionTokens: tokenIds.length, reusedTokens, route, failovers, pauses, pushesUsed };
   }
 
   /** Throws if the prompt leaves no room in the context. */
@@ -79,16 +96,17 @@ export class Answer {
     const field = promptField(this.question.kind);
     try {
       this.#promptTokens = await this.#generation.prepare();
+      this.#allowance.hold(bytesOf(this.question) + TOKEN_BYTES * this.#promptTokens);
     } catch (error) {
       if (this.#stoppedAt) return;
       this.#abort.signal.throwIfAborted();
-      throw error instanceof SepalError && error.status === 400
+      throw error instanceof SepalError && httpStatus(error) === 400
         ? new FieldError(error.code, field, error.message)
         : error;
     }
   }
 
-  async run(queue: RequestQueue, maxRequeues: number, listener?: Listener): Promise<Outcome> {
+  async run(queue: RequestQueue, listener?: Listener): Promise<Outcome> {
     const { signal } = this.#abort;
     const onPlace = (place: number): void => listener?.queued(place);
     this.#listener = listener;
@@ -97,14 +115,12 @@ export class Answer {
       try {
         return await queue.run({ again: this.requeues > 0, signal, onPlace }, () => this.#read());
       } catch (error) {
-        if (this.#stoppedAt) return this.#outcome('stop');
+        if (this.#stoppedAt) return this.#outcome(this.#stoppedAt.text, 'stop');
         signal.throwIfAborted();
         const isPassing = this.state !== 'queued' && error instanceof SepalError && PASSING.has(error.status);
-        if (!isPassing || this.#hasSent || this.requeues === maxRequeues) throw error;
+        if (!isPassing || this.#sentLength > 0 || this.requeues === this.#limits.maxRequeues) throw error;
       }
       this.state = 'queued';
-      this.#unsent = '';
-      this.#scanner = new StopScanner(this.question.stops);
       this.#generation = this.#generate();
       await sleep(REQUEUE_PAUSE_MS * (this.requeues + 1), undefined, { signal }).catch(noop);
     }
@@ -113,7 +129,7 @@ export class Answer {
   /** Ends it as if the model had, with the text so far. */
   stop(): void {
     if (this.#abort.signal.aborted) return;
-    this.#stoppedAt = this.progress;
+    this.#stoppedAt = { progress: this.progress, text: this.#generation.result.text };
     this.abort(new SepalError('CALL_ABORTED', 'The request was stopped'));
   }
 
@@ -123,37 +139,50 @@ export class Answer {
   }
 
   #generate(): Generation {
-    const { prompt, options } = this.question;
+    const { prompt, options, cacheScope } = this.question;
     const onOpen = (): void => this.#listener?.opened();
     return this.#client.generate(prompt, {
       ...options,
-      reuseKey: `key ${this.caller}`,
+      reuseKey: `${this.caller} ${cacheScope}`,
       onOpen,
+      onWait: (waiting) => this.#onWait(waiting),
       signal: this.#abort.signal,
     });
   }
 
-  async #read(): Promise<Outcome> {
-    const { signal } = this.#abort;
-    const generation = this.#generation;
-    this.state = 'reading';
-    for await (const piece of generation) {
-      signal.throwIfAborted();
-      this.state = 'decoding';
-      this.firstTextMs ??= performance.now() - this.#startMs;
-      const text = this.#scanner.push(piece);
-      if (this.#scanner.stopped) generation.stop();
-      if (!this.#listener) this.#unsent += text;
-      else if (text) {
-        this.#hasSent = true;
-        await this.#listener.text(text, signal);
-      }
-    }
-    signal.throwIfAborted();
-    return this.#outcome(this.#scanner.stopped ? 'stop' : generation.result.finishReason!);
+  /** A wait for busy nodes has the queue's limit, until the answer has begun. From then on it must finish. */
+  #onWait(waiting: boolean): void {
+    const { maxWaitMs } = this.#limits;
+    clearTimeout(this.#turnTimer);
+    if (!waiting || this.progress.completionTokens > 0) return;
+    this.#listener?.opened();
+    this.#turnByMs ??= performance.now() + maxWaitMs;
+    const leftMs = Math.max(0, this.#turnByMs - performance.now());
+    this.#turnTimer = setTimeout(() => this.abort(waitedTooLong(maxWaitMs)), leftMs);
   }
 
-  #outcome(finishReason: Outcome['finishReason']): Outcome {
-    return { text: this.#unsent + this.#scanner.flush(), finishReason };
+  async #read(): Promise<Outcome> {
+    const { signal } = this.#abort;
+    this.state = 'reading';
+    this.#allowance.release();
+    try {
+      for await (const piece of this.#generation) {
+        signal.throwIfAborted();
+        this.state = 'decoding';
+        this.firstTextMs ??= performance.now() - this.#startMs;
+        if (!this.#listener) continue;
+        this.#sentLength += piece.length;
+        await this.#listener.text(piece, signal);
+      }
+    } finally {
+      clearTimeout(this.#turnTimer);
+    }
+    signal.throwIfAborted();
+    const { text, finishReason } = this.#generation.result;
+    return this.#outcome(text, finishReason!);
+  }
+
+  #outcome(text: string, finishReason: Outcome['finishReason']): Outcome {
+    return { text: text.slice(this.#sentLength), finishReason };
   }
 }

@@ -37,11 +37,13 @@ export function errorBody(error: SepalError): ErrorBody {
 export const notJson = (): SepalError =>
   new SepalError('INVALID_ARGUMENT', 'The body must be JSON, sent with "Content-Type: application/json"');
 
+export const tooLarge = (maxBytes: number): SepalError =>
+  new SepalError('PAYLOAD_TOO_LARGE', `The body has more than ${maxBytes} bytes`);
+
 /** Anything that is neither ours nor fastify's verdict on a request is a bug, of which the client learns nothing. */
-export function asRefusal(thrown: unknown, maxBodyBytes?: number): SepalError {
+export function asRefusal(thrown: unknown): SepalError {
   if (thrown instanceof SepalError) return thrown;
   const { statusCode = 500, message } = thrown as { statusCode?: number; message: string };
-  if (statusCode === 413) return new SepalError('PAYLOAD_TOO_LARGE', `The body has more than ${maxBodyBytes} bytes`);
   if (statusCode === 415) return notJson();
   if (statusCode < 500) return new SepalError('INVALID_ARGUMENT', message);
   return new SepalError('GATEWAY_FAILED', 'The gateway failed. Its log says where', { cause: thrown });

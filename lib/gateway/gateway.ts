@@ -3,6 +3,7 @@ import type { FastifyReply, FastifyRequest } from 'fastify';
 import { noop, settlesWithin } from '../async.js';
 import { invalid, messageOf, SepalError, show } from '../errors.js';
 import type { SwarmClient, SwarmStatus } from '../swarm/index.js';
+import { showContext } from '../swarm/rules/context.js';
 import { showRanges } from '../swarm/rules/ranges.js';
 import { Answer } from './answer.js';
 import { Answers } from './answers.js';
@@ -37,6 +38,8 @@ export class Gateway implements AsyncDisposable {
   static async start(options: GatewayOptions): Promise<Gateway> {
     const gateway = new Gateway(options, gatewayLimits(options));
     await gateway.#server.listen();
+    const { contextTokens, checkpoint } = options.client;
+    options.logger?.info({ contextTokens }, showContext(contextTokens, checkpoint.config.contextTokens));
     return gateway;
   }
 
@@ -57,6 +60,7 @@ export class Gateway implements AsyncDisposable {
     });
     this.#server = new Server(options, {
       maxBodyBytes: limits.maxBodyBytes,
+      maxQueuedBytes: limits.maxQueuedBytes,
       registry,
       problems: async () => (this.#closed ? ['The gateway is draining'] : problems()),
       served: (route, status) => this.#metrics.served(route, status),
@@ -77,6 +81,7 @@ export class Gateway implements AsyncDisposable {
       answers: all.length,
       running,
       queued,
+      queuedBytes: this.#server.memory.heldBytes,
       responses: this.#responses.size,
       rememberedIds,
       ...(await this.#client.gauges()),
@@ -94,13 +99,14 @@ export class Gateway implements AsyncDisposable {
 
   #addRoutes(): void {
     const { app } = this.#server;
-    const model = { id: this.modelName, object: 'model', created: unixSeconds(), owned_by: 'sepal' };
+    const fixed = { id: this.modelName, object: 'model', created: unixSeconds(), owned_by: 'sepal' };
+    const model = (): object => ({ ...fixed, max_model_len: this.#client.contextTokens });
     app.post('/v1/chat/completions', (request, reply) => this.#complete('chat', request, reply));
     app.post('/v1/completions', (request, reply) => this.#complete('text', request, reply));
-    app.get('/v1/models', () => ({ object: 'list', data: [model] }));
+    app.get('/v1/models', () => ({ object: 'list', data: [model()] }));
     app.get<{ Params: { '*': string } }>('/v1/models/*', ({ params }) => {
       this.#checkModel(params['*']);
-      return model;
+      return model();
     });
     app.post<{ Params: { id: string } }>('/v1/requests/:id/stop', (request) => {
       this.#answers.stop(this.#server.visit(request).caller, request.params.id);
@@ -116,16 +122,18 @@ export class Gateway implements AsyncDisposable {
   }
 
   async #complete(kind: Kind, request: FastifyRequest, reply: FastifyReply): Promise<unknown> {
-    const { maxRequeues, readerTimeoutMs } = this.#limits;
+    const { readerTimeoutMs } = this.#limits;
     const visit = this.#server.visit(request);
-    const question = readQuestion(kind, request.body);
+    const question = readQuestion(kind, request.body, this.#client.checkpoint.samplingDefaults);
+    // Parsed, it can be many times its size, and the request may wait for minutes.
+    request.body = undefined;
     const alias = request.headers['x-client-request-id'] as string | undefined;
     if (alias && alias.length > MAX_ALIAS_CHARACTERS) {
       throw invalid('X-Client-Request-Id', `at most ${MAX_ALIAS_CHARACTERS} characters`, alias);
     }
     if (this.#closed) throw new SepalError('GATEWAY_CLOSED', 'The gateway is stopping');
 
-    const answer = new Answer(this.#client, question, visit.caller);
+    const answer = new Answer(this.#client, this.#limits, question, visit);
     const stream = question.stream ? new EventStream(reply.raw, answer, readerTimeoutMs) : undefined;
     reply.raw.setHeader('x-request-id', answer.id);
     visit.describe = () => {
@@ -141,7 +149,7 @@ export class Gateway implements AsyncDisposable {
         this.#queue.checkRoom();
         this.#checkBlocks();
       }
-      const outcome = await answer.run(this.#queue, maxRequeues, stream);
+      const outcome = await answer.run(this.#queue, stream);
       if (!stream) return wholeReply(answer, outcome);
       stream.finish(outcome);
     } catch (error) {

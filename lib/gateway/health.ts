@@ -35,5 +35,7 @@ export function swarmProblems({ nodes, missing, coverage: { length } }: SwarmSta
     ),
   );
   if (gaps.length === 0) return [];
-  return [`No healthy node serves blocks ${showRanges(...gaps)}: ${[...new Set(nodes.flatMap(faults))].join(', ')}`];
+  // Anyone may read this, so a node is named as `sepal status` shortens it, and not by its address.
+  const sick = nodes.flatMap((node) => faults(node).map((fault) => `${fault} on ${node.peerId.slice(-8)}`));
+  return [`No healthy node serves blocks ${showRanges(...gaps)}: ${sick.join(', ')}`];
 }

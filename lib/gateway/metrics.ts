@@ -79,7 +79,7 @@ export class GatewayMetrics {
     );
     this.#retries = counter(
       'recoveries',
-      'Spans that moved to other nodes, and requests that were queued again.',
+      'Spans that moved to other nodes, answers that paused for busy nodes, and requests that were queued again.',
       'kind',
     );
     this.#firstText = new Histogram({
@@ -100,6 +100,7 @@ export class GatewayMetrics {
 
   ended({ progress, requeues, firstTextMs }: Answer): void {
     this.#retries.inc({ kind: 'failover' }, progress.failovers);
+    this.#retries.inc({ kind: 'pause' }, progress.pauses);
     this.#retries.inc({ kind: 'requeue' }, requeues);
     if (firstTextMs !== undefined) this.#firstText.observe(firstTextMs / 1000);
     if (progress.route.length === 0) return;

@@ -14,6 +14,7 @@ export class NodeMonitor implements AsyncDisposable {
     if (!options.node?.stats) throw invalid('node', 'a SwarmNode', options.node);
     const server = new Server(options, {
       maxBodyBytes: 1024,
+      maxQueuedBytes: 1024,
       registry: createRegistry(options.node),
       problems: cached(() => nodeProblems(options.node)),
     });

@@ -10,6 +10,8 @@ export interface ServerOptions {
   port?: number | undefined;
   /** With none, no key is asked for. */
   apiKeys?: readonly string[] | undefined;
+  /** Lets it listen beyond loopback without a key, where anyone who can reach it can use it. */
+  open?: boolean | undefined;
   /** In PEM. */
   tls?: { cert: string | Buffer; key: string | Buffer } | undefined;
   /** Pages of these origins may call it. '*' is every origin. */
@@ -27,6 +29,7 @@ export interface MonitorOptions extends ServerOptions {
 export interface GatewayLimits {
   maxRunningRequests: number;
   maxQueuedRequests: number;
+  maxQueuedBytes: number;
   maxWaitMs: number;
   maxRequeues: number;
   maxBodyBytes: number;
@@ -43,11 +46,12 @@ export interface GatewayOptions extends ServerOptions, Partial<GatewayLimits> {
   modelName?: string | undefined;
 }
 
-export const SERVER_OPTIONS = ['host', 'port', 'apiKeys', 'tls', 'allowOrigins', 'allowHosts', 'logger'];
+export const SERVER_OPTIONS = ['host', 'port', 'apiKeys', 'open', 'tls', 'allowOrigins', 'allowHosts', 'logger'];
 
 const DEFAULTS: GatewayLimits = {
   maxRunningRequests: 16,
   maxQueuedRequests: 256,
+  maxQueuedBytes: 128 * MB,
   maxWaitMs: 120_000,
   maxRequeues: 2,
   maxBodyBytes: 8 * MB,

@@ -1,7 +1,10 @@
 // Reads the body of a request, as OpenAI's API defines it.
+import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import { SepalError, show } from '../errors.js';
-import type { ChatMessage } from '../model/index.js';
+import type { ChatMessage, SamplingDefaults } from '../model/index.js';
+import { SAMPLING_RULES } from '../model/sampling.js';
+import { isStop, MAX_STOP_CHARACTERS, MAX_STOPS } from '../model/text/stops.js';
 import type { GenerateOptions } from '../swarm/index.js';
 import { FieldError } from './errors.js';
 import { isEmpty, UNSUPPORTED } from './unsupported.js';
@@ -13,30 +16,43 @@ export interface Question {
   readonly model: string;
   readonly prompt: string | ChatMessage[];
   readonly options: GenerateOptions;
-  readonly stops: readonly string[];
+  /** Requests that differ in it never share a cache. */
+  readonly cacheScope: string;
   readonly stream: boolean;
   readonly includeUsage: boolean;
 }
 
-const MAX_STOPS = 64;
-const MAX_STOP_CHARACTERS = 1024;
 const MAX_MESSAGES = 32_768;
+const MAX_MODEL_CHARACTERS = 1024;
+/** What a message takes in memory beside its text, about. */
+const MESSAGE_BYTES = 128;
+/** To llama.cpp, both mean that none was chosen. vLLM has the first. */
+const NO_SEEDS = [-1, 0xffff_ffff];
+/** With these, an application tells its own users apart. */
+const SCOPE_FIELDS = ['user', 'safety_identifier', 'prompt_cache_key', 'cache_salt'];
 
 /** Items are read one at a time, so that a huge list costs one complaint and not one for each. */
 const list = z.custom<unknown[]>(Array.isArray, 'expected a list');
-const penalty = z.number().min(-2).max(2).nullish();
-const tokens = z.int().min(1).nullish();
+/** To llama.cpp, -1 is no limit. */
+const tokens = z.preprocess((value) => (value === -1 ? null : value), z.int().min(1).nullish());
+
+function sampling(name: keyof typeof SAMPLING_RULES): z.ZodType<number | null | undefined> {
+  const [expected, holds] = SAMPLING_RULES[name];
+  return z.number().refine(holds, `expected ${expected}`).nullish();
+}
 
 const fields = z.object({
-  model: z.string(),
+  model: z.string().max(MAX_MODEL_CHARACTERS),
   max_tokens: tokens,
   max_completion_tokens: tokens,
   temperature: z.number().min(0).max(2).nullish(),
-  top_p: z.number().min(0).max(1).nullish(),
-  // Seeds have 64 bits, which is more than `z.int` takes.
-  seed: z.number().refine(Number.isInteger, 'expected an integer').nullish(),
-  presence_penalty: penalty,
-  frequency_penalty: penalty,
+  top_p: sampling('topP'),
+  top_k: sampling('topK'),
+  min_p: sampling('minP'),
+  repetition_penalty: sampling('repetitionPenalty'),
+  seed: sampling('seed'),
+  presence_penalty: sampling('presencePenalty'),
+  frequency_penalty: sampling('frequencyPenalty'),
   stop: z.union([z.string(), list], 'expected a string or a list of strings').nullish(),
   stream: z.boolean().nullish(),
   stream_options: z.object({ include_usage: z.boolean().nullish() }).nullish(),
@@ -52,10 +68,7 @@ const message = z.object({
 
 const part = z.object({ type: z.string(), text: z.unknown().optional() });
 
-const stop = z
-  .string()
-  .max(MAX_STOP_CHARACTERS)
-  .refine((text) => !/\p{Surrogate}/u.test(text), 'it holds half of a character (a lone surrogate)');
+const stop = z.string().max(MAX_STOP_CHARACTERS).refine(isStop, 'it holds half of a character (a lone surrogate)');
 
 const bad = (param: string, why: string): FieldError =>
   new FieldError('INVALID_ARGUMENT', param, `Invalid '${param}': ${why}`);
@@ -114,13 +127,21 @@ function checkOther(name: string, value: unknown): void {
 
 export const promptField = (kind: Kind): string => (kind === 'chat' ? 'messages' : 'prompt');
 
-export function readQuestion(kind: Kind, body: unknown): Question {
+/** What a question keeps in memory, at two bytes a character. */
+export function bytesOf({ prompt, options: { stop = [] } }: Question): number {
+  const texts = [...(typeof prompt === 'string' ? [prompt] : prompt.map(({ content }) => content)), ...stop];
+  return texts.reduce((sum, text) => sum + MESSAGE_BYTES + 2 * text.length, 0);
+}
+
+/** The question holds no part of the body that it does not need. `defaults` stand for what the body leaves out. */
+export function readQuestion(kind: Kind, body: unknown, defaults: SamplingDefaults): Question {
   if (typeof body !== 'object' || body === null || Array.isArray(body)) {
     throw new SepalError('INVALID_ARGUMENT', 'The body must be a JSON object');
   }
   const given = read(fields, body);
   const field = promptField(kind);
-  const source = (body as Record<string, unknown>)[field];
+  const all = body as Record<string, unknown>;
+  const source = all[field];
   const prompt = kind === 'chat' ? readList(source, field, MAX_MESSAGES, readMessage) : readText(source);
   if (prompt.length === 0) throw bad(field, 'it is empty');
   for (const [name, value] of Object.entries(body)) {
@@ -128,6 +149,9 @@ export function readQuestion(kind: Kind, body: unknown): Question {
     checkOther(name, value);
   }
   const stops = typeof given.stop === 'string' ? [given.stop] : (given.stop ?? []);
+  // llama.cpp's `repeat_penalty` is taken only as 1, which turns the penalty off.
+  const repetitionPenalty = given.repetition_penalty ?? (all.repeat_penalty ? 1 : defaults.repetitionPenalty);
+  const scope = JSON.stringify(SCOPE_FIELDS.map((name) => all[name]));
   return {
     kind,
     model: given.model,
@@ -135,13 +159,17 @@ export function readQuestion(kind: Kind, body: unknown): Question {
     options: {
       raw: kind === 'text',
       maxTokens: given.max_completion_tokens ?? given.max_tokens ?? undefined,
-      temperature: given.temperature ?? 1,
-      topP: given.top_p ?? undefined,
-      seed: given.seed ?? undefined,
+      temperature: given.temperature ?? defaults.temperature ?? 1,
+      topP: given.top_p ?? defaults.topP,
+      topK: given.top_k ?? defaults.topK,
+      minP: given.min_p ?? defaults.minP,
+      repetitionPenalty,
+      seed: given.seed == null || NO_SEEDS.includes(given.seed) ? undefined : given.seed,
       presencePenalty: given.presence_penalty ?? undefined,
       frequencyPenalty: given.frequency_penalty ?? undefined,
+      stop: readList(stops, 'stop', MAX_STOPS, (each) => read(stop, each, 'stop')),
     },
-    stops: readList(stops, 'stop', MAX_STOPS, (each) => read(stop, each, 'stop')).filter(Boolean),
+    cacheScope: createHash('sha256').update(scope).digest('base64url'),
     stream: given.stream ?? false,
     includeUsage: given.stream_options?.include_usage ?? false,
   };

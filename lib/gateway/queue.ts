@@ -31,6 +31,9 @@ export function refusal(limits: Limits, running: number, queued: number, turnMs:
   return new SepalError('OVERLOADED', message, { retryAfterMs: waitMs - limits.maxWaitMs });
 }
 
+export const waitedTooLong = (maxWaitMs: number): SepalError =>
+  new SepalError('QUEUE_TIMEOUT', `The request waited ${maxWaitMs / 1000} s, and its turn did not come`);
+
 /** The one queue in front of the swarm. */
 export class RequestQueue {
   readonly #limits: Limits;
@@ -64,11 +67,7 @@ export class RequestQueue {
     signal.throwIfAborted();
     const wait = new AbortController();
     const unwatch = onAbort(signal, () => wait.abort(signal.reason));
-    const expire = (): void =>
-      wait.abort(
-        new SepalError('QUEUE_TIMEOUT', `The request waited ${maxWaitMs / 1000} s, and its turn did not come`),
-      );
-    const timer = setTimeout(expire, maxWaitMs);
+    const timer = setTimeout(() => wait.abort(waitedTooLong(maxWaitMs)), maxWaitMs);
     let leave = (): void => {
       leave = noop;
       unwatch();

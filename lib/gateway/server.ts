@@ -1,16 +1,22 @@
+import type { IncomingMessage } from 'node:http';
 import { type AddressInfo, isIPv6 } from 'node:net';
 import { fastify, type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
 import type { Registry } from 'prom-client';
 import { invalid, messageOf, SepalError, show } from '../errors.js';
 import { type Logger, SILENT } from '../swarm/log.js';
 import { Access } from './access.js';
+import { BodyReader } from './body.js';
 import { asRefusal, errorBody, httpStatus, notJson } from './errors.js';
+import { checkExposure } from './exposure.js';
+import { type Allowance, RequestMemory } from './memory.js';
 import type { ServerOptions } from './options.js';
 
 /** What is known of one HTTP request. It is logged once, when the connection is done with it. */
 interface Visit {
   /** The number of its API key, or 0. */
   caller: number;
+  /** Released with the connection at the latest. */
+  readonly allowance: Allowance;
   /** Also of an error that came after the status line. */
   error?: SepalError;
   /** Counts and ids for the log: no text of the user's. */
@@ -19,6 +25,7 @@ interface Visit {
 
 interface Service {
   readonly maxBodyBytes: number;
+  readonly maxQueuedBytes: number;
   readonly registry: Registry;
   /** Why it is not ready. */
   problems(): Promise<string[]>;
@@ -33,6 +40,7 @@ const MAX_PARAM_CHARACTERS = 512;
 /** What a gateway and a node's monitor share: the socket, access, errors, the log, /health and /metrics. */
 export class Server {
   readonly app: FastifyInstance;
+  readonly memory: RequestMemory;
   url = '';
   readonly #options: ServerOptions;
   readonly #service: Service;
@@ -41,17 +49,16 @@ export class Server {
   readonly #visits = new WeakMap<FastifyRequest, Visit>();
 
   constructor(options: ServerOptions, service: Service) {
-    const { port = 0, host = '127.0.0.1', tls } = options;
+    const { port = 0, tls } = options;
     if (!(Number.isInteger(port) && port >= 0 && port <= 65_535)) throw invalid('port', 'from 0 to 65535', port);
-    // To Node, an empty host is every interface.
-    if (!/^\S+$/.test(host)) throw invalid('host', 'an address or a name of this machine', host);
     this.#options = options;
     this.#service = service;
     this.#access = new Access(options);
+    this.memory = new RequestMemory(service.maxQueuedBytes);
+    const bodies = new BodyReader(service.maxBodyBytes);
     this.#logger = options.logger ?? SILENT;
     const app = (this.app = fastify({
       https: tls ?? null,
-      bodyLimit: service.maxBodyBytes,
       requestTimeout: REQUEST_TIMEOUT_MS,
       forceCloseConnections: true,
       routerOptions: { maxParamLength: MAX_PARAM_CHARACTERS, ignoreDuplicateSlashes: true, ignoreTrailingSlash: true },
@@ -60,12 +67,12 @@ export class Server {
     app.server.maxConnections = MAX_CONNECTIONS;
     // Only JSON, which a page of another origin cannot send unasked.
     app.removeAllContentTypeParsers();
-    app.addContentTypeParser('application/json', { parseAs: 'buffer' }, async (_: unknown, body: Buffer) =>
-      parse(body),
+    app.addContentTypeParser('application/json', (request: FastifyRequest, body: IncomingMessage) =>
+      bodies.json(body, this.visit(request).allowance),
     );
     // A stop has no body, whatever type its sender gives that.
-    app.addContentTypeParser('*', { parseAs: 'buffer' }, async (_: unknown, body: Buffer) => {
-      if (body.length > 0) throw notJson();
+    app.addContentTypeParser('*', async (request: FastifyRequest, body: IncomingMessage) => {
+      if ((await bodies.bytes(body, this.visit(request).allowance)).length > 0) throw notJson();
     });
     app.addHook('onRequest', async (request, reply) => this.#admit(request, reply));
     app.setErrorHandler((error, _, reply) => this.#refuse(error, reply));
@@ -91,6 +98,7 @@ export class Server {
 
   async listen(): Promise<void> {
     const { host = '127.0.0.1', port = 0, tls } = this.#options;
+    const isExposed = await checkExposure(this.#options);
     try {
       await this.app.listen({ host, port });
     } catch (cause) {
@@ -99,8 +107,7 @@ export class Server {
     }
     const bound = this.app.server.address() as AddressInfo;
     this.url = `${tls ? 'https' : 'http'}://${isIPv6(host) ? `[${host}]` : host}:${bound.port}`;
-    if (this.#access.hasKeys || /^(127\.|::1$)/.test(bound.address)) return;
-    this.#logger.warn({}, `${this.url} has no API key, so anyone who can reach it can use it. Set --api-key.`);
+    if (isExposed) this.#logger.warn({}, `${this.url} is open: anyone who can reach it can use it`);
   }
 
   /** Cuts every connection. */
@@ -111,10 +118,11 @@ export class Server {
   #admit(request: FastifyRequest, reply: FastifyReply): FastifyReply | undefined {
     const { headers, method } = request;
     const route = request.routeOptions.url ?? 'other';
-    const visit: Visit = { caller: 0 };
+    const visit: Visit = { caller: 0, allowance: this.memory.allowance() };
     const startMs = performance.now();
     this.#visits.set(request, visit);
     reply.raw.once('close', () => {
+      visit.allowance.release();
       const status = visit.error ? httpStatus(visit.error) : reply.raw.writableEnded ? reply.raw.statusCode : 499;
       this.#log(visit, { method, route, status, ms: Math.round(performance.now() - startMs) });
     });
@@ -136,13 +144,13 @@ export class Server {
   }
 
   #refuse(thrown: unknown, reply: FastifyReply): void {
-    const error = asRefusal(thrown, this.#service.maxBodyBytes);
+    const error = asRefusal(thrown);
     const status = httpStatus(error);
     const visit = this.#visits.get(reply.request);
     if (visit) visit.error = error;
     if (status === 429) reply.header('retry-after', Math.max(1, Math.ceil((error.retryAfterMs ?? 0) / 1000)));
     // Closing, as fastify would, breaks the client's upload before it reads why. Node discards the rest of the body.
-    if (status === 413) reply.removeHeader('connection');
+    if (status === 413 || status === 429) reply.removeHeader('connection');
     if (status === 401) {
       const isPage = reply.request.routeOptions.url === '/';
       reply.header('www-authenticate', isPage ? 'Basic realm="Sepal: the password is the API key"' : 'Bearer');
@@ -161,13 +169,5 @@ export class Server {
       { ...line, caller, code: error?.code, ...describe?.(), ...failure },
       `${method} ${route} ${status}`,
     );
-  }
-}
-
-function parse(body: Buffer): unknown {
-  try {
-    return body.length > 0 ? JSON.parse(new TextDecoder('utf-8', { fatal: true }).decode(body)) : undefined;
-  } catch (error) {
-    throw new SepalError('INVALID_ARGUMENT', `The body is not JSON in UTF-8: ${messageOf(error)}`);
   }
 }

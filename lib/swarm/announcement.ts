@@ -4,7 +4,7 @@ import type { Info } from '../wire/info.js';
 import { badMessage } from '../wire/protobuf.js';
 
 /** Raised when nodes and clients of two releases can no longer serve together. */
-const PROTOCOL_VERSION = 1;
+const PROTOCOL_VERSION = 2;
 
 const count = z.int().nonnegative();
 const block = count.max(4096);
@@ -28,8 +28,10 @@ const schema = z.object({
   /** Measured: tokens a second through one block. */
   throughput: z.number().positive().optional(),
   freeKvBytes: count,
-  /** The most that one peer may hold. */
-  peerKvBytes: count.optional(),
+  /** Python servers do not tell this, nor the next. */
+  kvBudgetBytes: count.optional(),
+  /** The model's own context. */
+  modelContextTokens: count.optional(),
   /** The cache of one token in one block. */
   kvBytes: count,
 });

@@ -14,8 +14,6 @@ import { type Logger, SILENT } from './log.js';
 import type { PetalsNetwork } from './petals/network.js';
 
 export interface NetworkOptions extends ReachOptions {
-  /** A file from `sepal keygen`. Only peers with the same key can connect. */
-  readonly swarmKey?: string | undefined;
   /** A file that keeps the peer ID. It is made if it is missing. */
   readonly identity?: string | undefined;
   /** Joins Petals' DHT too, and takes peers without Sepal's version, model identity and push token. */
@@ -26,7 +24,7 @@ export interface NetworkOptions extends ReachOptions {
 }
 
 /** The options of a peer that only dials. */
-export type JoinOptions = Omit<NetworkOptions, 'listen' | 'announce'>;
+export type JoinOptions = Omit<NetworkOptions, 'listen' | 'announce' | 'open'>;
 
 export const JOIN_OPTIONS = ['join', 'lan', 'swarmKey', 'identity', 'petals', 'dhtPrefix', 'logger'];
 
@@ -144,10 +142,7 @@ export async function startNetwork(options: NetworkOptions, role: Role): Promise
   };
   try {
     if (serves && !reach.loopbackOnly && !swarmKey) {
-      logger.warn(
-        {},
-        'Listening beyond loopback without --swarm-key: anyone who can reach this node can join, read prompts and falsify answers',
-      );
+      logger.warn({}, 'This node is open: anyone who can reach it can join, read prompts and falsify answers');
     }
     await serve?.(host);
     await discovery.start();

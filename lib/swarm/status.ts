@@ -13,6 +13,7 @@ import type { Member } from './announcement.js';
 import { JOIN_OPTIONS, type JoinOptions, type Network, startNetwork } from './network.js';
 import type { NodeStats } from './node/node.js';
 import type { Holder } from './node/peers.js';
+import { usableContext } from './rules/context.js';
 import { missingRanges } from './rules/ranges.js';
 import { coverage } from './rules/routing.js';
 import { callUnary } from './unary.js';
@@ -43,6 +44,9 @@ export interface SwarmStatus {
   /** For each block, how many online nodes serve it. */
   coverage: number[];
   missing: BlockRange[];
+  /** The most tokens of a prompt and its answer that the nodes have room for, and the model's own limit. */
+  contextTokens: number | undefined;
+  modelContextTokens: number | undefined;
   /** A node that did not give its report has `error` in its place. */
   nodes: (Member & { report?: NodeReport; error?: string })[];
   /** Nodes that others know of, and that cannot be dialled or used from here. */
@@ -50,29 +54,33 @@ export interface SwarmStatus {
 }
 
 /** A frozen handler is silent well before its pool gives it up. */
-export function faultsOf({ gauges }: NodeStats, health: PoolHealth | undefined): string[] {
+export function faultsOf({ gauges, badOutput }: NodeStats, health: PoolHealth | undefined): string[] {
   const faults = (health?.threads ?? [])
     .filter(({ state, failing }) => failing || state !== 'ready')
     .map(({ kind, failing }) => `${kind}-${failing ? 'dying' : 'down'}`);
-  return [...new Set(faults), ...(gauges.silentHandlers ? ['handler-frozen'] : [])];
+  return [
+    ...new Set(faults),
+    ...(gauges.silentHandlers ? ['handler-frozen'] : []),
+    ...(badOutput ? ['bad-output'] : []),
+  ];
 }
 
 export function encodeReport(stats: NodeStats, holders: Iterable<Holder>, health: PoolHealth | undefined): Uint8Array {
   const { gauges, outgoingPushes, pool } = stats;
-  const nowMs = performance.now();
-  const largest = [...holders].sort((a, b) => b.kvBytes - a.kvBytes).slice(0, MAX_LISTED_SESSIONS);
+  const nowMs = Date.now();
+  const largest = [...holders].sort((a, b) => b.bytes - a.bytes).slice(0, MAX_LISTED_SESSIONS);
   const { sent: received = 0, crossedMesh = 0 } = pool?.pushes ?? {};
   return pack({
     gauges,
     faults: faultsOf(stats, health),
     pushes: { ...outgoingPushes, received, used: pool?.steps.pushed ?? 0, crossedMesh },
-    sessions: largest.map(({ session, peer, openedAtMs, kvBytes }) => ({
+    sessions: largest.map(({ session, peerId, openedAtMs, bytes }) => ({
       id: session.id,
-      peerId: peer.id,
+      peerId,
       handler: session.handlerIndex,
-      ageMs: Math.round(nowMs - openedAtMs),
+      ageMs: Math.max(0, nowMs - openedAtMs),
       queued: session.queuedSteps,
-      kvBytes,
+      kvBytes: bytes,
     })),
   } satisfies NodeReport);
 }
@@ -93,7 +101,7 @@ async function withReport({ host }: Network, member: Member): Promise<SwarmStatu
 /** Without `of`, the model is the members'. */
 export async function collectStatus(
   network: Network,
-  of?: Pick<Member, 'model' | 'modelBlocks'>,
+  of?: Pick<Member, 'model' | 'modelBlocks' | 'modelContextTokens'>,
 ): Promise<SwarmStatus> {
   const { directory } = network;
   const all = directory.members().sort((a, b) => (a.blocks?.start ?? Infinity) - (b.blocks?.start ?? Infinity));
@@ -110,11 +118,14 @@ export async function collectStatus(
     }));
   const queue = new PQueue({ concurrency: MAX_ASKED_AT_ONCE });
   const { model, modelBlocks = 0 } = of ?? members[0] ?? {};
+  const { modelContextTokens } = of ?? members.find(({ python }) => !python) ?? {};
   const counts = coverage(members, modelBlocks);
   return {
     model,
     coverage: counts,
     missing: missingRanges(counts),
+    contextTokens: modelContextTokens && usableContext(members, modelBlocks, modelContextTokens),
+    modelContextTokens,
     nodes: await queue.addAll(members.map((member) => () => withReport(network, member))),
     unreachable: [
       ...directory.absentees().map(({ peerId, addresses, reason, last }) => ({

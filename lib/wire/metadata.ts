@@ -29,6 +29,8 @@ export interface Metadata {
   token?: string | undefined;
   priority?: number | undefined;
   reserve?: number | undefined;
+  sinceMs?: number | undefined;
+  kept?: boolean | undefined;
   copy?: 'pushed' | 'client' | undefined;
   checksum?: number | undefined;
 }
@@ -43,6 +45,7 @@ const isCount = (value: unknown): value is number => Number.isSafeInteger(value)
 type Rule = readonly [expected: string, holds: (value: unknown) => boolean];
 
 const TEXT: Rule = [`a string of at most ${MAX_TEXT_LENGTH} characters`, isText];
+const FLAG: Rule = ['true or false', (value) => typeof value === 'boolean'];
 const COUNT: Rule = ['an integer from 0', isCount];
 const AMOUNT: Rule = ['a finite number from 0', (value) => Number.isFinite(value) && (value as number) >= 0];
 
@@ -52,13 +55,15 @@ const KEYS = Object.entries({
   stepId: ['step_id', TEXT],
   allocTimeoutSeconds: ['alloc_timeout', AMOUNT],
   startFromPosition: ['start_from_position', COUNT],
-  pushed: ['pushed', ['true or false', (value) => typeof value === 'boolean']],
+  pushed: ['pushed', FLAG],
   points: ['points', ['a finite number', Number.isFinite]],
   activeAdapter: ['active_adapter', TEXT],
   step: ['sepal_step', COUNT],
   token: ['sepal_token', TEXT],
   priority: ['sepal_priority', AMOUNT],
   reserve: ['sepal_reserve', COUNT],
+  sinceMs: ['sepal_since', AMOUNT],
+  kept: ['sepal_kept', FLAG],
   copy: ['sepal_copy', ["'pushed' or 'client'", (value) => value === 'pushed' || value === 'client']],
   checksum: ['sepal_checksum', COUNT],
 } satisfies Record<Exclude<keyof Metadata, 'nextServers'>, [key: string, Rule]>);

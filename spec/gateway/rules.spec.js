@@ -4,7 +4,7 @@ import { Access } from '#lib/gateway/access.js';
 import { Answers } from '#lib/gateway/answers.js';
 import { readQuestion } from '#lib/gateway/question.js';
 import { refusal } from '#lib/gateway/queue.js';
-import { StopScanner } from '#lib/gateway/stops.js';
+import { StopScanner } from '#lib/model/text/stops.js';
 
 describe("the gateway's rules", () => {
   it('cut a text at the stop string that ends first, however it is split', () => {
@@ -29,16 +29,18 @@ describe("the gateway's rules", () => {
   });
 
   it('read each sampling field, and sample at 1 by default', () => {
-    const fields = { temperature: null, top_p: 0.5, seed: 2 ** 62, presence_penalty: -2, frequency_penalty: 2 };
-    const { options } = readQuestion('text', {
-      model: 'm',
-      prompt: 'a',
-      max_tokens: 1,
-      max_completion_tokens: 3,
-      ...fields,
+    const fields = { temperature: null, top_p: 0.5, top_k: 3, min_p: 0.1, repetition_penalty: 1.2, seed: 2 ** 62 };
+    const others = { presence_penalty: -2, frequency_penalty: 2, max_tokens: 1, max_completion_tokens: 3 };
+    const { options } = readQuestion('text', { model: 'm', prompt: 'a', ...fields, ...others }, {});
+    const sampling = { temperature: 1, topP: 0.5, topK: 3, minP: 0.1, repetitionPenalty: 1.2, seed: 2 ** 62 };
+    assert.deepEqual(options, {
+      raw: true,
+      maxTokens: 3,
+      stop: [],
+      ...sampling,
+      presencePenalty: -2,
+      frequencyPenalty: 2,
     });
-    const sampling = { temperature: 1, topP: 0.5, seed: 2 ** 62, presencePenalty: -2, frequencyPenalty: 2 };
-    assert.deepEqual(options, { raw: true, maxTokens: 3, ...sampling });
   });
 
   it('refuse to queue past the limit, or for longer than a request may wait', () => {

@@ -1,28 +1,21 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Deferred, deferred, noop } from '../../async.js';
 import { type ErrorCode, SepalError } from '../../errors.js';
-import { KV_STEP_TOKENS } from '../../model/sizes.js';
 import type { BlockRange } from '../../wire/uids.js';
-import type { Directory } from '../directory.js';
 import type { Logger } from '../log.js';
 import type { PetalsChain } from '../petals/chain.js';
 import type { PetalsNetwork } from '../petals/network.js';
-import type { Bans } from '../rules/bans.js';
 import { sizeOf } from '../rules/ranges.js';
-import { pickRoute, type Span } from '../rules/routing.js';
+import type { Span } from '../rules/routing.js';
 import { Hop, type HopListener, type HopSettings, type Reply } from './hop.js';
 import { Pipeline, type StageCounts } from './pipeline.js';
+import { findRoute, type RouteNeed, type RouteSettings, whyNoRoute } from './routes.js';
 
-export interface ChainSettings extends HopSettings {
-  readonly directory: Directory;
+export interface ChainSettings extends HopSettings, RouteSettings {
   readonly petals?: PetalsNetwork | undefined;
-  readonly bans: Bans;
   readonly logger: Logger;
-  readonly modelBlocks: number;
   readonly pushes: boolean;
   readonly failoverTimeoutMs: number;
-  /** Frees the client's kept caches, and says whether there were any. */
-  readonly makeRoom: () => Promise<boolean>;
   readonly released: (chain: Chain) => void;
 }
 
@@ -36,6 +29,8 @@ export interface ChainCounts {
   pushesUsed: number;
   /** Spans that were moved to other nodes. */
   failovers: number;
+  /** How often busy nodes made it give up its caches, and wait to be read again. */
+  pauses: number;
   route: RouteEntry[];
 }
 
@@ -47,6 +42,7 @@ const BLAMELESS = new Set<ErrorCode>([
   'BLOCKS_NOT_SERVED',
   'IDLE_TIMEOUT',
   'BUDGET_EXCEEDED',
+  'BUDGET_FULL',
   'REPLAY_NEEDED',
 ]);
 /** Nodes that take a session and then fail on it, time after time. */
@@ -56,26 +52,44 @@ const MAX_PAUSE_MS = 2000;
 /** A node can wait longer than its idle limit for a slow neighbour, so it hears from the client this often. */
 const KEEP_ALIVE_MS = 15_000;
 
-/** One sequence's sessions, on nodes that together cover the model. It replaces any that fails or drains. */
+/** Called with true when a request begins to wait for its turn on busy nodes, and with false when it has it. */
+export type WaitListener = (waiting: boolean) => void;
+
+const isBusy = ({ status }: SepalError): boolean => status === 429;
+const lacksRoom = (error: SepalError): boolean => isBusy(error) || error.code === 'BUDGET_EXCEEDED';
+const backoffMs = (tries: number): number => Math.min(MAX_PAUSE_MS, FIRST_PAUSE_MS * 2 ** tries);
+/** By the wall clock, and finer than `Date.now`, so that no two requests of one client are of the same age. */
+const timestamp = (): number => performance.timeOrigin + performance.now();
+
+/**
+ * One sequence's sessions, on nodes that together cover the model. It replaces any that fails or drains. When nodes
+ * have no room, it gives up all its sessions, waits for its turn and replays.
+ */
 export class Chain implements HopListener {
   readonly #settings: ChainSettings;
   readonly #stop = new AbortController();
   /** Every hop that is not released yet, also those that are being opened or closed. */
   readonly #hops = new Set<Hop>();
-  /** Nodes whose budget is too small for this sequence over so many blocks. */
-  readonly #tooSmall = new Map<string, { blocks: number; error: SepalError }>();
+  /** Nodes that gave NaN for this sequence, and would again. */
+  readonly #faulty = new Map<string, SepalError>();
   readonly #petals: PetalsChain | undefined;
   readonly #unwatch: () => void;
   readonly #keepAlive: NodeJS.Timeout;
   #pipeline: Pipeline<Hop> | undefined;
   #promptTokens = 0;
+  #sinceMs = 0;
+  #onWait: WaitListener | undefined;
+  #waiting = false;
   #failovers = 0;
+  #pauses = 0;
   #resting = false;
   #closed: Promise<void> | undefined;
   #changed: Deferred<void> | undefined;
   #repairing = false;
   #swarmChanged = true;
-  #fruitless = 0;
+  /** Since the last new token. */
+  #failures = 0;
+  #refusals = 0;
 
   /** Close it, whether or not `open` succeeds. */
   constructor(settings: ChainSettings) {
@@ -92,6 +106,10 @@ export class Chain implements HopListener {
     return !this.#stop.signal.aborted;
   }
 
+  get isWaiting(): boolean {
+    return this.#waiting;
+  }
+
   get tokens(): number {
     return this.#pipeline?.tokens ?? 0;
   }
@@ -102,15 +120,14 @@ export class Chain implements HopListener {
       const { member, start, end } = hop.span;
       return { peerId: member.peerId, address: member.address, start, end, ...this.#pipeline!.counts(hop) };
     });
-    return { pushesUsed: this.#pipeline?.pushesUsed ?? 0, failovers: this.#failovers, route };
+    return { pushesUsed: this.#pipeline?.pushesUsed ?? 0, failovers: this.#failovers, pauses: this.#pauses, route };
   }
 
-  /** Tries each route once, so that a request that cannot be served fails promptly. */
-  async open(promptTokens: number): Promise<void> {
-    this.#promptTokens = promptTokens;
-    const { modelBlocks, hiddenSize, frameTokens } = this.#settings;
-    const hops = await this.#cover({ start: 0, end: modelBlocks }, undefined, 0);
-    this.#pipeline = new Pipeline(hops, hiddenSize, frameTokens);
+  /** Waits for busy nodes, but for no others, so that a request that cannot be served fails promptly. */
+  async open(promptTokens: number, onWait: WaitListener | undefined): Promise<void> {
+    const { hiddenSize, frameTokens } = this.#settings;
+    this.#begin(promptTokens, onWait);
+    this.#pipeline = new Pipeline(await this.#takeTurn(0), hiddenSize, frameTokens);
     this.#repair();
   }
 
@@ -137,14 +154,17 @@ export class Chain implements HopListener {
 
   /** Between two turns, a chain that needs repair closes instead. Returns false if it is not fit to keep. */
   rest(): boolean {
-    return (this.#resting = this.isOpen && !this.#repairing && this.#pipeline!.isSettled);
+    this.#resting = this.isOpen && !this.#repairing && this.#pipeline!.isSettled;
+    this.#onWait = undefined;
+    if (this.#resting) for (const hop of this.#pipeline!.hops) hop.setStanding(timestamp(), true);
+    return this.#resting;
   }
 
   /** After `rest`: the next step follows the first `tokens` tokens. */
-  resume(tokens: number, promptTokens: number): void {
+  resume(tokens: number, promptTokens: number, onWait: WaitListener | undefined): void {
     this.#resting = false;
-    this.#failovers = 0;
-    this.#promptTokens = promptTokens;
+    this.#begin(promptTokens, onWait);
+    for (const hop of this.#pipeline!.hops) hop.setStanding(this.#sinceMs, false);
     this.#pipeline!.rewind(tokens);
   }
 
@@ -158,19 +178,28 @@ export class Chain implements HopListener {
     const { finished } = pipeline;
     pipeline.receive(hop, step, hidden, pushChecksum);
     if (pipeline.mismatch) void this.close(pipeline.mismatch);
-    if (pipeline.finished > finished) this.#fruitless = 0;
+    if (pipeline.finished > finished) this.#failures = this.#refusals = 0;
     this.#notify();
   }
 
   failed(hop: Hop): void {
     const { code, message } = hop.error!;
     const { peerId } = hop.span.member;
-    this.#settings.logger.info({ code, peerId }, message);
-    if (code === 'BUDGET_EXCEEDED') this.#tooSmall.set(peerId, { blocks: sizeOf(hop.span), error: hop.error! });
+    const isFaulty = code === 'BAD_OUTPUT';
+    this.#settings.logger[isFaulty ? 'warn' : code === 'BUDGET_FULL' ? 'debug' : 'info']({ code, peerId }, message);
+    if (isFaulty) this.#faulty.set(peerId, hop.error!);
     if (HOPELESS.has(code)) void this.close(hop.error!);
-    else if (!BLAMELESS.has(code)) this.#settings.bans.fail(peerId, performance.now());
+    else if (!BLAMELESS.has(code)) this.#settings.bans.fail(peerId, performance.now(), isFaulty);
     this.#notify();
     this.#repair();
+  }
+
+  #begin(promptTokens: number, onWait: WaitListener | undefined): void {
+    this.#promptTokens = promptTokens;
+    this.#onWait = onWait;
+    this.#sinceMs = timestamp();
+    this.#failovers = this.#pauses = 0;
+    this.#faulty.clear();
   }
 
   async #close(reason: SepalError): Promise<void> {
@@ -217,28 +246,68 @@ export class Chain implements HopListener {
       if (this.#resting) throw new SepalError('CALL_ABORTED', 'A node of the kept session has left');
       if (hop.error) await this.#failOver(pipeline, hop, hop.error);
       // A node that drains goes on serving until there is somewhere else to go.
-      else if (pipeline.hops.includes(hop) && this.#route(hop.span)) await this.#replace(pipeline, hop, 0).catch(noop);
+      else if (pipeline.hops.includes(hop) && findRoute(this.#settings, this.#need(hop.span)))
+        await this.#replace(pipeline, hop, 0).catch(noop);
     }
     this.#repairing = false;
   }
 
   async #failOver(pipeline: Pipeline<Hop>, hop: Hop, error: SepalError): Promise<void> {
-    if (++this.#fruitless > MAX_FAILOVERS_WITHOUT_PROGRESS) throw error;
-    // A new request that is refused goes elsewhere, or fails promptly. An answer under way is worth waiting for.
-    const refused = error.status === 429;
-    if (pipeline.finished > 0 && this.#fruitless > 1) await this.#pause(FIRST_PAUSE_MS * 2 ** this.#fruitless);
-    await this.#replace(pipeline, hop, refused && pipeline.finished === 0 ? 0 : this.#settings.failoverTimeoutMs);
+    if (!isBusy(error) && ++this.#failures > MAX_FAILOVERS_WITHOUT_PROGRESS) throw error;
+    if (!lacksRoom(error)) {
+      if (pipeline.finished > 0 && this.#failures > 1) await this.#pause(backoffMs(this.#failures));
+      try {
+        return await this.#replace(pipeline, hop, this.#settings.failoverTimeoutMs);
+      } catch (why) {
+        if (!lacksRoom(why as SepalError)) throw why;
+      }
+    }
+    // Every node gets its room back meanwhile, and the next route may divide the blocks differently.
+    const old = pipeline.hops;
+    for (const each of old) this.#release(each);
+    if (isBusy(error)) this.#pauses++;
+    else this.#failovers++;
+    // A node that is short of time, not room, takes a session and then refuses its first step.
+    if (isBusy(error) && this.#refusals++ > 0) await this.#wait(backoffMs(this.#refusals));
+    pipeline.replace(old, await this.#takeTurn(this.#settings.failoverTimeoutMs));
+  }
+
+  /** Opens hops for the whole model: on nodes that have room now, or else in the line of those that are full. */
+  async #takeTurn(timeoutMs: number): Promise<Hop[]> {
+    for (let tries = 0; ; tries++) {
+      const startMs = performance.now();
+      try {
+        const hops = await this.#cover({ start: 0, end: this.#settings.modelBlocks }, undefined, timeoutMs, tries > 0);
+        this.#setWaiting(false);
+        return hops;
+      } catch (error) {
+        if (!isBusy(error as SepalError)) throw error;
+        // Time in a node's line counts, so only refusals that come at once slow the asking.
+        await this.#wait(backoffMs(tries) - (performance.now() - startMs));
+      }
+    }
+  }
+
+  #wait(ms: number): Promise<void> {
+    this.#setWaiting(true);
+    return this.#pause(Math.max(0, ms));
+  }
+
+  #setWaiting(waiting: boolean): void {
+    if (waiting === this.#waiting || !this.isOpen) return;
+    this.#waiting = waiting;
+    this.#onWait?.(waiting);
   }
 
   #pause(ms: number): Promise<void> {
-    return sleep(Math.min(ms, MAX_PAUSE_MS), undefined, { signal: this.#stop.signal }).catch(noop);
+    return sleep(ms, undefined, { signal: this.#stop.signal }).catch(noop);
   }
 
   async #replace(pipeline: Pipeline<Hop>, old: Hop, timeoutMs: number): Promise<void> {
     const index = pipeline.hops.indexOf(old);
     const hops = await this.#cover(old.span, pipeline.hops[index + 1], timeoutMs);
     if (this.#settings.pushes) pipeline.hops[index - 1]?.pushTo(hops[0]!);
-    pipeline.replace(old, hops);
+    pipeline.replace([old], hops);
     this.#release(old);
     this.#failovers++;
     const { start, end } = old.span;
@@ -247,28 +316,30 @@ export class Chain implements HopListener {
   }
 
   /** Opens hops for a range. Nodes that have not failed in this attempt come first; the rest only until the deadline. */
-  async #cover(range: BlockRange, next: Hop | undefined, timeoutMs: number): Promise<Hop[]> {
+  async #cover(range: BlockRange, next: Hop | undefined, timeoutMs: number, waits = false): Promise<Hop[]> {
     const { signal } = this.#stop;
     const deadlineMs = performance.now() + timeoutMs;
-    const failed = new Map<string, SepalError>();
-    let pauseMs = 0;
-    for (;;) {
+    const isSpan = sizeOf(range) < this.#settings.modelBlocks;
+    let failed = new Map<string, SepalError>();
+    for (let refreshes = 0; ;) {
       signal.throwIfAborted();
-      const spans = this.#route(range, failed);
-      const hops = spans && (await this.#tryOpen(spans, next, failed));
+      const need = this.#need(range, failed);
+      const spans = findRoute(this.#settings, need);
+      const hops = spans && (await this.#tryOpen(spans, next, waits, failed));
       if (hops) return hops;
-      const isFull = [...failed.values()].some(({ code }) => code === 'BUDGET_FULL');
-      if (isFull && (await this.#settings.makeRoom())) failed.clear();
       if (spans) continue;
-      if (pauseMs > 0) {
-        const error = this.#whyNot(range, failed);
-        if (error.code === 'BUDGET_EXCEEDED' || performance.now() >= deadlineMs) throw error;
-        await this.#pause(pauseMs);
-        failed.clear();
+      const busy = [...failed.values()].find(isBusy);
+      if (busy) throw busy;
+      if (refreshes > 0) {
+        const error = whyNoRoute(this.#settings, need);
+        // Waiting mends no faulty node, and a span that does not fit may do so in a route that is planned anew.
+        if (error.code === 'BAD_OUTPUT' || (isSpan && lacksRoom(error)) || performance.now() >= deadlineMs) throw error;
+        await this.#pause(backoffMs(refreshes - 1));
+        failed = new Map();
       }
       // A node whose connection broke gets a second try, if the refresh finds it again.
       for (const [peerId, { code }] of failed) if (/^PEER_(LOST|UNREACHABLE)$/.test(code)) failed.delete(peerId);
-      pauseMs = Math.min(MAX_PAUSE_MS, 2 * pauseMs || FIRST_PAUSE_MS);
+      refreshes++;
       await this.#refresh();
     }
   }
@@ -287,14 +358,20 @@ export class Chain implements HopListener {
     if (result!.error) throw result!.error;
   }
 
-  async #tryOpen(spans: Span[], next: Hop | undefined, failed: Map<string, SepalError>): Promise<Hop[] | undefined> {
+  async #tryOpen(
+    spans: Span[],
+    next: Hop | undefined,
+    waits: boolean,
+    failed: Map<string, SepalError>,
+  ): Promise<Hop[] | undefined> {
+    const reservation = { tokens: this.#tokensToReserve(), sinceMs: this.#sinceMs, waits };
     const hops = spans.map(
       (span) => this.#petals?.hop(span, this.#settings, this) ?? new Hop(span, this.#settings, this),
     );
     const pushTarget = (i: number): Hop | undefined => (this.#settings.pushes ? (hops[i + 1] ?? next) : undefined);
     for (const hop of hops) this.#hops.add(hop);
     try {
-      await Promise.all(hops.map((hop, i) => hop.open(this.#tokensToReserve(), pushTarget(i))));
+      await Promise.all(hops.map((hop, i) => hop.open(reservation, pushTarget(i))));
       return hops;
     } catch {
       for (const { error, span } of hops) if (error) failed.set(span.member.peerId, error);
@@ -307,38 +384,11 @@ export class Chain implements HopListener {
     return Math.max(this.#promptTokens, this.tokens);
   }
 
-  /** Throws if blocks are missing. */
-  #pick({ start, end }: BlockRange, isOut: (peerId: string) => boolean): Span[] {
-    const { directory, bans } = this.#settings;
-    const members = directory.members().filter(({ peerId }) => !isOut(peerId));
-    const tokens = Math.ceil(this.#tokensToReserve() / KV_STEP_TOKENS) * KV_STEP_TOKENS;
-    return pickRoute(members, { start, end, tokens }, bans, performance.now(), Math.random);
-  }
-
-  /** A node that was too small may still take a shorter span. */
-  #route(range: BlockRange, failed = new Map<string, SepalError>()): Span[] | undefined {
-    const tooSmall = this.#tooSmall;
-    const fits = (span: Span): boolean => sizeOf(span) < (tooSmall.get(span.member.peerId)?.blocks ?? Infinity);
-    try {
-      const spans = this.#pick(range, (peerId) => failed.has(peerId) && failed.get(peerId)!.code !== 'BUDGET_EXCEEDED');
-      if (spans.every(fits)) return spans;
-      return this.#pick(range, (peerId) => failed.has(peerId) || tooSmall.has(peerId));
-    } catch {
-      return undefined;
-    }
-  }
-
-  /** Blocks that nobody announces are missing. If somebody does, its own error says more. */
-  #whyNot(range: BlockRange, failed: Map<string, SepalError>): SepalError {
-    try {
-      this.#pick(range, () => false);
-    } catch (error) {
-      const { code, message } = error as SepalError;
-      const [first, ...more] = this.#settings.directory.absentees();
-      const absent = first && ` ${more.length + 1} known node(s) cannot be used from here. The first: ${first.reason}`;
-      return new SepalError(code, message + (absent ?? ''));
-    }
-    return [...failed.values()].at(-1) ?? [...this.#tooSmall.values()].at(-1)!.error;
+  #need({ start, end }: BlockRange, failed = new Map<string, SepalError>()): RouteNeed {
+    const tokens = this.#tokensToReserve();
+    // An answer that moves plans for twice its length, or it would outgrow one route after another.
+    const plannedTokens = this.#pipeline ? Math.min(2 * tokens, this.#settings.maxLength) : tokens;
+    return { start, end, tokens, plannedTokens, failed: new Map([...this.#faulty, ...failed]) };
   }
 
   #release(hop: Hop): void {

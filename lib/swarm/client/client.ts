@@ -3,6 +3,7 @@ import { invalid, SepalError } from '../../errors.js';
 import { LARGEST_MS, resolveLimits } from '../../limits.js';
 import { type ChatMessage, type Checkpoint, Head } from '../../model/index.js';
 import { showDevice } from '../../model/options.js';
+import { SAMPLING_RULES } from '../../model/sampling.js';
 import { DEFAULT_WEIGHTS } from '../../model/types.js';
 import type { BlockRange } from '../../wire/uids.js';
 import { Heartbeats } from '../heartbeat.js';
@@ -10,6 +11,7 @@ import { SILENT } from '../log.js';
 import { checkpointOf, MODEL_OPTIONS, type ModelOptions } from '../model.js';
 import { JOIN_OPTIONS, type JoinOptions, type Network, startNetwork } from '../network.js';
 import { Bans } from '../rules/bans.js';
+import { usableContext } from '../rules/context.js';
 import { missingRanges } from '../rules/ranges.js';
 import { coverage } from '../rules/routing.js';
 import { collectStatus, type SwarmStatus } from '../status.js';
@@ -39,8 +41,8 @@ const DEFAULTS: ClientLimits = {
 };
 
 const GENERATE_OPTIONS = [
-  ...['maxTokens', 'temperature', 'topP', 'seed', 'presencePenalty', 'frequencyPenalty'],
-  ...['raw', 'pushes', 'priority', 'reuseKey', 'onOpen', 'signal'],
+  ...Object.keys(SAMPLING_RULES),
+  ...['maxTokens', 'stop', 'raw', 'pushes', 'priority', 'reuseKey', 'onOpen', 'onWait', 'signal'],
 ];
 
 /** A prompt goes in frames of about this size, so that all the nodes of a chain work on it at once. */
@@ -62,6 +64,8 @@ export class SwarmClient implements AsyncDisposable {
   readonly #chains = new Set<Chain>();
   readonly #kept: KeptChains<Chain>;
   readonly #host: GenerationHost;
+  /** Worked out when it is first asked for, and again after each change to the swarm. */
+  #usableTokens: number | undefined;
   #closed: Promise<void> | undefined;
 
   static {
@@ -118,8 +122,11 @@ export class SwarmClient implements AsyncDisposable {
       bans: this.#bans,
       logger: options.logger ?? SILENT,
       failoverTimeoutMs: limits.failoverTimeoutMs,
-      makeRoom: () => this.#kept.clear(),
-      released: (chain: Chain) => this.#chains.delete(chain),
+      released: (chain: Chain): void => {
+        this.#chains.delete(chain);
+        this.#kept.forget(chain);
+      },
+      contextTokens,
       hiddenSize,
       frameTokens,
       modelBlocks,
@@ -133,7 +140,15 @@ export class SwarmClient implements AsyncDisposable {
       this.#chains.add(made);
       return made;
     };
-    this.#host = { head, kept: this.#kept, contextTokens, frameTokens, chain };
+    this.#host = { head, kept: this.#kept, contextTokens, usableTokens: () => this.contextTokens, frameTokens, chain };
+    // The watcher goes with the network.
+    network.directory.watch(() => (this.#usableTokens = undefined));
+  }
+
+  /** The usable context: the most tokens of a prompt and its answer that the model and the known nodes have room for. */
+  get contextTokens(): number {
+    const { blocks, contextTokens } = this.checkpoint.config;
+    return (this.#usableTokens ??= usableContext(this.#network.directory.members(), blocks, contextTokens));
   }
 
   /** A string is one message from the user, unless `raw` is set. */
@@ -157,12 +172,17 @@ export class SwarmClient implements AsyncDisposable {
     this.#checkOpen();
     await this.#network.directory.refresh();
     const { name: model, config } = this.checkpoint;
-    return collectStatus(this.#network, { model, modelBlocks: config.blocks });
+    return collectStatus(this.#network, {
+      model,
+      modelBlocks: config.blocks,
+      modelContextTokens: config.contextTokens,
+    });
   }
 
   /** Every one is zero when no answer is under way or kept. */
   async gauges(): Promise<Record<string, number>> {
-    return { ...(await this.#head.gauges()), chains: this.#chains.size, keptSessions: this.#kept.size };
+    const waitingChains = [...this.#chains].filter(({ isWaiting }) => isWaiting).length;
+    return { ...(await this.#head.gauges()), chains: this.#chains.size, waitingChains, keptSessions: this.#kept.size };
   }
 
   /** Answers that are under way fail with 499. */

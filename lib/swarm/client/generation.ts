@@ -1,28 +1,27 @@
 import { noop, onAbort } from '../../async.js';
-import { type ErrorCode, SepalError } from '../../errors.js';
-import type { ChatMessage, Head, Sequence } from '../../model/index.js';
+import { SepalError } from '../../errors.js';
+import type { ChatMessage, Head, SamplingOptions, Sequence } from '../../model/index.js';
+import { checkStops, StopScanner } from '../../model/text/stops.js';
 import { abortReason } from '../host.js';
-import type { Chain, ChainCounts, ChainSettings } from './chain.js';
-import type { KeptChains } from './kept.js';
+import { showContext } from '../rules/context.js';
+import type { Chain, ChainCounts, ChainSettings, WaitListener } from './chain.js';
+import { type KeptChains, sharedLength, type Source } from './kept.js';
 
-export interface GenerateOptions {
-  /** Without it, the answer runs until it ends, or the context or a node's budget is full. */
+export interface GenerateOptions extends SamplingOptions {
+  /** Without it, the answer runs until it ends, or fills the usable context. */
   maxTokens?: number | undefined;
-  /** 0, the default, is greedy. */
-  temperature?: number | undefined;
-  topP?: number | undefined;
-  seed?: number | undefined;
-  presencePenalty?: number | undefined;
-  frequencyPenalty?: number | undefined;
+  /** The answer ends before the first of these. */
+  stop?: readonly string[] | undefined;
   /** Skip the chat template. */
   raw?: boolean | undefined;
   /** False keeps nodes from pushing to each other. It changes the latency, and never the text. */
   pushes?: boolean | undefined;
   priority?: number | undefined;
-  /** Keeps the KV cache after a whole answer. A later prompt with the same key reuses the prefix that it shares. */
+  /** Keeps the KV cache after a whole answer. A later prompt with the same key reuses the whole messages that it shares. */
   reuseKey?: string | undefined;
   /** Called once nodes have taken the request, before they read its prompt. */
   onOpen?: (() => void) | undefined;
+  onWait?: WaitListener | undefined;
   signal?: AbortSignal | undefined;
 }
 
@@ -44,14 +43,14 @@ export interface GenerationResult extends ChainCounts {
 export interface GenerationHost {
   readonly head: Head;
   readonly kept: KeptChains<Chain>;
+  /** The model's own. */
   readonly contextTokens: number;
+  usableTokens(): number;
   readonly frameTokens: number;
   /** The caller closes it, or hands it to `kept`. */
   chain(settings: Pick<ChainSettings, 'maxLength' | 'priority' | 'pushes'>): Chain;
 }
 
-/** An answer under way that no node has room for has reached its length. */
-const OUT_OF_ROOM = new Set<ErrorCode>(['BUDGET_EXCEEDED', 'BUDGET_FULL']);
 const ENDED = new SepalError('CALL_ABORTED', 'The generation has ended');
 
 type Prompt = string | readonly ChatMessage[];
@@ -59,7 +58,10 @@ type Prompt = string | readonly ChatMessage[];
 /** One answer. Iterate it for the text, in whole characters; leaving the loop cancels it. Nothing starts until then. */
 export class Generation implements AsyncIterable<string> {
   readonly #host: GenerationHost;
+  /** A copy, since callers add to their list of messages while they read the answer. */
+  #source: Source = '';
   readonly #prompt: Prompt;
+  readonly #scanner: StopScanner;
   readonly #options: GenerateOptions;
   readonly #pieces: AsyncGenerator<string>;
   readonly #result: GenerationResult = {
@@ -67,6 +69,7 @@ export class Generation implements AsyncIterable<string> {
     tokenIds: [],
     pushesUsed: 0,
     failovers: 0,
+    pauses: 0,
     promptTokens: 0,
     reusedTokens: 0,
     finishReason: undefined,
@@ -83,6 +86,7 @@ export class Generation implements AsyncIterable<string> {
     this.#host = host;
     this.#prompt = prompt;
     this.#options = options;
+    this.#scanner = new StopScanner(checkStops(options.stop));
     this.#pieces = this.#run();
   }
 
@@ -92,7 +96,8 @@ export class Generation implements AsyncIterable<string> {
 
   /** As it stands now. */
   get result(): GenerationResult {
-    return { ...this.#result, tokenIds: [...this.#result.tokenIds], ...this.#chain?.counts() };
+    const { text, tokenIds } = this.#result;
+    return { ...this.#result, text: text + this.#scanner.held, tokenIds: [...tokenIds], ...this.#chain?.counts() };
   }
 
   /** Reads to the end. */
@@ -112,48 +117,54 @@ export class Generation implements AsyncIterable<string> {
   }
 
   async #begin(): Promise<Sequence> {
-    const { raw, temperature, topP, seed, presencePenalty, frequencyPenalty, signal } = this.#options;
+    const { signal, raw } = this.#options;
+    const prompt = this.#prompt;
     if (signal?.aborted) throw abortReason(signal);
-    const sampling = { raw, temperature, topP, seed, presencePenalty, frequencyPenalty, signal };
-    const sequence = await this.#host.head.begin(this.#prompt, sampling);
-    this.#result.promptTokens = sequence.promptIds.length;
-    if (signal?.aborted) {
+    const sequence = await this.#host.head.begin(prompt, this.#options).catch((error: SepalError) => {
+      throw error.code === 'CONTEXT_EXCEEDED' ? this.#tooLong(error.code, error.message) : error;
+    });
+    const tokens = (this.#result.promptTokens = sequence.promptIds.length);
+    if (signal?.aborted || tokens >= this.#host.usableTokens()) {
       await sequence.finish();
-      throw abortReason(signal);
+      if (signal?.aborted) throw abortReason(signal);
+      throw this.#tooLong('BUDGET_EXCEEDED', `A prompt of ${tokens} tokens leaves no room for an answer`);
     }
+    if (typeof prompt !== 'string') this.#source = prompt.map((message) => ({ ...message }));
+    else this.#source = raw ? prompt : [{ role: 'user', content: prompt }];
     // The reader may never ask again, so the signal frees everything by itself.
     this.#unwatch = signal && onAbort(signal, () => void this.#release(sequence, abortReason(signal)));
     return sequence;
   }
 
+  #tooLong(code: SepalError['code'], problem: string): SepalError {
+    return new SepalError(code, `${problem}. ${showContext(this.#host.usableTokens(), this.#host.contextTokens)}`);
+  }
+
   async *#run(): AsyncGenerator<string> {
-    const { signal } = this.#options;
+    const { signal, maxTokens } = this.#options;
     const result = this.#result;
+    const scanner = this.#scanner;
     const startMs = performance.now();
     const sequence = await (this.#sequence ??= this.#begin());
     try {
-      if (signal?.aborted) throw abortReason(signal);
-      const { chain, maxLength } = await this.#readPrompt(sequence);
-
+      const chain = await this.#readPrompt(sequence);
       let reason: GenerationResult['finishReason'];
       while (!reason) {
-        const hidden = await chain.output().catch((error: SepalError) => {
-          if (!OUT_OF_ROOM.has(error.code) || result.tokenIds.length === 0) throw error;
-        });
-        if (!hidden) break;
-        const token = await sequence.next(hidden);
+        const token = await sequence.next(await chain.output());
         this.#time(performance.now() - startMs);
-        if (token.isEnd) reason = 'stop';
-        else if (result.promptTokens + result.tokenIds.push(token.id) === maxLength) reason = 'length';
+        const text = scanner.push(token.text, token.name);
+        const count = token.isEnd ? 0 : result.tokenIds.push(token.id);
+        if (token.isEnd || scanner.stopped) reason = 'stop';
+        else if (count === maxTokens || this.#fillsContext(result.promptTokens + count)) reason = 'length';
         else chain.submit(token.embedding); // Before the yield, so that the nodes work while the reader does.
-        result.text += token.text;
-        if (token.text) yield token.text;
+        result.text += text;
+        if (text) yield text;
         if (this.#stopping) reason = 'stop';
       }
-      if (reason) await chain.settle();
-      const rest = await sequence.finish();
+      await chain.settle();
+      const rest = scanner.push(await sequence.finish()) + scanner.flush();
       result.text += rest;
-      result.finishReason = reason ?? 'length';
+      result.finishReason = scanner.stopped ? 'stop' : reason;
       this.#keep(chain, sequence);
       if (rest) yield rest;
     } catch (error) {
@@ -164,23 +175,39 @@ export class Generation implements AsyncIterable<string> {
     }
   }
 
-  /** `maxLength` is where the answer ends. */
-  async #readPrompt(sequence: Sequence): Promise<{ chain: Chain; maxLength: number }> {
+  /** An answer that is already past a context that has shrunk has lost a node. That is a failure, not its length. */
+  #fillsContext(length: number): boolean {
+    return length === this.#host.usableTokens() || length === this.#host.contextTokens;
+  }
+
+  async #readPrompt(sequence: Sequence): Promise<Chain> {
     const { contextTokens, frameTokens, kept } = this.#host;
-    const { maxTokens = Infinity, priority, pushes = true } = this.#options;
+    const { maxTokens = Infinity, priority, pushes = true, onWait, signal } = this.#options;
     const key = this.#reuseKey();
     const promptTokens = sequence.promptIds.length;
-    const maxLength = Math.min(contextTokens, promptTokens + maxTokens);
-    const reused = key === undefined ? undefined : kept.take(key, sequence.promptIds);
-    const settings = { maxLength: key === undefined ? maxLength : contextTokens, priority, pushes };
-    const chain = (this.#chain = reused?.chain ?? this.#host.chain(settings));
-    if (reused) chain.resume((this.#result.reusedTokens = reused.tokens), promptTokens);
-    else await chain.open(promptTokens);
+    const parts = key === undefined ? 0 : kept.equalParts(key, this.#source);
+    const reusable = parts > 0 && (await this.#reusableIds(sequence, parts));
+    // From here on there is a chain for the signal to close.
+    signal?.throwIfAborted();
+    const reused = reusable ? kept.take(key!, this.#source, parts, reusable) : undefined;
+    const maxLength = key === undefined ? Math.min(contextTokens, promptTokens + maxTokens) : contextTokens;
+    const chain = (this.#chain = reused?.chain ?? this.#host.chain({ maxLength, priority, pushes }));
+    if (reused) chain.resume((this.#result.reusedTokens = reused.tokens), promptTokens, onWait);
+    else await chain.open(promptTokens, onWait);
     this.#options.onOpen?.();
     for (let at = this.#result.reusedTokens; at < promptTokens; at += frameTokens) {
       chain.submit(await sequence.embedPrompt(at, Math.min(promptTokens, at + frameTokens)));
     }
-    return { chain, maxLength };
+    return chain;
+  }
+
+  /** The prompt's tokens up to the end of its first `parts` messages. Its last token is left to run, for its output. */
+  async #reusableIds({ promptIds }: Sequence, parts: number): Promise<readonly number[]> {
+    const ids = promptIds.slice(0, -1);
+    if (typeof this.#source === 'string') return ids;
+    // A template may refuse a conversation that ends there. Nothing is then reused.
+    const whole = await this.#host.head.encodeMessages(this.#source.slice(0, parts), this.#options.signal).catch(noop);
+    return ids.slice(0, sharedLength(ids, whole ?? []));
   }
 
   /** A chain's settings are fixed, so they are part of the key. */
@@ -193,7 +220,11 @@ export class Generation implements AsyncIterable<string> {
     const key = this.#reuseKey();
     if (key === undefined || !chain.rest()) return;
     this.#letGo();
-    this.#host.kept.keep(key, [...promptIds, ...this.#result.tokenIds].slice(0, chain.tokens), chain);
+    const { kept } = this.#host;
+    const { text, tokenIds } = this.#result;
+    if (typeof this.#source === 'string') return kept.keep(key, this.#source, promptIds, chain);
+    const messages = [...this.#source, { role: 'assistant', content: text }];
+    kept.keep(key, messages, [...promptIds, ...tokenIds].slice(0, chain.tokens), chain);
   }
 
   #letGo(): Chain | undefined {

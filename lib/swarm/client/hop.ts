@@ -7,7 +7,7 @@ import { decodeMetadata, encodeMetadata, type Metadata, type NextServer } from '
 import { MAX_MSGPACK_BYTES } from '../../wire/msgpack.js';
 import { NO_BYTES } from '../../wire/protobuf.js';
 import { RPC_INFERENCE } from '../../wire/protocols.js';
-import { fromFloat32, NO_HYPO_IDS, NO_PROMPTS, toFloat32 } from '../../wire/tensor.js';
+import { fromFloat32, isFinite32, NO_HYPO_IDS, NO_PROMPTS, toFloat32 } from '../../wire/tensor.js';
 import { formatUids } from '../../wire/uids.js';
 import { parseAddress } from '../addresses.js';
 import { FrameStream } from '../frame-stream.js';
@@ -22,6 +22,15 @@ export interface HopSettings {
   readonly frameTokens: number;
   readonly maxLength: number;
   readonly priority: number | undefined;
+}
+
+/** What a new session asks of its node's KV budget. */
+export interface Reservation {
+  readonly tokens: number;
+  /** When its request began. Older requests get room first. */
+  readonly sinceMs: number;
+  /** False has a full node refuse at once. */
+  readonly waits: boolean;
 }
 
 export interface Reply {
@@ -67,9 +76,9 @@ export class Hop {
     return this.#asNextServer;
   }
 
-  /** Resolves when the node has reserved room for `reserve` tokens, and takes pushes. Close it either way. */
-  open(reserve: number, next: Hop | undefined): Promise<void> {
-    this.#done = this.#run(reserve, next);
+  /** Resolves when the node has reserved the room, and takes pushes. Close it either way. */
+  open(reservation: Reservation, next: Hop | undefined): Promise<void> {
+    this.#done = this.#run(reservation, next);
     return this.#opened.promise;
   }
 
@@ -101,12 +110,25 @@ export class Hop {
     return this.#done;
   }
 
-  // A session on a Python server differs in these four.
+  // A session on a Python server differs in these five.
 
-  protected greeting(reserve: number, next: Hop | undefined): Metadata {
+  /** A node frees a cache that is `kept` when anybody needs its room. */
+  setStanding(sinceMs: number, kept: boolean): void {
+    this.write('', NO_TOKENS, { sinceMs, kept });
+  }
+
+  protected greeting({ tokens: reserve, sinceMs, waits }: Reservation, next: Hop | undefined): Metadata {
     const { sessionId, hop } = this.asNextServer;
     const { maxLength } = this.settings;
-    return { sessionId, token: hop!.token, maxLength, reserve, nextServers: next && [next.asNextServer] };
+    return {
+      sessionId,
+      token: hop!.token,
+      maxLength,
+      reserve,
+      sinceMs,
+      allocTimeoutSeconds: waits ? undefined : 0,
+      nextServers: next && [next.asNextServer],
+    };
   }
 
   protected describe(step: number, position: number, _isNext: boolean): Metadata {
@@ -128,7 +150,7 @@ export class Hop {
     this.#frames?.abort(error);
   }
 
-  async #run(reserve: number, next: Hop | undefined): Promise<void> {
+  async #run(reservation: Reservation, next: Hop | undefined): Promise<void> {
     const { host, hiddenSize, frameTokens } = this.settings;
     const { member } = this.span;
     const { signal } = this.#stop;
@@ -144,7 +166,7 @@ export class Hop {
       this.#frames = new FrameStream(stream, { maxFrameBytes: 8 * frameTokens * hiddenSize * 4 + MAX_MSGPACK_BYTES });
       signal.throwIfAborted();
 
-      this.write(formatUids(member.prefix, this.span), NO_TOKENS, this.greeting(reserve, next));
+      this.write(formatUids(member.prefix, this.span), NO_TOKENS, this.greeting(reservation, next));
       for await (const frame of this.#frames) this.#receive(frame);
       if (!this.#closing) throw new SepalError('PEER_LOST', 'It closed the session');
       await this.#frames.close();
@@ -164,8 +186,11 @@ export class Hop {
       if (step === undefined) return this.#opened.resolve();
       if (tensors.length !== 1 || tensors[0]!.size.at(-1) !== hiddenSize) throw new Error('it holds no hidden states');
       const pushChecksum = copy === 'pushed' ? (checksum ?? -1) : undefined;
-      this.#listener.reply(this, { step, hidden: toFloat32(tensors[0]!), pushChecksum });
+      const hidden = toFloat32(tensors[0]!);
+      if (!isFinite32(hidden)) throw new SepalError('BAD_OUTPUT', 'Its reply holds NaN or an overflow');
+      this.#listener.reply(this, { step, hidden, pushChecksum });
     } catch (cause) {
+      if ((cause as SepalError).code === 'BAD_OUTPUT') throw cause;
       // The node's fault, not the request's, so another node may do better.
       throw new SepalError('PEER_ERROR', `Its reply is wrong: ${messageOf(cause)}`, { cause });
     }

@@ -128,13 +128,13 @@ export class Pipeline<Hop extends Sink> {
     this.#pump(stage);
   }
 
-  /** `hops` are open, and together cover the blocks of `old`. */
-  replace(old: Hop, hops: readonly Hop[]): void {
-    const index = this.#indexOf(old);
+  /** `hops` are open, and together cover the blocks of `old`, which follow one another. */
+  replace(old: readonly Hop[], hops: readonly Hop[]): void {
+    const index = this.#indexOf(old[0]!);
     // Only finished steps are joined, so that the rest are pushed as usual.
     const replayUntil = Math.min(this.finished, this.#stages[index]!.inputs.length);
     const stages = hops.map((hop, i) => new Stage(hop, i === 0 ? this.#stages[index]!.inputs : [], replayUntil));
-    this.#stages = this.#stages.toSpliced(index, 1, ...stages);
+    this.#stages = this.#stages.toSpliced(index, old.length, ...stages);
     for (const stage of this.#stages.slice(index)) stage.checkFrom = this.steps;
     this.#pump(stages[0]!);
   }

@@ -15,6 +15,10 @@ export interface ReachOptions {
   readonly announce?: readonly string[] | undefined;
   /** Finds nodes by mDNS. */
   readonly lan?: boolean | undefined;
+  /** A file from `sepal keygen`. Only peers with the same key can connect. */
+  readonly swarmKey?: string | undefined;
+  /** Lets a node listen beyond loopback without a key, where anyone who can reach it is a member. */
+  readonly open?: boolean | undefined;
 }
 
 interface Reach {
@@ -29,6 +33,10 @@ function parseAll(texts: readonly string[] = [], use: 'join' | 'listen' | 'annou
   const addresses = texts.map((text: string) => parseAddress(text, use));
   return [...new Map(addresses.map((address) => [address.toString(), address])).values()];
 }
+
+const keyAdvice = (flags: string): string =>
+  `Run "sepal keygen swarm.key" once, copy that file to each machine, and add --swarm-key swarm.key${flags}. ` +
+  'Or, to let anyone who can reach this node join, read prompts and falsify answers, give --open in place of the key.';
 
 export function planReach(options: ReachOptions, serves: boolean): Reach {
   const join = parseAll(options.join, 'join', MAX_JOIN_ADDRESSES);
@@ -48,11 +56,18 @@ export function planReach(options: ReachOptions, serves: boolean): Reach {
   const loopbackOnly = listen.every(isLoopback);
   const outside = announce.find((address) => !isLoopback(address));
   const wish = remote ? `join ${remote.toString()}` : outside ? `announce ${outside}` : options.lan && 'use --lan';
+  const { swarmKey, open = false } = options;
+  if (typeof open !== 'boolean') throw invalid('open', 'true or false', open);
+  const mayListen = swarmKey !== undefined || open;
   if (loopbackOnly && wish) {
-    throw new SepalError(
-      'INVALID_ARGUMENT',
-      `Cannot ${wish} while listening only on loopback, where other machines cannot reach this node. Add --listen 0.0.0.0:31330, or another address of this machine.`,
-    );
+    const problem = `Cannot ${wish} while listening only on loopback, where other machines cannot reach this node`;
+    const flag = '--listen 0.0.0.0:31330';
+    const advice = mayListen ? `Add ${flag}, or another address of this machine.` : keyAdvice(` ${flag}`);
+    throw new SepalError('INVALID_ARGUMENT', `${problem}. ${advice}`);
+  }
+  if (!loopbackOnly && !mayListen) {
+    const problem = `Cannot listen on ${listen.find((address) => !isLoopback(address))} without a swarm key`;
+    throw new SepalError('INVALID_ARGUMENT', `${problem}. ${keyAdvice('')}`);
   }
   return { join, listen, announce, loopbackOnly };
 }
@@ -71,6 +86,7 @@ export function joinCommand(
   if (!isLoopback(address)) words.push('--listen', address.startsWith('/ip6/') ? '[::]:0' : '0.0.0.0:0');
   if (revision !== undefined) words.push('--revision', revision);
   if (swarmKey !== undefined) words.push('--swarm-key', swarmKey);
+  else if (!isLoopback(address)) words.push('--open');
   if (petals) words.push('--petals');
   if (dhtPrefix !== undefined) words.push('--dht-prefix', dhtPrefix);
   return words.map(quote).join(' ');

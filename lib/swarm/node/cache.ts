@@ -15,7 +15,8 @@ export class CacheAccount {
   readonly #stepTokens: number;
   readonly #tokenBytes: number;
   readonly #maxLength: number;
-  readonly #timeoutMs: number;
+  readonly #firstTimeoutMs: number;
+  readonly #laterTimeoutMs: number;
   readonly #firstTokens: number;
   #reserved = 0;
   #length = 0;
@@ -42,7 +43,8 @@ export class CacheAccount {
     // A Petals client cannot recover from a refusal in mid-answer, so it gets all that it asks for, or nothing, now.
     this.#firstTokens = Math.min(reserve ?? maxLength, maxLength);
     const usualMs = reserve === undefined ? 0 : served.reserveTimeoutMs;
-    this.#timeoutMs = Math.min(Math.ceil((allocTimeoutSeconds ?? usualMs / 1000) * 1000), MAX_RESERVE_TIMEOUT_MS);
+    this.#laterTimeoutMs = served.reserveTimeoutMs;
+    this.#firstTimeoutMs = Math.min(Math.ceil((allocTimeoutSeconds ?? usualMs / 1000) * 1000), MAX_RESERVE_TIMEOUT_MS);
   }
 
   /** Makes room for a step, and returns the position of its first token. */
@@ -56,9 +58,10 @@ export class CacheAccount {
     }
     const wanted = Math.ceil(Math.max(length, this.#firstTokens) / this.#stepTokens) * this.#stepTokens;
     if (wanted > this.#reserved) {
-      // A refusal of either ends the session, which gives back both.
-      await this.#main.charge(this.#session.id, wanted * this.#tokenBytes);
-      await this.#session.reserve((wanted - this.#reserved) * this.#tokenBytes, { timeoutMs: this.#timeoutMs });
+      const timeoutMs = this.#reserved === 0 ? this.#firstTimeoutMs : this.#laterTimeoutMs;
+      await this.#main.charge(this.#session, wanted * this.#tokenBytes, timeoutMs);
+      // The room is granted, so this waits only for the processor to free the caches of sessions that have ended.
+      await this.#session.reserve((wanted - this.#reserved) * this.#tokenBytes, { timeoutMs: MAX_RESERVE_TIMEOUT_MS });
       this.#reserved = wanted;
     }
     this.#length = length;

@@ -11,6 +11,7 @@ import { type Logger, SILENT } from '../log.js';
 import { prefixOf } from '../prefix.js';
 import type { HandlerLinks } from './handler-links.js';
 import type { NodeLimits, NodeOptions } from './options.js';
+import { outputMemory } from './output.js';
 import type { Served } from './step.js';
 
 interface EngineSettings {
@@ -53,6 +54,7 @@ export class Engine {
       kvBytes: kvBytes(config, weights),
       kvStepTokens: KV_STEP_TOKENS,
       reserveTimeoutMs,
+      outputMemory: outputMemory(),
     };
     const model = await blocksProcessor(checkpoint, {
       ...blocks,
@@ -103,7 +105,9 @@ export class Engine {
     this.throughput = tokensPerSecond && tokensPerSecond * (served.blocks.end - served.blocks.start);
     this.#dispose = dispose;
     pool.on('warning', ({ code, message }) => logger.warn({ code }, message));
-    pool.on('sessionError', ({ code, message }, session) => logger.info({ code, session }, message));
+    pool.on('sessionError', ({ code, message }, session) =>
+      logger[code === 'BAD_OUTPUT' ? 'warn' : 'info']({ code, session }, message),
+    );
     pool.on('threadExit', (thread, { code, message }) => this.#closed || logger.warn({ ...thread, code }, message));
     // The scheduler is never replaced.
     const isLost = ({ kind, state, failing }: ThreadHealth): boolean =>

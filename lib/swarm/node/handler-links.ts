@@ -1,4 +1,5 @@
 import type { Transferable } from 'node:worker_threads';
+import type { SepalError } from '../../errors.js';
 import { createLink, Link } from '../../threads/link.js';
 import { type ChargeAnswer, type HandlerEvent, ToMain } from './events.js';
 import { OUTBOX_BOUND, type Outbox } from './outbox.js';
@@ -21,9 +22,15 @@ export class HandlerLinks {
     const link: Link<ChargeAnswer, HandlerEvent> = new Link<ChargeAnswer, HandlerEvent>(
       near,
       (...event) => {
-        if (event[0] !== ToMain.CHARGE) return this.#outbox.send(event[2], event[1], event[4]);
-        const refusal = this.#peers.charge(event[1], event[2]);
-        link.send(0, event[1], refusal?.code, refusal?.message ?? '', undefined);
+        if (event[0] === ToMain.DIAL || event[0] === ToMain.PUSH)
+          return this.#outbox.send(event[2], event[1], event[4]);
+        const { holders, budget } = this.#peers;
+        const holder = holders.get(event[1]);
+        if (!holder) return; // It has ended, and its handler is about to hear so.
+        if (event[0] === ToMain.STANDING) return budget.setStanding(holder, { sinceMs: event[2], kept: event[3] });
+        const answer = (refusal?: SepalError): void =>
+          link.send(0, event[1], refusal?.code, refusal?.message ?? '', undefined);
+        budget.ask(holder, { bytes: event[2], waits: event[3], answer });
       },
       () => this.#links.delete(link),
     );

@@ -13,6 +13,7 @@ import { fromFloat32, NO_HYPO_IDS, NO_PROMPTS, type Tensor } from '../../wire/te
 import { type BlockRange, formatUids } from '../../wire/uids.js';
 import { CacheAccount } from './cache.js';
 import { MainLink } from './main-link.js';
+import { checkOutput } from './output.js';
 import { pushAddress, readBlocks, readStep, type Served } from './step.js';
 
 const MIN_RETRY_MS = 10;
@@ -107,6 +108,8 @@ export default async function* (session: HandlerSession): AsyncIterable<Uint8Arr
       throw badMessage(`This session's batch is ${opened.sequences}, not ${sequences}`);
     // Only the client chooses the route. It stands until the client gives another.
     if (metadata.nextServers && !pushed) next = nextHop(session.id, blocks, metadata.nextServers);
+    const { sinceMs, kept = false } = metadata;
+    if (sinceMs !== undefined && !pushed) main.setStanding(session.id, { sinceMs, kept });
     relay?.follow(blocks, metadata, pushed);
 
     const position = await cache.advance(tokens, metadata.startFromPosition);
@@ -131,7 +134,7 @@ export default async function* (session: HandlerSession): AsyncIterable<Uint8Arr
 async function run(session: HandlerSession, input: BlocksInput, options: RunOptions): Promise<Float32Array> {
   for (;;) {
     try {
-      return await session.run<Float32Array>(input, options);
+      return checkOutput(await session.run<Float32Array>(input, options), served.outputMemory);
     } catch (error) {
       const { status, retryAfterMs = 0 } = error as SepalError;
       if (status !== 429 || input.position === 0) throw error;

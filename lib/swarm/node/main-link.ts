@@ -1,7 +1,9 @@
-import { type Deferred, deferred } from '../../async.js';
+import { type Deferred, deferred, onAbort } from '../../async.js';
 import { SepalError } from '../../errors.js';
+import type { HandlerSession } from '../../pool/types.js';
 import { Link, type LinkEnd } from '../../threads/link.js';
 import { type ChargeAnswer, type HandlerEvent, ToMain } from './events.js';
+import type { Standing } from './kv-budget.js';
 
 /** A handler's end of its link to the node's main thread. */
 export class MainLink {
@@ -10,10 +12,9 @@ export class MainLink {
 
   constructor(end: LinkEnd) {
     this.#link = new Link<HandlerEvent, ChargeAnswer>(end, (_, sessionId, refusal, message) => {
-      const charge = this.#charges.get(sessionId)!;
-      this.#charges.delete(sessionId);
-      if (refusal) charge.reject(new SepalError(refusal, message));
-      else charge.resolve();
+      const charge = this.#charges.get(sessionId);
+      if (refusal) charge?.reject(new SepalError(refusal, message));
+      else charge?.resolve();
     });
   }
 
@@ -27,11 +28,26 @@ export class MainLink {
     if (this.#link.hasRoom(bytes)) this.#link.sendCharged(bytes, ToMain.PUSH, sessionId, address, undefined, frame);
   }
 
-  /** Rejects if that would take the session's peer past its share of the budget. */
-  charge(sessionId: string, bytes: number): Promise<void> {
+  setStanding(sessionId: string, { sinceMs, kept }: Standing): void {
+    this.#link.send(ToMain.STANDING, sessionId, sinceMs, kept, undefined);
+  }
+
+  /** Resolves once the KV budget lets the session hold `bytes`. After a rejection, the session must end. */
+  async charge({ id, signal }: HandlerSession, bytes: number, timeoutMs: number): Promise<void> {
+    signal.throwIfAborted();
     const charge = deferred();
-    this.#charges.set(sessionId, charge);
-    this.#link.send(ToMain.CHARGE, sessionId, bytes, undefined, undefined);
-    return charge.promise;
+    const unwatch = onAbort(signal, () => charge.reject(signal.reason));
+    const expire = (): void =>
+      charge.reject(new SepalError('BUDGET_FULL', `Other sessions held this node's KV budget for ${timeoutMs} ms`));
+    const timer = timeoutMs > 0 ? setTimeout(expire, timeoutMs) : undefined;
+    this.#charges.set(id, charge);
+    this.#link.send(ToMain.CHARGE, id, bytes, timeoutMs > 0, undefined);
+    try {
+      await charge.promise;
+    } finally {
+      this.#charges.delete(id);
+      clearTimeout(timer);
+      unwatch();
+    }
   }
 }

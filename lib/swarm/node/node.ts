@@ -11,21 +11,24 @@ import { decodeExpertUid } from '../../wire/messages.js';
 import { RPC_INFO, STATUS } from '../../wire/protocols.js';
 import type { BlockRange } from '../../wire/uids.js';
 import { type Announcement, toExtras } from '../announcement.js';
+import { planReach } from '../discovery/reach.js';
 import { serveHeartbeats } from '../heartbeat.js';
 import { abortReason, type Host } from '../host.js';
 import { type Logger, SILENT } from '../log.js';
 import { checkpointOf } from '../model.js';
 import { type Network, startNetwork } from '../network.js';
 import { prefixOf } from '../prefix.js';
+import { showContext, tokensThatFit } from '../rules/context.js';
 import { Placement } from '../rules/placement.js';
-import { showRanges } from '../rules/ranges.js';
+import { showRanges, sizeOf } from '../rules/ranges.js';
 import { encodeReport } from '../status.js';
 import { serveUnary } from '../unary.js';
 import { Engine } from './engine.js';
 import { HandlerLinks } from './handler-links.js';
 import { Mover } from './mover.js';
-import { blockCount, checkBlocks, type NodeLimits, nodeLimits, type NodeOptions } from './options.js';
+import { checkBlocks, type NodeLimits, nodeLimits, type NodeOptions, withMemoryPlan } from './options.js';
 import { Outbox } from './outbox.js';
+import { gaveBadOutput } from './output.js';
 import { Peers } from './peers.js';
 import { InferenceService } from './service.js';
 import { readBlocks } from './step.js';
@@ -39,6 +42,8 @@ export interface NodeStats {
   discovery: Record<string, number>;
   outgoingPushes: { sent: number; dropped: number };
   moves: number;
+  /** Its latest step, within the last minute, gave NaN or an overflow. */
+  badOutput: boolean;
   /** Of the blocks that are loaded now. Undefined during a move. */
   pool: PoolStats | undefined;
 }
@@ -77,10 +82,11 @@ export class SwarmNode implements AsyncDisposable {
 
   /** Resolves when its blocks are loaded, and a client that joins any member can find them. */
   static async start(options: NodeOptions): Promise<SwarmNode> {
-    const limits = nodeLimits(options);
+    const given = nodeLimits(options);
+    planReach(options, true); // What it refuses should cost no download.
     const { signal } = options;
     const checkpoint = await checkpointOf(options);
-    const size = blockCount(options, limits, checkpoint);
+    const limits = withMemoryPlan(options, given, checkpoint);
     if (limits.kvBudgetBytes > totalmem()) {
       options.logger?.warn({}, "The KV budget is larger than this machine's memory, so it protects nothing");
     }
@@ -91,7 +97,7 @@ export class SwarmNode implements AsyncDisposable {
     const unwatch = signal && onAbort(signal, () => node.#stop.abort(abortReason(signal)));
     try {
       if (signal?.aborted) throw abortReason(signal);
-      await node.#takeBlocks(size);
+      await node.#takeBlocks(limits.blockCount);
       return node;
     } catch (error) {
       await node.destroy();
@@ -145,7 +151,8 @@ export class SwarmNode implements AsyncDisposable {
     const pool = await this.pool?.stats();
     const { sessions: scheduledSessions = 0, reservedBytes = 0, ...tasks } = pool?.scheduler!.gauges ?? {};
     const { streams, pushStreams } = this.#service;
-    const own = { scheduledSessions, kvBytes: reservedBytes, chargedKvBytes: this.#peers.kvBytes, streams };
+    const { usedBytes: chargedKvBytes, waiting: waitingSessions } = this.#peers.budget;
+    const own = { scheduledSessions, kvBytes: reservedBytes, chargedKvBytes, waitingSessions, streams };
     return {
       gauges: { sessions: 0, ...pool?.gauges, ...tasks, ...this.#outbox.gauges(), ...own },
       connections: {
@@ -157,6 +164,7 @@ export class SwarmNode implements AsyncDisposable {
       discovery: this.#network?.gauges() ?? {},
       outgoingPushes: { ...this.#outbox.counts },
       moves: this.#moves,
+      badOutput: this.#engine !== undefined && gaveBadOutput(this.#engine.served.outputMemory),
       pool,
     };
   }
@@ -203,8 +211,9 @@ export class SwarmNode implements AsyncDisposable {
       modelBlocks: config.blocks,
       prefix: prefixOf(model, this.#options.dhtPrefix),
       pinned: this.#options.blocks !== undefined,
-      freeKvBytes: Math.max(0, this.#limits.kvBudgetBytes - this.#peers.kvBytes),
-      peerKvBytes: this.#peers.shareBytes,
+      freeKvBytes: this.#limits.kvBudgetBytes - this.#peers.budget.usedBytes,
+      kvBudgetBytes: this.#limits.kvBudgetBytes,
+      modelContextTokens: config.contextTokens,
       kvBytes: kvBytes(config, this.#options.weights ?? DEFAULT_WEIGHTS),
     };
   }
@@ -282,7 +291,12 @@ export class SwarmNode implements AsyncDisposable {
     }
     this.#service.open(this.#engine.pool);
     await this.#announce({ state: 'online', throughput: this.#engine.throughput });
-    this.#logger.info({ blocks: to, throughput: Math.round(this.#engine.throughput ?? 0) }, `Serving blocks ${to}`);
+    const { contextTokens: modelTokens } = this.#checkpoint.config;
+    const contextTokens = Math.min(modelTokens, tokensThatFit(this.#announcement(), sizeOf(blocks)));
+    this.#logger.info(
+      { blocks: to, throughput: Math.round(this.#engine.throughput ?? 0), contextTokens },
+      `Serving blocks ${to}. ${showContext(contextTokens, modelTokens)}`,
+    );
   }
 
   /** To the swarm, a node whose model cannot run is leaving: clients go elsewhere, and other nodes take its blocks. */

@@ -1,12 +1,13 @@
 import { invalid, SepalError } from '../../errors.js';
 import { MB, resolveLimits } from '../../limits.js';
-import { blockBytes, type Checkpoint, WEIGHT_TYPES } from '../../model/index.js';
+import { type Checkpoint, WEIGHT_TYPES } from '../../model/index.js';
 import { availableBytes } from '../../model/machine.js';
 import { DEFAULT_WEIGHTS } from '../../model/types.js';
 import type { ProcessorOptions } from '../../scheduler/types.js';
 import type { BlockRange } from '../../wire/uids.js';
 import { MODEL_OPTIONS, type ModelOptions } from '../model.js';
 import { JOIN_OPTIONS, type NetworkOptions } from '../network.js';
+import { planMemory } from './memory.js';
 
 /** docs/swarm.md has each one's meaning and default. */
 export interface NodeLimits {
@@ -38,23 +39,21 @@ export interface NodeOptions extends Partial<NodeLimits>, ModelOptions, NetworkO
   wrapProcessor?: ((processor: ProcessorOptions) => ProcessorOptions) | undefined;
 }
 
-const OWN_OPTIONS = ['listen', 'announce', 'blocks', 'numBlocks', 'pushLoss', 'wrapProcessor'];
+const OWN_OPTIONS = ['listen', 'announce', 'open', 'blocks', 'numBlocks', 'pushLoss', 'wrapProcessor'];
 
 const MEMORY_SHARE = 0.7;
-const KV_SHARE = 0.2;
-const MAX_DEFAULT_KV_BYTES = 4096 * MB;
 
+/** The KV budget's default depends on the model, so `withMemoryPlan` sets it. */
 export function nodeLimits(options: NodeOptions): NodeLimits {
   const { weights = DEFAULT_WEIGHTS, pushLoss = 0, blocks, numBlocks } = options;
   if (!WEIGHT_TYPES.includes(weights)) throw invalid('weights', `one of ${WEIGHT_TYPES.join(', ')}`, weights);
   if (!(pushLoss >= 0 && pushLoss <= 1)) throw invalid('pushLoss', 'from 0 to 1', pushLoss);
   if (blocks && numBlocks !== undefined) throw new SepalError('INVALID_ARGUMENT', 'Give blocks or numBlocks, not both');
-  const maxMemoryBytes = options.maxMemoryBytes ?? Math.floor(MEMORY_SHARE * availableBytes());
   const defaults: NodeLimits = {
     handlers: 2,
     threads: 1,
-    maxMemoryBytes,
-    kvBudgetBytes: Math.min(MAX_DEFAULT_KV_BYTES, Math.ceil(KV_SHARE * maxMemoryBytes)),
+    maxMemoryBytes: Math.floor(MEMORY_SHARE * availableBytes()),
+    kvBudgetBytes: 0,
     reserveTimeoutMs: 10_000,
     maxSessions: 4096,
     maxPeerSessions: 512,
@@ -88,20 +87,23 @@ export function checkBlocks(blocks: BlockRange, { name, config }: Checkpoint): B
   throw invalid('The blocks', expected, `${start}:${end}`);
 }
 
-/** How many blocks the node takes. A number that was asked for is held to `maxMemoryBytes` only if that was too. */
-export function blockCount(options: NodeOptions, limits: NodeLimits, checkpoint: Checkpoint): number {
+/** Adds how many blocks the node takes, and the KV budget beside them. */
+export function withMemoryPlan(
+  options: NodeOptions,
+  limits: NodeLimits,
+  checkpoint: Checkpoint,
+): NodeLimits & { blockCount: number } {
   const { name, config } = checkpoint;
   const { blocks, numBlocks, weights = DEFAULT_WEIGHTS } = options;
   if (numBlocks !== undefined && !(Number.isInteger(numBlocks) && numBlocks >= 1 && numBlocks <= config.blocks)) {
     throw invalid('The number of blocks', `from 1 to ${config.blocks} for ${name}`, numBlocks);
   }
-  const asked = blocks ? checkBlocks(blocks, checkpoint).end - blocks.start : numBlocks;
-  if (asked && options.maxMemoryBytes === undefined) return asked;
-  const eachBytes = blockBytes(config, weights);
-  const fit = Math.min(config.blocks, Math.floor((limits.maxMemoryBytes - limits.kvBudgetBytes) / eachBytes));
-  if (fit >= (asked ?? 1)) return asked ?? fit;
-  const mb = (bytes: number): string => `${Math.ceil(bytes / MB)} MB`;
-  const need = `${asked ?? 1} of ${name}'s blocks at ${mb(eachBytes)} each and a KV cache of ${mb(limits.kvBudgetBytes)}`;
-  const ways = 'Take fewer blocks, raise --max-memory, or lower --kv-budget or --weights.';
-  throw new SepalError('OUT_OF_MEMORY', `${need} do not fit in ${mb(limits.maxMemoryBytes)}. ${ways}`);
+  const plan = planMemory(checkpoint, {
+    weights,
+    maxMemoryBytes: limits.maxMemoryBytes,
+    isMemoryGiven: options.maxMemoryBytes !== undefined,
+    blockCount: blocks ? checkBlocks(blocks, checkpoint).end - blocks.start : numBlocks,
+    kvBudgetBytes: options.kvBudgetBytes,
+  });
+  return { ...limits, ...plan };
 }

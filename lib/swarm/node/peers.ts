@@ -1,5 +1,6 @@
 import { SepalError } from '../../errors.js';
 import type { Session } from '../../pool/types.js';
+import { type Claim, KvBudget } from './kv-budget.js';
 import type { NodeLimits } from './options.js';
 
 type Limits = Pick<NodeLimits, 'kvBudgetBytes' | 'maxPeerKvPercent' | 'maxPeerSessions' | 'maxPeerFramesPerSecond'>;
@@ -11,7 +12,6 @@ const MAX_PEER_PUSH_STREAMS = 4;
 export class Peer {
   sessions = 0;
   pushStreams = 0;
-  kvBytes = 0;
   readonly #perSecond: number;
   /** When its frames so far are paid for. Up to a second's worth may come at once. */
   #paidAtMs = 0;
@@ -41,16 +41,13 @@ export class Peer {
   }
 }
 
-export interface Holder {
+export interface Holder extends Claim {
   readonly session: Session;
-  readonly peer: Peer;
-  readonly openedAtMs: number;
-  kvBytes: number;
 }
 
 /** Who holds what, and each peer's limits. It does no I/O. */
 export class Peers {
-  kvBytes = 0;
+  readonly budget: KvBudget;
   /** By the pool's session id. */
   readonly holders = new Map<string, Holder>();
   readonly #limits: Limits;
@@ -59,16 +56,12 @@ export class Peers {
 
   constructor(limits: Limits, isConnected: (peerId: string) => boolean) {
     this.#limits = limits;
+    this.budget = new KvBudget(limits.kvBudgetBytes, limits.maxPeerKvPercent);
     this.#isConnected = isConnected;
   }
 
   get size(): number {
     return this.#peers.size;
-  }
-
-  /** Of the KV budget, for each peer. */
-  get shareBytes(): number {
-    return Math.floor((this.#limits.kvBudgetBytes * this.#limits.maxPeerKvPercent) / 100);
   }
 
   /** A peer's record lasts while it is connected, so that a new stream does not start its rate anew. */
@@ -92,32 +85,19 @@ export class Peers {
     return () => peer[what]--;
   }
 
+  /** `nowMs` is by the wall clock, like what clients say of their sessions. */
   add(session: Session, peer: Peer, nowMs: number): void {
-    this.holders.set(session.id, { session, peer, openedAtMs: nowMs, kvBytes: 0 });
+    const preempt = (reason: SepalError): void => {
+      // What its handler has yet to ask for must find no holder.
+      this.holders.delete(session.id);
+      session.abort(reason);
+    };
+    this.holders.set(session.id, { session, peerId: peer.id, openedAtMs: nowMs, bytes: 0, preempt });
   }
 
   remove(sessionId: string): void {
-    this.charge(sessionId, 0);
-    this.holders.delete(sessionId);
-  }
-
-  /** Sets what a session holds or waits for. Returns why not, if its peer may not have that much. */
-  charge(sessionId: string, bytes: number): SepalError | undefined {
     const holder = this.holders.get(sessionId);
-    if (!holder) return undefined; // It has ended, so its reservation will fail.
-    const { maxPeerKvPercent } = this.#limits;
-    const { shareBytes } = this;
-    const moreBytes = bytes - holder.kvBytes;
-    const { peer } = holder;
-    if (moreBytes > 0 && peer.kvBytes + moreBytes > shareBytes) {
-      const share = `one peer may hold ${shareBytes} (${maxPeerKvPercent}% of this node's budget)`;
-      return bytes > shareBytes
-        ? new SepalError('BUDGET_EXCEEDED', `This session needs ${bytes} bytes of KV cache, and ${share}`)
-        : new SepalError('BUDGET_FULL', `This peer's sessions hold ${peer.kvBytes} bytes of KV cache, and ${share}`);
-    }
-    holder.kvBytes = bytes;
-    peer.kvBytes += moreBytes;
-    this.kvBytes += moreBytes;
-    return undefined;
+    this.holders.delete(sessionId);
+    if (holder) this.budget.release(holder);
   }
 }

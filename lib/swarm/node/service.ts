@@ -114,7 +114,7 @@ export class InferenceService {
     let session: Session | undefined;
     try {
       session = await this.#pool.open(options);
-      this.#peers.add(session, peer, performance.now());
+      this.#peers.add(session, peer, Date.now());
       return await work(session);
     } finally {
       if (session) this.#peers.remove(session.id);
@@ -135,7 +135,9 @@ export class InferenceService {
       });
       void frames.close();
     } catch (error) {
-      void frames.fail(error);
+      // A session that was preempted is aborted, and its client must hear that it is only to wait.
+      const { cause } = error as SepalError;
+      void frames.fail(cause instanceof SepalError && cause.code === 'BUDGET_FULL' ? cause : error);
     }
     await frames.closed;
     this.#streams.delete(frames);

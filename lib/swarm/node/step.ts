@@ -5,8 +5,9 @@ import { MAX_SEQUENCES } from '../../model/sizes.js';
 import { decodeRequest } from '../../wire/messages.js';
 import { decodeMetadata, type Metadata } from '../../wire/metadata.js';
 import { badMessage } from '../../wire/protobuf.js';
-import { isPlaceholder, type Tensor, toFloat32, toInt64 } from '../../wire/tensor.js';
+import { isFinite32, isPlaceholder, type Tensor, toFloat32, toInt64 } from '../../wire/tensor.js';
 import { type BlockRange, parseUids } from '../../wire/uids.js';
+import type { OutputMemory } from './output.js';
 
 /** What a node serves. Each of its handlers has a copy. */
 export interface Served {
@@ -20,6 +21,7 @@ export interface Served {
   readonly kvStepTokens: number;
   readonly reserveTimeoutMs: number;
   readonly petals: boolean;
+  readonly outputMemory: OutputMemory;
 }
 
 export interface Inputs {
@@ -68,7 +70,9 @@ export function readInputs(states: Tensor, prompts: Tensor, metadata: Metadata, 
   if (sequences > MAX_SEQUENCES) throw unsupported(`a batch of more than ${MAX_SEQUENCES} sequences`);
   if (!isPlaceholder(prompts)) throw unsupported('deep prompts');
   if (metadata.activeAdapter) throw unsupported('adapters');
-  return { sequences, tokens, hidden: toFloat32(states) };
+  const hidden = toFloat32(states);
+  if (!isFinite32(hidden)) throw badMessage('The hidden states hold NaN, infinity or a value that would overflow');
+  return { sequences, tokens, hidden };
 }
 
 function readParents(hypoIds: Tensor, { sequences, tokens }: Inputs): number[] | undefined {

@@ -2,7 +2,7 @@
 import { createHash, randomUUID } from 'node:crypto';
 import { SepalError } from '../../errors.js';
 import type { Metadata, NextServer } from '../../wire/metadata.js';
-import { Hop, type HopListener, type HopSettings } from '../client/hop.js';
+import { Hop, type HopListener, type HopSettings, type Reservation } from '../client/hop.js';
 import type { Span } from '../rules/routing.js';
 
 /** A Python server has no heartbeat, so it gets as long for each reply as Petals' own client gives it. */
@@ -45,8 +45,8 @@ class NamingHop extends Hop {
     this.#name = name;
   }
 
-  override open(reserve: number, next: Hop | undefined): Promise<void> {
-    return super.open(reserve, next instanceof PythonHop ? undefined : next);
+  override open(reservation: Reservation, next: Hop | undefined): Promise<void> {
+    return super.open(reservation, next instanceof PythonHop ? undefined : next);
   }
 
   override pushTo(next: Hop): void {
@@ -87,6 +87,8 @@ class PythonHop extends Hop {
   /** Petals 2.2.0 would push every output under the id of the session's first step. */
   override pushTo(): void {}
 
+  override setStanding(): void {}
+
   override send(step: number, position: number, hidden: Float32Array): void {
     const tokens = position + hidden.length / this.settings.hiddenSize;
     // It would ignore a rewind, and answer wrongly.
@@ -97,9 +99,9 @@ class PythonHop extends Hop {
     this.write('', hidden, { stepId: this.#name(step) });
   }
 
-  protected override greeting(reserve: number): Metadata {
+  protected override greeting({ tokens }: Reservation): Metadata {
     const { maxLength } = this.settings;
-    const wanted = 2 ** Math.ceil(Math.log2(Math.max(reserve + 1, MIN_CACHE_TOKENS)));
+    const wanted = 2 ** Math.ceil(Math.log2(Math.max(tokens + 1, MIN_CACHE_TOKENS)));
     this.#capacity = Math.min(wanted, maxLength);
     this.#canGrow = wanted < maxLength;
     this.#await();

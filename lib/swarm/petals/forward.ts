@@ -9,6 +9,7 @@ import { fromFloat32 } from '../../wire/tensor.js';
 import type { BlockRange } from '../../wire/uids.js';
 import { CacheAccount } from '../node/cache.js';
 import type { MainLink } from '../node/main-link.js';
+import { checkOutput } from '../node/output.js';
 import { readBlocks, readInputs, type Served } from '../node/step.js';
 
 export interface ForwardCall {
@@ -61,7 +62,7 @@ export async function* forward(session: HandlerSession, main: MainLink, served: 
   const values = hidden.length / sequences;
   for (let at = 0; at < hidden.length; at += values) {
     const input = { hidden: hidden.slice(at, at + values), position: 0, ...blocks };
-    hidden.set(await session.run<Float32Array>(input, { cost: tokens }), at);
+    hidden.set(checkOutput(await session.run<Float32Array>(input, { cost: tokens }), served.outputMemory), at);
   }
   for (const chunk of splitTensor(fromFloat32(hidden, states.size), chunkBytes)) {
     yield encodeResponse({ tensors: [chunk] });

@@ -22,13 +22,14 @@ export class Bans {
     return this.#peers.size;
   }
 
-  fail(peerId: string, nowMs: number): void {
+  /** A fault that a retry is unlikely to cure `isLasting`, and gets the longest ban at once. */
+  fail(peerId: string, nowMs: number, isLasting = false): void {
     const { firstBanMs, maxBanMs, maxPeers } = this.#limits;
     const last = this.#peers.get(peerId);
     // One lost connection fails all its sessions at once, so a failure during a ban only starts that ban again.
     const banMs = last ? last.banMs * (this.isBanned(peerId, nowMs) ? 1 : 2) : firstBanMs;
     this.#peers.delete(peerId);
-    this.#peers.set(peerId, { banMs: Math.min(banMs, maxBanMs), sinceMs: nowMs });
+    this.#peers.set(peerId, { banMs: isLasting ? maxBanMs : Math.min(banMs, maxBanMs), sinceMs: nowMs });
     if (this.#peers.size > maxPeers) this.#peers.delete(this.#peers.keys().next().value!);
   }
 

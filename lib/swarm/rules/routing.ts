@@ -59,6 +59,12 @@ export function typicalThroughput(members: readonly Pick<Announcement, 'throughp
   return logs.length > 0 ? Math.exp(logs.reduce((a, b) => a + b) / logs.length) : 1_000;
 }
 
+export const missingBlocksError = (missing: BlockRange[]): SepalError =>
+  new SepalError(
+    'BLOCKS_MISSING',
+    `No node is online for blocks ${showRanges(...missing)}. Start one, or wait for it to load.`,
+  );
+
 /** The chain of online members that takes one token through the needed blocks soonest. */
 export function pickRoute(
   members: readonly Member[],
@@ -71,13 +77,7 @@ export function pickRoute(
     throw invalid('A route', 'over one block or more', need);
   }
   const missing = missingRanges(coverage(members, need.end), need);
-  if (missing.length > 0) {
-    const blocks = showRanges(...missing);
-    throw new SepalError(
-      'BLOCKS_MISSING',
-      `No node is online for blocks ${blocks}. Start one, or wait for it to load.`,
-    );
-  }
+  if (missing.length > 0) throw missingBlocksError(missing);
   const candidates = toCandidates(members, need, bans.list(nowMs), random);
   let chain = cheapestChain(candidates, need);
   for (let repairs = 0; repairs < MAX_REPAIRS; repairs++) {
@@ -100,7 +100,7 @@ function toCandidates(members: readonly Member[], need: Need, banned: string[], 
   // Where only banned peers are left they take turns, so that a fast dead one cannot hide a slow live one.
   const turns = new Map(banned.map((peerId, index) => [peerId, 1 + index / banned.length]));
   return usable.map((member) => {
-    const { peerId, roundTripMs, throughput = typical, freeKvBytes, peerKvBytes = Infinity, kvBytes } = member;
+    const { peerId, roundTripMs, throughput = typical, freeKvBytes, kvBytes } = member;
     const luck = 1 + SPREAD * random();
     const blockBytes = kvBytes * need.tokens;
     return {
@@ -109,7 +109,7 @@ function toCandidates(members: readonly Member[], need: Need, banned: string[], 
       // With pushes a step crosses each link once.
       hopMs: luck * Math.min(HOP_MS + roundTripMs / 2, SLOWEST_MS),
       blockMs: luck * Math.min(1_000 / throughput, SLOWEST_MS) + BANNED_MS * (turns.get(peerId) ?? 0),
-      room: blockBytes > 0 ? Math.floor(Math.min(freeKvBytes, peerKvBytes) / blockBytes) : Infinity,
+      room: blockBytes > 0 ? Math.floor(freeKvBytes / blockBytes) : Infinity,
       roomFor: member.blocks!,
     };
   });

@@ -14,7 +14,9 @@ export function apiSuite(swarm) {
 
   it('lists its model', async () => {
     const { data } = await api.openai.models.list();
-    assert.deepEqual(data, [{ id: 'tiny', object: 'model', created: data[0].created, owned_by: 'sepal' }]);
+    assert.deepEqual(data, [
+      { id: 'tiny', object: 'model', created: data[0].created, owned_by: 'sepal', max_model_len: 4096 },
+    ]);
     assert.deepEqual(await api.openai.models.retrieve('tiny'), data[0]);
     assert.equal((await refusal(api.openai.models.retrieve('a/b'))).code, 'model_not_found');
   });
@@ -136,7 +138,9 @@ export function apiSuite(swarm) {
       ['logprobs', { logprobs: true }],
       ['logit_bias', { logit_bias: { 5: 100 } }],
       ['response_format', { response_format: { type: 'json_object' } }],
-      ['top_k', { top_k: 40 }],
+      ['top_k', { top_k: 0.5 }],
+      ['repetition_penalty', { repetition_penalty: 0 }],
+      ['repeat_penalty', { repeat_penalty: 1.1 }],
       ['max_token', { max_token: 5 }],
       ['maxTokens', { maxTokens: 5 }],
       ['guided_json', { guided_json: { type: 'object' } }],

@@ -110,11 +110,11 @@ describe('answers from a swarm', () => {
     });
   });
 
-  it("reuse a kept cache for the same key's shared prefix, and give the same tokens", async () => {
+  it('reuse a kept cache for a whole earlier prompt of the same key, and give the same tokens', async () => {
     const keeper = await split.client({ maxKeptSessions: 2 });
     const turn = (text, reuseKey) => answer(keeper, text, { raw: true, reuseKey });
     const opening = PROMPT.repeat(8);
-    await turn(`${opening}Why?`, 'a');
+    await turn(opening, 'a');
     const second = await turn(`${opening}How so?`, 'a');
     assert.equal(second.reusedTokens, opening.length);
     assert.deepEqual(second.tokenIds, (await answer(alone, `${opening}How so?`, { raw: true })).tokenIds);

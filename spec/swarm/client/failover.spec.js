@@ -1,5 +1,4 @@
 import assert from 'node:assert/strict';
-import { kvBytes, KV_STEP_TOKENS, openCheckpoint } from 'sepal/model';
 import { until } from '../../support/until.js';
 import { brake, midAnswer, PROMPT, range, Swarm } from '../support.js';
 
@@ -86,38 +85,13 @@ describe('a client in a changing swarm', () => {
     const raw = { ...OPTIONS, raw: true };
     const opening = PROMPT.repeat(4);
     const expected = await client.generate(`${opening}?`, raw).complete();
-    await client.generate(`${opening}!`, { ...raw, reuseKey: 'a' }).complete();
+    await client.generate(opening, { ...raw, reuseKey: 'a' }).complete();
     const result = await midAnswer(client.generate(`${opening}?`, { ...raw, reuseKey: 'a' }), 5, async () => {
       await swarm.node('0:4');
       await mover.move(range('4:6'));
     });
     assert.deepEqual([result.tokenIds, result.failovers, result.reusedTokens], [expected.tokenIds, 1, opening.length]);
     assert.deepEqual(mover.blocks, range('4:6'));
-  });
-
-  it("ends an answer with 'length' at a node's budget, and drops kept caches for new work", async () => {
-    const stepBytes = 6 * KV_STEP_TOKENS * kvBytes((await openCheckpoint('tiny')).config, 'f32');
-    await swarm.node('0:6', { kvBudgetBytes: 2 * stepBytes, maxPeerKvPercent: 50 });
-    const client = await swarm.client();
-    await client.generate('a', { maxTokens: 2, raw: true, reuseKey: 'a' }).complete();
-    const result = await client.generate('bc', { raw: true }).complete();
-    assert.equal(result.finishReason, 'length');
-    assert.equal(result.promptTokens + result.tokenIds.length, KV_STEP_TOKENS + 1);
-    await assert.rejects(client.generate('x'.repeat(KV_STEP_TOKENS + 1)).complete(), { code: 'BUDGET_EXCEEDED' });
-    await swarm.atRest();
-  });
-
-  it('splits a sequence that outgrows one node over two', async () => {
-    const stepBytes = 6 * KV_STEP_TOKENS * kvBytes((await openCheckpoint('tiny')).config, 'f32');
-    await swarm.start(['0:6', '0:6'], { kvBudgetBytes: 2 * stepBytes, maxPeerKvPercent: 50 });
-    const client = await swarm.client();
-    for (const promptTokens of [2 * KV_STEP_TOKENS - 12, KV_STEP_TOKENS - 4]) {
-      const { tokenIds, route } = await client
-        .generate('x'.repeat(promptTokens), { raw: true, maxTokens: 10 })
-        .complete();
-      assert.deepEqual([tokenIds.length, route.length], [10, 2]);
-      await swarm.atRest();
-    }
   });
 
   it('waits for a node that withdraws its blocks while its model cannot start', async () => {

@@ -57,10 +57,10 @@ function play(choices) {
     pipeline.submit(Float32Array.from(fresh));
   };
   const replace = () => {
-    const old = pipeline.hops[pick(pipeline.hops.length)];
-    const blocks = old.caches.length;
+    const old = pick(4) === 0 ? pipeline.hops : [pipeline.hops[pick(pipeline.hops.length)]];
+    const blocks = old.reduce((sum, hop) => sum + hop.caches.length, 0);
     const sizes = blocks > 1 && pick(2) ? [1, blocks - 1] : [blocks];
-    old.dead = true;
+    for (const hop of old) hop.dead = true;
     pipeline.replace(
       old,
       sizes.map((size) => new FakeHop(world, size)),

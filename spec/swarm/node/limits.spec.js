@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { blockBytes, openCheckpoint } from 'sepal/model';
 import { SwarmNode } from 'sepal/swarm';
-import { blockCount, nodeLimits } from '#lib/swarm/node/options.js';
+import { nodeLimits, withMemoryPlan } from '#lib/swarm/node/options.js';
 import { Peer } from '#lib/swarm/node/peers.js';
 
 describe("a node's limits", () => {
@@ -18,7 +18,7 @@ describe("a node's limits", () => {
   it('give it as many blocks as fit beside the KV cache', async () => {
     const checkpoint = await openCheckpoint('tiny');
     const each = blockBytes(checkpoint.config, 'q8_0');
-    const count = (options) => blockCount(options, nodeLimits(options), checkpoint);
+    const count = (options) => withMemoryPlan(options, nodeLimits(options), checkpoint).blockCount;
     assert.equal(count({}), 6);
     assert.equal(count({ maxMemoryBytes: 5 * each, kvBudgetBytes: each + 1 }), 3);
     assert.throws(() => count({ maxMemoryBytes: each }), /do not fit .* --max-memory/);

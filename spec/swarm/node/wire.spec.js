@@ -53,6 +53,7 @@ describe('a node', () => {
     'a jump forward': [{ startFromPosition: 1 }, /only 0 tokens/],
     'a negative position': [{ startFromPosition: -1 }, /start_from_position/],
     'another width': [{ hidden: states(1, 0, 32) }, /size \[1, tokens, 64\]|64/],
+    'a NaN': [{ hidden: states(1, NaN) }, /NaN/],
     'two dimensions': [{ hidden: flat }, /size/],
     'a short buffer': [{ hidden: { ...states(1), size: [1, 9, WIDTH] } }, /bytes/],
     'one tensor': [{ tensors: [states(1)] }, /not 1 tensors/],
@@ -158,15 +159,15 @@ describe('a node', () => {
     assert.equal((await gauges()).kvBytes, 5 * stepBytes);
   });
 
-  it('holds a peer to its share of the budget, and lets a session wait for room', async () => {
+  it('lets a session wait for room, and preempts none whose client cannot replay it', async () => {
     const steps = (count) => ({ maxLength: 4096, reserve: count * KV_STEP_TOKENS });
-    await assert.rejects(peer.open(steps(7)), { code: 'BUDGET_EXCEEDED' });
-    const large = await peer.open(steps(6));
-    await assert.rejects(peer.open(steps(1)), { code: 'BUDGET_FULL', message: /75%/ });
-    await other.open(steps(2));
-    await assert.rejects(other.open({ ...steps(1), allocTimeoutSeconds: 0.01 }), { code: 'BUDGET_FULL', status: 429 });
-    const waiting = other.open(steps(1));
-    await until(async () => (await gauges()).waitingReservations === 1, 'the wait');
+    await assert.rejects(peer.open(steps(9)), { code: 'BUDGET_EXCEEDED', message: /--kv-budget/ });
+    const large = await peer.open(steps(8));
+    for (const allocTimeoutSeconds of [0, 0.01]) {
+      await assert.rejects(other.open({ ...steps(1), allocTimeoutSeconds }), { code: 'BUDGET_FULL', status: 429 });
+    }
+    const waiting = other.open({ ...steps(1), sinceMs: 0 });
+    await until(async () => (await gauges()).waitingSessions === 1, 'the wait');
     large.frames.abort();
     await waiting;
   });

@@ -56,7 +56,7 @@ describe('a client with --petals', () => {
   it('replays into a new session, where a Python server would have to rewind', async () => {
     const keeper = await swarm.client({ petals: true });
     const turn = (prompt) => keeper.generate(prompt, { ...options, reuseKey: 'one' }).complete();
-    await turn(`${PROMPT} Please.`);
+    await turn(PROMPT);
     const { tokenIds, reusedTokens, failovers } = await turn(`${PROMPT}?`);
     await swarm.clients.pop().close();
     assert.deepEqual([tokenIds, reusedTokens > 0, failovers], [await expected(`${PROMPT}?`), true, 1]);

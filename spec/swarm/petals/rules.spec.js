@@ -116,7 +116,7 @@ describe('a step that may be pushed to a Python server', () => {
     pipeline.submit(token);
     assert.deepEqual(sent.splice(0).join(' '), '0,true 1,false 2,true');
 
-    pipeline.replace(first, [second]);
+    pipeline.replace([first], [second]);
     assert.deepEqual(sent.splice(0).join(' '), '1,false 2,true');
     pipeline.receive(second, 1, Float32Array.of(0, 0));
     pipeline.receive(second, 2, token);

@@ -1,0 +1,50 @@
+// Which nodes a sequence tries next, and why there are none.
+import { SepalError } from '../../errors.js';
+import type { BlockRange } from '../../wire/uids.js';
+import type { Directory } from '../directory.js';
+import type { Bans } from '../rules/bans.js';
+import { roomiestRoute, roundUpToStep, routeContext, showContext, usableContext } from '../rules/context.js';
+import { missingRanges, showRanges } from '../rules/ranges.js';
+import { coverage, missingBlocksError, pickRoute, type Span } from '../rules/routing.js';
+
+export interface RouteSettings {
+  readonly directory: Directory;
+  readonly bans: Bans;
+  readonly modelBlocks: number;
+  readonly contextTokens: number;
+}
+
+export interface RouteNeed extends BlockRange {
+  /** The route must have room for these, once other sequences have made way. */
+  readonly tokens: number;
+  /** If it can, it has room for these. */
+  readonly plannedTokens: number;
+  /** The nodes to leave out, and what went wrong with each. */
+  readonly failed: ReadonlyMap<string, SepalError>;
+}
+
+/** The fastest route that is large enough. */
+export function findRoute({ directory, bans }: RouteSettings, need: RouteNeed): Span[] | undefined {
+  const { start, end, tokens, plannedTokens, failed } = need;
+  const members = directory.members().filter(({ peerId }) => !failed.has(peerId));
+  if (missingRanges(coverage(members, end), need).length > 0) return undefined;
+  const wanted = { start, end, tokens: roundUpToStep(plannedTokens) };
+  const fastest = pickRoute(members, wanted, bans, performance.now(), Math.random);
+  if (routeContext(fastest) >= plannedTokens) return fastest;
+  const roomiest = roomiestRoute(members, need, plannedTokens);
+  return routeContext(roomiest) >= tokens ? roomiest : undefined;
+}
+
+/** Blocks that nobody announces are missing. If somebody does, its own error says more. */
+export function whyNoRoute({ directory, modelBlocks, contextTokens }: RouteSettings, need: RouteNeed): SepalError {
+  const members = directory.members();
+  const missing = missingRanges(coverage(members, need.end), need);
+  if (missing.length > 0) {
+    const [first, ...more] = directory.absentees();
+    const absent = first && ` ${more.length + 1} known node(s) cannot be used from here. The first: ${first.reason}`;
+    return new SepalError('BLOCKS_MISSING', missingBlocksError(missing).message + (absent ?? ''));
+  }
+  const context = showContext(usableContext(members, modelBlocks, contextTokens), contextTokens);
+  const tooLong = `The nodes of blocks ${showRanges(need)} have no room for ${need.tokens} tokens. ${context}`;
+  return [...need.failed.values()].at(-1) ?? new SepalError('BUDGET_EXCEEDED', tooLong);
+}
