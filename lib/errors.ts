@@ -1,4 +1,5 @@
 import { inspect } from 'node:util';
+import { isProxy } from 'node:util/types';
 
 /** Each code's usual HTTP status. docs/errors.md says what each one means. */
 const STATUS = {
@@ -118,24 +119,61 @@ export class SepalError extends Error {
 export const isErrorCode = (code: unknown): code is ErrorCode =>
   typeof code === 'string' && Object.hasOwn(STATUS, code);
 
+// Anything can be thrown, and reading it can run a getter or a proxy's trap. None of these readers throws.
+
+const MAX_TEXT = 1024 * 1024;
+
+/** A text near the longest that V8 allows would make the message that quotes it throw. */
+export const clip = (text: string, max = MAX_TEXT): string => (text.length > max ? `${text.slice(0, max)}…` : text);
+
+export function fieldOf(thrown: unknown, key: string): unknown {
+  try {
+    return (thrown as Record<string, unknown> | undefined)?.[key];
+  } catch {
+    return undefined;
+  }
+}
+
+/** As `fieldOf`, and runs no getter. */
+export function ownValue(object: object, key: string): unknown {
+  try {
+    return Object.getOwnPropertyDescriptor(object, key)?.value;
+  } catch {
+    return undefined;
+  }
+}
+
+export function isSepalError(thrown: unknown): thrown is SepalError {
+  try {
+    return thrown instanceof SepalError && !isProxy(thrown) && isErrorCode(ownValue(thrown, 'code'));
+  } catch {
+    return false;
+  }
+}
+
 /** A short, safe rendering of any value, for messages. */
-export const show = (value: unknown): string =>
-  inspect(value, { depth: 0, maxStringLength: 80, maxArrayLength: 5, breakLength: Infinity });
+export function show(value: unknown): string {
+  try {
+    return clip(inspect(value, { depth: 0, maxStringLength: 80, maxArrayLength: 5, breakLength: Infinity }));
+  } catch {
+    return `an unreadable ${typeof value}`;
+  }
+}
 
 export function messageOf(thrown: unknown): string {
-  const message = typeof thrown === 'string' ? thrown : (thrown as Error | undefined)?.message;
-  return typeof message === 'string' ? message : show(thrown);
+  const message = typeof thrown === 'string' ? thrown : fieldOf(thrown, 'message');
+  return typeof message === 'string' ? clip(message) : show(thrown);
 }
 
 /** The HTTP error status that a thrown value carries, if any. */
 export function statusOf(thrown: unknown): number | undefined {
-  const status = (thrown as { status?: number } | undefined)?.status ?? 0;
+  const status = fieldOf(thrown, 'status') as number;
   return Number.isInteger(status) && status >= 400 && status <= 599 ? status : undefined;
 }
 
 /** A SepalError stays as it is. Anything else becomes the cause of one, and keeps its own message and status. */
 export function toSepalError(thrown: unknown, code: ErrorCode): SepalError {
-  if (thrown instanceof SepalError) return thrown;
+  if (isSepalError(thrown)) return thrown;
   return new SepalError(code, messageOf(thrown), { cause: thrown, status: statusOf(thrown) });
 }
 

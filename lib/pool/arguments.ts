@@ -2,8 +2,8 @@ import { isSharedArrayBuffer, isUint8Array } from 'node:util/types';
 import { invalid, SepalError } from '../errors.js';
 import { checkOptions, MAX_ID_LENGTH } from '../limits.js';
 import type { StepId } from '../mesh/events.js';
-import { checkedCloneBytes, notCloneable } from '../threads/clone.js';
 import type { Payload } from '../threads/link.js';
+import { notCloneable } from '../threads/sendable.js';
 import type { SendOptions } from './types.js';
 
 export function checkId(name: string, id: unknown): string {
@@ -24,15 +24,7 @@ export function stepIdOf(options: SendOptions | undefined): StepId | undefined {
   return checkStepId(options?.stepId);
 }
 
-export function metadataBytes(metadata: unknown): number {
-  try {
-    return checkedCloneBytes(metadata);
-  } catch (error) {
-    throw notCloneable('metadata', error);
-  }
-}
-
-export function checkSize(name: string, bytes: number, maxPayloadBytes: number): void {
+function checkSize(name: string, bytes: number, maxPayloadBytes: number): void {
   if (bytes <= maxPayloadBytes) return;
   throw new SepalError('PAYLOAD_TOO_LARGE', `${name} of ${bytes} bytes is over maxPayloadBytes (${maxPayloadBytes})`);
 }

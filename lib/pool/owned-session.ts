@@ -1,5 +1,5 @@
 import { noop } from '../async.js';
-import { messageOf, SepalError, show, toSepalError } from '../errors.js';
+import { fieldOf, isSepalError, messageOf, SepalError, show, toSepalError } from '../errors.js';
 import type { PushOutcome, StepId } from '../mesh/events.js';
 import type { Mesh } from '../mesh/mesh.js';
 import type { SchedulerClient, SessionTasks } from '../scheduler/client.js';
@@ -87,7 +87,7 @@ export class OwnedSession {
       this.end(this.#closing && this.steps.isExhausted ? this.#closing : 'HANDLER_RETURNED', true);
     } catch (thrown) {
       if (!this.#ending) this.end(toSepalError(thrown, 'HANDLER_FAILED'));
-      else if (!(thrown instanceof SepalError) && (thrown as Error | undefined)?.name !== 'AbortError') {
+      else if (!isSepalError(thrown) && fieldOf(thrown, 'name') !== 'AbortError') {
         const message = `The handler of session "${this.id}" threw after the session ended: ${messageOf(thrown)}`;
         this.#owner.warn(new SepalError('HANDLER_FAILED', message, { cause: thrown }));
       }

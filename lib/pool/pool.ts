@@ -6,10 +6,10 @@ import { checkOptions } from '../limits.js';
 import type { PushOutcome } from '../mesh/events.js';
 import { SchedulerHost } from '../scheduler/host.js';
 import type { CancelResult } from '../scheduler/types.js';
-import { notCloneable } from '../threads/clone.js';
+import { sendable } from '../threads/sendable.js';
 import type { Supervisor, ThreadHealth, ThreadObserver } from '../threads/supervisor.js';
 import type { ThreadInfo } from '../threads/thread.js';
-import { checkId, checkSize, metadataBytes, stepIdOf, toBytes, toPayload } from './arguments.js';
+import { checkId, stepIdOf, toBytes, toPayload } from './arguments.js';
 import { Handlers } from './handlers.js';
 import { closeTimeout, linkBound, type PoolLimits, poolLimits, type PoolOptions } from './options.js';
 import { Pushes } from './pushes.js';
@@ -101,11 +101,10 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
   async open(options: OpenOptions = {}): Promise<Session> {
     this.#checkOpen();
     checkOptions(options, OPEN_OPTIONS);
-    const bytes = metadataBytes(options.metadata);
-    checkSize('metadata', bytes, this.limits.maxPayloadBytes);
+    const metadata = sendable('metadata', options.metadata, 'INVALID_ARGUMENT', this.limits.maxPayloadBytes);
     const session = this.#sessions.create(options);
     const { opened } = session;
-    this.#handlers.place(session, options.metadata, bytes);
+    this.#handlers.place(session, metadata.value, metadata.bytes);
     await opened;
     return session;
   }
@@ -140,13 +139,9 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
   /** Calls `onBroadcast(value)` in the module of every running handler and processor, and waits for them all. */
   async broadcast(value: unknown): Promise<void> {
     this.#checkOpen();
-    try {
-      structuredClone(value);
-    } catch (error) {
-      throw notCloneable('The value', error);
-    }
-    const calls = [...this.#handlers.running].map(({ thread }) => thread.call('broadcast', value));
-    const results = await Promise.allSettled([...calls, this.#scheduler?.broadcast(value)]);
+    const copy = sendable('The value', value).value;
+    const calls = [...this.#handlers.running].map(({ thread }) => thread.call('broadcast', copy));
+    const results = await Promise.allSettled([...calls, this.#scheduler?.broadcast(copy)]);
     for (const result of results) if (result.status === 'rejected') throw result.reason;
   }
 

@@ -1,8 +1,8 @@
 import { type Deferred, deferred, noop, onAbort } from '../async.js';
-import { SepalError } from '../errors.js';
+import type { SepalError } from '../errors.js';
 import { Fifo } from '../fifo.js';
-import { checkedCloneBytes, notCloneable } from '../threads/clone.js';
 import { Link, needsCloning } from '../threads/link.js';
+import { notCloneable, sendable } from '../threads/sendable.js';
 import { DEFAULT_RETRY_MS } from './admission.js';
 import { CANCELLED, type Failure, toError } from './failure.js';
 import { checkReservation, checkRunOptions } from './options.js';
@@ -65,14 +65,6 @@ const emptyProfile = (outcome: TaskOutcome): TaskProfile => ({
   cpuMs: undefined,
   peakBytes: undefined,
 });
-
-function bytesOf(input: unknown): number {
-  try {
-    return checkedCloneBytes(input);
-  } catch (error) {
-    throw notCloneable('An input', error);
-  }
-}
 
 /** One handler's link to the scheduler, and what is outstanding on it. */
 class Connection {
@@ -198,8 +190,7 @@ class Tasks implements SessionTasks {
   }
 
   async reserve(bytes: number, options: ReserveOptions = NO_OPTIONS): Promise<void> {
-    checkReservation(bytes, options);
-    const { signal, timeoutMs } = options;
+    const { signal, timeoutMs } = checkReservation(bytes, options);
     const { link } = this.#connection;
     const { number, id } = this.#session;
     const refusal = this.#refusal(signal, 0);
@@ -216,16 +207,12 @@ class Tasks implements SessionTasks {
     if (sessions.delete(number)) link.send(Event.END, undefined, number, reason.code, undefined);
   }
 
-  #submit(ticket: number, input: unknown, options: RunOptions, onPart?: Pending['onPart']): Promise<unknown> {
-    if (options !== NO_OPTIONS) checkRunOptions(options);
+  #submit(ticket: number, given: unknown, asked: RunOptions, onPart?: Pending['onPart']): Promise<unknown> {
+    const options = asked === NO_OPTIONS ? asked : checkRunOptions(asked);
     const { priority = 0, cost = 1, id, timeoutMs, signal, onProfile } = options;
     const { link, end } = this.#connection;
     const session = this.#session;
-    const bytes = bytesOf(input);
-    if (bytes > end.maxInputBytes) {
-      const message = `An input of ${bytes} bytes is above the limit of ${end.maxInputBytes} (maxPayloadBytes)`;
-      throw new SepalError('PAYLOAD_TOO_LARGE', message);
-    }
+    const { value: input, bytes } = sendable('An input', given, 'INVALID_ARGUMENT', end.maxInputBytes);
     const refusal = this.#refusal(signal, bytes);
     if (refusal) {
       if (refusal.code === 'QUEUE_FULL') Atomics.add(end.rejected, 0, 1n);

@@ -1,6 +1,7 @@
 import { type Deferred, deferred } from '../async.js';
-import { checkedCloneBytes, notCloneable, packError } from '../threads/clone.js';
+import { packError } from '../threads/clone.js';
 import type { Bound } from '../threads/credit.js';
+import { notCloneable, sendable } from '../threads/sendable.js';
 import { CANCELLED, classify, toError } from './failure.js';
 import type { CallFlags } from './flags.js';
 import { checkAmount } from './options.js';
@@ -77,9 +78,9 @@ export class RunningTask implements PredictTask {
       outlet.poll();
     }
     if (this.cancelled) return ROOM;
+    const { value, bytes } = sendable('A part', part, 'BAD_OUTPUT');
     try {
-      const bytes = checkedCloneBytes(part);
-      outlet.sendPart(flag, bytes, part);
+      outlet.sendPart(flag, bytes, value);
       this.#unreadParts++;
       this.#unreadBytes += bytes;
     } catch (error) {

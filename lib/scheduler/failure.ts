@@ -1,4 +1,4 @@
-import { type ErrorCode, messageOf, SepalError, statusOf, toSepalError } from '../errors.js';
+import { type ErrorCode, fieldOf, messageOf, SepalError, statusOf, toSepalError } from '../errors.js';
 import { type PackedError, unpackError } from '../threads/clone.js';
 
 /** An error that the scheduler decides on. It has no stack, so that saying no is cheap. */
@@ -34,6 +34,6 @@ const MEMORY_MESSAGE =
 export function classify(thrown: unknown): SepalError {
   const outOfMemory =
     statusOf(thrown) === undefined &&
-    (MEMORY_CODES.has((thrown as { code?: unknown } | undefined)?.code) || MEMORY_MESSAGE.test(messageOf(thrown)));
+    (MEMORY_CODES.has(fieldOf(thrown, 'code')) || MEMORY_MESSAGE.test(messageOf(thrown)));
   return toSepalError(thrown, outOfMemory ? 'OUT_OF_MEMORY' : 'TASK_FAILED');
 }

@@ -70,7 +70,8 @@ export function processorLimits(options: ProcessorOptions): ProcessorLimits {
   return limits;
 }
 
-export function checkRunOptions(options: RunOptions): void {
+/** Returns what it checked, because a getter may answer differently the next time. */
+export function checkRunOptions(options: RunOptions): RunOptions {
   checkOptions(options, RUN_OPTIONS);
   const { priority, cost, id, signal, timeoutMs, onProfile } = options;
   if (priority !== undefined && !(Number.isFinite(priority) && priority >= 0)) {
@@ -83,11 +84,14 @@ export function checkRunOptions(options: RunOptions): void {
   }
   checkSignal(signal);
   checkFunction('onProfile', onProfile);
+  return { priority, cost, id, signal, timeoutMs, onProfile };
 }
 
-export function checkReservation(bytes: number, options: ReserveOptions): void {
+export function checkReservation(bytes: number, options: ReserveOptions): ReserveOptions {
   if (!Number.isSafeInteger(bytes) || bytes < 0) throw invalid('bytes', 'an integer that is not negative', bytes);
   checkOptions(options, RESERVE_OPTIONS);
-  if (options.timeoutMs !== undefined) checkAmount('timeoutMs', options.timeoutMs, LARGEST_MS);
-  checkSignal(options.signal);
+  const { timeoutMs, signal } = options;
+  if (timeoutMs !== undefined) checkAmount('timeoutMs', timeoutMs, LARGEST_MS);
+  checkSignal(signal);
+  return { timeoutMs, signal };
 }

@@ -1,9 +1,10 @@
 import { noop } from '../async.js';
 import { invalid, type SepalError } from '../errors.js';
-import { cloneBytes, packError } from '../threads/clone.js';
+import { packError } from '../threads/clone.js';
 import { whenHeapAbove } from '../threads/heap.js';
 import { Link } from '../threads/link.js';
 import { loadModule } from '../threads/module.js';
+import { sendable } from '../threads/sendable.js';
 import { serveThread } from '../threads/serve.js';
 import { CallFlags } from './flags.js';
 import {
@@ -23,7 +24,7 @@ export default serveThread(async (data: ProcessorData, mainEnd): Promise<Process
   const main = new Link<ProcessorToMain, never>(mainEnd, noop);
   const warn = (warning: SepalError): void => {
     const packed = packError(warning);
-    const bytes = cloneBytes(packed);
+    const { bytes } = sendable('A warning', packed);
     // A main thread that has a link's worth of unread warnings needs no more.
     if (main.hasRoom(bytes)) main.sendCharged(bytes, Event.WARNING, undefined, undefined, packed, undefined);
   };

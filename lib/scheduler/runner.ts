@@ -1,5 +1,6 @@
-import { type ErrorCode, messageOf, SepalError, show } from '../errors.js';
-import { checkedCloneBytes, notCloneable, packError } from '../threads/clone.js';
+import { type ErrorCode, isSepalError, messageOf, SepalError, show } from '../errors.js';
+import { packError } from '../threads/clone.js';
+import { notCloneable, sendable } from '../threads/sendable.js';
 import { CallContext, type Outlet, RunningTask } from './context.js';
 import { classify } from './failure.js';
 import { startMeter } from './meter.js';
@@ -65,7 +66,7 @@ export class Runner {
       const inputs = tasks.map((task) => task.input);
       const returned = await this.#module.default(inputs, context);
       checkOutputs(returned, tasks.length);
-      outputs = returned;
+      outputs = tasks.map((_, i) => returned[i]); // Here, because reading the list can throw too.
     } catch (thrown) {
       const failure = packError(classify(thrown));
       for (const task of tasks) {
@@ -139,19 +140,22 @@ export class Runner {
   }
 
   #return(slot: number, [answers, values, usage]: CallResult): void {
-    try {
-      for (const value of values) checkedCloneBytes(value);
-      this.#outlet.returned(slot, [answers, values, usage]);
-    } catch {
-      for (const [i, value] of values.entries()) {
+    const replaceOutputs = (replace: (output: unknown) => unknown): void => {
+      for (let i = 0; i < values.length; i++) {
         try {
-          checkedCloneBytes(value);
-          values[i] = structuredClone(value);
+          if (answers[i] === Answer.OUTPUT) values[i] = replace(values[i]);
         } catch (error) {
           answers[i] = Answer.ERROR;
-          values[i] = packError(notCloneable('An output', error, 'BAD_OUTPUT'));
+          values[i] = packError(isSepalError(error) ? error : notCloneable('An output', error, 'BAD_OUTPUT'));
         }
       }
+    };
+    replaceOutputs((output) => sendable('An output', output, 'BAD_OUTPUT').value);
+    try {
+      this.#outlet.returned(slot, [answers, values, usage]);
+    } catch {
+      // Only the port refuses some buffers, and it does not say whose.
+      replaceOutputs((output) => structuredClone(output));
       this.#outlet.returned(slot, [answers, values, usage]);
     }
   }

@@ -1,95 +1,152 @@
-import { type ErrorCode, isErrorCode, messageOf, SepalError, show } from '../errors.js';
+import { isNativeError } from 'node:util/types';
+import {
+  clip,
+  type ErrorCode,
+  fieldOf,
+  isErrorCode,
+  isSepalError,
+  messageOf,
+  ownValue,
+  SepalError,
+  show,
+} from '../errors.js';
+import { Copier } from './sendable.js';
 
 /** An error as it crosses threads. Cloning an Error itself would drop its name, code and status. */
 export interface PackedError {
   readonly name: string;
   readonly message: string;
   readonly stack: string | undefined;
-  readonly fields: Record<string, unknown>;
-  readonly cause?: Packed | undefined;
+  /** Only of a SepalError. */
+  readonly sepalCode: ErrorCode | undefined;
+  readonly fields: [key: string, value: unknown][];
+  readonly cause: Packed | undefined;
+  /** Of an AggregateError. */
+  readonly errors: Packed[] | undefined;
 }
 
-type Packed = PackedError | { readonly value: unknown };
+export type Packed = PackedError | { readonly value: unknown };
 
 const MAX_CAUSES = 8;
-const SAFE_DEPTH = 500;
+/** The main thread reads errors, and its stack ends at about 1,750 levels. */
+const MAX_FIELD_DEPTH = 1_000;
+// These three are for an error together with its causes.
+const MAX_BYTES = 16 * 1024 * 1024;
+const MAX_ERRORS = 128;
+const MAX_FIELDS = 1_024;
+/** Charged for an object that is refused, because finding that out may have taken as long as cloning it. */
+const REFUSAL_BYTES = MAX_BYTES / 64;
+/** A code or a message of this length travels even when the bytes are spent. */
+const SHORT_TEXT = 1_024;
+const NOT_FIELDS = new Set(['name', 'message', 'stack', 'cause']);
 const BUILT_IN = [TypeError, RangeError, SyntaxError, ReferenceError, EvalError, URIError];
 
-function cloneable(value: unknown): unknown {
-  try {
-    return structuredClone(value);
-  } catch {
-    return show(value);
+/** Packs one thrown value. What cannot travel is described or left out, and the rest still arrives. */
+class Packer {
+  readonly #copier = new Copier(MAX_FIELD_DEPTH, MAX_BYTES);
+  #errors = 0;
+  #fields = 0;
+
+  any(thrown: unknown, depth: number): Packed {
+    try {
+      if (isNativeError(thrown) || thrown instanceof Error) return this.error(thrown, depth);
+    } catch {
+      // A proxy's trap threw.
+    }
+    return { value: this.#value(thrown) };
+  }
+
+  error(error: Error, depth: number): PackedError {
+    this.#errors++;
+    const name = fieldOf(error, 'name');
+    const stack = fieldOf(error, 'stack');
+    const code = ownValue(error, 'code');
+    const cause = fieldOf(error, 'cause');
+    return {
+      name: typeof name === 'string' ? this.#text(name) : 'Error',
+      message: this.#text(messageOf(error)),
+      stack: typeof stack === 'string' ? this.#text(stack) : undefined,
+      // By name too, because a module may have its own copy of Sepal.
+      sepalCode: isErrorCode(code) && (name === 'SepalError' || isSepalError(error)) ? code : undefined,
+      fields: this.#fieldsOf(error),
+      cause: cause !== undefined && this.#mayFollow(depth) ? this.any(cause, depth + 1) : undefined,
+      errors: this.#errorsOf(error, depth),
+    };
+  }
+
+  #mayFollow(depth: number): boolean {
+    return depth < MAX_CAUSES && this.#errors < MAX_ERRORS;
+  }
+
+  #fieldsOf(error: Error): PackedError['fields'] {
+    const fields: PackedError['fields'] = [];
+    for (const key of Object.keys(error)) {
+      if (this.#fields === MAX_FIELDS) break;
+      const field = Object.getOwnPropertyDescriptor(error, key);
+      // Getters are left behind, because one may throw.
+      if (NOT_FIELDS.has(key) || !field || !('value' in field)) continue;
+      this.#fields++;
+      fields.push([this.#text(key), this.#value(field.value)]);
+    }
+    return fields;
+  }
+
+  #errorsOf(error: Error, depth: number): Packed[] | undefined {
+    try {
+      if (!(error instanceof AggregateError)) return undefined;
+      const members = error.errors as unknown[];
+      const errors: Packed[] = [];
+      for (let i = 0; i < Math.min(members.length, MAX_ERRORS) && this.#mayFollow(depth); i++) {
+        errors.push(this.any(members[i], depth + 1));
+      }
+      return errors;
+    } catch {
+      return undefined;
+    }
+  }
+
+  #text(text: string): string {
+    const kept = this.#copier.isFull ? clip(text, SHORT_TEXT) : clip(text);
+    this.#copier.bytes += kept.length;
+    return kept;
+  }
+
+  #value(value: unknown): unknown {
+    if (typeof value === 'string' && value.length <= SHORT_TEXT) return value;
+    if (value === null || value === undefined || typeof value === 'number' || typeof value === 'boolean') return value;
+    try {
+      // A real clone, because the error may be posted after its buffers have changed.
+      return structuredClone(this.#copier.copy(value));
+    } catch (error) {
+      const shown = this.#copier.isFull ? `A large ${typeof value}` : clip(show(value), SHORT_TEXT);
+      if (typeof value === 'object') this.#copier.bytes += REFUSAL_BYTES;
+      return this.#text(`${shown} (not sent: ${clip(messageOf(error), SHORT_TEXT)})`);
+    }
   }
 }
 
-/** Never throws, whatever the error holds. */
-export function packError(error: Error, depth = 0): PackedError {
-  const { cause } = error;
-  // Getters are left behind, because one may throw.
-  const own = Object.entries(Object.getOwnPropertyDescriptors(error)).filter(
-    ([key, field]) => key !== 'cause' && field.enumerable && 'value' in field,
-  );
-  const fields = Object.fromEntries(own.map(([key, field]) => [key, cloneable(field.value)]));
-  const packed = { name: String(error.name), message: messageOf(error), stack: error.stack?.toString(), fields };
-  if (cause === undefined || depth === MAX_CAUSES) return packed;
-  return { ...packed, cause: cause instanceof Error ? packError(cause, depth + 1) : { value: cloneable(cause) } };
-}
+/** Never throws, whatever the error holds, and any thread can read the result. */
+export const packError = (error: Error): PackedError => new Packer().error(error, 0);
+
+/** As `packError`, for anything that can be thrown. */
+export const packThrown = (thrown: unknown): Packed => new Packer().any(thrown, 0);
 
 /** For what `packError` made of a SepalError. */
 export function unpackError(packed: PackedError): SepalError {
-  return unpack(packed) as SepalError;
+  return unpackThrown(packed) as SepalError;
 }
 
-function unpack(packed: Packed): unknown {
+export function unpackThrown(packed: Packed): unknown {
   if ('value' in packed) return packed.value;
-  const { name, message, stack, fields } = packed;
-  const options = packed.cause && { cause: unpack(packed.cause) };
-  const error =
-    name === 'SepalError' && isErrorCode(fields.code)
-      ? new SepalError(fields.code, message, options)
-      : new (BUILT_IN.find((type) => type.name === name) ?? Error)(message, options);
-  return Object.assign(error, error.name === name ? {} : { name }, { stack }, fields);
-}
-
-export function notCloneable(what: string, cause: unknown, code: ErrorCode = 'INVALID_ARGUMENT'): SepalError {
-  return new SepalError(code, `${what} cannot be sent to another thread: ${messageOf(cause)}`, { cause });
-}
-
-/** About how many bytes a clone of `value` holds. A view counts its whole buffer, because that is what is cloned. */
-export function cloneBytes(value: unknown): number {
-  if (typeof value === 'string') return value.length;
-  return typeof value === 'object' && value !== null ? bytesOf(new Set([value])) : 8;
-}
-
-/**
- * As `cloneBytes`, and throws for a value that is nested too deeply to arrive. Reading a clone takes more stack than
- * writing it, and a port drops a message that it cannot read.
- */
-export function checkedCloneBytes(value: unknown): number {
-  if (typeof value !== 'object' || value === null) return cloneBytes(value);
-  const objects = new Set<object>([value]);
-  const bytes = bytesOf(objects);
-  if (objects.size > SAFE_DEPTH) {
-    let wrapped = value;
-    for (let i = 0; i < SAFE_DEPTH; i++) wrapped = { wrapped }; // A margin for the events around it.
-    structuredClone(wrapped);
+  const { name, message, stack, sepalCode, fields, errors } = packed;
+  const options = packed.cause && { cause: unpackThrown(packed.cause) };
+  let error: Error;
+  if (sepalCode) error = new SepalError(sepalCode, message, options);
+  else if (errors) error = new AggregateError(errors.map(unpackThrown), message, options);
+  else error = new (BUILT_IN.find((type) => type.name === name) ?? Error)(message, options);
+  // Defined and not assigned, because a key may be `__proto__`.
+  for (const [key, value] of fields) {
+    Object.defineProperty(error, key, { value, enumerable: true, writable: true, configurable: true });
   }
-  return bytes;
-}
-
-/** Adds every object that it reaches to `objects`. */
-function bytesOf(objects: Set<object>): number {
-  let bytes = 0;
-  const visit = (item: unknown): void => {
-    bytes += typeof item === 'string' ? item.length : 8;
-    if (typeof item === 'object' && item !== null) objects.add(item);
-  };
-  for (const object of objects) {
-    if (object instanceof ArrayBuffer) bytes += object.byteLength;
-    else if (ArrayBuffer.isView(object)) visit(object.buffer);
-    else if (object instanceof Map || object instanceof Set) for (const item of object) visit(item);
-    else for (const item of Object.values(object)) visit(item);
-  }
-  return bytes;
+  return Object.assign(error, error.name === name ? {} : { name }, { stack });
 }

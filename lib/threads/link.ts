@@ -1,7 +1,9 @@
 import { MessageChannel, type MessagePort, receiveMessageOnPort, type Transferable } from 'node:worker_threads';
+import { messageOf } from '../errors.js';
 import { Fifo } from '../fifo.js';
 import { pendingPause } from './breathe.js';
 import { type Bound, Credit } from './credit.js';
+import { die, unreadable } from './fatal.js';
 
 type Primitive = number | string | boolean | undefined;
 
@@ -26,6 +28,9 @@ export interface LinkEnd {
 }
 
 type Batch = [fields: unknown[], pack: ArrayBuffer | undefined, chargedEntries: number, chargedBytes: number];
+
+/** A string is the last message of a side that has lost one, and says why. */
+type Message = Batch | string;
 
 const FIELDS = 5;
 /** Above this, moving a payload's own buffer is cheaper than copying it in and out of a pack. */
@@ -57,6 +62,9 @@ export function createLink(bound: Bound): [LinkEnd, LinkEnd] {
  * message, which leaves in a microtask, so a lone event never waits for company.
  *
  * `send` never refuses. Events that nothing else bounds ask `hasRoom` and go with `sendCharged`.
+ *
+ * A lost message ends the link and the worker at one end of it. Nobody knows whose events it held, and a death is
+ * what every owner of a link recovers from.
  */
 export class Link<Out extends LinkEvent, In extends LinkEvent> {
   readonly #port: MessagePort;
@@ -67,7 +75,7 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
   /** Callbacks that wait for room, oldest first, with the bytes that each needs. */
   readonly #waiters = new Map<() => void, number>();
   /** Taken from the port during a pause. Their credit has not been given back, so the link's bound covers them. */
-  readonly #unread = new Fifo<Batch>();
+  readonly #unread = new Fifo<Message>();
   #fields: unknown[] = [];
   #transfer: Transferable[] = [];
   #pack = NO_PACK;
@@ -93,6 +101,10 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
       this.#unread.push(batch);
       if (pause) void pause.then(this.#readUnread);
       else this.#readUnread();
+    });
+    this.#port.on('messageerror', (error) => {
+      this.#readUnread();
+      this.#lose(error);
     });
     this.#port.once('close', () => {
       this.#readUnread();
@@ -163,6 +175,28 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
   }
 
   flush(): void {
+    try {
+      this.#post();
+    } catch (error) {
+      this.#lose(error);
+    }
+  }
+
+  /** Reads what has arrived without waiting for the event loop. */
+  drain(): void {
+    if (this.#receiving) return;
+    this.#readUnread();
+    for (let message; !this.#closed && (message = this.#take()) !== undefined;) this.#receive(message);
+  }
+
+  /** What was sent still arrives; what was not read is dropped. */
+  close(): void {
+    this.flush();
+    this.#release();
+    this.#port.close();
+  }
+
+  #post(): void {
     if (this.#fields.length === 0) return;
     const pack = this.#pack === NO_PACK ? undefined : (this.#pack.buffer as ArrayBuffer);
     const batch: Batch = [this.#fields, pack, this.#chargedEntries, this.#chargedBytes];
@@ -180,18 +214,22 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
     }
   }
 
-  /** Reads what has arrived without waiting for the event loop. */
-  drain(): void {
-    if (this.#receiving) return;
-    this.#readUnread();
-    for (let entry; !this.#closed && (entry = receiveMessageOnPort(this.#port));) this.#receive(entry.message);
+  #take(): Message | undefined {
+    try {
+      return receiveMessageOnPort(this.#port)?.message as Message | undefined;
+    } catch (error) {
+      return void this.#lose(error);
+    }
   }
 
-  /** What was sent still arrives; what was not read is dropped. */
-  close(): void {
-    this.flush();
+  #lose(cause: unknown): void {
+    if (this.#closed) return;
+    die(unreadable(cause));
+    // This is the main thread, so the other side must go. Later events would hide the gap, and are not read.
+    this.#port.postMessage(messageOf(cause) satisfies Message);
     this.#release();
     this.#port.close();
+    this.#onClose?.();
   }
 
   #add(
@@ -211,7 +249,8 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
       this.#chargedEntries++;
       this.#chargedBytes += charge;
     }
-    if (cloned || this.#fields.length >= FIELDS * MAX_BATCH_EVENTS) this.flush();
+    if (cloned) this.#post();
+    else if (this.#fields.length >= FIELDS * MAX_BATCH_EVENTS) this.flush();
     else if (!this.#scheduled) {
       this.#scheduled = true;
       void Promise.resolve().then(this.#flushScheduled);
@@ -246,10 +285,12 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
   }
 
   readonly #readUnread = (): void => {
-    for (let batch; (batch = this.#unread.shift());) this.#receive(batch);
+    for (let message; (message = this.#unread.shift()) !== undefined;) this.#receive(message);
   };
 
-  #receive([fields, buffer, chargedEntries, chargedBytes]: Batch): void {
+  #receive(message: Message): void {
+    if (typeof message === 'string') return this.#lose(message);
+    const [fields, buffer, chargedEntries, chargedBytes] = message;
     const pack = buffer ? new Uint8Array(buffer) : NO_PACK;
     this.#receiving = true;
     for (let i = 0, at = 0; i < fields.length && !this.#closed; i += FIELDS) {

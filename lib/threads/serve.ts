@@ -2,6 +2,7 @@ import type { MessagePort } from 'node:worker_threads';
 import { type Endpoint, expose } from 'comlink';
 import { toSepalError } from '../errors.js';
 import { type PackedError, packError } from './clone.js';
+import { die, reportUncaughtErrors, unreadable } from './fatal.js';
 import type { LinkEnd } from './link.js';
 
 /** The one piscina task of a thread. */
@@ -50,6 +51,8 @@ export function serveThread<Data>(
   start: (data: Data, link: LinkEnd) => object | Promise<object>,
 ): (task: ThreadTask<Data>) => Promise<never> {
   return (task) => {
+    reportUncaughtErrors();
+    task.control.on('messageerror', (error) => die(unreadable(error)));
     pulse = task.pulse;
     if (task.pulseMs !== Infinity) setInterval(beat, task.pulseMs);
     let control: Methods;

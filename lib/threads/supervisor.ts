@@ -1,8 +1,9 @@
 import { createRequire } from 'node:module';
-import type { Transferable } from 'node:worker_threads';
+import { MessagePort, type Transferable } from 'node:worker_threads';
 import { noop } from '../async.js';
 import { messageOf, SepalError } from '../errors.js';
 import { ownFile } from '../own-file.js';
+import { sendableStart } from './sendable.js';
 import { Thread, type ThreadInfo, type ThreadOptions } from './thread.js';
 
 /** Where supervised threads are reported. The pool turns these into its events. */
@@ -123,13 +124,18 @@ export class Supervisor<Control = object> {
 
   async #live(onFirstReady?: () => void): Promise<{ reason: SepalError; retired: boolean }> {
     const { kind, index, maxHeapMb, observer } = this.#options;
-    let life: Life<Control>;
+    let life: Life<Control> | undefined;
+    let start: ReturnType<typeof sendableStart>;
     try {
       life = await this.#options.prepare();
+      // Piscina does not notice a task that its thread cannot read.
+      start = sendableStart(life.data, life.transfer ?? []);
     } catch (cause) {
       const reason = new SepalError('START_FAILED', `Could not prepare ${kind} ${index}: ${messageOf(cause)}`, {
         cause,
       });
+      for (const port of life?.transfer ?? []) if (port instanceof MessagePort) port.close();
+      await life?.afterExit?.(reason);
       if (!onFirstReady) observer.warn(reason);
       return { reason, retired: false };
     }
@@ -146,7 +152,7 @@ export class Supervisor<Control = object> {
     });
     piscina.on('error', noop); // The task's rejection is the report.
     const options = { ...this.#options, beforeTerminate: life.beforeTerminate };
-    const thread = new Thread<Control>(piscina, options, life.data, life.transfer ?? []);
+    const thread = new Thread<Control>(piscina, options, ...start);
     this.#threads.add((this.#current = thread));
     if (this.#stopped) void thread.terminate(this.#stopped);
 

@@ -2,10 +2,12 @@ import { MessageChannel, type MessagePort, type Transferable, type Worker } from
 import { type Endpoint, releaseProxy, type Remote, wrap } from 'comlink';
 import type { Piscina } from 'piscina';
 import { deferred } from '../async.js';
-import { type ErrorCode, messageOf, SepalError } from '../errors.js';
-import { unpackError } from './clone.js';
+import { type ErrorCode, fieldOf, messageOf, SepalError } from '../errors.js';
+import { unpackError, unpackThrown } from './clone.js';
 import type { Bound } from './credit.js';
+import { type LastWords, unreadable } from './fatal.js';
 import { createLink, type LinkEnd } from './link.js';
+import { notCloneable, sendable } from './sendable.js';
 import type { Answer, ThreadApi, ThreadTask } from './serve.js';
 import { allowStdioPipes } from './stdio.js';
 
@@ -81,8 +83,14 @@ export class Thread<Control = object> {
       void worker.terminate();
     });
     worker.once('error', (error) => this.#died(error));
+    let lastWords: LastWords['sepalLastWords'] | undefined;
+    worker.on('message', (message?: Partial<LastWords>) => (lastWords ??= message?.sepalLastWords));
+    // The call that a lost answer was for would never settle.
+    const lost = (error: Error): void => void this.terminate(this.#deathBy(unreadable(error)));
+    worker.on('messageerror', lost);
+    port1.on('messageerror', lost);
     worker.once('exit', (code) => {
-      this.#died(new Error(`it exited with code ${code}`));
+      this.#died(lastWords ? unpackThrown(lastWords) : new Error(`it exited with code ${code}`));
       this.#abort.abort();
       Atomics.notify(this.#started, 0); // Releases a `terminate` that waits for the start.
       // A task that never reached its thread leaves its ports here.
@@ -115,12 +123,17 @@ export class Thread<Control = object> {
     return this.#exited.promise;
   }
 
-  /** A control call. It rejects if the thread goes down first. */
+  /** A control call. It rejects if the thread goes down first, or an argument cannot be sent. */
   call<Name extends keyof Control & string>(
     method: Name,
     ...args: Parameters<Method<Control, Name>>
   ): Promise<Awaited<ReturnType<Method<Control, Name>>>> {
-    return this.#ask(() => this.#api.call(method, args));
+    return this.#ask(async () =>
+      this.#api.call(
+        method,
+        args.map((value) => sendable('An argument', value).value),
+      ),
+    );
   }
 
   /** Calls an export of any module on the thread. This is how its memory is sampled. */
@@ -192,16 +205,19 @@ export class Thread<Control = object> {
     void request()
       .then(
         (answer) => ('error' in answer ? reject(unpackError(answer.error)) : resolve(answer.value as Result)),
-        reject,
+        (error: unknown) => reject(error instanceof SepalError ? error : notCloneable('A call or its answer', error)),
       )
       .finally(() => this.#calls.delete(reject));
     return promise;
   }
 
   #died(cause: unknown): void {
-    const heap = (cause as NodeJS.ErrnoException | undefined)?.code === 'ERR_WORKER_OUT_OF_MEMORY';
-    const code: ErrorCode = heap ? 'OUT_OF_MEMORY' : 'THREAD_DIED';
-    this.#goDown(new SepalError(code, `${this.name} died: ${messageOf(cause)}`, { cause }));
+    this.#goDown(this.#deathBy(cause));
+  }
+
+  #deathBy(cause: unknown): SepalError {
+    const code: ErrorCode = fieldOf(cause, 'code') === 'ERR_WORKER_OUT_OF_MEMORY' ? 'OUT_OF_MEMORY' : 'THREAD_DIED';
+    return new SepalError(code, `${this.name} died: ${messageOf(cause)}`, { cause });
   }
 
   #goDown(reason: SepalError): boolean {

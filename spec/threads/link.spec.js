@@ -3,9 +3,10 @@ import { receiveMessageOnPort } from 'node:worker_threads';
 import fc from 'fast-check';
 import { SepalError } from '#lib/errors.js';
 import { breathe } from '#lib/threads/breathe.js';
-import { cloneBytes, packError, unpackError } from '#lib/threads/clone.js';
+import { packError, unpackError } from '#lib/threads/clone.js';
 import { Credit } from '#lib/threads/credit.js';
 import { createLink, Link } from '#lib/threads/link.js';
+import { sendable } from '#lib/threads/sendable.js';
 import { until } from '../support/until.js';
 
 describe('Link', () => {
@@ -192,12 +193,12 @@ describe('errors between threads', () => {
   });
 });
 
-describe('cloneBytes', () => {
+describe('sendable', () => {
   it('counts the whole buffer behind views, once, wherever they are nested', () => {
     const buffer = new ArrayBuffer(10_000);
     const value = { map: new Map([['k', new Uint8Array(buffer, 0, 1)]]), set: new Set([buffer]), s: 'x'.repeat(5_000) };
     value.self = value;
-    const bytes = cloneBytes(value);
+    const { bytes } = sendable('It', value);
     assert.ok(bytes >= 15_000 && bytes < 15_200, `${bytes}`);
   });
 });
