@@ -34,8 +34,8 @@ const MAX_FIELD_DEPTH = 1_000;
 const MAX_BYTES = 16 * 1024 * 1024;
 const MAX_ERRORS = 128;
 const MAX_FIELDS = 1_024;
-/** Charged for an object that is refused, because finding that out may have taken as long as cloning it. */
-const REFUSAL_BYTES = MAX_BYTES / 64;
+/** The least that a refused object is charged. Judging and describing it takes longer than cloning it would. */
+const REFUSAL_BYTES = MAX_BYTES / 16;
 /** A code or a message of this length travels even when the bytes are spent. */
 const SHORT_TEXT = 1_024;
 const NOT_FIELDS = new Set(['name', 'message', 'stack', 'cause']);
@@ -114,12 +114,14 @@ class Packer {
   #value(value: unknown): unknown {
     if (typeof value === 'string' && value.length <= SHORT_TEXT) return value;
     if (value === null || value === undefined || typeof value === 'number' || typeof value === 'boolean') return value;
+    const bytesBefore = this.#copier.bytes;
     try {
       // A real clone, because the error may be posted after its buffers have changed.
       return structuredClone(this.#copier.copy(value));
     } catch (error) {
       const shown = this.#copier.isFull ? `A large ${typeof value}` : clip(show(value), SHORT_TEXT);
-      if (typeof value === 'object') this.#copier.bytes += REFUSAL_BYTES;
+      if (typeof value === 'object')
+        this.#copier.bytes += Math.max(REFUSAL_BYTES, 3 * (this.#copier.bytes - bytesBefore));
       return this.#text(`${shown} (not sent: ${clip(messageOf(error), SHORT_TEXT)})`);
     }
   }
