@@ -91,6 +91,10 @@ export class CallerSession implements Session {
     if (!this.#ending) this.#owner?.link.send(ToHandler.INTERRUPT, this.lease, undefined, undefined, undefined);
   }
 
+  touch(): void {
+    if (!this.#ending) this.#owner?.link.send(ToHandler.TOUCH, this.lease, undefined, undefined, undefined);
+  }
+
   close(): Promise<void> {
     this.closeInput('SESSION_CLOSED');
     return this.#ending || this.#stalled ? SENT : (this.#closed ??= deferred()).promise;

@@ -158,6 +158,8 @@ export class HandlerThread implements Owner, RouterHost {
         return this.#receiveFrame(a, payload);
       case ToHandler.INTERRUPT:
         return this.#sessions.get(a)?.steps.interrupt();
+      case ToHandler.TOUCH:
+        return this.#sessions.get(a)?.touch();
       case ToHandler.REPLY_ROOM:
         return this.#sessions.get(a)?.resume();
       case ToHandler.CLOSE:

@@ -125,6 +125,10 @@ export class OwnedSession {
     if (!stepsFollow) this.steps.close();
   }
 
+  touch(): void {
+    if (!this.#closing) this.#progress();
+  }
+
   readonly resume = (): void => {
     const resume = this.#resume;
     this.#resume = undefined;

@@ -22,6 +22,7 @@ export enum ToHandler {
   STEP,
   FRAME,
   INTERRUPT,
+  TOUCH,
   REPLY_ROOM,
   CLOSE,
   ABORT,
@@ -48,7 +49,7 @@ type _ = undefined;
 export type HandlerMessage =
   | [kind: ToHandler.OPEN, lease: number, id: string, metadata: unknown, _]
   | [kind: ToHandler.STEP | ToHandler.FRAME, lease: number, stepId: StepId | _, _, payload: Payload]
-  | [kind: ToHandler.INTERRUPT | ToHandler.REPLY_ROOM, lease: number, _, _, _]
+  | [kind: ToHandler.INTERRUPT | ToHandler.TOUCH | ToHandler.REPLY_ROOM, lease: number, _, _, _]
   | [kind: ToHandler.CLOSE, lease: number, why: EndCode, stepsFollow: boolean, _]
   | [kind: ToHandler.ABORT, lease: number, _, ending: PackedEnding, _]
   | [kind: ToHandler.PUSH, push: number, stepId: StepId | _, leaseOrId: number | string, payload: Payload]

@@ -29,6 +29,8 @@ export interface Session extends AsyncIterable<Uint8Array>, AsyncDisposable {
   sendFrame(frame: Uint8Array, options?: Pick<SendOptions, 'transfer'>): Promise<void>;
   /** Fires the signal of the running step, or else of the next queued one. The session stays open. */
   interrupt(): void;
+  /** Starts its `idleTimeoutMs` anew, as a step would. */
+  touch(): void;
   /** Ends the input. Resolves when the handler has finished, or can go no further until replies are read. */
   close(): Promise<void>;
   /** Ends the session now, and discards both of its queues. */

@@ -6,10 +6,13 @@ import { formatError, parseError } from '../wire/error-text.js';
 import { FrameDecoder, type Framing, STREAM_FRAMING } from '../wire/frames.js';
 import { decodeRpcError, encodeRpcError } from '../wire/messages.js';
 import { NO_BYTES } from '../wire/protobuf.js';
+import { type Carrier, startDeadline } from './deadline.js';
 
 export interface FrameStreamOptions {
-  /** For a frame that is read. Also what may wait unsent before a write is refused. */
+  /** For a frame that is read. */
   readonly maxFrameBytes: number;
+  /** What may wait unsent before a write is refused. The default is `maxFrameBytes`. */
+  readonly maxUnsentBytes?: number;
   readonly framing?: Framing;
   readonly closeTimeoutMs?: number;
 }
@@ -39,7 +42,8 @@ export class FrameStream {
   #lost: SepalError | undefined;
   #peerEnded = false;
   #resuming = false;
-  #deadline: NodeJS.Timeout | undefined;
+  /** Set once it is closing. */
+  #cancelDeadline: (() => void) | undefined;
   #released = false;
 
   constructor(stream: Stream, options: FrameStreamOptions) {
@@ -68,6 +72,9 @@ export class FrameStream {
   get closed(): Promise<void> {
     return this.#closed.promise;
   }
+
+  /** For a deadline. */
+  readonly carrier: Carrier = () => this.#stream;
 
   get unreadBytes(): number {
     return this.#decoder.heldBytes + this.#stream.readBufferLength;
@@ -130,11 +137,11 @@ export class FrameStream {
    * It never rejects. Python takes a close for a cancellation, so a caller reads its last reply first.
    */
   close(): Promise<void> {
-    if (!this.#released && !this.#deadline) {
+    if (!this.#released && !this.#cancelDeadline) {
       const { closeTimeoutMs = CLOSE_TIMEOUT_MS } = this.#options;
       const late = (): void =>
         this.abort(new SepalError('PEER_TIMEOUT', `The peer did not close the stream within ${closeTimeoutMs} ms`));
-      this.#deadline = setTimeout(late, closeTimeoutMs);
+      this.#cancelDeadline = startDeadline(closeTimeoutMs, this.carrier, late);
       this.#stream.close().catch((error: unknown) => this.abort(toSepalError(error, 'PEER_LOST')));
     }
     this.#finish();
@@ -151,8 +158,8 @@ export class FrameStream {
 
   async #send(isError: boolean, payload: Uint8Array): Promise<void> {
     const stream = this.#stream;
-    if (this.#released || this.#deadline) throw this.signal.reason;
-    if (!isError && this.unsentBytes > this.#options.maxFrameBytes) {
+    if (this.#released || this.#cancelDeadline) throw this.signal.reason;
+    if (!isError && this.unsentBytes > (this.#options.maxUnsentBytes ?? this.#options.maxFrameBytes)) {
       throw new SepalError('TOO_MANY_SENDS', `The peer is not reading: ${this.unsentBytes} bytes wait to be sent`);
     }
     const header = this.#framing.encode({ isError, length: payload.length });
@@ -228,7 +235,7 @@ export class FrameStream {
   #release(reason: SepalError): void {
     if (this.#released) return;
     this.#released = true;
-    clearTimeout(this.#deadline);
+    this.#cancelDeadline?.();
     this.#stream.removeEventListener('message', this.#onMessage);
     this.#stream.removeEventListener('idle', this.#onIdle);
     this.#stream.removeEventListener('remoteCloseWrite', this.#onPeerEnd);

@@ -7,6 +7,7 @@ import { NO_BYTES } from '../wire/protobuf.js';
 import { HEARTBEAT } from '../wire/protocols.js';
 import { FrameStream } from './frame-stream.js';
 import type { Host } from './host.js';
+import { clearMs } from './traffic.js';
 
 const BEAT_MS = 500;
 /** A stream is slow to open, so it is kept for the next session. */
@@ -19,7 +20,8 @@ async function beat(connection: Connection, opening: Promise<FrameStream>, timeo
   let silentMs = 0;
   const timer = setInterval(() => {
     frames?.write(NO_BYTES).catch(noop);
-    silentMs += BEAT_MS;
+    // Beats wait behind data, and while that arrives the peer is not silent.
+    silentMs = Math.min(silentMs + BEAT_MS, clearMs(connection));
     if (silentMs > timeoutMs)
       connection.abort(new SepalError('PEER_TIMEOUT', `the peer was silent for ${timeoutMs} ms`));
   }, BEAT_MS);
@@ -72,8 +74,9 @@ export class Heartbeats {
   }
 
   #start(connection: Connection): Pulse {
-    // The silence is the limit on opening too.
-    const opening = connection.newStream(HEARTBEAT).then((stream) => new FrameStream(stream, FRAMES));
+    // The silence is the limit on opening too. Without a signal, libp2p would set its own.
+    const { signal } = new AbortController();
+    const opening = connection.newStream(HEARTBEAT, { signal }).then((stream) => new FrameStream(stream, FRAMES));
     const pulse: Pulse = { opening, holders: 0 };
     this.#pulses.set(connection, pulse);
     void beat(connection, opening, this.#timeoutMs).then(() => this.#stop(connection, pulse));

@@ -4,6 +4,7 @@ import { deferred, noop } from '../async.js';
 import { messageOf, SepalError } from '../errors.js';
 import { MB } from '../limits.js';
 import { isLoopback, parseAddress, withPeerId } from './addresses.js';
+import { watchTraffic } from './traffic.js';
 
 export type Host = Libp2p;
 
@@ -34,8 +35,6 @@ export const MAX_STREAM_WINDOW_BYTES = 4 * MB;
 const MAX_CONNECTIONS = 4_096;
 /** A swarm on one machine joins all at once from one address; libp2p admits 5 a second and 10 at a time. */
 const MAX_NEW_CONNECTIONS = 128;
-/** How long a peer may leave a ping unanswered. libp2p's 5 s would drop a healthy peer on a loaded machine. */
-const PING_TIMEOUT_MS = 30_000;
 
 /** The private parts of libp2p that this file reaches. A spec fails if they move. */
 interface Internals {
@@ -105,6 +104,7 @@ export async function createHost(options: HostOptions = {}): Promise<Host> {
     connectionEncrypters: [tls(), noise()],
     streamMuxers: [
       yamux({
+        enableKeepAlive: false, // `watchTraffic` sends the pings.
         maxInboundStreams: MAX_STREAMS_PER_CONNECTION,
         maxOutboundStreams: MAX_STREAMS_PER_CONNECTION,
         // Past this many streams opened before our side of the handshake ends, the connection is aborted.
@@ -123,15 +123,18 @@ export async function createHost(options: HostOptions = {}): Promise<Host> {
       inboundConnectionThreshold: MAX_NEW_CONNECTIONS,
       maxIncomingPendingConnections: MAX_NEW_CONNECTIONS,
     },
-    connectionMonitor: { pingTimeout: { minTimeout: PING_TIMEOUT_MS } },
+    // It would end a healthy connection whose ping waits behind data. `watchTraffic` ends the dead ones.
+    connectionMonitor: { enabled: false },
     services: {
       identify: identify(),
-      // Kademlia and the connection monitor may ping at the same moment, and the default allows one.
+      // A peer may send several pings at the same moment, and the default allows one.
       ping: ping({ maxInboundStreams: 8, maxOutboundStreams: 8 }),
       cleanStop: (components: object) => cleanStop((internals = components as Internals)),
       ...(services as object),
     },
   });
+  // The listener goes with the host.
+  host.addEventListener('connection:open', ({ detail }) => watchTraffic(detail));
   try {
     await host.start();
   } catch (cause) {
@@ -143,25 +146,38 @@ export async function createHost(options: HostOptions = {}): Promise<Host> {
   return host;
 }
 
-/** Dials, unless it is given a connection. The caller owns the stream; `signal` covers only the opening. */
+/** Dials, unless it is connected. */
+export function connect(host: Host, target: Target, signal?: AbortSignal): Promise<Connection> {
+  return host.dial(target, { signal }).catch((cause: unknown) => {
+    throw signal?.aborted ? abortReason(signal) : unreachable(target, cause);
+  });
+}
+
+/**
+ * Dials, unless it is given a connection. The caller owns the stream. `signal` covers only the opening, and takes the
+ * place of libp2p's limit of 10 s, which a slow link can pass.
+ */
 export async function openStream(
   host: Host,
   target: Target | Connection,
   protocol: string,
   signal?: AbortSignal,
 ): Promise<{ stream: Stream; connection: Connection }> {
+  const connection = 'newStream' in target ? target : await connect(host, target, signal);
   try {
-    const connection = 'newStream' in target ? target : await host.dial(target, { signal });
     return { stream: await connection.newStream(protocol, { ...STREAM_LIMITS, signal }), connection };
   } catch (cause) {
     if (signal?.aborted) throw abortReason(signal);
-    const peer = ('newStream' in target ? target.remoteAddr : target).toString();
+    const peer = 'newStream' in target ? target.remoteAddr : target;
     if ((cause as Error).name === 'UnsupportedProtocolError') {
-      throw new SepalError('UNSUPPORTED_PROTOCOL', `${peer} does not speak ${protocol}`, { cause });
+      throw new SepalError('UNSUPPORTED_PROTOCOL', `${peer.toString()} does not speak ${protocol}`, { cause });
     }
-    throw new SepalError('PEER_UNREACHABLE', `Cannot reach ${peer}: ${messageOf(cause)}`, { cause });
+    throw unreachable(peer, cause);
   }
 }
+
+const unreachable = (peer: Target, cause: unknown): SepalError =>
+  new SepalError('PEER_UNREACHABLE', `Cannot reach ${peer.toString()}: ${messageOf(cause)}`, { cause });
 
 /** Why a call ended when its signal fired. */
 export function abortReason({ reason }: AbortSignal): SepalError {

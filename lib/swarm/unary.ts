@@ -1,6 +1,6 @@
 // hivemind's unary RPCs: a new stream for each call, and one envelope each way.
 import { randomBytes } from 'node:crypto';
-import type { PeerId } from '@libp2p/interface';
+import type { Connection, PeerId } from '@libp2p/interface';
 import { deferred, onAbort } from '../async.js';
 import { SepalError } from '../errors.js';
 import {
@@ -15,8 +15,9 @@ import {
 import { formatError, parseError } from '../wire/error-text.js';
 import { frameTooLarge, UNARY_FRAMING } from '../wire/frames.js';
 import { badMessage } from '../wire/protobuf.js';
+import { type Carrier, startDeadline } from './deadline.js';
 import { FrameStream } from './frame-stream.js';
-import { abortReason, type Host, openStream, STREAM_LIMITS, type Target } from './host.js';
+import { abortReason, connect, type Host, openStream, STREAM_LIMITS, type Target } from './host.js';
 
 export interface UnaryContext {
   /** The caller, as its connection proved it. */
@@ -29,7 +30,7 @@ export interface UnaryContext {
 type UnaryHandler = (request: Uint8Array, context: UnaryContext) => Uint8Array | Promise<Uint8Array>;
 
 interface CallOptions {
-  /** For the whole call, dialling included. */
+  /** For the whole call, dialling included. It starts anew while the connection is backed up. */
   readonly timeoutMs?: number | undefined;
   readonly signal?: AbortSignal | undefined;
   /** Gets the time from the request to the reply, which leaves out dialling and opening the stream. */
@@ -51,16 +52,16 @@ interface Deadline {
 }
 
 /** Its signal's reason is always a SepalError. */
-function startDeadline(protocol: string, timeoutMs: number, outer: AbortSignal | undefined): Deadline {
+function limitCall(protocol: string, timeoutMs: number, carrier: Carrier, outer: AbortSignal | undefined): Deadline {
   const stop = new AbortController();
   const late = (): void =>
     stop.abort(new SepalError('PEER_TIMEOUT', `A call of ${protocol} did not finish within ${timeoutMs} ms`));
-  const timer = timeoutMs === Infinity ? undefined : setTimeout(late, timeoutMs);
+  const cancel = startDeadline(timeoutMs, carrier, late);
   const unwatch = outer && onAbort(outer, () => stop.abort(abortReason(outer)));
   return {
     signal: stop.signal,
     release() {
-      clearTimeout(timer);
+      cancel();
       unwatch?.();
     },
   };
@@ -74,10 +75,12 @@ export async function callUnary(
   options: CallOptions = {},
 ): Promise<Uint8Array> {
   if (options.signal?.aborted) throw abortReason(options.signal);
-  const { signal, release } = startDeadline(protocol, options.timeoutMs ?? TIMEOUT_MS, options.signal);
+  let connection: Connection | undefined;
+  const { signal, release } = limitCall(protocol, options.timeoutMs ?? TIMEOUT_MS, () => connection, options.signal);
   let frames: FrameStream | undefined;
   try {
-    const { stream, connection } = await openStream(host, target, protocol, signal);
+    connection = await connect(host, target, signal);
+    const { stream } = await openStream(host, connection, protocol, signal);
     frames = new FrameStream(stream, FRAMES);
     signal.throwIfAborted();
     onAbort(signal, () => frames?.abort(abortReason(signal)));
@@ -118,12 +121,12 @@ export function serveUnary(
     }
   }
 
-  async function serve(frames: FrameStream, peer: PeerId): Promise<void> {
-    const { signal, release } = startDeadline(protocol, timeoutMs, frames.signal);
+  async function serve(frames: FrameStream, connection: Connection): Promise<void> {
+    const { signal, release } = limitCall(protocol, timeoutMs, () => connection, frames.signal);
     try {
       const envelope = await untilAborted(frames.read(), signal);
       if (!envelope) return frames.abort();
-      const reply = await answer(decodeCall(envelope), { peer, signal });
+      const reply = await answer(decodeCall(envelope), { peer: connection.remotePeer, signal });
       await untilAborted(frames.write(reply), signal);
       void frames.close();
     } catch (error) {
@@ -137,7 +140,7 @@ export function serveUnary(
 
   return host.handle(
     protocol,
-    (stream, { remotePeer }) => void serve(new FrameStream(stream, FRAMES), remotePeer),
+    (stream, connection) => void serve(new FrameStream(stream, FRAMES), connection),
     STREAM_LIMITS,
   );
 }

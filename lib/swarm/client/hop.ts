@@ -48,6 +48,7 @@ export interface HopListener {
 
 const NO_TOKENS = new Float32Array();
 const CLOSE_TIMEOUT_MS = 2000;
+const STEP_OVERHEAD_BYTES = 256;
 
 /** A session on one node, for one span of a chain. It owns its stream and its share of the heartbeat. */
 export class Hop {
@@ -163,7 +164,10 @@ export class Hop {
       });
       release = this.watch(connection);
       const { stream } = await openStream(host, connection, RPC_INFERENCE, signal);
-      this.#frames = new FrameStream(stream, { maxFrameBytes: 8 * frameTokens * hiddenSize * 4 + MAX_MSGPACK_BYTES });
+      const maxFrameBytes = 8 * frameTokens * hiddenSize * 4 + MAX_MSGPACK_BYTES;
+      // Pushes can carry a node through a whole sequence while this client's copies wait for a slow link.
+      const maxUnsentBytes = maxFrameBytes + this.settings.maxLength * (hiddenSize * 4 + STEP_OVERHEAD_BYTES);
+      this.#frames = new FrameStream(stream, { maxFrameBytes, maxUnsentBytes });
       signal.throwIfAborted();
 
       this.write(formatUids(member.prefix, this.span), NO_TOKENS, this.greeting(reservation, next));
@@ -199,8 +203,9 @@ export class Hop {
   protected write(uid: string, hidden: Float32Array, metadata: Metadata): void {
     const { hiddenSize } = this.settings;
     const tensors = [fromFloat32(hidden, [1, hidden.length / hiddenSize, hiddenSize]), NO_PROMPTS, NO_HYPO_IDS];
-    // A write fails only with its stream, and the reader has the better reason.
-    this.#frames!.write(encodeRequest({ uid, tensors, metadata: encodeMetadata(metadata) })).catch(noop);
+    // Any other write fails with its stream, and the reader has the better reason.
+    const refused = (error: SepalError): unknown => error.code === 'TOO_MANY_SENDS' && this.stop(error);
+    this.#frames!.write(encodeRequest({ uid, tensors, metadata: encodeMetadata(metadata) })).catch(refused);
   }
 
   #fail({ code, message, status, retryAfterMs }: SepalError): void {

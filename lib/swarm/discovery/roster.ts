@@ -8,6 +8,7 @@ import { isTcpAddress, loopbackLast, withoutPeerId, withPeerId } from '../addres
 import { type Announcement, checkModel } from '../announcement.js';
 import type { Host } from '../host.js';
 import type { Logger } from '../log.js';
+import { clearMs } from '../traffic.js';
 import { ask, connectionTo, dial, reasonOf } from './ask.js';
 import type { Kademlia } from './kademlia.js';
 import { share } from './share.js';
@@ -106,7 +107,11 @@ export class Roster {
   /** Asks those that are due, and drops announcements that have expired. */
   advance(): void {
     const { due, expired } = this.table.advance(performance.now());
-    for (const peerId of due) void this.visit(peerId);
+    for (const peerId of due) {
+      const connection = connectionTo(this.#options.host, peerIdFromString(peerId));
+      this.table.prolong(peerId, performance.now() - clearMs(connection));
+      void this.visit(peerId);
+    }
     for (const peerId of expired) {
       this.#options.kademlia.remove(peerIdFromString(peerId));
       this.#options.logger.info({ peerId }, 'A node stopped answering');

@@ -129,6 +129,14 @@ export class PeerTable {
     }
   }
 
+  /** A member's data was arriving at that time, and a newer announcement may be waiting behind it. */
+  prolong(peerId: string, at: number): void {
+    const entry = this.#entries.get(peerId);
+    if (!entry || entry.reason !== undefined) return;
+    entry.heardAt = Math.max(entry.heardAt, at);
+    entry.expiresAt = Math.max(entry.expiresAt, at + EXPIRY_MS);
+  }
+
   /** A member stays one until its announcement expires: it may only be slow. */
   fail(peerId: string, reason: string, silent: boolean, now: number): void {
     const entry = this.#entries.get(peerId);

@@ -1,10 +1,11 @@
 import PQueue from 'p-queue';
-import { noop, settlesWithin } from '../../async.js';
+import { noop } from '../../async.js';
 import { messageOf, SepalError } from '../../errors.js';
 import { MB } from '../../limits.js';
 import { fits } from '../../threads/credit.js';
 import { PUSH_STREAM } from '../../wire/protocols.js';
 import { isLoopback, parseAddress } from '../addresses.js';
+import { type Carrier, settlesInTime } from '../deadline.js';
 import { FrameStream } from '../frame-stream.js';
 import { openStream } from '../host.js';
 import type { Logger } from '../log.js';
@@ -74,8 +75,9 @@ export class Outbox {
     if (!room || (frame && Math.random() < this.#options.pushLoss)) return this.#count(frame, false);
     target.timer!.refresh();
     target.bytes += bytes;
+    const staleAtMs = performance.now() + PUSH_TIMEOUT_MS;
     void target.queue.add(async () => {
-      const wanted = !target.failed && this.#options.isOpen(sessionId);
+      const wanted = !target.failed && performance.now() < staleAtMs && this.#options.isOpen(sessionId);
       this.#count(frame, wanted && (await this.#write(address, target, frame)));
       target.bytes -= bytes;
     });
@@ -96,13 +98,16 @@ export class Outbox {
   async #write(address: string, target: Target, frame: Uint8Array | undefined): Promise<boolean> {
     // Not `async`: on an open stream the frame must be written before this returns.
     const write = (): Promise<void> | undefined => frame && target.stream!.write(frame);
-    const { petals } = this.#options.network();
+    const { host, petals } = this.#options.network();
+    const carrier: Carrier = () =>
+      host.getConnections().find(({ remotePeer }) => address.endsWith(remotePeer.toString()));
     let work: Promise<boolean | void> | undefined;
     if (petals && frame && !address.includes('/')) work = petals.push(address, frame, target.stop.signal);
     else work = target.stream?.signal.aborted === false ? write() : this.#dial(address, target).then(write);
     try {
       if (!work) return true;
-      if (!(await settlesWithin(work, PUSH_TIMEOUT_MS))) throw new SepalError('PEER_TIMEOUT', 'it took too long');
+      if (!(await settlesInTime(work, PUSH_TIMEOUT_MS, carrier)))
+        throw new SepalError('PEER_TIMEOUT', 'it took too long');
       return (await work) !== false;
     } catch (error) {
       if (target.failed) return false;

@@ -2,17 +2,24 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Connection, Stream } from '@libp2p/interface';
 import { type Deferred, deferred, noop, settlesWithin } from '../../async.js';
 import { SepalError } from '../../errors.js';
+import { LARGEST_MS } from '../../limits.js';
 import type { HandlerPool } from '../../pool/pool.js';
 import type { OpenOptions, Session } from '../../pool/types.js';
 import { encodeResponse } from '../../wire/messages.js';
 import { PUSH_STREAM, RPC_INFERENCE, RPC_PUSH } from '../../wire/protocols.js';
+import { settlesInTime } from '../deadline.js';
 import { FrameStream } from '../frame-stream.js';
 import { type Host, STREAM_LIMITS } from '../host.js';
+import { clearMs } from '../traffic.js';
 import { serveUnary, type UnaryContext } from '../unary.js';
 import type { NodeLimits } from './options.js';
 import type { Peer, Peers } from './peers.js';
 
 const MAX_PUSH_STREAMS = 256;
+/** A slow link must not hold up a move or a stop. */
+const FAREWELL_MS = 5_000;
+/** A connection that stays backed up is seen to be so at least this often. */
+const BACKED_UP_MS = 2_000;
 
 /** The main thread's part of a node: it moves frames between libp2p streams and the pool, and reads none of them. */
 export class InferenceService {
@@ -80,10 +87,10 @@ export class InferenceService {
     return this.#drained.promise;
   }
 
-  /** Lets go of the pool, and tells each client why. Resolves when their streams are released. */
+  /** Lets go of the pool, and tells each client why. Waits a short while for their streams to be released. */
   async endSessions(reason: SepalError): Promise<void> {
     this.#pool = undefined;
-    await Promise.all([...this.#streams].map((frames) => frames.fail(reason)));
+    await settlesWithin(Promise.all([...this.#streams].map((frames) => frames.fail(reason))), FAREWELL_MS);
   }
 
   #checkDrained(): void {
@@ -144,6 +151,9 @@ export class InferenceService {
   }
 
   async #forward(frames: FrameStream, session: Session, peer: Peer): Promise<void> {
+    // A session whose next frame may be in its connection's queue is not idle.
+    const excuse = (): unknown => clearMs(frames.carrier()) < BACKED_UP_MS && session.touch();
+    const timer = setInterval(excuse, Math.min(this.#limits.idleTimeoutMs / 4, LARGEST_MS));
     try {
       for await (const frame of frames) {
         for (let waitMs; (waitMs = peer.pace(performance.now()));)
@@ -155,12 +165,13 @@ export class InferenceService {
     } catch (error) {
       void frames.fail(error);
     }
+    clearInterval(timer);
   }
 
   async #write(frames: FrameStream, reply: Uint8Array): Promise<void> {
     const written = frames.write(reply);
     const { idleTimeoutMs } = this.#limits;
-    if (frames.unsentBytes > 0 && !(await settlesWithin(written, idleTimeoutMs))) {
+    if (frames.unsentBytes > 0 && !(await settlesInTime(written, idleTimeoutMs, frames.carrier))) {
       frames.abort(new SepalError('IDLE_TIMEOUT', `The client read nothing for ${idleTimeoutMs} ms`));
     }
     await written;

@@ -1,8 +1,11 @@
 // A client's sessions in a chain that may have Python servers in it.
 import { createHash, randomUUID } from 'node:crypto';
+import type { Connection } from '@libp2p/interface';
+import { noop } from '../../async.js';
 import { SepalError } from '../../errors.js';
 import type { Metadata, NextServer } from '../../wire/metadata.js';
 import { Hop, type HopListener, type HopSettings, type Reservation } from '../client/hop.js';
+import { startDeadline } from '../deadline.js';
 import type { Span } from '../rules/routing.js';
 
 /** A Python server has no heartbeat, so it gets as long for each reply as Petals' own client gives it. */
@@ -73,7 +76,8 @@ class PythonHop extends Hop {
   #capacity = 0;
   #canGrow = false;
   #ended = false;
-  #deadline: NodeJS.Timeout | undefined;
+  #connection: Connection | undefined;
+  #cancelDeadline = noop;
 
   constructor(span: Span, settings: HopSettings, listener: HopListener, name: Namer) {
     super(span, settings, listener);
@@ -108,10 +112,11 @@ class PythonHop extends Hop {
     return { sessionId: this.asNextServer.sessionId, maxLength: this.#capacity };
   }
 
-  protected override watch(): () => void {
+  protected override watch(connection: Connection): () => void {
+    this.#connection = connection;
     return () => {
       this.#ended = true;
-      clearTimeout(this.#deadline);
+      this.#cancelDeadline();
     };
   }
 
@@ -120,7 +125,7 @@ class PythonHop extends Hop {
       if (this.#unanswered.length === 0) this.#tokens += tokens;
       this.#lastAnswered = this.#unanswered.shift() ?? this.#lastAnswered + 1;
     }
-    clearTimeout(this.#deadline);
+    this.#cancelDeadline();
     if (this.#unanswered.length > 0) this.#await();
     // Once this reply is handed over, and before a push can run into the limit.
     else if (this.#canGrow && this.#tokens === this.#capacity) queueMicrotask(() => this.#retire('is full'));
@@ -130,8 +135,8 @@ class PythonHop extends Hop {
   #await(): void {
     if (this.#ended) return;
     const late = (): void => this.stop(new SepalError('PEER_TIMEOUT', `It gave no reply for ${REPLY_TIMEOUT_MS} ms`));
-    clearTimeout(this.#deadline);
-    this.#deadline = setTimeout(late, REPLY_TIMEOUT_MS);
+    this.#cancelDeadline();
+    this.#cancelDeadline = startDeadline(REPLY_TIMEOUT_MS, () => this.#connection, late);
   }
 
   /** The chain opens another session, and replays into it. */
