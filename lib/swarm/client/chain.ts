@@ -99,7 +99,7 @@ export class Chain implements HopListener {
       this.#swarmChanged = true;
       this.#repair();
     });
-    this.#keepAlive = setInterval(() => this.#pipeline?.hops.forEach((hop) => hop.keepAlive()), KEEP_ALIVE_MS);
+    this.#keepAlive = setInterval(() => this.#hops.forEach((hop) => hop.keepAlive()), KEEP_ALIVE_MS);
   }
 
   get isOpen(): boolean {

@@ -89,7 +89,7 @@ export class Hop {
   }
 
   keepAlive(): void {
-    if (!this.error) this.write('', NO_TOKENS, {});
+    if (this.#frames && !this.error) this.write('', NO_TOKENS, {});
   }
 
   send(step: number, position: number, hidden: Float32Array, isNext: boolean): void {
