@@ -1,11 +1,9 @@
 import assert from 'node:assert/strict';
-import { mkdtemp, rm } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
 import OpenAI from 'openai';
 import { Gateway } from 'sepal/gateway';
-import { kvBytes, openCheckpoint } from 'sepal/model';
-import { writeSeededCheckpoint } from '#lib/model/checkpoint/seeded.js';
+import { kvBytes } from 'sepal/model';
+import { Models } from '../support/models.js';
+import { SEED, seeded } from '../support/seed.js';
 import { until } from '../support/until.js';
 import { PROMPT, Swarm } from '../swarm/support.js';
 
@@ -68,8 +66,8 @@ export const post = (url, body, headers) =>
   });
 
 /** Asks `count` times, `atOnce` at a time, and leaves each at a random moment. */
-export async function abortAtRandom(api, count, atOnce, seed) {
-  const random = () => (seed = (seed * 48_271) % 2_147_483_647) / 2_147_483_647;
+export async function abortAtRandom(api, count, atOnce) {
+  const random = seeded(SEED);
   const one = async () => {
     const leave = new AbortController();
     const [stream, afterChunks, afterMs] = [random() < 0.6, Math.ceil(random() * 4), random() ** 2 * 400];
@@ -105,14 +103,12 @@ export const PATIENT = {
   gateway: { maxWaitMs: HOUR, readerTimeoutMs: HOUR },
 };
 
-/** One node, all of whose budget one client may hold, with a model that never ends an answer. */
+/** One node, with a model of a long context. */
 export async function longContext(budgetTokens) {
-  const folder = await mkdtemp(join(tmpdir(), 'sepal-'));
-  await writeSeededCheckpoint(folder, { max_position_embeddings: 131_072, num_hidden_layers: 1, eos_token_id: 287 });
-  const swarm = new Swarm(await openCheckpoint(folder));
-  const kvBudgetBytes = budgetTokens * kvBytes(swarm.model.config, 'f32');
-  await swarm.node('0:1', { handlers: 1, kvBudgetBytes, maxPeerKvPercent: 100 });
-  return Object.assign(swarm, { remove: () => swarm.close().then(() => rm(folder, { recursive: true })) });
+  const models = new Models();
+  const swarm = new Swarm(await models.make({ max_position_embeddings: 131_072, num_hidden_layers: 1 }));
+  await swarm.node('0:1', { handlers: 1, kvBudgetBytes: budgetTokens * kvBytes(swarm.model.config, 'f32') });
+  return Object.assign(swarm, { remove: () => swarm.close().then(() => models.remove()) });
 }
 
 export async function health({ url }) {

@@ -196,7 +196,7 @@ describe('the router', () => {
       world.settle();
       for (const { router } of world.handlers) assert.deepEqual(Object.values(router.gauges()).filter(Boolean), []);
     });
-    fc.assert(property, { seed: 1, numRuns: 1000 });
+    fc.assert(property, { numRuns: 1000 });
     assert.deepEqual(seen, new Set(['delivered', 'unknown-session', 'queue-full', 'lost']));
   });
 

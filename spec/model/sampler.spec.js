@@ -19,6 +19,11 @@ describe('The sampler', () => {
     [{ temperature: 1, topP: 0.81 }, [0.15, 0.5, 0, 0.3]],
     [{ temperature: 1, topP: 0.79 }, [0, 0.5, 0, 0.3]],
     [{ temperature: 1, topP: 0 }, [0, 1, 0, 0]],
+    [{ temperature: 1, topK: 1 }, [0, 1, 0, 0]],
+    [{ temperature: 1, topK: 3 }, [0.15, 0.5, 0, 0.3]],
+    [{ temperature: 1, topK: 2, topP: 0.6 }, [0, 1, 0, 0]],
+    [{ temperature: 1, topK: 1e9, minP: 0.29 }, [0.15, 0.5, 0, 0.3]],
+    [{ temperature: 0.5, minP: 0.29 }, [0, 0.25, 0, 0.09]],
   ]) {
     it(`draws from the right distribution with ${JSON.stringify(options)}`, () => {
       const ids = draw({ ...options, seed: 1 }, 5000);
@@ -40,6 +45,26 @@ describe('The sampler', () => {
   it('penalises presence once, and frequency each time', () => {
     assert.deepEqual(draw({ presencePenalty: 1 }, 5), [1, 3, 1, 1, 1]);
     assert.deepEqual(draw({ frequencyPenalty: 1 }, 5), [1, 3, 1, 0, 3]);
+  });
+
+  it('draws from exactly the top k of a large vocabulary', () => {
+    const all = Float32Array.from({ length: 1000 }, (_, i) => ((i * 367) % 1000) / 1000);
+    const sampler = new Sampler({ temperature: 1, topK: 7, seed: 1 });
+    const drawn = new Set(Array.from({ length: 200 }, () => Math.round(1000 * all[sampler.choose(all.slice())])));
+    assert.deepEqual(drawn, new Set([993, 994, 995, 996, 997, 998, 999]));
+  });
+
+  it("penalises repeating the prompt's tokens and its own, whatever the logit's sign", () => {
+    for (const all of [
+      [4, 3, 2.5],
+      [-2, -3, -3.5],
+    ]) {
+      const sampler = new Sampler({ repetitionPenalty: 2 }, [0]);
+      assert.deepEqual(
+        [1, 2, 3].map(() => sampler.choose(Float32Array.from(all))),
+        [1, 2, 0],
+      );
+    }
   });
 
   it('refuses logits that are not finite', () => {

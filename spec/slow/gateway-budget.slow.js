@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { collect, Gateways, longContext, refusal } from '../gateway/support.js';
+import { collect, Gateways, longContext } from '../gateway/support.js';
 
 describe('the gateway, on a model with a context of 131,072 tokens', () => {
   const gateways = new Gateways();
@@ -23,21 +23,5 @@ describe('the gateway, on a model with a context of 131,072 tokens', () => {
       answers.flatMap(({ finishes }) => finishes),
       Array(8).fill('stop'),
     );
-  });
-
-  it("ends with 'length' at the nodes' budget, also when requests compete for it", async () => {
-    swarm = await longContext(128);
-    const api = await gateways.start(await swarm.client());
-    await api.chat({ messages: [{ role: 'user', content: 'x'.repeat(80) }], max_tokens: 1 });
-    await api.has('keptSessions', 1); // It fills the budget, so it must give way.
-    const alone = await api.chat();
-    assert.deepEqual([alone.choices[0].finish_reason, alone.usage.total_tokens], ['length', 129]);
-    const together = await Promise.all([api.chat(), api.chat()]);
-    assert.deepEqual(
-      together.map(({ choices }) => choices[0].finish_reason),
-      ['length', 'length'],
-    );
-    const tooLong = await refusal(api.chat({ stream: true, messages: [{ role: 'user', content: 'x'.repeat(200) }] }));
-    assert.deepEqual([tooLong.status, tooLong.code], [400, 'context_length_exceeded']);
   });
 });

@@ -46,7 +46,7 @@ describe('the gateway, at length', () => {
         ...PATIENT.gateway,
         maxRunningRequests: 8,
       });
-      await abortAtRandom(api, 500, 16, 7);
+      await abortAtRandom(api, 500, 16);
       const isEmpty = async () => {
         const { rememberedIds: _, ...own } = await api.gateway.gauges();
         const held = await Promise.all(nodes.map(async (node) => (await node.stats()).gauges));

@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { execFileSync, spawnSync } from 'node:child_process';
 import { sepalIn, Servers } from '../cli/support.js';
+import { until } from '../support/until.js';
 
 const HOSTS = [1, 2, 3, 4];
 const name = (host) => `sepal-${process.pid}-${host}`;
@@ -29,7 +30,7 @@ describe('nodes in separate network namespaces', () => {
   after(() => made.forEach((each) => ip(`netns delete ${each}`)));
 
   it('place themselves, find each other from one address, and answer with pushes', async () => {
-    const flags = ['serve', 'tiny', '--num-blocks', '2', '--listen', '0.0.0.0:31330'];
+    const flags = ['serve', 'tiny', '--num-blocks', '2', '--listen', '0.0.0.0:31330', '--open'];
     await servers.startIn(inside(1), ...flags);
     await servers.startIn(inside(2), ...flags, '--join', '10.77.0.1:31330');
     await servers.startIn(inside(3), ...flags, '--join', '10.77.0.2:31330');
@@ -43,5 +44,27 @@ describe('nodes in separate network namespaces', () => {
     );
     assert.equal(tokenIds.length, 20);
     assert.ok(pushesUsed > 0);
+  });
+
+  it('serve HTTP to another machine with a key, or with --open', async () => {
+    for (const [host, flags, status] of [
+      [1, ['--open'], 200],
+      [2, ['--api-key', 'secret'], 401],
+    ]) {
+      const server = await servers.startIn(
+        inside(host),
+        'serve',
+        'tiny',
+        '--host',
+        '0.0.0.0',
+        '--port',
+        '8000',
+        ...flags,
+      );
+      await until(() => server.output.includes('listening http'), 'the gateway');
+      const ask = `fetch('http://10.77.0.${host}:8000/v1/models').then(({ status }) => console.log(String(status)))`;
+      const [command, ...args] = [...inside(4), process.execPath, '-e', ask];
+      assert.equal(Number(execFileSync(command, args, { timeout: 30_000 })), status);
+    }
   });
 });

@@ -6,7 +6,7 @@ export const hex = (text) => new Uint8Array(Buffer.from(text.replaceAll(' ', '')
 export const join = (...parts) => new Uint8Array(Buffer.concat(parts));
 
 /** A seeded property: the arbitraries, then the function that asserts. */
-export const forAll = (...args) => fc.assert(fc.property(...args), { seed: 20, numRuns: 200 });
+export const forAll = (...args) => fc.assert(fc.property(...args), { numRuns: 200 });
 
 /** Parsing noise, or a valid message that was cut short or altered, returns or throws a SepalError with a 4xx status. */
 export function survivesDamage(parse, valid) {

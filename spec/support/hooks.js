@@ -2,6 +2,7 @@
 // What a suite's `before` makes belongs to the suite, and is checked after its `after`.
 import { subscribe } from 'node:diagnostics_channel';
 import { watchResources } from './resources.js';
+import { SEED, seedEverything } from './seed.js';
 
 const { setTimeout } = globalThis; // Taken before it is watched.
 
@@ -133,8 +134,11 @@ function watchSuite(suite) {
   suite.suites.forEach(watchSuite);
 }
 
+export const mochaGlobalSetup = () => console.log(`Random choices follow SEPAL_SEED=${SEED}`);
+
 export const mochaHooks = {
   beforeAll() {
+    seedEverything();
     enter();
     this.test.parent.suites.forEach(watchSuite);
     this.test.parent.afterAll('check for survivors', () => leaveSuite(0));

@@ -63,7 +63,7 @@ describe('Link', () => {
       for (const [, , , , payload] of seen.events) assert.equal(payload?.buffer.byteLength, payload?.length);
       assert.deepEqual(seen.events.splice(0), expected);
     });
-    fc.assert(property, { seed: 1, numRuns: 40 });
+    fc.assert(property, { numRuns: 40 });
   });
 
   it('packs the events of one run of code into one message, up to the size of a pack', async () => {

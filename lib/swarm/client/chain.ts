@@ -281,7 +281,8 @@ export class Chain implements HopListener {
         this.#setWaiting(false);
         return hops;
       } catch (error) {
-        if (!isBusy(error as SepalError)) throw error;
+        // The reason for a close can be a 429 too.
+        if (!this.isOpen || !isBusy(error as SepalError)) throw error;
         // Time in a node's line counts, so only refusals that come at once slow the asking.
         await this.#wait(backoffMs(tries) - (performance.now() - startMs));
       }

@@ -79,7 +79,7 @@ describe("a checkpoint's configuration", () => {
     assert.equal(parse({ model_type: 'mistral' }).windows[0], 4096);
   });
 
-  it('takes its end-of-text tokens from generation_config.json first', () => {
+  it('has the end-of-text tokens of both files, and the default only if they name none', () => {
     assert.deepEqual(parse({ eos_token_id: 1 }, { eos_token_id: [9, 7] }).endTokenIds, [1, 7, 9]);
     assert.deepEqual(parse({ eos_token_id: undefined }, { eos_token_id: 7 }).endTokenIds, [7]);
     assert.deepEqual(parse({ eos_token_id: [0, 1] }, { eos_token_id: null }).endTokenIds, [0, 1]);

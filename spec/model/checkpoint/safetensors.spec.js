@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { encodeHeader, headerLength, MAX_HEADER_BYTES, parseHeader } from '#lib/model/checkpoint/safetensors.js';
 import { refusal } from './support.js';
 
-const check = (...property) => fc.assert(fc.property(...property), { seed: 8, numRuns: 200 });
+const check = (...property) => fc.assert(fc.property(...property), { numRuns: 200 });
 const REFUSED = refusal('BAD_CHECKPOINT', 'the.file');
 
 const tensorLists = fc.uniqueArray(

@@ -49,7 +49,7 @@ describe('the tokenizer', () => {
         assert.equal(parts.join(''), `a${rest}`);
         assert.ok(parts.every((part) => part.isWellFormed()));
       });
-      fc.assert(property, { seed: 3, numRuns: 200 });
+      fc.assert(property, { numRuns: 200 });
     });
   }
 

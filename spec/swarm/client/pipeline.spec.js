@@ -99,7 +99,7 @@ describe('a pipeline', () => {
     const choices = fc.infiniteStream(fc.noBias(fc.nat()));
     fc.assert(
       fc.property(choices, (stream) => void (pushesUsed += play(stream))),
-      { seed: 6, numRuns: 500 },
+      { numRuns: 500 },
     );
     assert.ok(pushesUsed > 500);
   });

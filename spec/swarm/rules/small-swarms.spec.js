@@ -35,7 +35,7 @@ const layouts = (pinned = fc.constant(false)) =>
     });
 
 const sometimes = fc.nat(3).map((number) => number === 1);
-const check = (arbitrary, test) => fc.assert(fc.property(arbitrary, test), { numRuns, seed: 6 });
+const check = (arbitrary, test) => fc.assert(fc.property(arbitrary, test), { numRuns });
 
 function start({ seed, modelBlocks, nodes }) {
   const swarm = new Swarm({ modelBlocks, random: seeded(seed), cooldownMs: 10_000, eager: true });
