@@ -12,6 +12,7 @@ const SUITES: Record<string, () => Promise<{ default: () => AsyncIterable<Compar
   slices: () => import('./model/slices.js'),
   weights: () => import('./model/weights.js'),
   decode: () => import('./swarm/decode.js'),
+  threads: () => import('./swarm/threads.js'),
   failover: () => import('./swarm/failover.js'),
   delay: () => import('./swarm/delay.js'),
   llama: () => import('./llama/index.js'),

@@ -16,7 +16,7 @@ const anchors = (path) =>
 describe('the docs', () => {
   it('link only to files and headings that exist', () => {
     const pages = readdirSync('docs').filter((name) => name.endsWith('.md'));
-    for (const page of ['README.md', ...pages.map((name) => join('docs', name))]) {
+    for (const page of ['README.md', 'CHANGELOG.md', ...pages.map((name) => join('docs', name))]) {
       for (const [file, anchor] of all(read(page), /\]\(([\w./-]*)(?:#([\w-]+))?\)/g)) {
         const target = file ? join(dirname(page), file) : page;
         assert.ok(existsSync(target), `${page} links to ${target}`);

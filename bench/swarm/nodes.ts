@@ -16,24 +16,27 @@ export interface NodeProcess {
   readonly kill: () => Promise<void>;
 }
 
-/** `sepal serve` processes with one ggml thread each, and a client in this process. */
+/** `sepal serve` processes with one ggml thread each unless told otherwise, and a client in this process. */
 export class LocalSwarm implements AsyncDisposable {
   readonly nodes = new Set<NodeProcess>();
   readonly #model: Checkpoint;
   readonly #weights: WeightType;
+  readonly #threads: number | 'default';
   readonly #children = new Map<ChildProcess, Promise<unknown>>();
   #client: SwarmClient | undefined;
 
-  constructor(model: Checkpoint, weights: WeightType) {
+  constructor(model: Checkpoint, weights: WeightType, threads: number | 'default' = 1) {
     this.#model = model;
     this.#weights = weights;
+    this.#threads = threads;
   }
 
   /** Starts a node with share `index` of `count` equal shares of the blocks. */
   async serve(index: number, count: number, ...flags: string[]): Promise<NodeProcess> {
     const edge = (i: number): number => Math.round((i * this.#model.config.blocks) / count);
     const args = [MAIN, 'serve', this.#model.name, '--blocks', `${edge(index)}:${edge(index + 1)}`, ...flags];
-    args.push('--weights', this.#weights, '--threads', '1', '--device', 'cpu', '--log-level', 'error');
+    args.push('--weights', this.#weights, '--device', 'cpu', '--log-level', 'error');
+    if (this.#threads !== 'default') args.push('--threads', String(this.#threads));
     for (const { address } of this.nodes) args.push('--join', address);
     const child = spawn(process.execPath, args, { stdio: ['ignore', 'pipe', 'inherit'] });
     const exited = once(child, 'exit');

@@ -1,6 +1,5 @@
 import { once } from 'node:events';
 import { type Command, Option } from 'commander';
-import { physicalCores } from '../model/machine.js';
 import type { BlockRange } from '../wire/uids.js';
 import {
   addJoinFlags,
@@ -95,7 +94,7 @@ async function serve(name: string, flags: ServeFlags, signal: AbortSignal): Prom
   // Part of a swarm that is all on this machine shares its cores, and ggml's threads wait for each other by spinning.
   const isPart =
     join !== undefined || (blocks ? blocks.end - blocks.start : (numBlocks ?? Infinity)) < model.config.blocks;
-  const threads = flags.threads ?? (loopbackOnly && isPart ? 1 : physicalCores());
+  const threads = flags.threads ?? (loopbackOnly && isPart ? 1 : ('auto' as const));
   const node = await SwarmNode.start({
     ...shared,
     ...networkOf(flags),

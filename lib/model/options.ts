@@ -17,9 +17,12 @@ export interface DeviceInfo {
 export const showDevice = ({ kind, name, description }: DeviceInfo): string =>
   `the ${kind.toUpperCase()} (${kind === 'cpu' ? '' : `${name}, `}${description.trim()})`;
 
+/** `auto` is one for each performance core that other programs leave free, from moment to moment. */
+export type Threads = number | 'auto';
+
 export interface LoadOptions extends FetchOptions {
   readonly weights: WeightType;
-  readonly threads: number;
+  readonly threads: Threads;
   /** `auto` by default. */
   readonly device?: DeviceChoice | undefined;
 }
@@ -35,7 +38,7 @@ export function checkInteger(name: string, value: unknown, min: number, max: num
 export function checkLoadOptions({ weights, threads, device = 'auto', signal }: LoadOptions): void {
   if (!WEIGHT_TYPES.includes(weights)) throw invalid('weights', `one of ${WEIGHT_TYPES.join(', ')}`, weights);
   if (!DEVICES.includes(device)) throw invalid('device', `one of ${DEVICES.join(', ')}`, device);
-  checkInteger('threads', threads, 1, MAX_THREADS);
+  if (threads !== 'auto') checkInteger('threads', threads, 1, MAX_THREADS);
   checkSignal(signal);
 }
 

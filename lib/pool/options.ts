@@ -1,6 +1,6 @@
-import { availableParallelism } from 'node:os';
 import type { Transferable } from 'node:worker_threads';
 import { checkSignal } from '../async.js';
+import { usableCpus } from '../cpus.js';
 import { invalid } from '../errors.js';
 import { MB, type Ranges, resolveLimits } from '../limits.js';
 import type { ProcessorOptions } from '../scheduler/types.js';
@@ -60,7 +60,7 @@ export interface PoolOptions extends Partial<PoolLimits> {
 }
 
 const DEFAULTS: PoolLimits = {
-  size: Math.max(2, Math.min(8, availableParallelism())),
+  size: Math.max(2, Math.min(8, usableCpus())),
   maxSessions: 262_144,
   maxPayloadBytes: 64 * MB,
   maxQueueEntries: 1024,

@@ -16,8 +16,6 @@ import type { PetalsNetwork } from './petals/network.js';
 export interface NetworkOptions extends ReachOptions {
   /** A file that keeps the peer ID. It is made if it is missing. */
   readonly identity?: string | undefined;
-  /** Joins Petals' DHT too, and takes peers without Sepal's version, model identity and push token. */
-  readonly petals?: boolean | undefined;
   /** With `petals`: the name of the model's blocks, in place of Petals' default for its name. */
   readonly dhtPrefix?: string | undefined;
   readonly logger?: Logger | undefined;

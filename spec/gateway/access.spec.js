@@ -15,7 +15,8 @@ async function send(url, path, headers, method = 'GET') {
 describe('access to the gateway', () => {
   const gateways = new Gateways();
   const client = {
-    checkpoint: {},
+    checkpoint: { config: { contextTokens: 4096 }, samplingDefaults: {} },
+    contextTokens: 4096,
     generate: () => assert.fail('it got through'),
     missingBlocks: () => [],
     gauges: async () => ({}),

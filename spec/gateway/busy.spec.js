@@ -52,7 +52,7 @@ describe('a swarm with a small KV budget', () => {
     const api = await gateways.start(await swarm.client());
     const told = /usable context is 64 tokens, of the model's 4096.*--kv-budget/;
     assert.match(logged.at(-1), told);
-    assert.match(api.log[0].message, told);
+    assert.match(api.startLog[0].message, told);
     assert.equal((await api.openai.models.list()).data[0].max_model_len, 64);
     assert.equal((await swarmStatus({ join: swarm.join })).contextTokens, 64);
     for (const reply of await Promise.all(['a', 'b', 'c'.repeat(63)].map((prompt) => complete(api, prompt)))) {

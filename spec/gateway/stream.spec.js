@@ -9,15 +9,19 @@ import { SepalError } from 'sepal';
 function scripted(...scripts) {
   const client = {
     runs: 0,
-    checkpoint: { config: { contextTokens: 4096 } },
+    checkpoint: { config: { contextTokens: 4096 }, samplingDefaults: {} },
+    contextTokens: 4096,
     missingBlocks: () => [],
     gauges: async () => ({}),
     generate: (_, { onOpen }) => ({
       prepare: async () => 1,
-      result: { tokenIds: [], route: [], reusedTokens: 0, failovers: 0, finishReason: 'stop' },
+      result: { text: '', tokenIds: [], route: [], reusedTokens: 0, failovers: 0, pauses: 0, finishReason: 'stop' },
       async *[Symbol.asyncIterator]() {
         onOpen();
-        yield* scripts[Math.min(client.runs++, scripts.length - 1)]();
+        for await (const piece of scripts[Math.min(client.runs++, scripts.length - 1)]()) {
+          this.result.text += piece;
+          yield piece;
+        }
       },
     }),
   };

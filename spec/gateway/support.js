@@ -19,12 +19,13 @@ export class Gateways {
     const logger = { debug: keep('debug'), info: keep('info'), warn: keep('warn') };
     const gateway = await Gateway.start({ client, logger, modelName: 'tiny', ...options });
     this.#started.push(gateway);
+    const startLog = log.splice(0);
     const as = (apiKey) => new OpenAI({ baseURL: `${gateway.url}/v1`, apiKey, maxRetries: 0 });
     const openai = as(options?.apiKeys?.[0] ?? 'unused');
     const has = (name, value) => until(async () => (await gateway.gauges())[name] === value, `${name} to be ${value}`);
     const chat = (fields, settings) => openai.chat.completions.create({ ...ASK, ...fields }, settings);
     const stop = (id) => openai.post(`/requests/${id}/stop`);
-    return { gateway, url: gateway.url, log, as, openai, has, chat, stop };
+    return { gateway, url: gateway.url, startLog, log, as, openai, has, chat, stop };
   }
 
   async close() {

@@ -55,6 +55,7 @@ describe('The head', () => {
           id,
           isEnd,
           text: isEnd ? '' : String.fromCharCode(id),
+          name: isEnd ? String.fromCharCode(id) : '',
           embedding: outer.layers.embed([id]),
         });
       });

@@ -4,7 +4,14 @@ import { ownFile } from '../../own-file.js';
 import type { Supervisor } from '../../threads/supervisor.js';
 import { fetchHead } from '../checkpoint/index.js';
 import type { NativeModel } from '../native/model.js';
-import { abortedError, checkLoadOptions, type DeviceInfo, fetchOptions, type LoadOptions } from '../options.js';
+import {
+  abortedError,
+  checkLoadOptions,
+  type DeviceInfo,
+  fetchOptions,
+  type LoadOptions,
+  type Threads,
+} from '../options.js';
 import { checkSampling, type SamplingOptions } from '../sampling.js';
 import { headBytes, headType } from '../sizes.js';
 import type { ChatMessage, Checkpoint } from '../types.js';
@@ -48,7 +55,7 @@ export class Head implements AsyncDisposable {
     });
   }
 
-  private constructor(native: NativeModel, device: DeviceInfo, threads: number, data: Omit<HeadData, 'handles'>) {
+  private constructor(native: NativeModel, device: DeviceInfo, threads: Threads, data: Omit<HeadData, 'handles'>) {
     this.device = device;
     this.#hiddenSize = data.checkpoint.config.hiddenSize;
     this.#native = native;

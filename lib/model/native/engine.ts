@@ -1,3 +1,6 @@
+import { watchFreeCpus } from '../free-cpus.js';
+import { physicalCores } from '../machine.js';
+import type { Threads } from '../options.js';
 import { cpu, type Device } from './devices.js';
 import { base, type Context, ggml, newContext, outOfMemory } from './ggml.js';
 import { Guard } from './guard.js';
@@ -18,7 +21,7 @@ export class Engine {
   #stopFlag: Context | undefined;
 
   /** `tensors` is the most that a graph has; `buffers`, the most that the thread holds at once. */
-  constructor(device: Device, { threads, tensors, buffers }: { threads: number; tensors: number; buffers: number }) {
+  constructor(device: Device, { threads, tensors, buffers }: { threads: Threads; tensors: number; buffers: number }) {
     const backend = ggml.backend_dev_init(device.handle, null);
     if (!backend) throw outOfMemory(`a back end on ${device.info.name}`);
     this.handles = {
@@ -52,7 +55,8 @@ export class Engine {
     returnFreedPages();
   }
 
-  #attachThreads(threads: number): void {
+  #attachThreads(choice: Threads): void {
+    const threads = choice === 'auto' ? physicalCores() : choice;
     const { backend } = this.handles;
     const parameters = Buffer.alloc(1024);
     ggml.threadpool_params_init(parameters, threads);
@@ -60,6 +64,9 @@ export class Engine {
     const pool = cpu.newPool(parameters);
     cpu.setThreads(backend, threads);
     cpu.setPool(backend, pool);
+    // This stores one integer, which a graph reads as it starts, so it is safe while the other thread computes.
+    const follow = (free: number): void => cpu.setThreads(backend, Math.min(threads, free));
+    if (choice === 'auto' && threads > 1) this.#releases.push(watchFreeCpus(follow));
 
     // The abort callback must be native. `ggml_get_no_alloc` has its signature, which makes a context a flag.
     const stopFlag = (this.#stopFlag = newContext(1));

@@ -19,6 +19,8 @@ export interface ReachOptions {
   readonly swarmKey?: string | undefined;
   /** Lets a node listen beyond loopback without a key, where anyone who can reach it is a member. */
   readonly open?: boolean | undefined;
+  /** Joins Petals' DHT too, and takes peers without Sepal's version, model identity and push token. */
+  readonly petals?: boolean | undefined;
 }
 
 interface Reach {
@@ -34,9 +36,12 @@ function parseAll(texts: readonly string[] = [], use: 'join' | 'listen' | 'annou
   return [...new Map(addresses.map((address) => [address.toString(), address])).values()];
 }
 
-const keyAdvice = (flags: string): string =>
-  `Run "sepal keygen swarm.key" once, copy that file to each machine, and add --swarm-key swarm.key${flags}. ` +
-  'Or, to let anyone who can reach this node join, read prompts and falsify answers, give --open in place of the key.';
+function keyAdvice({ petals }: ReachOptions, flags: string): string {
+  const risk = 'let anyone who can reach this node join, read prompts and falsify answers';
+  if (petals) return `With --petals there can be no key. Stay on loopback, or to ${risk}, add --open${flags}.`;
+  const safe = `Run "sepal keygen swarm.key" once, copy that file to each machine, and add --swarm-key swarm.key${flags}`;
+  return `${safe}. Or, to ${risk}, give --open in place of the key.`;
+}
 
 export function planReach(options: ReachOptions, serves: boolean): Reach {
   const join = parseAll(options.join, 'join', MAX_JOIN_ADDRESSES);
@@ -62,12 +67,12 @@ export function planReach(options: ReachOptions, serves: boolean): Reach {
   if (loopbackOnly && wish) {
     const problem = `Cannot ${wish} while listening only on loopback, where other machines cannot reach this node`;
     const flag = '--listen 0.0.0.0:31330';
-    const advice = mayListen ? `Add ${flag}, or another address of this machine.` : keyAdvice(` ${flag}`);
+    const advice = mayListen ? `Add ${flag}, or another address of this machine.` : keyAdvice(options, ` ${flag}`);
     throw new SepalError('INVALID_ARGUMENT', `${problem}. ${advice}`);
   }
   if (!loopbackOnly && !mayListen) {
     const problem = `Cannot listen on ${listen.find((address) => !isLoopback(address))} without a swarm key`;
-    throw new SepalError('INVALID_ARGUMENT', `${problem}. ${keyAdvice('')}`);
+    throw new SepalError('INVALID_ARGUMENT', `${problem}. ${keyAdvice(options, '')}`);
   }
   return { join, listen, announce, loopbackOnly };
 }

@@ -1,5 +1,6 @@
 import { noop } from '../../async.js';
 import { blocksProcessor, type Checkpoint, KV_STEP_TOKENS, kvBytes } from '../../model/index.js';
+import { physicalCores } from '../../model/machine.js';
 import { showDevice } from '../../model/options.js';
 import { DEFAULT_WEIGHTS } from '../../model/types.js';
 import { ownFile } from '../../own-file.js';
@@ -43,7 +44,8 @@ export class Engine {
   static async load(settings: EngineSettings, blocks: BlockRange, signal: AbortSignal): Promise<Engine> {
     const { options, limits, checkpoint, links } = settings;
     const { weights = DEFAULT_WEIGHTS, device, onProgress, wrapProcessor = (same): ProcessorOptions => same } = options;
-    const { threads, kvBudgetBytes: budgetBytes, reserveTimeoutMs, maxSessions } = limits;
+    const { threads = 1 } = options;
+    const { kvBudgetBytes: budgetBytes, reserveTimeoutMs, maxSessions } = limits;
     const { config } = checkpoint;
     const served: Served = {
       prefix: prefixOf(checkpoint.name, options.dhtPrefix),
@@ -65,7 +67,10 @@ export class Engine {
       onProgress,
       signal,
     });
-    options.logger?.info({ device: model.device.name }, `The blocks run on ${showDevice(model.device)}`);
+    const count = threads === 'auto' ? physicalCores() : threads;
+    const onThreads = model.device.kind === 'cpu' ? `, on ${threads === 'auto' ? 'up to ' : ''}${count} thread(s)` : '';
+    const message = `The blocks run on ${showDevice(model.device)}${onThreads}`;
+    options.logger?.info({ device: model.device.name, threads: count }, message);
     let pool: HandlerPool | undefined;
     try {
       const processor = wrapProcessor({ ...model.processor, maxQueuedTasks: maxSessions });

@@ -1,7 +1,8 @@
 import { invalid, SepalError } from '../../errors.js';
 import { MB, resolveLimits } from '../../limits.js';
-import { type Checkpoint, WEIGHT_TYPES } from '../../model/index.js';
+import type { Checkpoint } from '../../model/index.js';
 import { availableBytes } from '../../model/machine.js';
+import { checkLoadOptions, type Threads } from '../../model/options.js';
 import { DEFAULT_WEIGHTS } from '../../model/types.js';
 import type { ProcessorOptions } from '../../scheduler/types.js';
 import type { BlockRange } from '../../wire/uids.js';
@@ -12,7 +13,6 @@ import { planMemory } from './memory.js';
 /** docs/swarm.md has each one's meaning and default. */
 export interface NodeLimits {
   handlers: number;
-  threads: number;
   maxMemoryBytes: number;
   kvBudgetBytes: number;
   reserveTimeoutMs: number;
@@ -29,6 +29,8 @@ export interface NodeLimits {
 }
 
 export interface NodeOptions extends Partial<NodeLimits>, ModelOptions, NetworkOptions {
+  /** ggml's, 1 by default. */
+  threads?: Threads | undefined;
   /** Pins the node to these. `end` is excluded. */
   blocks?: BlockRange | undefined;
   /** How many to take, where the swarm is weakest. Without this or `blocks`, as many as fit in `maxMemoryBytes`. */
@@ -39,19 +41,18 @@ export interface NodeOptions extends Partial<NodeLimits>, ModelOptions, NetworkO
   wrapProcessor?: ((processor: ProcessorOptions) => ProcessorOptions) | undefined;
 }
 
-const OWN_OPTIONS = ['listen', 'announce', 'open', 'blocks', 'numBlocks', 'pushLoss', 'wrapProcessor'];
+const OWN_OPTIONS = ['listen', 'announce', 'open', 'threads', 'blocks', 'numBlocks', 'pushLoss', 'wrapProcessor'];
 
 const MEMORY_SHARE = 0.7;
 
 /** The KV budget's default depends on the model, so `withMemoryPlan` sets it. */
 export function nodeLimits(options: NodeOptions): NodeLimits {
-  const { weights = DEFAULT_WEIGHTS, pushLoss = 0, blocks, numBlocks } = options;
-  if (!WEIGHT_TYPES.includes(weights)) throw invalid('weights', `one of ${WEIGHT_TYPES.join(', ')}`, weights);
+  const { weights = DEFAULT_WEIGHTS, threads = 1, pushLoss = 0, blocks, numBlocks } = options;
+  checkLoadOptions({ ...options, weights, threads });
   if (!(pushLoss >= 0 && pushLoss <= 1)) throw invalid('pushLoss', 'from 0 to 1', pushLoss);
   if (blocks && numBlocks !== undefined) throw new SepalError('INVALID_ARGUMENT', 'Give blocks or numBlocks, not both');
   const defaults: NodeLimits = {
     handlers: 2,
-    threads: 1,
     maxMemoryBytes: Math.floor(MEMORY_SHARE * availableBytes()),
     kvBudgetBytes: 0,
     reserveTimeoutMs: 10_000,

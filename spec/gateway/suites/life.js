@@ -14,8 +14,7 @@ export function lifeSuite(swarm, model) {
   const start = (options) => gateways.start(client, { ...PATIENT.gateway, maxRunningRequests: 1, ...options });
   const schedulers = async () => Promise.all(nodes.map(async (node) => (await node.stats()).pool.scheduler));
   const isHeld = () => until(async () => (await schedulers())[0].gauges.runningCalls > 0, 'the model to be held');
-  const ended = (api, count) =>
-    until(() => api.log.length > count && api.log.slice(1), `${count} requests to be logged`);
+  const ended = (api, count) => until(() => api.log.length === count && api.log, `${count} requests to be logged`);
 
   /** Takes the one turn, until the function that it resolves to is called. */
   async function occupy(api) {

@@ -17,7 +17,7 @@ function stream(tokenizer, promptIds, ids) {
 describe('the tokenizer', () => {
   const scratch = useScratch();
   const reload = (config) =>
-    loadTokenizer({ folder: scratch.root, config: { vocabSize: 400, contextTokens: 256, ...config } });
+    loadTokenizer({ folder: scratch.root, config: { vocabSize: 400, contextTokens: 256, endTokenIds: [], ...config } });
 
   function load(name, files = {}) {
     copyFileSync(fixture(name), scratch.path('tokenizer.json'));

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import PQueue from 'p-queue';
 import { Swarm } from '../swarm/support.js';
-import { openOrSkip, settledMb, SMALL } from './support.js';
+import { openOrSkip, settledMb, SMALL } from '../real/support.js';
 
 describe(`sessions of ${SMALL}`, () => {
   const swarm = new Swarm();
