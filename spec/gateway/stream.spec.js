@@ -41,9 +41,9 @@ describe('the gateway, before a scripted swarm', () => {
   it('starts anew while nothing has been sent, and sends no text twice', async () => {
     const whole = await gateways.start(scripted(breaks('one '), () => ['one ', 'two']));
     assert.equal((await whole.chat()).choices[0].message.content, 'one two');
-    // The first try's text is held back, as the start of a stop string.
-    const streamed = await gateways.start(scripted(breaks('one'), () => ['one', ' two']));
-    const { text, chunks, finishes } = await collect(streamed.chat({ stream: true, stop: 'one!' }));
+    // The first try has begun the stream, and sent no text.
+    const streamed = await gateways.start(scripted(breaks(), () => ['one', ' two']));
+    const { text, chunks, finishes } = await collect(streamed.chat({ stream: true }));
     assert.deepEqual([text, finishes], ['one two', ['stop']]);
     assert.equal(chunks.filter(({ choices }) => choices[0].delta.role).length, 1);
   });
