@@ -122,6 +122,7 @@ export const isErrorCode = (code: unknown): code is ErrorCode =>
 // Anything can be thrown, and reading it can run a getter or a proxy's trap. None of these readers throws.
 
 const MAX_TEXT = 1024 * 1024;
+const MAX_SHOWN = 1024;
 
 /** A text near the longest that V8 allows would make the message that quotes it throw. */
 export const clip = (text: string, max = MAX_TEXT): string => (text.length > max ? `${text.slice(0, max)}…` : text);
@@ -154,7 +155,7 @@ export function isSepalError(thrown: unknown): thrown is SepalError {
 /** A short, safe rendering of any value, for messages. */
 export function show(value: unknown): string {
   try {
-    return clip(inspect(value, { depth: 0, maxStringLength: 80, maxArrayLength: 5, breakLength: Infinity }));
+    return clip(inspect(value, { depth: 0, maxStringLength: 80, maxArrayLength: 5, breakLength: Infinity }), MAX_SHOWN);
   } catch {
     return `an unreadable ${typeof value}`;
   }

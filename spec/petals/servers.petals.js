@@ -91,7 +91,7 @@ describe("Petals' servers", () => {
 
   it('get a new session when a kept one must rewind, or has no more room', async () => {
     const keeper = await swarm.client(joining);
-    await ask(keeper, SKY, { reuseKey: 'one', maxTokens: 4 }).complete();
+    await ask(keeper, GOLDENS[1], { reuseKey: 'one', maxTokens: 4 }).complete();
     const { tokenIds, reusedTokens, failovers } = await ask(keeper, GOLDENS[1], { reuseKey: 'one' }).complete();
     await swarm.clients.pop().close();
     assert.deepEqual([tokenIds, reusedTokens > 0, failovers], [GOLDENS[1].tokenIds, true, 1]);
