@@ -32,7 +32,8 @@ export async function createLogger(level: LogLevel): Promise<Logger> {
 export function progressBar(): (progress: DownloadProgress) => void {
   const { isTTY } = process.stderr;
   let shownAtMs = -Infinity;
-  return ({ file, doneBytes, totalBytes, memoryBytes }) => {
+  return ({ file, doneBytes, totalBytes, memoryBytes, notice }) => {
+    if (notice) return console.error(`${isTTY ? '\r\x1b[K' : ''}${printable(notice)}`);
     const done = doneBytes >= totalBytes;
     // The small files come and go too fast to be worth a line.
     if (totalBytes < 4e6 || (!done && performance.now() - shownAtMs < (isTTY ? REDRAW_MS : REPORT_MS))) return;

@@ -49,12 +49,18 @@ export interface ModelConfig {
   readonly extraTensors: readonly (keyof BlockTensors)[];
 }
 
+export interface HubFile {
+  readonly name: string;
+  readonly bytes: number;
+  /** Its SHA-256 or, for a small file that Git itself keeps, the SHA-1 of its Git blob. */
+  readonly hash: string;
+}
+
 /** One commit of a repository on the hub. */
 export interface HubSnapshot {
   readonly repository: string;
   readonly commit: string;
-  /** `hash` is a file's SHA-256 or, for a small file that Git itself keeps, the SHA-1 of its Git blob. */
-  readonly files: readonly { readonly name: string; readonly bytes: number; readonly hash: string }[];
+  readonly files: readonly HubFile[];
 }
 
 /** A model's description, without its weights. It is plain data, and can be sent to a thread. */
@@ -98,6 +104,8 @@ export interface DownloadProgress {
   readonly totalBytes: number;
   /** For weights: what they will take once loaded. */
   readonly memoryBytes?: number;
+  /** Why the download waits, and for how long. While the files are being listed, `file` is the repository. */
+  readonly notice?: string;
 }
 
 export interface FetchOptions {

@@ -29,7 +29,8 @@ describe('a swarm with a small KV budget', () => {
   }
 
   it('gives every answer whole and unchanged, to two gateways at once', async () => {
-    await Promise.all([await node('0:3', 160), node('3:6', 128)]);
+    await node('0:3', 160);
+    await node('3:6', 128);
     const apis = await Promise.all([0, 1].map(async () => gateways.start(await swarm.client())));
     const ask = (i) =>
       complete(apis[i % 2], `Question ${i % 4}`, { max_tokens: 70, temperature: 1, top_k: 5, seed: i % 4 });

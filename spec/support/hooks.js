@@ -14,7 +14,7 @@ const MAX_LISTED = 20;
 
 /** Made on first use, never released, and unreferenced: the clock of `fetch`, and the channel of libp2p's locks. */
 const ONE_PER_PROCESS = {
-  timer: ([caller]) => caller?.includes('node:internal/deps/undici'),
+  timer: ([caller]) => /deps\/undici|undici\/lib\/util\/timers/.test(caller),
   port: (site) => site.some((frame) => frame.includes('/node_modules/mortice/')),
 };
 

@@ -1,12 +1,22 @@
-import { createHash, randomUUID } from 'node:crypto';
-import { copyFile, link, mkdir, open, readdir, rename, rm, stat, symlink } from 'node:fs/promises';
+import { randomUUID } from 'node:crypto';
+import { constants, mkdir, open, readdir, rename, rm, stat, symlink } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { noop } from '../../async.js';
-import type { FetchOptions, HubSnapshot } from '../types.js';
-import { checkAborted, unwritable } from './files.js';
+import type { FetchOptions, HubFile, HubSnapshot } from '../types.js';
+import { checkAborted, isMissing, unwritable } from './files.js';
+import { hasHash, isIntact, rememberHash } from './hashes.js';
 import { Hub } from './hub.js';
 
-type HubFile = HubSnapshot['files'][number];
+/** One file on its way into the cache. */
+interface Download {
+  readonly file: HubFile;
+  readonly commit: string;
+  /** Its name in the snapshot, and where its bytes go. */
+  readonly path: string;
+  readonly blob: string;
+  readonly report: (bytes: number, notice?: string) => void;
+  readonly signal: AbortSignal | undefined;
+}
 
 const sizeOf = async (path: string): Promise<number> => (await stat(path).catch(noop))?.size ?? -1;
 
@@ -16,126 +26,110 @@ const sizeOf = async (path: string): Promise<number> => (await stat(path).catch(
  */
 export async function fetchFiles(
   folder: string,
-  snapshot: HubSnapshot,
+  { repository, commit, files }: HubSnapshot,
   names: readonly string[],
   { onProgress, signal }: FetchOptions,
 ): Promise<void> {
   const blobs = join(folder, '..', '..', 'blobs');
-  const absent: HubFile[] = [];
-  const needed: HubFile[] = [];
-  for (const file of snapshot.files.filter(({ name }) => names.includes(name))) {
-    if ((await sizeOf(join(folder, file.name))) === file.bytes) continue;
-    absent.push(file);
-    if ((await sizeOf(join(blobs, file.hash))) !== file.bytes) needed.push(file);
-  }
-
-  const hub = new Hub(snapshot.repository, signal);
-  const totalBytes = needed.reduce((sum, { bytes }) => sum + bytes, 0);
-  let doneBytes = 0;
+  await using hub = new Hub(repository, signal);
   try {
-    for (const file of absent) {
+    const needed: HubFile[] = [];
+    for (const file of files.filter(({ name }) => names.includes(name))) {
+      if (await isIntact(join(folder, file.name), file, signal)) continue;
       await mkdir(blobs, { recursive: true });
       await mkdir(folder, { recursive: true });
-      if (needed.includes(file)) {
-        const report = (bytes: number): void => {
-          onProgress?.({ file: file.name, doneBytes: doneBytes + Math.min(bytes, file.bytes), totalBytes });
-          checkAborted(signal);
-        };
-        report(0);
-        await download(hub, snapshot, file, join(blobs, file.hash), report);
-        doneBytes += file.bytes;
+      const blob = join(blobs, file.hash);
+      if (await isIntact(blob, file, signal)) await place(blob, join(folder, file.name));
+      else needed.push(file);
+    }
+
+    const totalBytes = needed.reduce((sum, { bytes }) => sum + bytes, 0);
+    let doneBytes = 0;
+    for (const file of needed) {
+      const report = (bytes: number, notice?: string): void => {
+        onProgress?.({ file: file.name, doneBytes: doneBytes + bytes, totalBytes, ...(notice && { notice }) });
+        checkAborted(signal);
+      };
+      report(0);
+      const [path, blob] = [join(folder, file.name), join(blobs, file.hash)];
+      if (!(await download(hub, { file, commit, path, blob, report, signal }))) {
+        throw hub.unreachable(`${file.name} of ${repository}`, 'what came does not have the listed hash');
       }
-      await linkBlob(folder, file);
+      doneBytes += file.bytes;
     }
   } catch (error) {
     throw (error as NodeJS.ErrnoException).syscall ? unwritable(dirname(blobs), error) : error;
   }
 }
 
-async function linkBlob(folder: string, { name, hash }: HubFile): Promise<void> {
-  const target = join('..', '..', 'blobs', hash);
-  const draft = join(folder, target, '..', `${hash}.${randomUUID()}.link`);
-  // Windows allows symbolic links only in developer mode.
-  await (process.platform === 'win32' ? link(join(folder, target), draft) : symlink(target, draft));
-  await rename(draft, join(folder, name));
+/** Where there are no symbolic links, as on exFAT or on Windows by default, the snapshot gets the blob itself. */
+async function place(blob: string, path: string): Promise<void> {
+  const link = `${blob}.${randomUUID()}.link`;
+  const linked = await symlink(join('..', '..', 'blobs', basename(blob)), link).then(() => link, noop);
+  await rename(linked ?? blob, path).catch((error: unknown) => {
+    if (!isMissing(error)) throw error; // Or another process has just moved it there.
+  });
 }
 
-/** Unfinished downloads of a blob, by this or any other Sepal process. */
-async function partsOf(blob: string): Promise<string[]> {
-  const names = await readdir(dirname(blob));
-  return names.filter((name) => name.startsWith(`${basename(blob)}.sepal-`)).map((name) => join(dirname(blob), name));
+/** Gives the longest unfinished download of a blob the name `part`, and removes the others. */
+async function gatherParts(blob: string, part: string): Promise<void> {
+  const names = (await readdir(dirname(blob))).filter((name) => name.startsWith(`${basename(blob)}.sepal-`));
+  const paths = names.map((name) => join(dirname(blob), name));
+  const parts = await Promise.all(paths.map(async (path) => ({ path, bytes: await sizeOf(path) })));
+  const [longest, ...others] = parts.sort((a, b) => b.bytes - a.bytes);
+  // Another process may be doing the same.
+  for (const { path } of others) await rm(path).catch(noop);
+  if (longest) await rename(longest.path, part).catch(noop);
 }
 
-/** Starts `part` as a copy of the longest unfinished download, whose writer may still be at work. */
-async function resume(blob: string, part: string): Promise<void> {
-  const parts = await Promise.all((await partsOf(blob)).map(async (path) => ({ path, bytes: await sizeOf(path) })));
-  const [longest] = parts.sort((a, b) => b.bytes - a.bytes);
-  if (longest) await copyFile(longest.path, part).catch(noop); // Its writer may have just finished.
-}
-
-/** Each process writes a file of its own, and only a file with the right hash gets the blob's name. No lock is needed. */
-async function download(
-  hub: Hub,
-  { repository, commit }: HubSnapshot,
-  file: HubFile,
-  blob: string,
-  report: (bytes: number) => void,
-): Promise<void> {
-  const isDone = async (): Promise<boolean> => (await sizeOf(blob)) === file.bytes;
-  // Another process may have finished it while this one fetched the files before it.
-  if (await isDone()) return report(file.bytes);
-
-  const part = `${blob}.sepal-${randomUUID()}.incomplete`;
-  const read = (offset: number): AsyncIterable<Uint8Array> => hub.read(commit, file.name, offset);
-  let intact;
-  try {
-    await resume(blob, part);
-    const resumed = (await sizeOf(part)) > 0;
-    intact = await complete(part, file, read, report);
-    if (!intact && resumed) {
-      // The damage may be in the inherited bytes, as after a power cut.
-      await rm(part, { force: true });
-      intact = await complete(part, file, read, report);
-    }
-  } catch (error) {
-    // One name for all that failed, so that repeated tries leave one file.
-    await rename(part, `${blob}.sepal-stopped.incomplete`).catch(noop);
-    throw error;
-  }
-
-  try {
-    if (!intact) throw hub.unreachable(`${file.name} of ${repository}`, 'what came does not have the listed hash');
-    await rename(part, blob);
-  } catch (error) {
-    // A process that finished first has removed this one's part.
-    if (!(await isDone())) throw error;
-  } finally {
-    // The part of a slower process is of no use only once the blob is there.
-    const spent = (await isDone()) ? await partsOf(blob) : [part, `${blob}.sepal-stopped.incomplete`];
-    for (const path of spent) await rm(path, { force: true }).catch(noop);
-  }
-}
-
-/** Appends what `part` lacks, and says whether the whole has the file's hash. */
-async function complete(
-  part: string,
-  file: HubFile,
-  read: (offset: number) => AsyncIterable<Uint8Array>,
-  report: (bytes: number) => void,
-): Promise<boolean> {
-  const hash = file.hash.length === 64 ? createHash('sha256') : createHash('sha1').update(`blob ${file.bytes}\0`);
-  let bytes = 0;
-  const count = (chunk: Uint8Array): void => {
-    hash.update(chunk);
-    report((bytes += chunk.length));
+/**
+ * All processes write to one part, each from the length that it found, and each byte at its own position. So they agree
+ * without a lock, and resuming takes no room of its own. Only a part with the right hash gets the blob's name.
+ * Resolves to whether the file is now in the snapshot.
+ */
+async function download(hub: Hub, job: Download): Promise<boolean> {
+  const { file, path, blob, report, signal } = job;
+  const part = `${blob}.sepal-part.incomplete`;
+  const isDoneElsewhere = async (): Promise<boolean> => {
+    if (await isIntact(blob, file, signal)) await place(blob, path);
+    return isIntact(path, file, signal);
   };
-  await using handle = await open(part, 'a+');
-  for await (const chunk of handle.createReadStream({ start: 0, autoClose: false })) count(chunk);
-  for await (const chunk of bytes < file.bytes ? read(bytes) : []) {
-    await handle.appendFile(chunk);
-    count(chunk);
-    if (bytes > file.bytes) return false;
+  for (let mayRetry = true; !(await isDoneElsewhere());) {
+    if (!mayRetry) return false;
+    await gatherParts(blob, part);
+    // Inherited bytes may be damaged, as after a power cut, so they earn a second try from nothing.
+    mayRetry = (await complete(hub, job, part)) > 0;
+    if (!(await hasHash(part, file, signal))) {
+      await rm(part, { force: true });
+      continue;
+    }
+    try {
+      await rename(part, blob);
+    } catch (error) {
+      if (isMissing(error)) continue; // A process that finished at the same moment has taken it.
+      throw error;
+    }
+    await place(blob, path);
+    await rememberHash(path, file.hash);
+    return true;
   }
+  report(file.bytes);
+  return true;
+}
+
+/** Writes what `part` lacks. Resolves to how many bytes it had. */
+async function complete(hub: Hub, { file, commit, report }: Download, part: string): Promise<number> {
+  await using handle = await open(part, constants.O_CREAT | constants.O_WRONLY);
+  const { size } = await handle.stat();
+  let bytes = Math.min(size, file.bytes);
+  const write = async (chunk: Uint8Array, position: number): Promise<void> => {
+    // A disk that is filling up takes a part of one write, and refuses only the next.
+    for (let at = 0; at < chunk.length;)
+      at += (await handle.write(chunk, at, chunk.length - at, position + at)).bytesWritten;
+    report((bytes = position + chunk.length));
+  };
+  if (bytes > 0) report(bytes);
+  if (bytes < file.bytes) await hub.read(commit, file, bytes, write, (notice) => report(bytes, notice));
   await handle.sync();
-  return hash.digest('hex') === file.hash;
+  return size;
 }

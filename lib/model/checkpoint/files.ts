@@ -28,7 +28,7 @@ export const broken = (path: string, problem: string): SepalError =>
 export const unsupported = (path: string, problem: string): SepalError =>
   new SepalError('UNSUPPORTED_MODEL', `${path} ${problem}`);
 
-const isMissing = (error: unknown): boolean => (error as NodeJS.ErrnoException).code === 'ENOENT';
+export const isMissing = (error: unknown): boolean => (error as NodeJS.ErrnoException).code === 'ENOENT';
 
 export function unreadable(path: string, error: unknown): SepalError {
   if (error instanceof SepalError) return error;

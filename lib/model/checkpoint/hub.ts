@@ -1,9 +1,10 @@
-import { homedir } from 'node:os';
-import { join } from 'node:path';
-import { HUB_URL, HubApiError, listFiles, modelInfo } from '@huggingface/hub';
+import { buffer } from 'node:stream/consumers';
+import { listFiles, modelInfo } from '@huggingface/hub';
 import { messageOf, SepalError } from '../../errors.js';
-import type { HubSnapshot } from '../types.js';
-import { cacheHome, checkAborted, readText } from './files.js';
+import type { HubFile, HubSnapshot } from '../types.js';
+import { checkAborted } from './files.js';
+import { hubUrl, isOffline, readToken, type Token } from './hub-settings.js';
+import type { Reply, RequestError, Requests } from './requests.js';
 import { isFileName } from './shards.js';
 
 /** Of a repository's top folder. The largest models have a few hundred. */
@@ -11,20 +12,28 @@ const MAX_LISTED_FILES = 10_000;
 
 export const isCommit = (revision: string): boolean => /^[0-9a-f]{40}$/.test(revision);
 
-/** One call's access to a repository. It reads the settings that Python's client reads and the JavaScript one does not. */
-export class Hub {
-  readonly #url = (process.env.HF_ENDPOINT?.trim() || HUB_URL).replace(/\/+$/, '');
+/** Gets a sentence that says why a request waits, and for how long. */
+type RetryListener = (notice: string) => void;
+
+/** One call's access to a repository. */
+export class Hub implements AsyncDisposable {
+  readonly #url = hubUrl();
   readonly #repository: string;
   readonly #signal: AbortSignal | undefined;
+  #requests: Requests | undefined;
+  #token: Token | undefined;
 
   constructor(repository: string, signal: AbortSignal | undefined) {
     this.#repository = repository;
     this.#signal = signal;
   }
 
-  async list(revision: string): Promise<HubSnapshot> {
+  async list(revision: string, onRetry: RetryListener): Promise<HubSnapshot> {
     const repository = this.#repository;
-    const access = { hubUrl: this.#url, fetch: this.#fetch as typeof fetch };
+    const whole = async ({ body, headers }: Reply): Promise<Response> =>
+      new Response(await buffer(body), { headers: [...headers] });
+    const get = (url: string): Promise<Response> => this.#get(url, () => ({}), whole, onRetry);
+    const access = { hubUrl: this.#url, fetch: get as typeof fetch };
     try {
       const { sha: commit } = await modelInfo({ ...access, name: repository, revision, additionalFields: ['sha'] });
       if (!isCommit(commit)) throw new Error('its answer names no commit');
@@ -35,7 +44,7 @@ export class Hub {
         if (type !== 'file' || !isFileName(path)) continue;
         const hash = lfs?.oid ?? oid ?? '';
         // The hub lists a gated repository to anyone, with stars for its hashes.
-        if (hash.startsWith('*')) throw await this.#denied();
+        if (hash.startsWith('*')) throw this.#denied();
         if (!/^([0-9a-f]{40}|[0-9a-f]{64})$/.test(hash) || !Number.isSafeInteger(size)) {
           throw new Error(`it lists ${path} without a hash or a size`);
         }
@@ -43,27 +52,39 @@ export class Hub {
       }
       return { repository, commit, files };
     } catch (error) {
-      throw await this.#explain(`revision "${revision}" of ${repository}`, error);
+      throw this.#explain(`revision "${revision}" of ${repository}`, error);
     }
   }
 
-  /** A file's bytes, from `offset` on. */
-  async *read(commit: string, name: string, offset: number): AsyncGenerator<Uint8Array> {
-    try {
-      const url = `${this.#url}/${this.#repository}/resolve/${commit}/${encodeURIComponent(name)}`;
-      const response = await this.#fetch(url, { headers: offset > 0 ? { range: `bytes=${offset}-` } : {} });
-      if (!response.ok) {
-        await response.body?.cancel();
-        throw new HubApiError(url, response.status);
-      }
+  /** Passes a file's bytes from `offset` on to `write`, in order and once each, however often the connection breaks. */
+  async read(
+    commit: string,
+    file: HubFile,
+    offset: number,
+    write: (chunk: Uint8Array, position: number) => Promise<void>,
+    onRetry: RetryListener,
+  ): Promise<void> {
+    const url = `${this.#url}/${this.#repository}/resolve/${commit}/${encodeURIComponent(file.name)}`;
+    const range = (): Record<string, string> => (offset > 0 ? { range: `bytes=${offset}-` } : {});
+    const copy = async ({ status, body }: Reply): Promise<void> => {
       // A server may ignore the range, and send the whole file.
-      let surplus = response.status === 206 ? 0 : offset;
-      for await (const chunk of response.body as AsyncIterable<Uint8Array>) {
-        if (surplus < chunk.length) yield chunk.subarray(surplus);
-        surplus = Math.max(0, surplus - chunk.length);
+      let position = status === 206 ? offset : 0;
+      for await (const chunk of body) {
+        const fresh = chunk.subarray(Math.max(0, offset - position), file.bytes - position);
+        position += chunk.length;
+        if (fresh.length === 0) continue;
+        await write(fresh, offset);
+        this.#requests!.progressed();
+        if ((offset += fresh.length) === file.bytes) return;
       }
+    };
+    try {
+      await this.#get(url, range, copy, onRetry);
     } catch (error) {
-      throw await this.#explain(`${name} of ${this.#repository}`, error);
+      // What `write` threw is the disk's fault, not the hub's.
+      throw (error as NodeJS.ErrnoException).syscall
+        ? error
+        : this.#explain(`${file.name} of ${this.#repository}`, error);
     }
   }
 
@@ -73,49 +94,51 @@ export class Hub {
     return new SepalError('HUB_UNREACHABLE', `Cannot fetch ${what} from ${this.#url}: ${why}. ${waysOut}`, { cause });
   }
 
-  readonly #fetch = async (url: string, init?: RequestInit): Promise<Response> => {
-    if (/^(1|true|yes|on)$/i.test(process.env.HF_HUB_OFFLINE?.trim() ?? '')) {
-      throw new Error('it is not in the cache, and HF_HUB_OFFLINE is set');
-    }
-    const headers = new Headers(init?.headers);
-    const token = await readToken();
-    // A listing's next page can be on any host. Redirects to other hosts lose the header in fetch itself.
-    if (token && new URL(url).origin === new URL(this.#url).origin) headers.set('authorization', `Bearer ${token}`);
-    return fetch(url, { ...init, headers, signal: this.#signal });
-  };
-
-  async #explain(what: string, error: unknown): Promise<SepalError> {
-    checkAborted(this.#signal);
-    if (error instanceof SepalError) return error;
-    if (!(error instanceof HubApiError)) {
-      const { cause } = error as { cause?: NodeJS.ErrnoException };
-      return this.unreachable(what, cause?.message || cause?.code || messageOf(error), error);
-    }
-    if (error.statusCode === 401 || error.statusCode === 403) return this.#denied();
-    if (error.statusCode === 404) return new SepalError('MODEL_NOT_FOUND', `${this.#url} has no ${what}`);
-    return this.unreachable(what, `it answered ${error.statusCode}`, error);
+  async [Symbol.asyncDispose](): Promise<void> {
+    await this.#requests?.[Symbol.asyncDispose]();
   }
 
-  async #denied(): Promise<SepalError> {
-    const step = (await readToken()) ? 'check that the token in HF_TOKEN may read it' : 'set HF_TOKEN';
+  async #get<T>(
+    url: string,
+    headers: () => Record<string, string>,
+    read: (reply: Reply) => Promise<T>,
+    onRetry: RetryListener,
+  ): Promise<T> {
+    if (isOffline()) throw new Error('it is not in the cache, or is damaged there, and HF_HUB_OFFLINE is set');
+    // Only now, so that a start from the cache does not load an HTTP client.
+    this.#requests ??= new (await import('./requests.js')).Requests(this.#signal);
+    const token = (this.#token = await readToken());
+    // A listing's next page can be on any host. Redirects to other hosts lose the header in fetch itself.
+    const isHub = new URL(url).origin === new URL(this.#url).origin;
+    const all = (): Record<string, string> => ({
+      ...headers(),
+      ...(token && isHub && { authorization: `Bearer ${token.value}` }),
+    });
+    return this.#requests.get(url, all, read, (why, pauseMs) =>
+      onRetry(`Trying ${this.#url} again in ${Math.ceil(pauseMs / 1000)} s: ${why}`),
+    );
+  }
+
+  #explain(what: string, error: unknown): SepalError {
+    checkAborted(this.#signal);
+    if (error instanceof SepalError) return error;
+    const { status } = (error as Partial<RequestError>).details ?? {};
+    if (status === 401 && this.#token) {
+      const advice = 'Make a new one, run "hf auth login", or for a public model remove it';
+      const message = `${this.#url} does not accept the token in ${this.#token.source}: it is invalid or has expired`;
+      return new SepalError('HUB_DENIED', `${message}. ${advice}`);
+    }
+    if (status === 401 || status === 403) return this.#denied();
+    if (status === 404) return new SepalError('MODEL_NOT_FOUND', `${this.#url} has no ${what}`);
+    return this.unreachable(what, messageOf(error), error);
+  }
+
+  #denied(): SepalError {
+    const step = this.#token ? `check that the token in ${this.#token.source} may read it` : 'set HF_TOKEN';
     return new SepalError(
       'HUB_DENIED',
       `${this.#url} refuses access to ${this.#repository}, and there is no folder of that name. Check the spelling. ` +
         `If the model is gated or private, get access on its page and ${step}`,
     );
   }
-}
-
-/** As Python's client does for the folders that its variables name. */
-export const expandHome = (path: string): string => path.replace(/^~(?=$|[\\/])/, homedir);
-
-async function readToken(): Promise<string | undefined> {
-  const { HF_TOKEN, HF_HOME } = process.env;
-  const token =
-    HF_TOKEN?.trim() ||
-    (await readText(join(expandHome(HF_HOME || join(cacheHome(), 'huggingface')), 'token')))?.trim();
-  // fetch would refuse it too, with the token in its message.
-  if (token && /[^!-~]/.test(token))
-    throw new SepalError('INVALID_ARGUMENT', 'HF_TOKEN has a space or another stray character in it');
-  return token;
 }

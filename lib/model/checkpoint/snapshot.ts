@@ -8,7 +8,8 @@ import type { Checkpoint, FetchOptions, HubSnapshot } from '../types.js';
 import { CONFIG_FILES } from './config.js';
 import { fetchFiles } from './download.js';
 import { replaceFile, unwritable } from './files.js';
-import { expandHome, Hub, isCommit } from './hub.js';
+import { expandHome } from './hub-settings.js';
+import { Hub, isCommit } from './hub.js';
 import { checkHasWeights, INDEX_FILE, isFileName, readShards } from './shards.js';
 
 /** Finds a revision's folder in the cache and fills it with the small files. The hub is asked only for what is not cached. */
@@ -31,7 +32,10 @@ export async function openSnapshot(
   const known = cached === undefined ? undefined : await readListing(listingPath(cached));
   let snapshot;
   try {
-    snapshot = known ?? (await new Hub(repository, options.signal).list(revision));
+    await using hub = new Hub(repository, options.signal);
+    const onRetry = (notice: string): void =>
+      options.onProgress?.({ file: repository, doneBytes: 0, totalBytes: 0, notice });
+    snapshot = known ?? (await hub.list(revision, onRetry));
   } catch (error) {
     // A snapshot that Python downloaded has no listing, and is a folder like any other.
     const away = ['HUB_UNREACHABLE', 'HUB_DENIED'].includes((error as SepalError).code);

@@ -11,6 +11,8 @@ import {
   truncateSync,
   writeFileSync,
 } from 'node:fs';
+import fsPromises from 'node:fs/promises';
+import { syncBuiltinESMExports } from 'node:module';
 import { basename, join } from 'node:path';
 import { deferred } from '#lib/async.js';
 import { fetchBlocks, fetchHead, openCheckpoint, writeSeededCheckpoint } from '#lib/model/checkpoint/index.js';
@@ -52,7 +54,7 @@ describe('checkpoints from the hub', () => {
       response.write(bytes.subarray(0, 20_000));
       return true;
     };
-    return { onProgress: ({ doneBytes }) => doneBytes === 20_000 && then(stalled) };
+    return { onProgress: ({ doneBytes, notice }) => doneBytes === 20_000 && !notice && then(stalled) };
   }
 
   it("fills Python's cache layout, and has the identity of a copy in a folder", async () => {
@@ -152,8 +154,9 @@ describe('checkpoints from the hub', () => {
   });
 
   it('names the ways out when the hub is down or failing', async () => {
-    hub.intercept = (_name, _bytes, response) => response.writeHead(502).end();
+    hub.intercept = (_name, _bytes, response) => response.writeHead(502, { 'retry-after': 0 }).end();
     await assert.rejects(openCheckpoint(NAME), refusal('HUB_UNREACHABLE', '502', 'config.json', 'folder', '"tiny"'));
+    assert.equal(hub.downloads().length, 6);
     await hub.close();
     await assert.rejects(openCheckpoint(NAME), refusal('HUB_UNREACHABLE', hub.url, 'ECONNREFUSED', 'folder', '"tiny"'));
   });
@@ -162,7 +165,7 @@ describe('checkpoints from the hub', () => {
     hub.token = 'spec-token';
     await assert.rejects(openCheckpoint(NAME), refusal('HUB_DENIED', NAME, 'gated', 'set HF_TOKEN'));
     process.env.HF_TOKEN = 'another';
-    await assert.rejects(openCheckpoint(NAME), refusal('HUB_DENIED', 'token in HF_TOKEN'));
+    await assert.rejects(openCheckpoint(NAME), refusal('HUB_DENIED', 'token in HF_TOKEN', 'may read'));
     process.env.HF_TOKEN = 'spec\ntoken';
     await assert.rejects(
       openCheckpoint(NAME),
@@ -174,8 +177,17 @@ describe('checkpoints from the hub', () => {
 
     delete process.env.HF_TOKEN;
     await assert.rejects(fetchBlocks(checkpoint, ALL), refusal('HUB_DENIED'));
-    writeFileSync(scratch.path('cache/huggingface/token'), 'spec-token\n');
+    writeFileSync(scratch.path('cache/huggingface/token'), 'old-token\n');
+    await assert.rejects(fetchBlocks(checkpoint, ALL), refusal('HUB_DENIED', 'huggingface/token', 'has expired'));
+    writeFileSync((process.env.HF_TOKEN_PATH = scratch.path('token')), '\ufeffspec-token\r\n');
     await assertFetchesIntact(checkpoint);
+  });
+
+  it("takes the token's older variable, and sends none if that is turned off", async () => {
+    process.env.HUGGING_FACE_HUB_TOKEN = hub.token = 'spec-token';
+    const checkpoint = await openCheckpoint(NAME);
+    process.env.HF_HUB_DISABLE_IMPLICIT_TOKEN = '1';
+    await assert.rejects(fetchBlocks(checkpoint, ALL), refusal('HUB_DENIED', 'set HF_TOKEN'));
   });
 
   it('follows a redirect to the file store without the token', async () => {
@@ -200,22 +212,85 @@ describe('checkpoints from the hub', () => {
       hub.honoursRanges = honoursRanges;
       const checkpoint = await openCheckpoint(NAME);
       const options = stallNext((response) => response.destroy());
-      await assert.rejects(fetchBlocks(checkpoint, ALL, options), refusal('HUB_UNREACHABLE', 'model.safetensors'));
-      assert.ok(
-        !existsSync(join(checkpoint.folder, 'model.safetensors')) && !existsSync(cached('blobs', WEIGHTS_HASH)),
-      );
-      await assertFetchesIntact(checkpoint);
+      await assertFetchesIntact(checkpoint, options);
       assert.equal(hub.requests.at(-1).range, 'bytes=20000-');
       assert.deepEqual(parts(), []);
     });
   }
 
-  it('stops a stalled download when its signal fires', async () => {
+  it('stops a stalled download when its signal fires, and goes on in the same file', async () => {
     const checkpoint = await openCheckpoint(NAME);
     const stop = new AbortController();
     const options = { ...stallNext(() => setImmediate(() => stop.abort())), signal: stop.signal };
     await assert.rejects(fetchBlocks(checkpoint, ALL, options), refusal('FETCH_ABORTED'));
+    assert.ok(!existsSync(join(checkpoint.folder, 'model.safetensors')) && !existsSync(cached('blobs', WEIGHTS_HASH)));
+    const { ino } = statSync(cached('blobs', ...parts()));
     await assertFetchesIntact(checkpoint);
+    assert.deepEqual([hub.requests.at(-1).range, statSync(cached('blobs', WEIGHTS_HASH)).ino], ['bytes=20000-', ino]);
+  });
+
+  it('gives up a stalled request by itself, and goes on where it was', async () => {
+    const checkpoint = await openCheckpoint(NAME);
+    process.env.HF_HUB_DOWNLOAD_TIMEOUT = '1';
+    stallNext();
+    const notices = [];
+    await assertFetchesIntact(checkpoint, { onProgress: ({ notice }) => notice && notices.push(notice) });
+    assert.match(notices[0], /again in 1 s: nothing came for 1 s/);
+    assert.equal(hub.requests.at(-1).range, 'bytes=20000-');
+  });
+
+  it('waits out a 429 for as long as the hub says, unless its signal fires', async () => {
+    const stop = new AbortController();
+    const notices = [];
+    const onProgress = ({ notice }) => notice && notices.push(notice.replace(hub.url, 'HUB')) === 2 && stop.abort();
+    const limits = [{ 'retry-after': 0 }, { 'retry-after': 1, ratelimit: '"resolvers";r=0;t=240' }];
+    hub.intercept = (_name, _bytes, response) => limits.length > 0 && response.writeHead(429, limits.shift()).end();
+    await assert.rejects(openCheckpoint(NAME, { onProgress, signal: stop.signal }), refusal('FETCH_ABORTED'));
+    assert.deepEqual(notices, [
+      'Trying HUB again in 0 s: it answered 429',
+      'Trying HUB again in 240 s: it answered 429',
+    ]);
+  });
+
+  it('goes through the proxy, unless NO_PROXY names the hub', async () => {
+    // A proxy is sent whole URLs, which the mock reads as well.
+    const proxy = await new MockHub().listen();
+    try {
+      proxy.publish(fixture('plain'));
+      process.env.HTTP_PROXY = proxy.url;
+      const checkpoint = await openCheckpoint(NAME);
+      process.env.NO_PROXY = 'other.test, 127.0.0.1';
+      await assertFetchesIntact(checkpoint);
+      assert.deepEqual([proxy.requests.length, hub.requests.length], [4, 1]);
+      process.env.HTTPS_PROXY = 'user:secret@';
+      await assert.rejects(openCheckpoint('owner/other'), { code: 'INVALID_ARGUMENT', message: /^HTTPS_PROXY[^@]*$/ });
+    } finally {
+      await proxy.close();
+    }
+  });
+
+  it('works where there are no symbolic links', async () => {
+    const { symlink } = fsPromises;
+    fsPromises.symlink = () => Promise.reject(Object.assign(new Error('EPERM'), { code: 'EPERM', syscall: 'symlink' }));
+    syncBuiltinESMExports();
+    try {
+      const checkpoint = await openCheckpoint(NAME);
+      await Promise.all([assertFetchesIntact(checkpoint), assertFetchesIntact(checkpoint)]);
+      hub.requests = [];
+      await assertFetchesIntact(await openCheckpoint(NAME));
+      assert.deepEqual([hub.requests, readdirSync(cached('blobs'))], [[], []]);
+    } finally {
+      fsPromises.symlink = symlink;
+      syncBuiltinESMExports();
+    }
+  });
+
+  it('goes on from the longest of the parts that the first release left', async () => {
+    const checkpoint = await openCheckpoint(NAME);
+    writeFileSync(cached('blobs', `${WEIGHTS_HASH}.sepal-stopped.incomplete`), WEIGHTS.subarray(0, 100));
+    writeFileSync(cached('blobs', `${WEIGHTS_HASH}.sepal-0b1c.incomplete`), WEIGHTS.subarray(0, 5000));
+    await assertFetchesIntact(checkpoint);
+    assert.deepEqual([hub.requests.at(-1).range, parts()], ['bytes=5000-', []]);
   });
 
   it('lets a second download overtake a first, and both succeed', async () => {
@@ -239,7 +314,7 @@ describe('checkpoints from the hub', () => {
 
   it('keeps no bytes that differ from the listing', async () => {
     const checkpoint = await openCheckpoint(NAME);
-    for (const wrong of [Buffer.alloc(WEIGHTS.length), Buffer.concat([WEIGHTS, WEIGHTS])]) {
+    for (const wrong of [Buffer.alloc(WEIGHTS.length), WEIGHTS.subarray(1), Buffer.concat([Buffer.of(1), WEIGHTS])]) {
       hub.intercept = (_name, _bytes, response) => response.end(wrong);
       await assert.rejects(fetchBlocks(checkpoint, ALL), refusal('HUB_UNREACHABLE', 'model.safetensors', 'hash'));
       assert.deepEqual(
@@ -249,11 +324,17 @@ describe('checkpoints from the hub', () => {
     }
   });
 
-  it('downloads a cached shard again if it was cut short', async () => {
+  it('downloads a cached file again if it was cut short, or changed at the same length', async () => {
     const checkpoint = await openCheckpoint(NAME);
     await fetchBlocks(checkpoint, ALL);
     truncateSync(cached('blobs', WEIGHTS_HASH), 1000);
     await assertFetchesIntact(checkpoint);
+    writeFileSync(cached('blobs', WEIGHTS_HASH), Buffer.from(WEIGHTS).fill(0, 20_000, 20_100));
+    const config = join(checkpoint.folder, 'config.json');
+    writeFileSync(config, readFileSync(config, 'utf8').replace(/\d/, '7'));
+    const again = await openCheckpoint(NAME);
+    assert.equal(again.identity, checkpoint.identity);
+    await assertFetchesIntact(again);
   });
 
   it('refuses a repository of GGUF files, or one that lacks a shard, before any weights are fetched', async () => {

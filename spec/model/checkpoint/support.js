@@ -29,7 +29,7 @@ export const refusal =
     return true;
   };
 
-const isSetting = (name) => /^(HF_|HUGGINGFACE_|XDG_CACHE_HOME$)/.test(name);
+const isSetting = (name) => /^(HF_|HUGGING_?FACE_|XDG_CACHE_HOME$|(HTTPS?|NO)_PROXY$)/i.test(name);
 
 /** Gives each spec of a suite an empty folder, which also holds every cache. The hub is off until a spec sets one up. */
 export function useScratch() {
