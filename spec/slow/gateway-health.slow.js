@@ -25,7 +25,7 @@ describe("a gateway's and a node's health", () => {
       Atomics.store(sick, 0, 1);
       await node.pool.restart({ kind: 'processor', index: 0 });
       await becomes(monitor, /^This node: processor-dying$/);
-      await becomes(api, /^No healthy node serves blocks 0:6: processor-dying$/);
+      await becomes(api, /^No healthy node serves blocks 0:6: processor-dying on \w{8}$/);
       assert.match(await metrics(), /^sepal_node_ready 0$/m);
       await node.destroy();
     });

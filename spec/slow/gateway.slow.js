@@ -94,16 +94,15 @@ describe('the gateway, at length', () => {
     }
   });
 
-  it("ends eight endless requests with 'length' when they have used up a budget", async () => {
+  it("ends eight endless requests with 'length' only when each has filled the usable context", async () => {
     const swarm = await longContext(512);
     try {
       const api = await gateways.start(await swarm.client());
       const replies = await Promise.all(Array.from({ length: 8 }, () => api.chat()));
       assert.deepEqual(
-        replies.map(({ choices }) => choices[0].finish_reason),
-        Array(8).fill('length'),
+        replies.map(({ choices, usage }) => [choices[0].finish_reason, usage.total_tokens]),
+        Array(8).fill(['length', 512]),
       );
-      assert.equal(Math.max(...replies.map(({ usage }) => usage.total_tokens)), 513);
     } finally {
       await gateways.close();
       await swarm.remove();
