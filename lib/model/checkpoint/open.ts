@@ -4,13 +4,13 @@ import { checkSignal, noop } from '../../async.js';
 import { invalid, SepalError } from '../../errors.js';
 import type { Checkpoint, FetchOptions } from '../types.js';
 import { readConfig, USE_ORIGINAL } from './config.js';
-import { fetchFiles } from './download.js';
+import { fetchFiles } from '../hub/download.js';
 import { broken, checkAborted, unreadable, unsupported } from './files.js';
-import { hashFile, sha256 } from './hashes.js';
+import { hashFile, sha256 } from '../hub/hashes.js';
 import { readHeader } from './safetensors.js';
 import { readSamplingDefaults } from './sampling.js';
 import { checkHasWeights, readShards } from './shards.js';
-import { openSnapshot } from './snapshot.js';
+import { openSnapshot } from '../hub/snapshot.js';
 import { tinyFolder } from './tiny.js';
 
 interface OpenOptions extends FetchOptions {

@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { invalid, show } from '../../errors.js';
 import type { BlockTensors, Checkpoint, FetchOptions, HeadTensors, TensorFile } from '../types.js';
 import { USE_ORIGINAL } from './config.js';
-import { fetchFiles } from './download.js';
+import { fetchFiles } from '../hub/download.js';
 import { broken, checkAborted, TOKENIZER_FILES, unsupported } from './files.js';
 import { blockLayout, blockPrefix, type Expected, headLayout } from './layout.js';
 import { type Header, isFloatType, readHeader } from './safetensors.js';

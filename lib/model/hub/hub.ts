@@ -2,10 +2,10 @@ import { buffer } from 'node:stream/consumers';
 import { listFiles, modelInfo } from '@huggingface/hub';
 import { messageOf, SepalError } from '../../errors.js';
 import type { HubFile, HubSnapshot } from '../types.js';
-import { checkAborted } from './files.js';
+import { checkAborted } from '../checkpoint/files.js';
 import { hubUrl, isOffline, readToken, type Token } from './hub-settings.js';
 import type { Reply, RequestError, Requests } from './requests.js';
-import { isFileName } from './shards.js';
+import { isFileName } from '../checkpoint/shards.js';
 
 /** Of a repository's top folder. The largest models have a few hundred. */
 const MAX_LISTED_FILES = 10_000;

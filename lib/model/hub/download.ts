@@ -3,7 +3,7 @@ import { constants, mkdir, open, readdir, rename, rm, stat, symlink } from 'node
 import { basename, dirname, join } from 'node:path';
 import { noop } from '../../async.js';
 import type { FetchOptions, HubFile, HubSnapshot } from '../types.js';
-import { checkAborted, isMissing, unwritable } from './files.js';
+import { checkAborted, isMissing, unwritable } from '../checkpoint/files.js';
 import { hasHash, isIntact, rememberHash } from './hashes.js';
 import { Hub } from './hub.js';
 

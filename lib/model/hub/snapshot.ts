@@ -5,12 +5,12 @@ import { getHFHubCachePath, getRepoFolderName } from '@huggingface/hub';
 import { noop } from '../../async.js';
 import { invalid, type SepalError } from '../../errors.js';
 import type { Checkpoint, FetchOptions, HubSnapshot } from '../types.js';
-import { CONFIG_FILES } from './config.js';
+import { CONFIG_FILES } from '../checkpoint/config.js';
 import { fetchFiles } from './download.js';
-import { replaceFile, unwritable } from './files.js';
+import { replaceFile, unwritable } from '../checkpoint/files.js';
 import { expandHome } from './hub-settings.js';
 import { Hub, isCommit } from './hub.js';
-import { checkHasWeights, INDEX_FILE, isFileName, readShards } from './shards.js';
+import { checkHasWeights, INDEX_FILE, isFileName, readShards } from '../checkpoint/shards.js';
 
 /** Finds a revision's folder in the cache and fills it with the small files. The hub is asked only for what is not cached. */
 export async function openSnapshot(

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { noop } from '../../async.js';
 import { MB } from '../../limits.js';
 import type { HubFile } from '../types.js';
-import { cacheHome, checkAborted, replaceFile, unreadable } from './files.js';
+import { cacheHome, checkAborted, replaceFile, unreadable } from '../checkpoint/files.js';
 
 /** Below this, hashing again costs less than remembering. */
 const REMEMBER_FROM_BYTES = 16 * MB;

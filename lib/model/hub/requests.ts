@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { type Dispatcher, EnvHttpProxyAgent, fetch, type Headers } from 'undici';
 import { noop, onAbort } from '../../async.js';
 import { messageOf, SepalError } from '../../errors.js';
-import { checkAborted } from './files.js';
+import { checkAborted } from '../checkpoint/files.js';
 import { stallTimeoutMs } from './hub-settings.js';
 
 /** In a row, with no new byte between them. */

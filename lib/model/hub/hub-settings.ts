@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { HUB_URL } from '@huggingface/hub';
 import { invalid, SepalError } from '../../errors.js';
 import { LARGEST_MS } from '../../limits.js';
-import { cacheHome, readText } from './files.js';
+import { cacheHome, readText } from '../checkpoint/files.js';
 
 const DEFAULT_TIMEOUT_SECONDS = 10;
 
