@@ -17,7 +17,7 @@ import {
 } from 'node:fs';
 import { join } from 'node:path';
 import { readConfig } from '#lib/model/checkpoint/config.js';
-import { hashFile } from '#lib/model/checkpoint/hashes.js';
+import { hashFile } from '#lib/model/hub/hashes.js';
 import { fetchBlocks, fetchHead, openCheckpoint } from '#lib/model/checkpoint/index.js';
 import { blockLayout, elements, headLayout } from '#lib/model/checkpoint/layout.js';
 import { encodeHeader } from '#lib/model/checkpoint/safetensors.js';
