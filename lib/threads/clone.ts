@@ -30,8 +30,9 @@ export type Packed = PackedError | { readonly value: unknown };
 const MAX_CAUSES = 8;
 /** The main thread reads errors, and its stack ends at about 1,750 levels. */
 const MAX_FIELD_DEPTH = 1_000;
-// These three are for an error together with its causes.
+// These four are for an error together with its causes.
 const MAX_BYTES = 16 * 1024 * 1024;
+const MAX_VALUES = 100_000;
 const MAX_ERRORS = 128;
 const MAX_FIELDS = 1_024;
 /** The least that a refused object is charged. Judging and describing it takes longer than cloning it would. */
@@ -43,7 +44,7 @@ const BUILT_IN = [TypeError, RangeError, SyntaxError, ReferenceError, EvalError,
 
 /** Packs one thrown value. What cannot travel is described or left out, and the rest still arrives. */
 class Packer {
-  readonly #copier = new Copier(MAX_FIELD_DEPTH, MAX_BYTES);
+  readonly #copier = new Copier(MAX_FIELD_DEPTH, MAX_BYTES, MAX_VALUES);
   #errors = 0;
   #fields = 0;
 
@@ -80,7 +81,8 @@ class Packer {
 
   #fieldsOf(error: Error): PackedError['fields'] {
     const fields: PackedError['fields'] = [];
-    for (const key of Object.keys(error)) {
+    // Listing the keys of a wide error is slow, and it may be among the members many times.
+    for (const key of this.#fields < MAX_FIELDS ? Object.keys(error) : []) {
       if (this.#fields === MAX_FIELDS) break;
       const field = Object.getOwnPropertyDescriptor(error, key);
       // Getters are left behind, because one may throw.

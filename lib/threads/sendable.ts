@@ -1,5 +1,16 @@
 import type { Transferable } from 'node:worker_threads';
-import { isAnyArrayBuffer, isArrayBuffer, isDate, isMap, isNativeError, isProxy, isSet } from 'node:util/types';
+import {
+  isAnyArrayBuffer,
+  isArrayBuffer,
+  isBigIntObject,
+  isDate,
+  isMap,
+  isNativeError,
+  isProxy,
+  isRegExp,
+  isSet,
+  isStringObject,
+} from 'node:util/types';
 import { type ErrorCode, messageOf, ownValue, SepalError } from '../errors.js';
 
 /**
@@ -21,6 +32,13 @@ const isDense = (array: unknown[], values: number): boolean => {
   return true;
 };
 
+/** Rounded up to a power of two. Its digits would take far longer to count. */
+function bigIntBytes(value: bigint): number {
+  let bytes = 8;
+  while (BigInt.asIntN(8 * bytes, value) !== value) bytes *= 2;
+  return bytes;
+}
+
 /**
  * Goes through a value in the order in which it would be cloned, and copies its containers on the way, so that a
  * getter cannot give the port something other than what was checked. Buffers are not copied.
@@ -30,27 +48,32 @@ export class Copier {
   bytes = 0;
   readonly #maxDepth: number;
   readonly #maxBytes: number;
+  readonly #maxValues: number;
+  /** The items, entries and fields that it has met. An empty object has few bytes, but takes long to clone. */
+  #values = 0;
   #copies = new Map<object, unknown>();
   /** It met something that only a real clone can judge, such as an instance of a class. */
   #unsure = false;
 
-  constructor(maxDepth: number, maxBytes: number) {
+  constructor(maxDepth: number, maxBytes: number, maxValues = Infinity) {
     this.#maxDepth = maxDepth;
     this.#maxBytes = maxBytes;
+    this.#maxValues = maxValues;
   }
 
   get isFull(): boolean {
-    return this.bytes > this.#maxBytes;
+    return this.bytes > this.#maxBytes || this.#values > this.#maxValues;
   }
 
   /** Throws for a value that might not arrive. `around` levels of it are Sepal's own, and do not count. */
   copy<Value>(value: Value, around = 0, transfer?: readonly Transferable[]): Value {
-    const bytesBefore = this.bytes;
+    const [bytesBefore, valuesBefore] = [this.bytes, this.#values];
     const copy = this.#walk(value, around, transfer);
     if (!this.#unsure) return copy as Value;
     // This also finds what can be written but not read, such as an Error that is its own cause.
     const clone = structuredClone(value, transfer && { transfer: [...transfer] });
     this.bytes = bytesBefore;
+    this.#values = valuesBefore;
     this.#walk(clone, around);
     return clone;
   }
@@ -62,14 +85,22 @@ export class Copier {
     return this.#visit(value, -around);
   }
 
-  #count(bytes: number): void {
+  #count(bytes: number, values = 0): void {
     this.bytes += bytes;
-    if (this.isFull) throw new RangeError(`it holds over ${this.#maxBytes} bytes`);
+    this.#values += values;
+    if (this.bytes > this.#maxBytes) throw new RangeError(`it holds over ${this.#maxBytes} bytes`);
+    if (this.isFull) throw new RangeError(`it holds over ${this.#maxValues} values`);
+  }
+
+  /** Before the fields are read. A key is cloned anew for each object that has it. */
+  #countKeys(keys: readonly string[]): void {
+    this.#count(0, keys.length);
+    for (const key of keys) this.#count(key.length);
   }
 
   /** One frame for each level, so that the main thread's stack is enough. */
   #visit(value: unknown, depth: number): unknown {
-    this.#count(typeof value === 'string' ? value.length : 8);
+    this.#count(typeof value === 'string' ? value.length : typeof value === 'bigint' ? bigIntBytes(value) : 8);
     if (typeof value !== 'object' || value === null) {
       if (typeof value === 'function' || typeof value === 'symbol') this.#unsure = true;
       return value;
@@ -85,6 +116,7 @@ export class Copier {
     let inside: unknown[] = [];
     if (isProxy(value)) this.#unsure = true;
     else if (Array.isArray(value)) {
+      this.#count(0, value.length);
       inside = Object.values(value);
       if (isDense(value, inside.length)) {
         // Built by `push`, because V8 writes an array that was made with a length as it does a sparse one: slowly.
@@ -93,10 +125,18 @@ export class Copier {
         for (let i = 0; i < inside.length; i++) copy.push(this.#visit(inside[i], depth));
         return copy;
       }
+      this.#countKeys(Object.keys(value));
+      this.#unsure = true;
+    } else if (isStringObject(value) || isBigIntObject(value) || isRegExp(value)) {
+      // Only this is cloned. The fields of a String are its characters.
+      inside = [isRegExp(value) ? value.source : value.valueOf()];
       this.#unsure = true;
     } else if ((Object.getPrototypeOf(value) ?? Object.prototype) === Object.prototype) {
+      // Listed before it is copied, which takes several times as long.
+      if (this.#maxValues < Infinity) this.#count(0, Object.keys(value).length);
       const copy: Record<string, unknown> = { ...value };
       const keys = Object.keys(copy);
+      for (const key of keys) this.#count(key.length);
       this.#copies.set(value, copy);
       for (let i = 0; i < keys.length; i++) copy[keys[i]!] = this.#visit(copy[keys[i]!], depth);
       return copy;
@@ -104,6 +144,7 @@ export class Copier {
       this.#countBuffer(value);
       return value;
     } else if (isMap(value)) {
+      this.#count(0, 2 * Reflect.get(Map.prototype, 'size', value));
       const copy = new Map<unknown, unknown>();
       this.#copies.set(value, copy);
       for (const entry of Array.from(Map.prototype.entries.call(value))) {
@@ -111,12 +152,18 @@ export class Copier {
       }
       return copy;
     } else if (isSet(value)) {
+      this.#count(0, Reflect.get(Set.prototype, 'size', value));
       const copy = new Set<unknown>();
       this.#copies.set(value, copy);
       for (const item of Array.from(Set.prototype.values.call(value))) copy.add(this.#visit(item, depth));
       return copy;
+    } else if (isNativeError(value)) {
+      inside = ['message', 'stack', 'cause'].map((key) => ownValue(value, key));
+      this.#count(0, inside.length);
+      this.#unsure = true;
     } else if (!isDate(value)) {
-      inside = isNativeError(value) ? [ownValue(value, 'message'), ownValue(value, 'cause')] : Object.values(value);
+      this.#countKeys(Object.keys(value));
+      inside = Object.values(value);
       this.#unsure = true;
     }
     this.#copies.set(value, value);

@@ -5,7 +5,7 @@ import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { MessageChannel } from 'node:worker_threads';
 import { SepalError } from 'sepal';
-import { make, nest, ODD, UNCLONEABLE } from './fixtures/awkward.js';
+import { LARGE, make, nest, ODD, UNCLONEABLE } from './fixtures/awkward.js';
 import { ask, assertAtRest, inline, next, usePools } from './support.js';
 
 const fixture = (name) => new URL(`./fixtures/${name}.js`, import.meta.url);
@@ -86,6 +86,19 @@ describe('values that are hard to clone', () => {
 
     const { errors } = await causeOf(['members']);
     assert.deepEqual([errors[0] instanceof TypeError, errors[0].code, errors[1]], [true, 'E_ONE', 2]);
+    await assertUnharmed();
+  });
+
+  it('are left out of an error if they would take long to clone', async () => {
+    const { act, assertUnharmed } = await start();
+    const carried = async (value) => (await failure(act('throw', ['carrying', value]), 'HANDLER_FAILED', value)).cause;
+    for (const value of named(LARGE)) {
+      const { code, body } = await carried(value);
+      assert.deepEqual([code, typeof body], ['E_BODY', 'string'], String(value));
+      assert.match(body, /^A large \w+ \(not sent: it holds over (100000 values|16777216 bytes)\)$/);
+    }
+    assert.equal((await carried(['emptyObjects', 99_000])).body.length, 99_000);
+    assert.equal((await carried(['boxedString', 3_000_000])).body.length, 3_000_000);
     await assertUnharmed();
   });
 
