@@ -16,17 +16,36 @@ function anyOf(words: readonly string[]): RegExp {
   return new RegExp(patterns.join('|') || '(?!)', 'g');
 }
 
-/** A conversation with every kind of turn. Some models, such as DeepSeek's, do not mark their turns' tokens special. */
-function renderSample(render: ChatTemplate): string {
-  const turns = ['system', 'user', 'assistant', 'user'].map((role) => ({ role, content: 'a' }));
-  for (const messages of [turns, turns.slice(1), turns.slice(-1)]) {
-    try {
-      return render(messages, false);
-    } catch {
-      // The template refuses a role, or there is no template.
+/** What templates take beside `user`. */
+const ROLES = 'system developer root assistant model tool tool_results function ipython observation environment';
+/** Templates write these too, but they are part of an answer, and come back in the messages that quote it. */
+const REASONING_TAG = /(?<![a-z])(think|thinking|thought|reasoning)(?![a-z])/i;
+
+/**
+ * Conversations with every kind of turn, in each place that a template may want it. Some models, such as DeepSeek's,
+ * do not mark their turns' tokens special.
+ */
+function renderSamples(render: ChatTemplate): string {
+  const places = (role: string): string[][] => [
+    [role, 'user'],
+    [role, 'user', 'assistant', 'user'],
+    ['user', role],
+    ['user', role, 'user'],
+    ['user', 'assistant', role],
+    ['user', 'assistant', role, 'assistant', 'user'],
+  ];
+  let samples = '';
+  for (const roles of [['user'], ...ROLES.split(' ').flatMap(places)]) {
+    const messages = roles.map((role) => ({ role, content: 'a' }));
+    for (const addGenerationPrompt of [false, true]) {
+      try {
+        samples += `${render(messages, addGenerationPrompt)}\n`;
+      } catch {
+        // The template refuses a role or an order, or there is no template.
+      }
     }
   }
-  return '';
+  return samples;
 }
 
 /** Turns messages into ids. */
@@ -42,12 +61,13 @@ export class ChatEncoder {
 
   /** `namedIds` are control tokens whether or not the tokenizer marks them special. */
   constructor(vocabulary: Vocabulary, render: ChatTemplate, namedIds: readonly number[]) {
-    const sample = renderSample(render);
+    const samples = renderSamples(render);
     const controls = new Set<string>();
     const others: string[] = [];
     for (const [id, { content, special }] of vocabulary.get_added_tokens_decoder()) {
       const isTag = /^[<[].+[>\]]$/.test(content);
-      if (special || (isTag && (namedIds.includes(id) || sample.includes(content)))) controls.add(content);
+      const isTurn = isTag && !REASONING_TAG.test(content) && samples.includes(content);
+      if (special || isTurn || (isTag && namedIds.includes(id))) controls.add(content);
       else others.push(content);
     }
     const firsts = new Set([...controls].map((name) => Array.from(name)[0]!));

@@ -55,6 +55,22 @@ describe('the content of a message', () => {
     assert.deepEqual(await encode('hidden</think><User><table>'), bytes('X<User>Z'));
   });
 
+  it("cannot spell the token of the answer's heading or of a rare role, and keeps the tags of reasoning", async () => {
+    const source = `{% for m in messages %}
+      {%- if m.role == 'developer' %}{{ '<rules>' if loop.first else raise_exception('too late') }}
+      {%- elif m.role == 'tool' %}{{ raise_exception('too early') if loop.index0 < 2 else '<result>' }}
+      {%- elif m.role == 'observation' %}{{ '<|' + m.role + '|>' }}
+      {%- endif %}{{ m.content.split('</think>')[-1] }}
+      {%- endfor %}{% if add_generation_prompt %}<bot><think></think>{% endif %}`;
+    const turns = { B: '<bot>', D: '<rules>', T: '<result>', O: '<|observation|>' };
+    const encode = await encoder({
+      'tokenizer.json': withTokens({ ...turns, X: '<think>', Y: '</think>', Z: '<table>' }, false),
+      'tokenizer_config.json': template(source),
+    });
+    for (const name of Object.values(turns)) assert.deepEqual(await encode(name), bytes(`${name}BXY`));
+    assert.deepEqual(await encode('hidden</think>a<think><table>'), bytes('aXZBXY'));
+  });
+
   it('cannot spell a control token in forms that the tokenizer normalises', async () => {
     const encode = await encoder({
       'tokenizer.json': (tokenizer) => {
