@@ -54,14 +54,17 @@ export class BodyReader {
 
   /** Bytes count as they arrive, so an upload that stalls holds only what it has sent. */
   async bytes(request: IncomingMessage, allowance: Allowance): Promise<Buffer> {
-    const chunks: Buffer[] = [];
+    // One buffer, since a chunk can be a single byte, and as an object it takes about 200.
+    let body = Buffer.alloc(0);
     let size = 0;
     try {
       if (Number(request.headers['content-length']) > this.#maxBytes) throw tooLarge(this.#maxBytes);
       for await (const chunk of request.iterator({ destroyOnReturn: false }) as AsyncIterable<Buffer>) {
-        if ((size += chunk.length) > this.#maxBytes) throw tooLarge(this.#maxBytes);
-        allowance.hold(size);
-        chunks.push(chunk);
+        const end = size + chunk.length;
+        if (end > this.#maxBytes) throw tooLarge(this.#maxBytes);
+        allowance.received(end);
+        if (end > body.length) body = Buffer.concat([body], Math.min(Math.max(end, 2 * size), this.#maxBytes));
+        size += chunk.copy(body, size);
       }
     } catch (error) {
       // The rest is discarded, since a client reads the refusal only once it has sent everything.
@@ -69,7 +72,7 @@ export class BodyReader {
       allowance.release();
       throw error instanceof SepalError ? error : new SepalError('CALL_ABORTED', 'The client has left');
     }
-    return Buffer.concat(chunks);
+    return body.subarray(0, size);
   }
 
   async json(request: IncomingMessage, allowance: Allowance): Promise<unknown> {

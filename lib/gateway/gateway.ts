@@ -1,6 +1,5 @@
-import { finished } from 'node:stream/promises';
 import type { FastifyReply, FastifyRequest } from 'fastify';
-import { noop, settlesWithin } from '../async.js';
+import { noop, onAbort, settlesWithin } from '../async.js';
 import { invalid, messageOf, SepalError, show } from '../errors.js';
 import type { SwarmClient, SwarmStatus } from '../swarm/index.js';
 import { showContext } from '../swarm/rules/context.js';
@@ -20,6 +19,12 @@ import { Server } from './server.js';
 const MAX_ALIAS_CHARACTERS = 512;
 /** For the last events to be written, once the drain has run out. */
 const FAREWELL_MS = 1000;
+
+function countsOf({ id, state, requeues, progress: { route, ...counts } }: Answer): object {
+  return { id, state, requeues, nodes: route.length, ...counts };
+}
+
+const always = (counts: object) => (): object => counts;
 
 /** OpenAI's API in front of a swarm. */
 export class Gateway implements AsyncDisposable {
@@ -124,6 +129,7 @@ export class Gateway implements AsyncDisposable {
   async #complete(kind: Kind, request: FastifyRequest, reply: FastifyReply): Promise<unknown> {
     const { readerTimeoutMs } = this.#limits;
     const visit = this.#server.visit(request);
+    visit.closed.throwIfAborted();
     const question = readQuestion(kind, request.body, this.#client.checkpoint.samplingDefaults);
     // Parsed, it can be many times its size, and the request may wait for minutes.
     request.body = undefined;
@@ -134,14 +140,12 @@ export class Gateway implements AsyncDisposable {
     if (this.#closed) throw new SepalError('GATEWAY_CLOSED', 'The gateway is stopping');
 
     const answer = new Answer(this.#client, this.#limits, question, visit);
-    const stream = question.stream ? new EventStream(reply.raw, answer, readerTimeoutMs) : undefined;
+    const stream = question.stream ? new EventStream(reply.raw, visit.closed, answer, readerTimeoutMs) : undefined;
     reply.raw.setHeader('x-request-id', answer.id);
-    visit.describe = () => {
-      const { route, ...counts } = answer.progress;
-      return { id: answer.id, state: answer.state, requeues: answer.requeues, nodes: route.length, ...counts };
-    };
+    visit.describe = () => countsOf(answer);
     this.#answers.add(answer, alias);
-    this.#watch(reply, answer);
+    this.#countResponse(visit.closed);
+    const unwatch = onAbort(visit.closed, () => answer.abort(visit.closed.reason as SepalError));
     try {
       await this.#admit(answer);
       // Nothing is awaited between the check for room and taking it. A stopped request needs none.
@@ -156,6 +160,10 @@ export class Gateway implements AsyncDisposable {
       if (!stream?.begun) throw error;
       stream.fail((visit.error = asRefusal(error)));
     } finally {
+      // The response may yet wait for its connection, and must not keep the prompt.
+      unwatch();
+      visit.describe = always(countsOf(answer));
+      visit.allowance.release();
       answer.abort(new SepalError('CALL_ABORTED', 'The request has ended'));
       this.#answers.remove(answer);
       this.#metrics.ended(answer);
@@ -163,11 +171,8 @@ export class Gateway implements AsyncDisposable {
     return reply.hijack();
   }
 
-  /** A client that leaves cancels its request. */
-  #watch({ raw }: FastifyReply, answer: Answer): void {
-    const ended = finished(raw)
-      .catch(() => answer.abort(new SepalError('CALL_ABORTED', 'The client has left')))
-      .finally(() => this.#responses.delete(ended));
+  #countResponse(closed: AbortSignal): void {
+    const ended = new Promise<void>((resolve) => onAbort(closed, resolve)).finally(() => this.#responses.delete(ended));
     this.#responses.add(ended);
   }
 

@@ -37,27 +37,29 @@ export function wholeReply(answer: Answer, { text, finishReason }: Outcome): obj
 export class EventStream implements Listener {
   begun = false;
   readonly #response: ServerResponse;
+  readonly #closed: AbortSignal;
   readonly #answer: Answer;
   readonly #heading: object;
   readonly #readerTimeoutMs: number;
   #keepAlive: NodeJS.Timeout | undefined;
   #deadline: NodeJS.Timeout | undefined;
 
-  constructor(response: ServerResponse, answer: Answer, readerTimeoutMs: number) {
+  constructor(response: ServerResponse, closed: AbortSignal, answer: Answer, readerTimeoutMs: number) {
     this.#response = response;
+    this.#closed = closed;
     this.#answer = answer;
     this.#heading = heading(answer, 'chat.completion.chunk');
     this.#readerTimeoutMs = readerTimeoutMs;
-    response.once('close', () => {
-      clearInterval(this.#keepAlive);
-      clearTimeout(this.#deadline);
-    });
   }
 
   /** The first event has no text. It gives the client the id, with which to stop the request. */
   opened(): void {
-    if (this.begun || this.#response.destroyed) return;
+    if (this.begun || this.#closed.aborted) return;
     this.begun = true;
+    onAbort(this.#closed, () => {
+      clearInterval(this.#keepAlive);
+      clearTimeout(this.#deadline);
+    });
     this.#response.writeHead(200, { 'content-type': 'text/event-stream; charset=utf-8', 'x-accel-buffering': 'no' });
     this.#keepAlive = setInterval(() => this.#comment('waiting'), KEEP_ALIVE_MS);
     this.#choice({ role: 'assistant', content: '' }, null);
@@ -116,7 +118,7 @@ export class EventStream implements Listener {
 
   #end(last: string): void {
     clearInterval(this.#keepAlive);
-    if (this.#response.destroyed) return;
+    if (this.#closed.aborted) return;
     this.#awaitReader();
     this.#response.end(last);
   }

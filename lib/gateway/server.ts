@@ -2,10 +2,12 @@ import type { IncomingMessage } from 'node:http';
 import { type AddressInfo, isIPv6 } from 'node:net';
 import { fastify, type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
 import type { Registry } from 'prom-client';
+import { onAbort } from '../async.js';
 import { invalid, messageOf, SepalError, show } from '../errors.js';
 import { type Logger, SILENT } from '../swarm/log.js';
 import { Access } from './access.js';
 import { BodyReader } from './body.js';
+import { closeSignal } from './closing.js';
 import { asRefusal, errorBody, httpStatus, notJson } from './errors.js';
 import { checkExposure } from './exposure.js';
 import { type Allowance, RequestMemory } from './memory.js';
@@ -15,7 +17,9 @@ import type { ServerOptions } from './options.js';
 interface Visit {
   /** The number of its API key, or 0. */
   caller: number;
-  /** Released with the connection at the latest. */
+  /** Fires when the response has been written, or its client has left. */
+  readonly closed: AbortSignal;
+  /** Released when the response is ready, or with the connection. */
   readonly allowance: Allowance;
   /** Also of an error that came after the status line. */
   error?: SepalError;
@@ -75,6 +79,12 @@ export class Server {
       if ((await bodies.bytes(body, this.visit(request).allowance)).length > 0) throw notJson();
     });
     app.addHook('onRequest', async (request, reply) => this.#admit(request, reply));
+    // A response can wait long for its connection, behind those of earlier requests.
+    app.addHook('onSend', (request, _reply, _payload, done) => {
+      request.body = undefined;
+      this.#visits.get(request)?.allowance.release();
+      done();
+    });
     app.setErrorHandler((error, _, reply) => this.#refuse(error, reply));
     app.setNotFoundHandler(({ method, url }) => {
       throw new SepalError(
@@ -118,12 +128,12 @@ export class Server {
   #admit(request: FastifyRequest, reply: FastifyReply): FastifyReply | undefined {
     const { headers, method } = request;
     const route = request.routeOptions.url ?? 'other';
-    const visit: Visit = { caller: 0, allowance: this.memory.allowance() };
+    const visit: Visit = { caller: 0, closed: closeSignal(reply.raw), allowance: this.memory.allowance() };
     const startMs = performance.now();
     this.#visits.set(request, visit);
-    reply.raw.once('close', () => {
+    onAbort(visit.closed, () => {
       visit.allowance.release();
-      const status = visit.error ? httpStatus(visit.error) : reply.raw.writableEnded ? reply.raw.statusCode : 499;
+      const status = visit.error ? httpStatus(visit.error) : reply.raw.writableFinished ? reply.raw.statusCode : 499;
       this.#log(visit, { method, route, status, ms: Math.round(performance.now() - startMs) });
     });
 
@@ -148,6 +158,8 @@ export class Server {
     const status = httpStatus(error);
     const visit = this.#visits.get(reply.request);
     if (visit) visit.error = error;
+    // Until its stack is read, an error keeps the object of each frame, and with those the prompt.
+    void error.stack;
     if (status === 429) reply.header('retry-after', Math.max(1, Math.ceil((error.retryAfterMs ?? 0) / 1000)));
     // Closing, as fastify would, breaks the client's upload before it reads why. Node discards the rest of the body.
     if (status === 413 || status === 429) reply.removeHeader('connection');
