@@ -45,11 +45,17 @@ const fields = z.object({
   model: z.string().max(MAX_MODEL_CHARACTERS),
   max_tokens: tokens,
   max_completion_tokens: tokens,
-  temperature: z.number().min(0).max(2).nullish(),
+  // llama.cpp reads a negative one as 0.
+  temperature: z
+    .number()
+    .max(2)
+    .transform((value) => Math.max(0, value))
+    .nullish(),
   top_p: sampling('topP'),
   top_k: sampling('topK'),
   min_p: sampling('minP'),
   repetition_penalty: sampling('repetitionPenalty'),
+  repeat_penalty: sampling('repetitionPenalty'),
   seed: sampling('seed'),
   presence_penalty: sampling('presencePenalty'),
   frequency_penalty: sampling('frequencyPenalty'),
@@ -149,8 +155,8 @@ export function readQuestion(kind: Kind, body: unknown, defaults: SamplingDefaul
     checkOther(name, value);
   }
   const stops = typeof given.stop === 'string' ? [given.stop] : (given.stop ?? []);
-  // llama.cpp's `repeat_penalty` is taken only as 1, which turns the penalty off.
-  const repetitionPenalty = given.repetition_penalty ?? (all.repeat_penalty ? 1 : defaults.repetitionPenalty);
+  // These two are llama.cpp's, where a window of no tokens turns the penalty off.
+  const repeatPenalty = all.repeat_last_n === 0 ? 1 : given.repeat_penalty;
   const scope = JSON.stringify(SCOPE_FIELDS.map((name) => all[name]));
   return {
     kind,
@@ -163,7 +169,7 @@ export function readQuestion(kind: Kind, body: unknown, defaults: SamplingDefaul
       topP: given.top_p ?? defaults.topP,
       topK: given.top_k ?? defaults.topK,
       minP: given.min_p ?? defaults.minP,
-      repetitionPenalty,
+      repetitionPenalty: given.repetition_penalty ?? repeatPenalty ?? defaults.repetitionPenalty,
       seed: given.seed == null || NO_SEEDS.includes(given.seed) ? undefined : given.seed,
       presencePenalty: given.presence_penalty ?? undefined,
       frequencyPenalty: given.frequency_penalty ?? undefined,

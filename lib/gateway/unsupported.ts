@@ -28,11 +28,13 @@ export const UNSUPPORTED = new Map<string, Test>([
 
   // Not OpenAI's, but clients of vLLM, llama.cpp and Ollama send them.
   ...each('n_predict num_predict', oneOf(0, -1, -2)),
-  ...each('repeat_penalty length_penalty typical_p tfs_z', oneOf(1)),
+  ...each('length_penalty typical_p tfs_z', oneOf(1)),
   ...each('add_generation_prompt skip_special_tokens', oneOf(true)),
   ...each('top_a mirostat dry_multiplier xtc_probability dynatemp_range use_beam_search', isOff),
   ...each('min_tokens ignore_eos stop_token_ids include_stop_str_in_output bad_words allowed_token_ids', isOff),
   ...each('grammar json_schema format structured_outputs guided_json guided_regex guided_choice guided_grammar', isOff),
-  ...each('chat_template chat_template_kwargs continue_final_message truncate_prompt_tokens lora options', isOff),
+  ...each('chat_template chat_template_kwargs continue_final_message lora options', isOff),
+  // To vLLM, -1 cuts only a prompt that does not fit. Such a one is refused here for its length.
+  ['truncate_prompt_tokens', (value) => value === -1 || isOff(value)],
   ['prompt_logprobs', never],
 ]);

@@ -47,10 +47,21 @@ describe("the gateway, by a model's files,", () => {
       ['G5', 'A', 4],
       ['5<|b|>', 'AG', 4],
       ['G<|a|>never', 'AG5', 4],
+      ['G<|a|>5<', 'A', 4],
+      // A part of a hidden name completes no stop string.
+      ['5<', 'AG5', 4],
+      ['G<|a', 'AG5', 4],
+      ['a', 'AG5', 4],
+      ['|>5', 'AG5', 4],
+      [['G<|', '<|'], 'AG', 3],
     ]) {
       const reply = await api.chat({ ...HI, stop });
       const streamed = await collect(api.chat({ ...HI, stop, stream: true }));
-      assert.deepEqual([textOf(reply), streamed.text, reply.usage.completion_tokens], [text, text, tokens], stop);
+      assert.deepEqual(
+        [textOf(reply), streamed.text, reply.usage.completion_tokens],
+        [text, text, tokens],
+        String(stop),
+      );
     }
   });
 
@@ -72,6 +83,10 @@ describe("the gateway, by a model's files,", () => {
       [{ min_p: 0 }, { minP: undefined }],
       [{ repetition_penalty: 1 }, { repetitionPenalty: undefined }],
       [{ repeat_penalty: 1 }, { repetitionPenalty: undefined }],
+      [{ repeat_penalty: 0.5 }, { repetitionPenalty: 0.5 }],
+      [{ repeat_penalty: 1.5, repetition_penalty: 0.5 }, { repetitionPenalty: 0.5 }],
+      [{ repeat_penalty: 1.5, repeat_last_n: 0 }, { repetitionPenalty: undefined }],
+      [{ temperature: -1 }, { temperature: 0 }],
     ]) {
       const text = await ask(fields);
       assert.equal(text, await direct(options), JSON.stringify(fields));
@@ -88,6 +103,13 @@ describe("the gateway, by a model's files,", () => {
     const [first, second] = [await ask(), await ask()];
     assert.notEqual(textOf(first), textOf(second));
     assert.deepEqual([first.usage.total_tokens, first.choices[0].finish_reason], [96, 'length']);
+  });
+
+  it('takes a truncate_prompt_tokens of -1, and refuses a prompt that it would have to cut', async () => {
+    const api = await serve({ max_position_embeddings: 96 });
+    const ask = (content) => api.chat({ ...HI, messages: [{ role: 'user', content }], truncate_prompt_tokens: -1 });
+    assert.equal(textOf(await ask('Hi')), textOf(await api.chat(HI)));
+    await assert.rejects(ask('x'.repeat(96)), { code: 'context_length_exceeded' });
   });
 
   it('names a recommended value that cannot be used', async () => {

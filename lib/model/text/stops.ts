@@ -12,32 +12,47 @@ export function checkStops(stops: readonly string[] = []): string[] {
   throw invalid('stop', `a list of up to ${MAX_STOPS} strings of up to ${MAX_STOP_CHARACTERS} whole characters`, stops);
 }
 
+/** Where a code unit is in the answer's text, and whether it is the first or the last of a special token's name. */
+interface Place {
+  readonly position: number;
+  readonly opens?: boolean;
+  readonly closes?: boolean;
+}
+
+/** A name is not shown, so a part of one completes no stop string, but for one that begins as the name does: `<|`. */
+function takesName(match: readonly Place[]): boolean {
+  const first = match.findIndex(({ opens }) => opens);
+  return first === 0 || (first > 0 && match.findLastIndex(({ closes }) => closes) >= first);
+}
+
 /** Looks for stop strings in a run of characters, each of which has a position in the answer's text. */
 class Matcher {
   readonly #stops: readonly string[];
-  /** The longest end of the run that could still become a stop string, and the position of each of its code units. */
+  readonly #counts: (match: readonly Place[]) => boolean;
+  /** The longest end of the run that could still become a stop string, and the place of each of its code units. */
   #tail = '';
-  #positions: number[] = [];
+  #places: Place[] = [];
 
   /** `stops` are sorted, the longest first. */
-  constructor(stops: readonly string[]) {
+  constructor(stops: readonly string[], counts: (match: readonly Place[]) => boolean = () => true) {
     this.#stops = stops;
+    this.#counts = counts;
   }
 
   /** No stop string that is yet to be found starts before this. */
   get clearUntil(): number {
-    return this.#positions[0] ?? Infinity;
+    return this.#places[0]?.position ?? Infinity;
   }
 
   /** Returns where the stop string that this character ends begins, or Infinity. */
-  push(character: string, position: number): number {
+  push(character: string, place: Place): number {
     const run = this.#tail + character;
-    while (this.#positions.length < run.length) this.#positions.push(position);
-    const found = this.#stops.find((stop) => run.endsWith(stop));
-    if (found) return this.#positions.at(-found.length)!;
+    while (this.#places.length < run.length) this.#places.push(place);
+    const found = this.#stops.find((stop) => run.endsWith(stop) && this.#counts(this.#places.slice(-stop.length)));
+    if (found) return this.#places.at(-found.length)!.position;
     this.#tail = run;
     while (!this.#stops.some((stop) => stop.startsWith(this.#tail))) this.#tail = this.#tail.slice(1);
-    this.#positions.splice(0, run.length - this.#tail.length);
+    this.#places.splice(0, run.length - this.#tail.length);
     return Infinity;
   }
 }
@@ -58,7 +73,7 @@ export class StopScanner {
   /** None may be empty, or hold half of a character. */
   constructor(stops: readonly string[]) {
     const sorted = stops.toSorted((a, b) => b.length - a.length);
-    if (stops.length > 0) this.#matchers = { shown: new Matcher(sorted), named: new Matcher(sorted) };
+    if (stops.length > 0) this.#matchers = { shown: new Matcher(sorted), named: new Matcher(sorted, takesName) };
   }
 
   /** Takes a token's text, or a special token's name. Returns the text that is now known to come before any stop string. */
@@ -66,9 +81,11 @@ export class StopScanner {
     if (!this.#matchers) return text;
     if (this.stopped) return '';
     const { shown, named } = this.#matchers;
-    for (const character of text + name) {
+    const characters = Array.from(text + name);
+    for (const [i, character] of characters.entries()) {
       const position = this.#released + this.held.length;
-      const start = Math.min(named.push(character, position), name ? Infinity : shown.push(character, position));
+      const place = name ? { position, opens: i === 0, closes: i === characters.length - 1 } : { position };
+      const start = Math.min(named.push(character, place), name ? Infinity : shown.push(character, place));
       if (start < Infinity) {
         const last = this.#release(start);
         this.stopped = true;
