@@ -1,5 +1,5 @@
 import { inspect } from 'node:util';
-import { isProxy } from 'node:util/types';
+import { isBigIntObject, isMap, isProxy, isSet, isStringObject } from 'node:util/types';
 
 /** Each code's usual HTTP status. docs/errors.md says what each one means. */
 const STATUS = {
@@ -123,6 +123,7 @@ export const isErrorCode = (code: unknown): code is ErrorCode =>
 
 const MAX_TEXT = 1024 * 1024;
 const MAX_SHOWN = 1024;
+const SHOWN_ITEMS = 5;
 
 /** A text near the longest that V8 allows would make the message that quotes it throw. */
 export const clip = (text: string, max = MAX_TEXT): string => (text.length > max ? `${text.slice(0, max)}…` : text);
@@ -152,10 +153,30 @@ export function isSepalError(thrown: unknown): thrown is SepalError {
   }
 }
 
+/** `inspect` writes every digit of a BigInt, and lists every field of a value and of its members: for seconds. */
+function isSlowToShow(value: unknown, isMember = false): boolean {
+  if (typeof value === 'bigint') return BigInt.asIntN(4 * MAX_SHOWN, value) !== value;
+  if (typeof value !== 'object' || value === null || isProxy(value) || ArrayBuffer.isView(value)) return false;
+  if (isBigIntObject(value)) return isSlowToShow(BigInt.prototype.valueOf.call(value));
+  if (isStringObject(value)) return value.length > MAX_SHOWN;
+  const keys = Array.isArray(value)
+    ? Object.keys(Array.from({ length: SHOWN_ITEMS }))
+    : Object.getOwnPropertyNames(value);
+  if (keys.length > MAX_SHOWN) return true;
+  if (isMember) return false;
+  const members = keys.map((key) => ownValue(value, key));
+  if (isMap(value) || isSet(value)) {
+    for (const entry of value.entries()) if (members.push(...entry) >= keys.length + 2 * SHOWN_ITEMS) break;
+  }
+  return members.some((member) => isSlowToShow(member, true));
+}
+
 /** A short, safe rendering of any value, for messages. */
 export function show(value: unknown): string {
   try {
-    return clip(inspect(value, { depth: 0, maxStringLength: 80, maxArrayLength: 5, breakLength: Infinity }), MAX_SHOWN);
+    if (isSlowToShow(value)) return `a large ${typeof value}`;
+    const options = { depth: 0, maxStringLength: 80, maxArrayLength: SHOWN_ITEMS, breakLength: Infinity };
+    return clip(inspect(value, options), MAX_SHOWN);
   } catch {
     return `an unreadable ${typeof value}`;
   }

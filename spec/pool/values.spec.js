@@ -102,6 +102,19 @@ describe('values that are hard to clone', () => {
     await assertUnharmed();
   });
 
+  it('are not spelled out in a message if that would take long', async () => {
+    const { act, assertUnharmed } = await start();
+    for (const large of [['bigInt', 100_000], ['boxedString', 100_000], ['fields']]) {
+      for (const value of [large, ...['array', 'object', 'map', 'set'].map((shape) => ['holding', [shape, large]])]) {
+        assert.match(
+          (await failure(act('throw', value), 'HANDLER_FAILED', value)).message,
+          /^a large (bigint|object)$/,
+        );
+      }
+    }
+    await assertUnharmed();
+  });
+
   it('cost nothing more as the reason of an abort, or in the `finally` after it', async () => {
     const { pool, assertUnharmed } = await start();
     for (const value of THROWN) {
