@@ -1,27 +1,18 @@
-import { readdir, stat } from 'node:fs/promises';
-import { dirname, join, resolve } from 'node:path';
-import { checkSignal, noop } from '../../async.js';
-import { invalid, SepalError } from '../../errors.js';
+import { join } from 'node:path';
+import { checkSignal } from '../../async.js';
+import { invalid } from '../../errors.js';
 import type { Checkpoint, FetchOptions } from '../types.js';
-import { readConfig, USE_ORIGINAL } from './config.js';
+import { readConfig } from './config.js';
 import { fetchFiles } from '../hub/download.js';
-import { broken, checkAborted, unreadable, unsupported } from './files.js';
+import { broken, checkAborted } from './files.js';
 import { hashFile, sha256 } from '../hub/hashes.js';
 import { readHeader } from './safetensors.js';
 import { readSamplingDefaults } from './sampling.js';
-import { checkHasWeights, readShards } from './shards.js';
-import { openSnapshot } from '../hub/snapshot.js';
-import { tinyFolder } from './tiny.js';
-
-interface OpenOptions extends FetchOptions {
-  /** A branch, tag or commit on the hub. */
-  readonly revision?: string | undefined;
-}
-
-type Source = Pick<Checkpoint, 'folder' | 'snapshot'>;
+import { readShards } from './shards.js';
+import { findSource, type Source, type SourceOptions } from '../hub/source.js';
 
 /** Opens `tiny`, a folder or a name on the hub, tried in that order. It downloads no weights. */
-export async function openCheckpoint(model: string, options: OpenOptions = {}): Promise<Checkpoint> {
+export async function openCheckpoint(model: string, options: SourceOptions = {}): Promise<Checkpoint> {
   if (typeof model !== 'string' || model === '') throw invalid('model', 'a folder, a name on the hub or "tiny"', model);
   checkSignal(options.signal);
   checkAborted(options.signal);
@@ -34,28 +25,6 @@ export async function openCheckpoint(model: string, options: OpenOptions = {}): 
     typeof value === 'number' ? value.toPrecision(12) : value,
   );
   return { name: model, ...source, identity: sha256(text), config, samplingDefaults };
-}
-
-async function findSource(model: string, options: OpenOptions): Promise<Source> {
-  const entry = model === 'tiny' ? undefined : await stat(model).catch(noop);
-  if (model !== 'tiny' && !entry) {
-    if (/^(\w[\w.-]*\/)?\w[\w.-]*$/.test(model)) return openSnapshot(model, options.revision ?? 'main', options);
-    throw new SepalError(
-      'MODEL_NOT_FOUND',
-      `There is no folder ${resolve(model)}, and a name on the hub looks like OWNER/NAME`,
-    );
-  }
-  if (options.revision !== undefined)
-    throw invalid('revision', `left out for ${model}, which is not on the hub`, options.revision);
-  if (!entry) return { folder: await tinyFolder() };
-
-  const folder = resolve(model);
-  if (!entry.isDirectory()) {
-    if (/\.gguf$/i.test(model)) throw unsupported(folder, `is a GGUF file. ${USE_ORIGINAL}`);
-    throw new SepalError('MODEL_NOT_FOUND', `${folder} is a file. Give the model's folder, such as ${dirname(folder)}`);
-  }
-  checkHasWeights(folder, await readdir(folder).catch((error) => Promise.reject(unreadable(folder, error))));
-  return { folder };
 }
 
 async function shardHashes(source: Source, options: FetchOptions): Promise<string[]> {

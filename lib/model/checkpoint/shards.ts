@@ -2,7 +2,6 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { show } from '../../errors.js';
 import type { Checkpoint } from '../types.js';
-import { USE_ORIGINAL } from './config.js';
 import { broken, isObject, readJson, unsupported } from './files.js';
 
 export const SINGLE_FILE = 'model.safetensors';
@@ -19,13 +18,13 @@ interface Shards {
 export const isFileName = (name: unknown): name is string =>
   typeof name === 'string' && /^[^./\\\0][^/\\\0]*$/.test(name);
 
-/** Says what a folder or a repository holds in place of safetensors weights. */
+export const hasSafetensors = (names: readonly string[]): boolean =>
+  names.includes(SINGLE_FILE) || names.includes(INDEX_FILE);
+
+/** Says what a folder or a repository with no GGUF model holds in place of safetensors weights. */
 export function checkHasWeights(where: string, names: readonly string[]): void {
-  if (names.includes(SINGLE_FILE) || names.includes(INDEX_FILE)) return;
-  const find = (pattern: RegExp): string | undefined => names.find((name) => pattern.test(name));
-  const gguf = find(/\.gguf$/i);
-  if (gguf) throw unsupported(where, `holds GGUF files, such as ${gguf}. ${USE_ORIGINAL}`);
-  const pickle = find(/^pytorch_model.*\.bin$|\.pth$/);
+  if (hasSafetensors(names)) return;
+  const pickle = names.find((name) => /^pytorch_model.*\.bin$|\.pth$/.test(name));
   if (pickle)
     throw unsupported(
       where,
@@ -34,7 +33,7 @@ export function checkHasWeights(where: string, names: readonly string[]): void {
   if (names.includes('adapter_config.json')) {
     throw unsupported(where, 'holds an adapter (adapter_config.json), not a whole model. Merge it into its base model');
   }
-  throw broken(where, `has neither ${SINGLE_FILE} nor ${INDEX_FILE}`);
+  throw broken(where, `has neither ${SINGLE_FILE} nor ${INDEX_FILE}, and no GGUF model`);
 }
 
 /** As in transformers, a single file wins over an index. */

@@ -1,11 +1,12 @@
 import { randomUUID } from 'node:crypto';
 import { constants, mkdir, open, readdir, rename, rm, stat, symlink } from 'node:fs/promises';
-import { basename, dirname, join } from 'node:path';
+import { basename, dirname, join, relative } from 'node:path';
 import { noop } from '../../async.js';
 import type { FetchOptions, HubFile, HubSnapshot } from '../types.js';
 import { checkAborted, isMissing, unwritable } from '../checkpoint/files.js';
 import { hasHash, isIntact, rememberHash } from './hashes.js';
 import { Hub } from './hub.js';
+import { writeAt } from './store.js';
 
 /** One file on its way into the cache. */
 interface Download {
@@ -20,6 +21,17 @@ interface Download {
 
 const sizeOf = async (path: string): Promise<number> => (await stat(path).catch(noop))?.size ?? -1;
 
+const blobsOf = (folder: string): string => join(folder, '..', '..', 'blobs');
+
+/** The path in the snapshot of a file that the hub's cache has whole and intact. Another commit may have brought it. */
+export async function findCached(folder: string, file: HubFile, signal?: AbortSignal): Promise<string | undefined> {
+  const [path, blob] = [join(folder, file.name), join(blobsOf(folder), file.hash)];
+  if (await isIntact(path, file, signal)) return path;
+  if (!(await isIntact(blob, file, signal))) return undefined;
+  await place(blob, path).catch((error) => Promise.reject(unwritable(folder, error)));
+  return path;
+}
+
 /**
  * Puts those of `names` that the repository has into `folder`, a snapshot in the hub's cache. As in Python's client,
  * the bytes go to blobs/HASH, and the snapshot links to them. Any number of processes may do this at once.
@@ -30,19 +42,15 @@ export async function fetchFiles(
   names: readonly string[],
   { onProgress, signal }: FetchOptions,
 ): Promise<void> {
-  const blobs = join(folder, '..', '..', 'blobs');
+  const blobs = blobsOf(folder);
   await using hub = new Hub(repository, signal);
   try {
     const needed: HubFile[] = [];
     for (const file of files.filter(({ name }) => names.includes(name))) {
-      if (await isIntact(join(folder, file.name), file, signal)) continue;
-      await mkdir(blobs, { recursive: true });
-      await mkdir(folder, { recursive: true });
-      const blob = join(blobs, file.hash);
-      if (await isIntact(blob, file, signal)) await place(blob, join(folder, file.name));
-      else needed.push(file);
+      if (!(await findCached(folder, file, signal))) needed.push(file);
     }
 
+    if (needed.length > 0) await mkdir(blobs, { recursive: true });
     const totalBytes = needed.reduce((sum, { bytes }) => sum + bytes, 0);
     let doneBytes = 0;
     for (const file of needed) {
@@ -64,8 +72,9 @@ export async function fetchFiles(
 
 /** Where there are no symbolic links, as on exFAT or on Windows by default, the snapshot gets the blob itself. */
 async function place(blob: string, path: string): Promise<void> {
+  await mkdir(dirname(path), { recursive: true });
   const link = `${blob}.${randomUUID()}.link`;
-  const linked = await symlink(join('..', '..', 'blobs', basename(blob)), link).then(() => link, noop);
+  const linked = await symlink(relative(dirname(path), blob), link).then(() => link, noop);
   await rename(linked ?? blob, path).catch((error: unknown) => {
     if (!isMissing(error)) throw error; // Or another process has just moved it there.
   });
@@ -123,9 +132,7 @@ async function complete(hub: Hub, { file, commit, report }: Download, part: stri
   const { size } = await handle.stat();
   let bytes = Math.min(size, file.bytes);
   const write = async (chunk: Uint8Array, position: number): Promise<void> => {
-    // A disk that is filling up takes a part of one write, and refuses only the next.
-    for (let at = 0; at < chunk.length;)
-      at += (await handle.write(chunk, at, chunk.length - at, position + at)).bytesWritten;
+    await writeAt(handle, chunk, position);
     report((bytes = position + chunk.length));
   };
   if (bytes > 0) report(bytes);

@@ -17,7 +17,7 @@ const entryOf = async (path: string): Promise<string> =>
   join(cacheHome(), 'sepal', 'hashes', sha256(await realpath(path)));
 
 /** A copy can keep the size and the modification time of the file that it replaces, but not the change time. */
-const stampOf = ({ size, mtimeMs, ctimeMs }: Stats): string => `${size} ${mtimeMs} ${ctimeMs} `;
+export const stampOf = ({ size, mtimeMs, ctimeMs }: Stats): string => `${size} ${mtimeMs} ${ctimeMs} `;
 
 /** For a file as it is now, or as it was at `stats`. Without a cache, the next start is only slower. */
 export async function rememberHash(path: string, hash: string, stats?: Stats): Promise<void> {
@@ -53,10 +53,15 @@ export async function isIntact(path: string, file: HubFile, signal?: AbortSignal
   return (await hashFile(path, signal).catch(() => checkAborted(signal))) === file.hash;
 }
 
-async function compute(path: string, hash: Hash, signal: AbortSignal | undefined): Promise<string> {
-  for await (const chunk of createReadStream(path, { highWaterMark: MB })) {
+const compute = async (path: string, hash: Hash, signal: AbortSignal | undefined): Promise<string> =>
+  (await feed(hash, path, signal)).digest('hex');
+
+/** Adds a file, or its first `bytes`, to a hash. */
+export async function feed(hash: Hash, path: string, signal: AbortSignal | undefined, bytes = Infinity): Promise<Hash> {
+  if (bytes === 0) return hash;
+  for await (const chunk of createReadStream(path, { highWaterMark: MB, end: bytes - 1 })) {
     checkAborted(signal);
     hash.update(chunk);
   }
-  return hash.digest('hex');
+  return hash;
 }

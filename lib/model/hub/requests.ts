@@ -29,6 +29,8 @@ export interface Reply {
   readonly status: number;
   readonly headers: Headers;
   readonly body: AsyncIterable<Uint8Array>;
+  /** Something new has arrived, so the failures before it no longer count. */
+  readonly progressed: () => void;
 }
 
 /** The hub tells in `RateLimit` when its window ends. Other servers use `Retry-After`, as seconds or as a date. */
@@ -45,7 +47,6 @@ export class Requests implements AsyncDisposable {
   readonly #signal: AbortSignal | undefined;
   readonly #timeoutMs = stallTimeoutMs();
   #hasAnswered = false;
-  #retries = 0;
 
   constructor(signal: AbortSignal | undefined) {
     this.#signal = signal;
@@ -58,11 +59,6 @@ export class Requests implements AsyncDisposable {
     }
   }
 
-  /** Something new has arrived, so the failures before it no longer count. */
-  progressed(): void {
-    this.#retries = 0;
-  }
-
   /** `headers` is called before each try. `read` must read a successful reply to its end, or throw. */
   async get<T>(
     url: string,
@@ -70,13 +66,15 @@ export class Requests implements AsyncDisposable {
     read: (reply: Reply) => Promise<T>,
     onRetry: (why: string, pauseMs: number) => void,
   ): Promise<T> {
-    for (this.#retries = 0; ; this.#retries++) {
+    let retries = 0;
+    const progressed = (): void => void (retries = 0);
+    for (; ; retries++) {
       try {
-        return await this.#attempt(url, headers(), read);
+        return await this.#attempt(url, headers(), (reply) => read({ ...reply, progressed }));
       } catch (error) {
         checkAborted(this.#signal);
-        if (!(error instanceof RequestError) || !error.details.mayPass || this.#retries === MAX_RETRIES) throw error;
-        const pauseMs = askedPauseMs(error.details) ?? FIRST_PAUSE_MS * 2 ** this.#retries;
+        if (!(error instanceof RequestError) || !error.details.mayPass || retries === MAX_RETRIES) throw error;
+        const pauseMs = askedPauseMs(error.details) ?? FIRST_PAUSE_MS * 2 ** retries;
         if (pauseMs > MAX_PAUSE_MS) throw error;
         onRetry(error.message, pauseMs);
         await sleep(pauseMs, undefined, { signal: this.#signal }).catch(noop);
@@ -88,7 +86,11 @@ export class Requests implements AsyncDisposable {
     await this.#agent.destroy();
   }
 
-  async #attempt<T>(url: string, sent: Record<string, string>, read: (reply: Reply) => Promise<T>): Promise<T> {
+  async #attempt<T>(
+    url: string,
+    sent: Record<string, string>,
+    read: (reply: Omit<Reply, 'progressed'>) => Promise<T>,
+  ): Promise<T> {
     checkAborted(this.#signal);
     const stop = new AbortController();
     const stalled = (): void =>

@@ -1,11 +1,16 @@
 import { createHash } from 'node:crypto';
 import { once } from 'node:events';
-import { readdirSync, readFileSync } from 'node:fs';
+import { readdirSync, readFileSync, statSync } from 'node:fs';
 import { createServer } from 'node:http';
-import { join } from 'node:path';
+import { join, sep } from 'node:path';
 
 const digest = (algorithm, ...parts) =>
   parts.reduce((hash, part) => hash.update(part), createHash(algorithm)).digest('hex');
+
+const readFolder = (folder) =>
+  readdirSync(folder, { recursive: true })
+    .filter((name) => statSync(join(folder, name)).isFile())
+    .map((name) => [name.replaceAll(sep, '/'), readFileSync(join(folder, name))]);
 
 /** Serves the repository `owner/model` on loopback, through the three requests that read-only mirrors answer too. */
 export class MockHub {
@@ -13,10 +18,12 @@ export class MockHub {
   requests = [];
   /** If set, the repository is gated: it is listed without hashes, and serves no file, unless this token is sent. */
   token;
+  /** Of files, as handed to the socket. What `intercept` sends is not counted. */
+  bytesServed = 0;
   honoursRanges = true;
   keepsWeightsInGit = false;
   /** May answer a download itself, and then returns true. */
-  intercept = (_name, _bytes, _response) => false;
+  intercept = (_name, _bytes, _response, _range) => false;
   #refs = new Map();
   #commits = new Map();
   #server = createServer((request, response) => this.#answer(request, response));
@@ -32,9 +39,9 @@ export class MockHub {
     await new Promise((resolve) => this.#server.close(resolve));
   }
 
-  /** Returns the commit. */
+  /** Takes a folder's path, or an object of names and Buffers. Returns the commit. */
   publish(folder, ref = 'main') {
-    const files = new Map(readdirSync(folder).map((name) => [name, readFileSync(join(folder, name))]));
+    const files = new Map(typeof folder === 'string' ? readFolder(folder) : Object.entries(folder));
     const commit = digest('sha1', ...files.values());
     this.#commits.set(commit, files);
     this.#refs.set(ref, commit).set(commit, commit);
@@ -46,7 +53,7 @@ export class MockHub {
   }
 
   #answer({ url, headers: { range, authorization } }, response) {
-    const { pathname: path } = new URL(url, this.url);
+    const { pathname: path, searchParams } = new URL(url, this.url);
     this.requests.push({ path, range, authorization });
     response.setHeader('connection', 'close');
     const json = (status, body) =>
@@ -58,23 +65,30 @@ export class MockHub {
     const files = this.#commits.get(commit);
     if (!files) return json(404, { error: 'Invalid rev id' });
     if (action === 'revision') return json(200, { sha: commit });
-    if (action === 'tree')
+    if (action === 'tree') {
+      const listed = [...files].filter(([file]) => searchParams.get('recursive') === 'true' || !file.includes('/'));
       return json(
         200,
-        [...files].map(([file, bytes]) => this.#entry(file, bytes, allowed)),
+        listed.map(([file, bytes]) => this.#entry(file, bytes, allowed)),
       );
+    }
     if (!allowed) return json(401, { error: 'Access to this model is restricted.' });
 
-    const bytes = files.get(name);
-    if (this.intercept(name, bytes, response)) return undefined;
-    const from = this.honoursRanges && range ? Number(/\d+/.exec(range)[0]) : 0;
-    return response.writeHead(from > 0 ? 206 : 200).end(bytes.subarray(from));
+    const file = decodeURIComponent(name);
+    const bytes = files.get(file);
+    if (!bytes) return json(404, { error: 'Entry not found' });
+    const [, first, last] = (this.honoursRanges && /^bytes=(\d+)-(\d*)$/.exec(range)) || [];
+    const [start, end] = [Number(first ?? 0), Math.min(bytes.length, last ? Number(last) + 1 : Infinity)];
+    if (this.intercept(file, bytes, response, { start, end })) return undefined;
+    this.bytesServed += end - start;
+    if (first) response.writeHead(206, { 'content-range': `bytes ${start}-${end - 1}/${bytes.length}` });
+    return response.end(bytes.subarray(start, end));
   }
 
   #entry(path, bytes, allowed) {
     const size = bytes.length;
     const entry = { type: 'file', path, size, oid: digest('sha1', `blob ${size}\0`, bytes) };
-    if (!path.endsWith('.safetensors') || this.keepsWeightsInGit) return entry;
+    if (!/\.(safetensors|gguf)$/.test(path) || this.keepsWeightsInGit) return entry;
     return { ...entry, lfs: { size, oid: allowed ? digest('sha256', bytes) : '*'.repeat(64) } };
   }
 }
