@@ -4,6 +4,7 @@ import { Command, CommanderError } from 'commander';
 import { noop } from '../async.js';
 import { SepalError } from '../errors.js';
 import { VERSION } from '../version.js';
+import { addCache } from './cache.js';
 import { addDemo } from './demo.js';
 import { addGateway } from './gateway.js';
 import { addGenerate } from './generate.js';
@@ -24,7 +25,7 @@ const program = new Command('sepal')
 // A reader that has gone is no reason to stop a node, or to print a stack.
 for (const stream of [process.stdout, process.stderr]) stream.on('error', noop);
 
-for (const add of [addDemo, addServe, addGenerate, addGateway, addStatus, addKeygen, addSoak]) add(program);
+for (const add of [addDemo, addServe, addGenerate, addGateway, addStatus, addCache, addKeygen, addSoak]) add(program);
 
 try {
   await program.parseAsync();

@@ -1,7 +1,7 @@
 // The variables that Python's huggingface_hub reads, and the JavaScript client does not.
 import { homedir } from 'node:os';
-import { join } from 'node:path';
-import { HUB_URL } from '@huggingface/hub';
+import { join, resolve } from 'node:path';
+import { getHFHubCachePath, getRepoFolderName, HUB_URL } from '@huggingface/hub';
 import { invalid, SepalError } from '../../errors.js';
 import { LARGEST_MS } from '../../limits.js';
 import { cacheHome, readText } from '../checkpoint/files.js';
@@ -14,7 +14,10 @@ const isOn = (name: string): boolean => /^(1|true|yes|on)$/i.test(variable(name)
 export const hubUrl = (): string => (variable('HF_ENDPOINT') ?? HUB_URL).replace(/\/+$/, '');
 export const isOffline = (): boolean => isOn('HF_HUB_OFFLINE');
 
-export const expandHome = (path: string): string => path.replace(/^~(?=$|[\\/])/, homedir);
+const expandHome = (path: string): string => path.replace(/^~(?=$|[\\/])/, homedir);
+
+export const hubCache = (): string => resolve(expandHome(getHFHubCachePath()));
+export const repositoryCache = (name: string): string => join(hubCache(), getRepoFolderName({ type: 'model', name }));
 
 /** How long a request may go without a byte. */
 export function stallTimeoutMs(): number {

@@ -1,7 +1,6 @@
 import { existsSync } from 'node:fs';
 import { mkdir, readFile } from 'node:fs/promises';
-import { join, resolve } from 'node:path';
-import { getHFHubCachePath, getRepoFolderName } from '@huggingface/hub';
+import { join } from 'node:path';
 import { noop } from '../../async.js';
 import { invalid, type SepalError } from '../../errors.js';
 import type { FetchOptions, HubSnapshot } from '../types.js';
@@ -9,7 +8,7 @@ import { CONFIG_FILES } from '../checkpoint/config.js';
 import { fetchFiles } from './download.js';
 import { replaceFile, unwritable } from '../checkpoint/files.js';
 import { chooseGguf, isModelGguf } from './gguf-names.js';
-import { expandHome } from './hub-settings.js';
+import { repositoryCache } from './hub-settings.js';
 import { Hub, isCommit } from './hub.js';
 import { openFolder } from './local.js';
 import type { Source } from './source.js';
@@ -28,7 +27,7 @@ export async function openSnapshot(
   if (typeof revision !== 'string' || !revision.split('/').every(isFileName)) {
     throw invalid('revision', 'a branch, a tag or a commit', revision);
   }
-  const root = resolve(expandHome(getHFHubCachePath()), getRepoFolderName({ type: 'model', name: repository }));
+  const root = repositoryCache(repository);
   const refPath = join(root, 'refs', revision);
   const folderOf = (commit: string): string => join(root, 'snapshots', commit);
   // The listing has the hashes of shards that this machine never fetches. Python's client ignores the folder.
