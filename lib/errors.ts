@@ -37,6 +37,7 @@ const STATUS = {
   SCHEDULER_DIED: 503,
   // Running a model
   CONTEXT_EXCEEDED: 400,
+  CANNOT_REWIND: 409,
   ENGINE_UNAVAILABLE: 501,
   // Threads
   START_FAILED: 500,

@@ -1,7 +1,7 @@
 import { type ChildProcess, execFile, execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync } from 'node:fs';
-import { rename, rm } from 'node:fs/promises';
+import { rename } from 'node:fs/promises';
 import { type AddressInfo, connect, createServer } from 'node:net';
 import { join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -45,10 +45,8 @@ export class Llama implements AsyncDisposable {
     execFileSync(join(ROOT, 'bench/llama/build.sh'), [FOLDER], { stdio: ['ignore', 2, 2] });
     const gguf = join(FOLDER, `${model.identity}.q8_0.gguf`);
     if (!existsSync(gguf)) {
-      const [whole, draft] = [`${gguf}.bf16`, `${gguf}.draft`];
-      await writeGguf(model, whole);
-      await run(tool('llama-quantize'), [whole, draft, 'q8_0']).finally(() => rm(whole));
-      await rename(draft, gguf);
+      await writeGguf(model, `${gguf}.draft`);
+      await rename(`${gguf}.draft`, gguf);
     }
     return new Llama(gguf);
   }

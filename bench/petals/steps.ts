@@ -3,7 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { type Checkpoint, openCheckpoint } from 'sepal/model';
 import type { SwarmClient } from 'sepal/swarm';
-import { writeSeededCheckpoint } from '../../lib/model/checkpoint/index.js';
+import { writeSeededCheckpoint } from '../../lib/model/checkpoint/seeded.js';
 import { compare, type Comparison, median } from '../compare.js';
 import { type Direct, startDirect } from '../model/direct.js';
 import { tabulate } from '../model/figures.js';
@@ -27,12 +27,14 @@ interface Steps {
  * of bytes. Its figures include tokenizing and the trip to its head's thread, which those of Petals do not.
  */
 async function oneBlock({ config }: Checkpoint, folder: string): Promise<Checkpoint> {
+  if (config.format === 'gguf') throw new Error('Petals needs a safetensors checkpoint');
   await writeSeededCheckpoint(folder, {
     num_hidden_layers: 1,
     hidden_size: config.hiddenSize,
     intermediate_size: config.intermediateSize,
     num_attention_heads: config.heads,
     num_key_value_heads: config.kvHeads,
+    head_dim: config.headSize,
   });
   return openCheckpoint(folder);
 }

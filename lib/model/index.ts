@@ -1,6 +1,7 @@
 // Importing this loads no native code. `blocksProcessor` and `Head.start` do.
-export { type BlocksInput, type BlocksOptions, type BlocksProcessor, blocksProcessor } from './blocks/index.js';
-export { openCheckpoint } from './checkpoint/index.js';
+export type { BlocksInput } from './blocks/input.js';
+export { type BlocksOptions, type BlocksProcessor, blocksProcessor } from './blocks/index.js';
+export { openCheckpoint } from './checkpoint/open.js';
 export { type BeginOptions, Head } from './head/index.js';
 export type { Token } from './head/protocol.js';
 export type { Sequence } from './head/sequence.js';

@@ -1,7 +1,8 @@
+import type { GgufFiles } from './gguf/types.js';
 import type { SamplingDefaults } from './sampling.js';
 
-/** How block weights are held in memory. Only `f32` is exact. */
-export const WEIGHT_TYPES = ['f32', 'bf16', 'q8_0', 'q4_0'] as const;
+/** What a safetensors checkpoint is converted to. Only `f32` is exact. */
+export const WEIGHT_TYPES = ['f32', 'bf16', 'q8_0', 'q6_k', 'q5_k_m', 'q4_k_m', 'q4_0'] as const;
 
 export type WeightType = (typeof WEIGHT_TYPES)[number];
 export const DEFAULT_WEIGHTS: WeightType = 'q8_0';
@@ -26,28 +27,60 @@ export type RopeScaling =
       readonly originalContextTokens: number;
     };
 
-/** Everything in a checkpoint's configuration that changes the result, with its defaults filled in. */
-export interface ModelConfig {
+interface CommonConfig {
   readonly architecture: string;
   readonly blocks: number;
   readonly hiddenSize: number;
+  readonly vocabSize: number;
+  readonly contextTokens: number;
+  /** Those that the configuration's files name. The tokenizer may name more. */
+  readonly endTokenIds: readonly number[];
+  /** Where a range of blocks may start and end, from 0 to `blocks`. */
+  readonly cuts: readonly number[];
+  /** Numbers of blocks that cannot be loaded together, unless they are the whole model. */
+  readonly refusedSizes: readonly number[];
+  /**
+   * The head cannot be parted from the blocks. So an input row holds only a token's id, as its first value, and a
+   * task's output is the logits of its last token.
+   */
+  readonly givesLogits: boolean;
+  /** A recurrent model's state for one sequence in one block, on top of the KV cache. Otherwise 0. */
+  readonly stateBytes: number;
+}
+
+/** Everything in config.json that changes the result, with its defaults filled in. */
+export interface SafetensorsConfig extends CommonConfig {
+  readonly format: 'safetensors';
   readonly intermediateSize: number;
   readonly heads: number;
   readonly kvHeads: number;
   readonly headSize: number;
-  readonly vocabSize: number;
-  readonly contextTokens: number;
   readonly normEpsilon: number;
   readonly ropeTheta: number;
   readonly ropeScaling: RopeScaling | undefined;
-  /** For each block, how many tokens a query sees, itself included. Undefined where it sees all. */
-  readonly windows: readonly (number | undefined)[];
-  /** Those that the configuration's files name. The tokenizer may name more. */
-  readonly endTokenIds: readonly number[];
   readonly tiedEmbeddings: boolean;
   /** The optional tensors that every block has. */
-  readonly extraTensors: readonly (keyof BlockTensors)[];
+  readonly extraTensors: readonly ExtraTensor[];
+  readonly experts: { readonly count: number; readonly used: number } | undefined;
+  /** Granite's multipliers. */
+  readonly scales: Readonly<Record<'embedding' | 'residual' | 'attention' | 'logit', number>> | undefined;
 }
+
+export type ExtraTensor =
+  `${'query' | 'key' | 'value' | 'output' | 'gate' | 'up' | 'down'}Bias` | 'queryNorm' | 'keyNorm';
+
+export interface GgufConfig extends CommonConfig {
+  readonly format: 'gguf';
+  /** Of the largest block. */
+  readonly blockBytes: number;
+  readonly headBytes: number;
+  /** Cached for one token in an average block. */
+  readonly kvValues: number;
+  /** Every weight is f32. */
+  readonly isExact: boolean;
+}
+
+export type ModelConfig = SafetensorsConfig | GgufConfig;
 
 export interface HubFile {
   readonly name: string;
@@ -71,31 +104,14 @@ export interface Checkpoint {
   /** A hash of the configuration and of every shard's hash. It ignores the name. */
   readonly identity: string;
   readonly config: ModelConfig;
-  /** From generation_config.json. The gateway uses them for what a request leaves out. */
+  /** From generation_config.json, or a GGUF's header. The gateway uses them for what a request leaves out. */
   readonly samplingDefaults: SamplingDefaults;
   /** Where the files that `folder` lacks come from. */
   readonly snapshot?: HubSnapshot | undefined;
+  /** The parts in order, in `folder`. This and the next are undefined for safetensors. */
+  readonly ggufFiles?: readonly string[] | undefined;
+  readonly gguf?: GgufFiles | undefined;
 }
-
-/** Where one tensor's values are on disk. Its shape has been checked against the configuration. */
-export interface TensorFile {
-  readonly name: string;
-  readonly path: string;
-  readonly offset: number;
-  readonly dtype: 'F32' | 'F16' | 'BF16';
-  /** Rows first, as PyTorch gives it. */
-  readonly shape: readonly number[];
-}
-
-/** A block's tensors by their roles. The optional ones are what tells the architectures apart. */
-export type BlockTensors = Readonly<
-  Record<'attentionNorm' | 'query' | 'key' | 'value' | 'output' | 'mlpNorm' | 'gate' | 'up' | 'down', TensorFile> &
-    Partial<Record<`${'query' | 'key' | 'value' | 'output' | 'gate' | 'up' | 'down'}Bias`, TensorFile>> &
-    Partial<Record<'queryNorm' | 'keyNorm', TensorFile>>
->;
-
-/** With tied embeddings, `output` is `embeddings`. */
-export type HeadTensors = Readonly<Record<'embeddings' | 'norm' | 'output', TensorFile>>;
 
 export interface DownloadProgress {
   readonly file: string;

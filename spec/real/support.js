@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { openCheckpoint } from 'sepal/model';
 import { headThreadsOf } from '#lib/model/head/index.js';
 import { headOf } from '#lib/swarm/client/client.js';
-import { returnFreedPages } from '#lib/model/native/pages.js';
+import { returnFreedPages } from '#lib/model/engine/pages.js';
 import { Findings } from '#lib/soak/record.js';
 import { Sampler } from '#lib/soak/sampler.js';
 import { Swarm } from '../swarm/support.js';

@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
-import { writeSeededCheckpoint } from '#lib/model/checkpoint/index.js';
+import { writeSeededCheckpoint } from '#lib/model/checkpoint/seeded.js';
 import { openCheckpoint } from 'sepal/model';
 import { startBlocks } from '../model/support/blocks.js';
 import { assertSame, noise } from '../model/support/values.js';

@@ -3,7 +3,7 @@ import { mkdtemp, readFile, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { blockBytes, kvBytes, KV_STEP_TOKENS, openCheckpoint } from 'sepal/model';
-import { writeSeededCheckpoint } from '#lib/model/checkpoint/index.js';
+import { writeSeededCheckpoint } from '#lib/model/checkpoint/seeded.js';
 import { sepal, Servers } from '../cli/support.js';
 import { parameters } from '../model/checkpoint/support.js';
 

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { writeSeededCheckpoint } from '#lib/model/checkpoint/index.js';
+import { writeSeededCheckpoint } from '#lib/model/checkpoint/seeded.js';
 import { settledMb } from '../real/support.js';
 import { until } from '../support/until.js';
 import { PROMPT, range, slowed, Swarm } from '../swarm/support.js';

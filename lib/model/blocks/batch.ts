@@ -1,77 +1,72 @@
-import { invalid } from '../../errors.js';
-import type { Runner } from '../native/runner.js';
-import { KvCache } from './cache.js';
-import type { Slice } from './graph.js';
-import type { LoadedBlocks } from './layout.js';
+// Runs several sequences' steps together, and keeps one's NaN from the others.
+import { SepalError } from '../../errors.js';
+import { MAX_RUN_TOKENS, type Part } from '../engine/context.js';
+import type { KvCache, Step } from './cache.js';
 
-/** A session's sequences, which have a cache each. Between two tasks they are equally long. */
-export class Sequences {
-  readonly start: number;
-  readonly end: number;
-  readonly #hiddenSize: number;
-  #caches: KvCache[];
+/** A step's output, `undefined` if it is not finite, or why it could not run. */
+export type Outcome = Float32Array | undefined | SepalError;
 
-  constructor(runner: Runner, model: LoadedBlocks, start: number, end: number, count: number) {
-    this.start = start;
-    this.end = end;
-    this.#hiddenSize = model.config.hiddenSize;
-    this.#caches = Array.from({ length: count }, () => new KvCache(runner, model, start, end));
+export function isFinite(values: Float32Array): boolean {
+  for (let i = 0; i < values.length; i++) if (!Number.isFinite(values[i])) return false;
+  return true;
+}
+
+export const cannotRewind = (position: number): SepalError =>
+  new SepalError(
+    'CANNOT_REWIND',
+    `This model's cache cannot go back to token ${position}. Send the session's tokens again from position 0`,
+  );
+
+/** The steps that one call of libllama can take. */
+function group(steps: readonly Step[], isRecurrent: boolean, hiddenSize: number): Step[][] {
+  const groups: { steps: Step[]; values: number }[] = [];
+  for (const step of steps) {
+    const { length } = step.hidden;
+    const fits = (each: (typeof groups)[number]): boolean =>
+      each.values + length <= MAX_RUN_TOKENS * hiddenSize && (!isRecurrent || each.steps[0]!.hidden.length === length);
+    const chosen = groups.find(fits) ?? groups[groups.push({ steps: [], values: 0 }) - 1]!;
+    chosen.steps.push(step);
+    chosen.values += length;
+  }
+  return groups.map((each) => each.steps);
+}
+
+export function runBatch(cache: KvCache, part: Part, all: readonly Step[]): Map<Step, Outcome> {
+  const outcomes = new Map<Step, Outcome>();
+  // A model may rule a token out with a logit of minus infinity.
+  const isSound = (output: Float32Array): boolean =>
+    part.kind === 'whole' ? !output.some(Number.isNaN) : isFinite(output);
+
+  function run(steps: Step[]): void {
+    const values = steps.reduce((sum, { hidden }) => sum + hidden.length, 0);
+    cache.admit(
+      steps.map(({ sequence }) => sequence),
+      values / part.hiddenSize,
+    );
+    steps.sort((a, b) => a.sequence.id! - b.sequence.id!);
+    cache.run(steps).forEach((output, i) => outcomes.set(steps[i]!, isSound(output) ? output.slice() : undefined));
   }
 
-  get count(): number {
-    return this.#caches.length;
+  /** Removes what a step that was not finite has left in the cache. */
+  function undo(step: Step): void {
+    const position = step.sequence.length - step.hidden.length / part.hiddenSize;
+    if (cache.rewind(step.sequence, position)) return;
+    cache.remove(step.sequence);
+    outcomes.set(step, cannotRewind(position));
   }
 
-  /** The tokens that every sequence has. A task fills the last one last. */
-  get length(): number {
-    return this.#caches.at(-1)!.length;
-  }
-
-  get totalTokens(): number {
-    return this.#caches.reduce((sum, { length }) => sum + length, 0);
-  }
-
-  ensure(tokens: number, maxTokens: number): void {
-    for (const cache of this.#caches) cache.ensure(tokens, maxTokens);
-  }
-
-  rewind(tokens: number): void {
-    for (const cache of this.#caches) cache.length = Math.min(cache.length, tokens);
-  }
-
-  checkParents(parents: unknown): void {
-    const isSequence = (parent: unknown): boolean => Number.isInteger(parent) && (parent as number) in this.#caches;
-    if (Array.isArray(parents) && parents.length === this.count && Array.from(parents).every(isSequence)) return;
-    throw invalid('parents', `${this.count} integers from 0 to ${this.count - 1}`, parents);
-  }
-
-  /** Sequence i goes on from `parents[i]`. A parent's first child takes its cache, and the others copy it into one that is left. */
-  branch(parents: readonly number[]): void {
-    const old = this.#caches;
-    const unclaimed = new Set(parents);
-    const left = old.filter((_, i) => !unclaimed.has(i));
-    this.#caches = parents.map((parent) => {
-      if (unclaimed.delete(parent)) return old[parent]!;
-      const cache = left.pop()!;
-      cache.copyFrom(old[parent]!);
-      return cache;
-    });
-  }
-
-  /** `hidden` holds one sequence's tokens after another. Cuts out `count` of them, from token number `first`. */
-  slices(hidden: Float32Array, first: number, count: number): Slice[] {
-    const each = hidden.length / this.#hiddenSize / this.count;
-    const slices: Slice[] = [];
-    for (let at = first, end; at < first + count; at = end) {
-      const sequence = Math.floor(at / each);
-      end = Math.min(first + count, (sequence + 1) * each);
-      const part = hidden.subarray(at * this.#hiddenSize, end * this.#hiddenSize);
-      slices.push({ cache: this.#caches[sequence]!, tokens: end - at, hidden: part });
+  for (const steps of group(all, cache.isRecurrent, part.hiddenSize)) {
+    run(steps);
+    const suspects = steps.filter((step) => !outcomes.get(step));
+    if (suspects.length === 0) continue;
+    // The NaN may be another sequence's, so each tries again with the cache to itself.
+    suspects.forEach(undo);
+    for (const step of suspects.filter((each) => !outcomes.get(each))) {
+      cache.wipe();
+      run([step]);
+      if (!outcomes.get(step)) undo(step);
     }
-    return slices;
+    cache.wipe();
   }
-
-  free(): void {
-    for (const cache of this.#caches) cache.free();
-  }
+  return outcomes;
 }

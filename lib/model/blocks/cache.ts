@@ -1,84 +1,180 @@
-import { ggml, type Tensor } from '../native/ggml.js';
-import type { HeldBuffer, Runner } from '../native/runner.js';
-import { bytesOf, cacheType, KV_STEP_TOKENS, kvBytes, type ValueType } from '../sizes.js';
-import type { LoadedBlocks } from './layout.js';
+import { SepalError } from '../../errors.js';
+import { Context, type LifeHandles, type Run } from '../engine/context.js';
+import { llama } from '../engine/llama.js';
+import { releasable, returnFreedPages } from '../engine/pages.js';
+import { MAX_SEQUENCES } from '../sizes.js';
+import { type Budget, type Capacity, capacityFor, isOversized, overflows } from './capacity.js';
 
-interface BlockCache {
-  readonly held: HeldBuffer;
-  readonly capacity: number;
+/** One sequence's keys and values, and a recurrent model's state. */
+export class Sequence {
+  /** The tokens that the cache has. */
+  length = 0;
+  /** While it is in the context. */
+  id: number | undefined;
+  /** While it is parked outside the context. */
+  parked: (ArrayBuffer & Disposable) | undefined;
 }
 
+export type Step = Omit<Run, 'id' | 'position'> & { readonly sequence: Sequence };
+
+const sum = (values: Iterable<number>): number => [...values].reduce((a, b) => a + b, 0);
+
 /**
- * One sequence's keys and values. Each block has a buffer of its own, so growing holds only one block twice.
- * Rows past `length` hold anything, another session's too: no graph may read them.
+ * The cache of all sequences on one thread. libllama allocates a context's cache whole, so this makes a context that
+ * fits, and moves the sequences to a new one when it no longer does. Sequences past libllama's limit take turns.
  */
-export class KvCache {
-  readonly start: number;
-  readonly end: number;
-  readonly type: ValueType;
-  /** Tokens. Lowering it rewinds. */
-  length = 0;
-  readonly #runner: Runner;
-  readonly #model: LoadedBlocks;
-  readonly #blocks: BlockCache[] = [];
+export class KvCache implements Disposable {
+  readonly #context: Context;
+  readonly #budget: Budget;
+  readonly #windowTokens: number;
+  /** The least recently used first. */
+  readonly #resident = new Set<Sequence>();
+  #freeIds: number[] = [];
+  #parkedBytes = 0;
+  #capacity: Capacity = { cells: 0, sequences: 0 };
 
-  constructor(runner: Runner, model: LoadedBlocks, start: number, end: number) {
-    this.#runner = runner;
-    this.#model = model;
-    this.start = start;
-    this.end = end;
-    this.type = cacheType(model.weights);
+  constructor(handles: LifeHandles, budget: Budget) {
+    this.#context = new Context(handles);
+    this.#budget = budget;
+    this.#windowTokens = llama.model_n_swa(handles.model);
   }
 
-  /** Tokens that every block has room for. */
-  get capacity(): number {
-    return Math.min(...this.#blocks.map(({ capacity }) => capacity));
+  get isRecurrent(): boolean {
+    return this.#context.isRecurrent;
   }
 
-  /** Makes room for `tokens`, and for more up to `maxTokens`. It resets the runner. A failure loses nothing. */
-  ensure(tokens: number, maxTokens: number): void {
-    const { config, weights } = this.#model;
-    for (let i = 0; i < this.end - this.start; i++) {
-      const old = this.#blocks[i];
-      if (old && old.capacity >= tokens) continue;
-      const steps = Math.ceil(Math.max(tokens, 2 * (old?.capacity ?? 0)) / KV_STEP_TOKENS);
-      const capacity = Math.min(steps * KV_STEP_TOKENS, maxTokens);
-      const held = this.#runner.allocate(capacity * kvBytes(config, weights), "a session's KV cache");
-      this.#blocks[i] = { held, capacity };
-      if (!old) continue;
-      this.#copy(old, { held, capacity });
-      this.#runner.free(old.held);
+  get gauges(): Capacity & { resident: number; parkedBytes: number } {
+    return { ...this.#capacity, resident: this.#resident.size, parkedBytes: this.#parkedBytes };
+  }
+
+  /** Brings these sequences into the context, with room for this many more tokens. A failure loses nothing. */
+  admit(sequences: readonly Sequence[], moreTokens: number): void {
+    const absent = sequences.filter(({ id }) => id === undefined);
+    for (const sequence of sequences) if (this.#resident.delete(sequence)) this.#resident.add(sequence);
+    for (const oldest of this.#resident) {
+      if (this.#resident.size + absent.length <= MAX_SEQUENCES) break;
+      this.#park(oldest);
+    }
+    const need = this.#need(absent, moreTokens);
+    if (need.cells > this.#capacity.cells || need.sequences > this.#capacity.sequences) {
+      if (overflows(need, this.#budget)) throw new SepalError('BUDGET_FULL', 'The KV cache is full');
+      const leavingBytes = sum(absent.map(({ parked }) => parked?.byteLength ?? 0));
+      this.#resize(capacityFor(need, this.#budget, this.#parkedBytes - leavingBytes));
+    }
+    for (const sequence of absent) this.#restore(sequence);
+  }
+
+  /** The sequences must have been admitted. The outputs are valid until the next call. */
+  run(steps: readonly Step[]): Float32Array[] {
+    const runs = steps.map(({ sequence, ...step }) => ({ ...step, id: sequence.id!, position: sequence.length }));
+    try {
+      return this.#context.run(runs);
+    } finally {
+      for (const { sequence } of steps) {
+        sequence.length = llama.memory_seq_pos_max(this.#context.memory, sequence.id!) + 1;
+      }
     }
   }
 
-  /** `other` is of the same blocks, and this has room for its tokens. It resets the runner. */
-  copyFrom(other: KvCache): void {
-    this.length = other.length;
-    this.#blocks.forEach((block, i) => this.#copy(other.#blocks[i]!, block));
+  /** False, with no change, where a recurrent state or a sliding window no longer has what that would need. */
+  rewind(sequence: Sequence, position: number): boolean {
+    if (position >= sequence.length) return true;
+    if (position === 0) return (this.remove(sequence), true);
+    this.admit([sequence], 0);
+    const { memory } = this.#context;
+    const oldestNeeded = Math.max(0, position - this.#windowTokens + 1);
+    if (this.#windowTokens > 0 && llama.memory_seq_pos_min(memory, sequence.id!) > oldestNeeded) return false;
+    if (!llama.memory_seq_rm(memory, sequence.id!, position, -1)) return false;
+    sequence.length = position;
+    return true;
   }
 
-  /** A block's rows as [head size, capacity, key heads then value heads], and the bytes from one head to the next. */
-  tensor(block: number): [Tensor, number] {
-    const { headSize, kvHeads } = this.#model.config;
-    const { held, capacity } = this.#blocks[block - this.start]!;
-    return [this.#runner.place(held, 0, this.type, headSize, capacity, 2 * kvHeads), this.#headBytes(capacity)];
+  /** Both must have been admitted. */
+  copy(from: Sequence, to: Sequence): void {
+    llama.memory_seq_rm(this.#context.memory, to.id!, -1, -1);
+    llama.memory_seq_cp(this.#context.memory, from.id!, to.id!, -1, -1);
+    to.length = from.length;
   }
 
-  free(): void {
-    for (const { held } of this.#blocks.splice(0)) this.#runner.free(held);
+  /** Leaves it empty, and holding nothing. */
+  remove(sequence: Sequence): void {
+    this.#evict(sequence);
+    this.#dropParked(sequence);
+    sequence.length = 0;
   }
 
-  #copy(from: BlockCache, to: BlockCache): void {
-    const { headSize, kvHeads } = this.#model.config;
-    for (let head = 0; this.length > 0 && head < 2 * kvHeads; head++) {
-      this.#runner.reset();
-      const rows = ({ held, capacity }: BlockCache): Tensor =>
-        this.#runner.place(held, head * this.#headBytes(capacity), this.type, headSize, this.length);
-      ggml.backend_tensor_copy(rows(from), rows(to));
+  /** Gives memory back if most of the cache is empty. */
+  shrink(): void {
+    const fitting = capacityFor(this.#need([], 0), this.#budget, this.#parkedBytes);
+    if (isOversized(this.#capacity, fitting)) this.#resize(fitting);
+  }
+
+  /** Parks every sequence, and zeroes the cache. Attention reads unused cells too, and a NaN times 0 is NaN. */
+  wipe(): void {
+    for (const sequence of this.#resident) this.#park(sequence);
+    llama.memory_clear(this.#context.memory, true);
+  }
+
+  [Symbol.dispose](): void {
+    this.#context[Symbol.dispose]();
+  }
+
+  #need(absent: readonly Sequence[], moreTokens: number): Capacity {
+    const all = [...this.#resident, ...absent];
+    return { cells: sum(all.map(({ length }) => length)) + moreTokens, sequences: all.length };
+  }
+
+  #resize(wanted: Capacity): void {
+    const [before, sequences] = [this.#capacity, [...this.#resident]];
+    const make = (capacity: Capacity): void => {
+      this.#capacity = { cells: 0, sequences: 0 };
+      this.#context.resize(capacity.cells, capacity.sequences);
+      this.#capacity = capacity;
+      this.#freeIds = Array.from({ length: capacity.sequences }, (_, id) => id).reverse();
+      for (const sequence of sequences) this.#restore(sequence);
+    };
+    for (const sequence of sequences) this.#park(sequence);
+    try {
+      make(wanted);
+    } catch (error) {
+      if (before.cells > 0 && this.#capacity.cells === 0) make(before);
+      throw error;
     }
+    if (wanted.cells < before.cells) returnFreedPages();
   }
 
-  #headBytes(capacity: number): number {
-    return bytesOf(this.type, capacity * this.#model.config.headSize);
+  #park(sequence: Sequence): void {
+    if (sequence.length > 0) {
+      const { pointer } = this.#context;
+      const state = releasable(Number(llama.state_seq_get_size(pointer, sequence.id!)));
+      llama.state_seq_get_data(pointer, state, state.byteLength, sequence.id!);
+      sequence.parked = state;
+      this.#parkedBytes += state.byteLength;
+    }
+    this.#evict(sequence);
+  }
+
+  #restore(sequence: Sequence): void {
+    const { parked } = sequence;
+    const id = this.#freeIds.at(-1)!;
+    if (parked && !llama.state_seq_set_data(this.#context.pointer, parked, parked.byteLength, id)) {
+      throw new SepalError('TASK_FAILED', "libllama could not take a session's cache back");
+    }
+    sequence.id = this.#freeIds.pop();
+    this.#resident.add(sequence);
+    this.#dropParked(sequence);
+  }
+
+  #evict(sequence: Sequence): void {
+    if (!this.#resident.delete(sequence)) return;
+    llama.memory_seq_rm(this.#context.memory, sequence.id!, -1, -1);
+    this.#freeIds.push(sequence.id!);
+    sequence.id = undefined;
+  }
+
+  #dropParked(sequence: Sequence): void {
+    this.#parkedBytes -= sequence.parked?.byteLength ?? 0;
+    sequence.parked?.[Symbol.dispose]();
+    sequence.parked = undefined;
   }
 }

@@ -1,16 +1,25 @@
 import { invalid, SepalError } from '../../errors.js';
 import type { PredictTask, ProcessorSession } from '../../scheduler/types.js';
-import { type EngineHandles, Runner } from '../native/runner.js';
+import type { LifeHandles, Part } from '../engine/context.js';
 import { checkInteger } from '../options.js';
-import { kvBytes, MAX_SEQUENCES } from '../sizes.js';
-import { Sequences } from './batch.js';
-import { Forward, type Slice } from './graph.js';
-import type { BlocksInput } from './index.js';
-import { type LoadedBlocks, MAX_BATCH_SIZE, SLICE_TOKENS } from './layout.js';
+import { kvBytes } from '../sizes.js';
+import { cannotRewind, isFinite, type Outcome, runBatch } from './batch.js';
+import { KvCache, Sequence, type Step } from './cache.js';
+import { type BlocksInput, checkInput, type LoadedBlocks, SLICE_TOKENS } from './input.js';
+
+interface Session {
+  readonly start: number;
+  readonly end: number;
+  sequences: Sequence[];
+  /** Of each sequence, as the caller counts. The cache has more after a cancelled task, and less after a NaN. */
+  length: number;
+  /** The task that began last. */
+  current?: Progress;
+}
 
 /** How far a task has come. Its input's `hidden` is output up to `done`, and input from there on. */
 interface Progress {
-  readonly cache: Sequences;
+  readonly session: Session;
   readonly position: number;
   /** Of all its sequences together. */
   readonly tokens: number;
@@ -19,99 +28,144 @@ interface Progress {
 
 export type BlocksTask = PredictTask<Progress>;
 
-/** The sessions on one processor. Nothing reaches ggml that has not been checked here. */
-export class BlockSessions {
-  readonly #runner: Runner;
-  readonly #model: LoadedBlocks;
-  readonly #forward: Forward;
-  readonly #caches = new Map<number, Sequences>();
+/** A step, and where its rows are in its task's `hidden`. */
+type Slice = Step & { readonly first: number };
 
-  constructor(handles: EngineHandles, model: LoadedBlocks) {
-    this.#runner = new Runner(handles);
+/** The sessions on one processor. Nothing reaches libllama that has not been checked here. */
+export class BlockSessions implements Disposable {
+  readonly cache: KvCache;
+  readonly #model: LoadedBlocks;
+  readonly #part: Part;
+  readonly #sessions = new Map<number, Session>();
+
+  constructor(handles: LifeHandles, model: LoadedBlocks) {
+    const { config, weights, budgetBytes: bytes } = model;
+    const { blocks } = handles.part;
     this.#model = model;
-    this.#forward = new Forward(this.#runner, model);
+    this.#part = handles.part;
+    const budget = { bytes, cellBytes: blocks * kvBytes(config, weights), stateBytes: blocks * config.stateBytes };
+    this.cache = new KvCache(handles, budget);
   }
 
   /** Runs one slice of each task. */
   predict(inputs: readonly BlocksInput[], tasks: readonly BlocksTask[]): (Float32Array | undefined)[] {
     const slices = tasks.map((task, i) => {
       try {
-        return task.cancelled ? this.discard(task) : this.#nextSlice(task, inputs[i]!);
+        return task.cancelled ? void 0 : this.#nextSlices(task, inputs[i]!);
       } catch (error) {
-        return task.fail(error);
+        return void task.fail(error);
       }
     });
-    const ready = slices.flatMap((own) => own ?? []);
-    for (let i = 0; i < ready.length; i += MAX_BATCH_SIZE) {
-      this.#forward.run(ready.slice(i, i + MAX_BATCH_SIZE));
-    }
-    return tasks.map((task, i) => {
-      if (!slices[i]) return undefined;
-      for (const { tokens } of slices[i]) task.state!.done += tokens;
-      const left = task.state!.tokens - task.state!.done;
-      return left > 0 ? void task.suspend(left) : inputs[i]!.hidden;
-    });
-  }
-
-  /** Takes back the slices of a task that will not finish. */
-  discard({ state }: BlocksTask): void {
-    state?.cache.rewind(state.position);
+    const isRunnable = (slice: Slice, { session, position, tokens }: Progress): boolean =>
+      slice.sequence.length === position + (slice.first % (tokens / session.sequences.length)) &&
+      isFinite(slice.hidden);
+    // After a NaN, a sequence is not computed again until it is rewound to before it.
+    const runnable = slices.flatMap((own = [], i) => own.filter((slice) => isRunnable(slice, tasks[i]!.state!)));
+    const outcomes = runBatch(this.cache, this.#part, runnable);
+    return tasks.map((task, i) => slices[i] && this.#advance(task, inputs[i]!, slices[i], outcomes));
   }
 
   release({ number }: ProcessorSession): void {
-    this.#caches.get(number)?.free();
-    this.#caches.delete(number);
+    for (const sequence of this.#sessions.get(number)?.sequences ?? []) this.cache.remove(sequence);
+    this.#sessions.delete(number);
+    this.cache.shrink();
   }
 
-  #nextSlice(task: BlocksTask, input: BlocksInput): Slice[] {
-    const { cache, position, tokens, done } = (task.state ??= this.#begin(task.session, input));
-    if (cache.totalTokens !== cache.count * position + done) {
+  [Symbol.dispose](): void {
+    this.cache[Symbol.dispose]();
+  }
+
+  /** `hidden` holds one sequence's tokens after another. */
+  #nextSlices(task: BlocksTask, input: BlocksInput): Slice[] {
+    const progress = (task.state ??= this.#begin(task.session, input));
+    const { session, tokens, done } = progress;
+    if (session.current !== progress) {
       throw new SepalError('INVALID_ARGUMENT', 'Another task of this session ran before this one had finished');
     }
-    const count = Math.min(tokens - done, Math.max(1, Math.ceil(task.sliceCost)), SLICE_TOKENS);
-    return cache.slices(input.hidden, done, count);
+    const { hiddenSize } = this.#part;
+    const each = tokens / session.sequences.length;
+    const last = done + Math.min(tokens - done, Math.max(1, Math.ceil(task.sliceCost)), SLICE_TOKENS);
+    const [start, end] = [session.start - this.#model.start, session.end - this.#model.start];
+    const slices: Slice[] = [];
+    for (let first = done, next; first < last; first = next) {
+      const index = Math.floor(first / each);
+      next = Math.min(last, (index + 1) * each);
+      const hidden = input.hidden.subarray(first * hiddenSize, next * hiddenSize);
+      slices.push({ sequence: session.sequences[index]!, hidden, start, end, first });
+    }
+    return slices;
   }
 
-  #begin(session: ProcessorSession, input: BlocksInput): Progress {
-    const { config, weights, start: first, blocks } = this.#model;
-    const { hidden, position, start, end, sequences = 1, parents } = Object(input) as BlocksInput;
-    checkInteger('sequences', sequences, 1, MAX_SEQUENCES);
-    // Shared memory is not cloned, and the output would be written over the caller's.
-    const tokens =
-      hidden instanceof Float32Array && hidden.buffer instanceof ArrayBuffer ? hidden.length / config.hiddenSize : 0;
-    if (!Number.isInteger(tokens / sequences) || tokens === 0) {
-      throw invalid(
-        'hidden',
-        `an unshared Float32Array of one or more rows of ${config.hiddenSize} for each sequence`,
-        hidden,
-      );
+  #advance(
+    task: BlocksTask,
+    input: BlocksInput,
+    slices: Slice[],
+    outcomes: Map<Step, Outcome>,
+  ): Float32Array | undefined {
+    const progress = task.state!;
+    const { kind, hiddenSize, vocabSize } = this.#part;
+    let output = input.hidden;
+    for (const slice of slices) {
+      const outcome = outcomes.get(slice);
+      if (outcome instanceof SepalError) return void task.fail(outcome);
+      if (kind === 'whole') output = outcome ?? new Float32Array(vocabSize).fill(NaN);
+      else if (outcome) slice.hidden.set(outcome);
+      else slice.hidden.fill(NaN);
+      progress.done += slice.hidden.length / hiddenSize;
     }
-    checkInteger('start', start, first, first + blocks.length - 1);
-    checkInteger('end', end, start + 1, first + blocks.length);
-    const cache = this.#caches.get(session.number) ?? new Sequences(this.#runner, this.#model, start, end, sequences);
-    if (cache.start !== start || cache.end !== end) {
-      throw invalid('start:end', `this session's blocks, ${cache.start}:${cache.end}`, `${start}:${end}`);
-    }
-    if (cache.count !== sequences) throw invalid('sequences', `this session's ${cache.count}`, sequences);
-    if (parents !== undefined) cache.checkParents(parents);
-    checkInteger('position', position, 0, cache.length);
+    if (progress.done < progress.tokens) return void task.suspend(progress.tokens - progress.done);
+    progress.session.length = progress.position + progress.tokens / progress.session.sequences.length;
+    return output;
+  }
 
-    const length = position + tokens / sequences;
+  #begin({ number, reservedBytes }: ProcessorSession, input: BlocksInput): Progress {
+    const { config, weights } = this.#model;
+    const tokens = checkInput(input, this.#model);
+    const { position, start, end, sequences: count = 1, parents } = input;
+    const session = this.#sessions.get(number) ?? {
+      start,
+      end,
+      sequences: Array.from({ length: count }, () => new Sequence()),
+      length: 0,
+    };
+    const { sequences } = session;
+    if (session.start !== start || session.end !== end) {
+      throw invalid('start:end', `this session's blocks, ${session.start}:${session.end}`, `${start}:${end}`);
+    }
+    if (sequences.length !== count) throw invalid('sequences', `this session's ${sequences.length}`, count);
+    checkInteger('position', position, 0, session.length);
+
+    const length = position + tokens / count;
     if (length > config.contextTokens) {
       const message = `This step ends at token ${length}, but the model's context is ${config.contextTokens} tokens`;
       throw new SepalError('CONTEXT_EXCEEDED', message);
     }
-    const reserved = Math.floor(session.reservedBytes / (kvBytes(config, weights) * (end - start) * sequences));
+    const shareBytes = reservedBytes / ((end - start) * count) - config.stateBytes;
+    const reserved = Math.max(0, Math.floor(shareBytes / kvBytes(config, weights)));
     if (length > reserved) {
       throw new SepalError(
         'BUDGET_EXCEEDED',
         `This step ends at token ${length}, but its session has reserved ${reserved}`,
       );
     }
-    this.#caches.set(session.number, cache);
-    cache.ensure(length, Math.min(reserved, config.contextTokens));
-    cache.rewind(position);
-    if (parents) cache.branch(parents);
-    return { cache, position, tokens, done: 0 };
+    this.#sessions.set(number, session);
+    if (!sequences.every((sequence) => this.cache.rewind(sequence, position))) throw cannotRewind(position);
+    // Until the task has finished, so that one that is cancelled leaves the session here.
+    session.length = position;
+    this.cache.admit(sequences, tokens);
+    if (parents) session.sequences = this.#branch(sequences, parents);
+    return (session.current = { session, position, tokens, done: 0 });
+  }
+
+  /** A parent's first child takes its place in the cache, and the others copy it into one that is left. */
+  #branch(sequences: readonly Sequence[], parents: readonly number[]): Sequence[] {
+    const unclaimed = new Set(parents);
+    const left = sequences.filter((_, i) => !unclaimed.has(i));
+    return parents.map((parent) => {
+      if (unclaimed.delete(parent)) return sequences[parent]!;
+      const child = left.pop()!;
+      this.cache.copy(sequences[parent]!, child);
+      return child;
+    });
   }
 }

@@ -1,5 +1,6 @@
 import { join } from 'node:path';
-import type { ModelConfig } from '../types.js';
+import { cutsEvery } from '../gguf/cuts.js';
+import type { SafetensorsConfig } from '../types.js';
 import type { Architecture } from './architectures/architecture.js';
 import { ARCHITECTURES } from './architectures/index.js';
 import { broken, type JsonObject, readJson } from './files.js';
@@ -7,12 +8,12 @@ import { Keys } from './keys.js';
 import { readRope } from './rope.js';
 
 export const CONFIG_FILES = ['config.json', 'generation_config.json'] as const;
-export const USE_ORIGINAL = 'Use the original safetensors repository: Sepal quantises as it loads (--weights)';
+export const USE_ORIGINAL = 'Use a GGUF of it, or the original safetensors repository with --weights';
 
-/** Llama 3.1 405B has 126. */
-const MAX_BLOCKS = 1024;
+/** libllama's limit. Llama 3.1 405B has 126. */
+const MAX_BLOCKS = 512;
 
-export async function readConfig(folder: string): Promise<ModelConfig> {
+export async function readConfig(folder: string): Promise<SafetensorsConfig> {
   const path = join(folder, 'config.json');
   const values = await readJson(path);
   if (!values) throw broken(path, 'is missing');
@@ -20,7 +21,7 @@ export async function readConfig(folder: string): Promise<ModelConfig> {
 }
 
 /** `folder` is only for messages. */
-export function parseConfig(folder: string, values: JsonObject, generationValues: JsonObject = {}): ModelConfig {
+export function parseConfig(folder: string, values: JsonObject, generationValues: JsonObject = {}): SafetensorsConfig {
   const path = join(folder, 'config.json');
   const architecture = findArchitecture(new Keys(path, values));
   // An explicit null overrides a default: it is how Mistral turns its window off.
@@ -36,8 +37,10 @@ export function parseConfig(folder: string, values: JsonObject, generationValues
   if (heads % kvHeads !== 0) throw keys.wrong('num_key_value_heads', `a divisor of the ${heads} attention heads`);
   const headSize = keys.count('head_dim', Math.floor(hiddenSize / heads));
   if (headSize % 2 !== 0) throw keys.wrong('head_dim', 'even');
+  const rope = readRope(keys);
 
   return {
+    format: 'safetensors',
     architecture: values.model_type as string,
     blocks,
     hiddenSize,
@@ -47,19 +50,29 @@ export function parseConfig(folder: string, values: JsonObject, generationValues
     headSize,
     vocabSize,
     normEpsilon: keys.positive('rms_norm_eps', 1e-6),
-    ...readRope(keys),
-    windows: readWindows(keys, architecture, blocks),
+    ...rope,
+    // libllama has no sliding window for these architectures. Up to its length, a window changes nothing.
+    contextTokens: Math.min(rope.contextTokens, readWindow(keys, architecture, blocks)),
     // The architecture's default counts only where no file names one.
     endTokenIds: readEndTokens(generation, generation.has('eos_token_id') ? new Keys(path, values) : keys),
     tiedEmbeddings: keys.flag('tie_word_embeddings'),
     extraTensors: architecture.extraTensors(keys),
+    experts: architecture.experts?.(keys),
+    scales: architecture.scales?.(keys),
+    cuts: cutsEvery(1, blocks),
+    refusedSizes: [],
+    givesLogits: false,
+    stateBytes: 0,
   };
 }
 
 function findArchitecture(keys: Keys): Architecture {
   const architecture = ARCHITECTURES.get(keys.get('model_type') as string);
   if (architecture) return architecture;
-  throw keys.unsupported('model_type', `Sepal runs ${[...ARCHITECTURES.keys()].join(', ')}`);
+  throw keys.unsupported(
+    'model_type',
+    `From safetensors, Sepal runs ${[...ARCHITECTURES.keys()].join(', ')}. Use a GGUF of this model`,
+  );
 }
 
 /** Keys that change the result in ways that Sepal does not implement. */
@@ -88,7 +101,8 @@ function refuseVariants(keys: Keys, { className }: Architecture): void {
   }
 }
 
-function readWindows(keys: Keys, architecture: Architecture, blocks: number): ModelConfig['windows'] {
+/** How many tokens a query sees, itself included, in the blocks that do not see all. */
+function readWindow(keys: Keys, architecture: Architecture, blocks: number): number {
   const types = keys.get('layer_types');
   if (types !== undefined) {
     if (!Array.isArray(types) || types.length !== blocks) throw keys.wrong('layer_types', `a list of ${blocks} names`);
@@ -97,9 +111,10 @@ function readWindows(keys: Keys, architecture: Architecture, blocks: number): Mo
       throw keys.unsupported('layer_types', `Sepal implements only ${known.join(', ')} for this "model_type"`);
     }
   }
-  return Array.from({ length: blocks }, (_, block) =>
-    keys.has('sliding_window') && architecture.slides?.(keys, block) ? keys.count('sliding_window') : undefined,
-  );
+  const slides = (_: unknown, block: number): unknown => architecture.slides?.(keys, block);
+  return keys.has('sliding_window') && Array.from({ length: blocks }).some(slides)
+    ? keys.count('sliding_window')
+    : Infinity;
 }
 
 function readEndTokens(...files: Keys[]): number[] {

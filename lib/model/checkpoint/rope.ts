@@ -1,10 +1,10 @@
-import type { ModelConfig, RopeScaling } from '../types.js';
+import type { SafetensorsConfig, RopeScaling } from '../types.js';
 import type { Keys } from './keys.js';
 
 const TYPES = ['default', 'linear', 'llama3', 'yarn'];
 
 /** transformers 4 writes `rope_theta` and `rope_scaling`; transformers 5 puts both in `rope_parameters`. */
-export function readRope(keys: Keys): Pick<ModelConfig, 'ropeTheta' | 'ropeScaling' | 'contextTokens'> {
+export function readRope(keys: Keys): Pick<SafetensorsConfig, 'ropeTheta' | 'ropeScaling' | 'contextTokens'> {
   const older = keys.section('rope_scaling');
   const rope = older.names().length > 0 ? older : keys.section('rope_parameters');
   for (const kind of ['full_attention', 'sliding_attention', 'mrope_section']) {
@@ -15,6 +15,10 @@ export function readRope(keys: Keys): Pick<ModelConfig, 'ropeTheta' | 'ropeScali
 
   const stated = keys.count('max_position_embeddings');
   const ropeScaling = readScaling(keys, rope, stated);
+  if (keys.get('model_type') === 'qwen3' && ropeScaling && !isUsual(ropeScaling)) {
+    const key = older.names().length > 0 ? 'rope_scaling' : 'rope_parameters';
+    throw keys.unsupported(key, 'For Qwen3, llama.cpp implements only linear scaling and YaRN with its usual settings');
+  }
   // YaRN is switched on by adding it to a file whose `max_position_embeddings` is still the short one.
   const stretched =
     ropeScaling?.type === 'yarn' ? Math.floor(ropeScaling.factor * ropeScaling.originalContextTokens) : 0;
@@ -27,6 +31,14 @@ export function readRope(keys: Keys): Pick<ModelConfig, 'ropeTheta' | 'ropeScali
     contextTokens: Math.max(stated, stretched),
   };
 }
+
+const isUsual = (scaling: RopeScaling): boolean =>
+  scaling.type === 'linear' ||
+  (scaling.type === 'yarn' &&
+    scaling.factor >= 1 &&
+    scaling.betaFast === 32 &&
+    scaling.betaSlow === 1 &&
+    scaling.truncate);
 
 function readScaling(keys: Keys, rope: Keys, contextTokens: number): RopeScaling | undefined {
   const typeKey = rope.has('rope_type') ? 'rope_type' : 'type';

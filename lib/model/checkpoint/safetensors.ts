@@ -1,17 +1,16 @@
-import { open } from 'node:fs/promises';
 import { show } from '../../errors.js';
 import { MB } from '../../limits.js';
-import type { TensorFile } from '../types.js';
-import { USE_ORIGINAL } from './config.js';
-import { broken, isObject, parseObject, refuseLfsPointer, unreadable, unsupported } from './files.js';
+import { broken, isObject, parseObject, refuseLfsPointer, unsupported } from './files.js';
 import { elements } from './layout.js';
 
 /** About 100 bytes describe a tensor, so this is room for over 100,000 of them. */
 export const MAX_HEADER_BYTES = 16 * MB;
 
-export const DTYPE_BYTES: Readonly<Record<TensorFile['dtype'], number>> = { F32: 4, F16: 2, BF16: 2 };
+export const DTYPE_BYTES = { F32: 4, F16: 2, BF16: 2 } as const;
 
-export const isFloatType = (dtype: string): dtype is TensorFile['dtype'] => Object.hasOwn(DTYPE_BYTES, dtype);
+export type Dtype = keyof typeof DTYPE_BYTES;
+
+export const isFloatType = (dtype: string): dtype is Dtype => Object.hasOwn(DTYPE_BYTES, dtype);
 
 interface StoredTensor {
   readonly dtype: string;
@@ -27,7 +26,7 @@ export type Header = ReadonlyMap<string, StoredTensor>;
 export function headerLength(path: string, start: Buffer, fileBytes: number): number {
   const text = start.toString('latin1');
   refuseLfsPointer(path, text);
-  if (text.startsWith('GGUF')) throw unsupported(path, `is a GGUF file. ${USE_ORIGINAL}`);
+  if (text.startsWith('GGUF')) throw unsupported(path, 'is a GGUF file. Give the file itself as the model');
   if (start.length < 8) throw broken(path, `is truncated: it has ${fileBytes} bytes`);
   const length = start.readBigUInt64LE();
   if (length > MAX_HEADER_BYTES) {
@@ -75,22 +74,8 @@ export function parseHeader(path: string, header: Buffer, fileBytes: number): He
   return tensors;
 }
 
-export async function readHeader(path: string): Promise<Header> {
-  try {
-    await using file = await open(path);
-    const { size } = await file.stat();
-    const read = async (position: number, length: number): Promise<Buffer> => {
-      const { buffer, bytesRead } = await file.read(Buffer.alloc(length), 0, length, position);
-      return buffer.subarray(0, bytesRead);
-    };
-    return parseHeader(path, await read(8, headerLength(path, await read(0, 32), size)), size);
-  } catch (error) {
-    throw unreadable(path, error);
-  }
-}
-
 /** Everything before the values of `tensors`, which follow in the order given. */
-export function encodeHeader(tensors: readonly Pick<TensorFile, 'name' | 'dtype' | 'shape'>[]): Buffer {
+export function encodeHeader(tensors: readonly { name: string; dtype: Dtype; shape: readonly number[] }[]): Buffer {
   let end = 0;
   const entries = tensors.map(({ name, dtype, shape }) => {
     const span = [end, (end += elements(shape) * DTYPE_BYTES[dtype])];

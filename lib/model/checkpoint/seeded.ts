@@ -1,29 +1,29 @@
 import { createHash } from 'node:crypto';
 import { mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { TensorFile } from '../types.js';
 import { parseConfig } from './config.js';
 import type { JsonObject } from './files.js';
 import { blockLayout, elements, type Expected, headLayout } from './layout.js';
-import { DTYPE_BYTES, encodeHeader } from './safetensors.js';
+import { type Dtype, DTYPE_BYTES, encodeHeader } from './safetensors.js';
 import { END_TOKEN_ID, SEEDED_TOKENIZER } from './seeded-tokenizer.js';
 import { INDEX_FILE, SINGLE_FILE } from './shards.js';
 
 interface SeededOptions {
-  readonly dtype?: TensorFile['dtype'];
+  readonly dtype?: Dtype;
   /** A shard takes tensors until the next would pass this size. */
   readonly shardBytes?: number;
   readonly seed?: number;
 }
 
-/** Every width is a multiple of 32, so that each matrix can be quantised. */
+/** Every width is a multiple of 32, so that each matrix can be quantised. GPUs have no attention for a smaller head. */
 const TINY = {
   model_type: 'llama',
   num_hidden_layers: 6,
   hidden_size: 64,
   intermediate_size: 128,
-  num_attention_heads: 4,
-  num_key_value_heads: 2,
+  num_attention_heads: 2,
+  num_key_value_heads: 1,
+  head_dim: 64,
   vocab_size: 288,
   max_position_embeddings: 4096,
   rms_norm_eps: 1e-5,
@@ -44,7 +44,12 @@ export async function writeSeededCheckpoint(
 ): Promise<void> {
   const values = { ...TINY, ...overrides };
   const config = parseConfig(folder, values);
-  const tensors = [...config.windows.flatMap((_, block) => blockLayout(config, block)), ...headLayout(config)];
+  const layouts = [
+    ...Array.from({ length: config.blocks }, (_, block) => blockLayout(config, block)),
+    headLayout(config),
+  ];
+  // One stored tensor can be the source of two.
+  const tensors = [...new Map(layouts.flat().map((tensor) => [tensor.name, tensor])).values()];
   const shards = split(tensors, shardBytes / DTYPE_BYTES[dtype]);
   const digits = (count: number): string => String(count).padStart(5, '0');
   const files: Record<string, unknown> = { ...SEEDED_TOKENIZER, 'config.json': values };
@@ -75,24 +80,25 @@ function split(tensors: Expected[], shardValues: number): Expected[][] {
   return shards;
 }
 
-function* shardChunks(tensors: Expected[], dtype: TensorFile['dtype'], seed: number): Generator<Uint8Array> {
+function* shardChunks(tensors: Expected[], dtype: Dtype, seed: number): Generator<Uint8Array> {
   yield encodeHeader(tensors.map((tensor) => ({ ...tensor, dtype })));
   for (const tensor of tensors) for (const values of randomChunks(tensor, seed)) yield narrow(values, dtype);
 }
 
-function distribution({ role, name, shape }: Expected): { mean: number; deviation: number } {
-  if (role === 'embeddings') return { mean: 0, deviation: 1 };
-  if (shape.length === 1) return { mean: role.endsWith('Bias') ? 0 : 1, deviation: 0.1 };
+function distribution({ name, shape }: Expected): { mean: number; deviation: number } {
+  if (name === 'model.embed_tokens.weight') return { mean: 0, deviation: 1 };
+  if (shape.length === 1) return { mean: name.endsWith('bias') ? 0 : 1, deviation: 0.1 };
   // Sharp attention makes the next token depend on the context and on positions, so the output does not loop.
-  const gain = name === 'lm_head.weight' ? 4 : role === 'query' || role === 'key' ? 1.5 : 1;
-  return { mean: 0, deviation: gain / Math.sqrt(shape[1]!) };
+  const gain = name === 'lm_head.weight' ? 4 : /[qk]_proj/.test(name) ? 1.5 : 1;
+  return { mean: 0, deviation: gain / Math.sqrt(shape.at(-1)!) };
 }
 
 /** Whole rows at a time. */
 function* randomChunks(tensor: Expected, seed: number): Generator<Float32Array> {
   const { mean, deviation } = distribution(tensor);
   const scale = (deviation * Math.sqrt(3)) / 2 ** 31;
-  const [rows = 1, columns = 1] = tensor.shape;
+  const columns = tensor.shape.length > 1 ? tensor.shape.at(-1)! : 1;
+  const rows = elements(tensor.shape) / columns;
   const step = Math.ceil(CHUNK_VALUES / columns);
   let state = createHash('sha256').update(`${seed} ${tensor.name}`).digest().readInt32LE() | 1;
   for (let first = 0; first < rows; first += step) {
@@ -118,7 +124,7 @@ function fill(values: Float32Array, state: number, mean: number, scale: number):
 }
 
 /** Rounds towards zero. No value here is too large for F16, and those too small for its normal form become zero. */
-function narrow(values: Float32Array, dtype: TensorFile['dtype']): Uint8Array {
+function narrow(values: Float32Array, dtype: Dtype): Uint8Array {
   if (dtype === 'F32') return new Uint8Array(values.buffer);
   const words = new Uint32Array(values.buffer);
   const halves = new Uint16Array(words.length);

@@ -1,25 +1,48 @@
+// Finds a safetensors checkpoint's tensors, and checks them against its configuration. It downloads only headers.
+import { open } from 'node:fs/promises';
 import { join } from 'node:path';
-import { invalid, show } from '../../errors.js';
-import type { BlockTensors, Checkpoint, FetchOptions, HeadTensors, TensorFile } from '../types.js';
+import { show } from '../../errors.js';
+import type { StoredTensor } from '../gguf/types.js';
+import { fileBytes, type Source } from '../hub/source.js';
+import { fetchStart } from '../hub/spans.js';
+import type { Checkpoint, FetchOptions, SafetensorsConfig } from '../types.js';
 import { USE_ORIGINAL } from './config.js';
-import { fetchFiles } from '../hub/download.js';
-import { broken, checkAborted, TOKENIZER_FILES, unsupported } from './files.js';
+import { broken, checkAborted, unreadable, unsupported } from './files.js';
 import { blockLayout, blockPrefix, type Expected, headLayout } from './layout.js';
-import { type Header, isFloatType, readHeader } from './safetensors.js';
+import { type Header, headerLength, isFloatType, parseHeader } from './safetensors.js';
 import { INDEX_FILE, readShards, SINGLE_FILE } from './shards.js';
 
-/** Downloads the shards that hold blocks `start` to `end`, which is excluded, and says where their tensors are. */
-export async function fetchBlocks(
+/** By name in GGUF. */
+type Found = Map<string, StoredTensor>;
+
+const GGML_TYPES = { F32: 0, F16: 1, BF16: 30 };
+
+/** It downloads no more than the header. */
+export async function readHeader(source: Source, name: string, options: FetchOptions = {}): Promise<Header> {
+  const path = join(source.folder, name);
+  const size = await fileBytes(source, name);
+  const read = async (position: number, length: number): Promise<Buffer> => {
+    const start = await fetchStart(source, name, position + length, options);
+    try {
+      await using file = await open(start);
+      const { buffer, bytesRead } = await file.read(Buffer.alloc(length), 0, length, position);
+      return buffer.subarray(0, bytesRead);
+    } catch (error) {
+      throw unreadable(path, error);
+    }
+  };
+  return parseHeader(path, await read(8, headerLength(path, await read(0, 32), size)), size);
+}
+
+export async function locateBlocks(
   checkpoint: Checkpoint,
-  { start, end }: { readonly start: number; readonly end: number },
-  options: FetchOptions = {},
-): Promise<BlockTensors[]> {
-  const { config } = checkpoint;
-  if (!Number.isInteger(start) || !Number.isInteger(end) || start < 0 || start >= end || end > config.blocks) {
-    throw invalid('blocks', `a range within 0:${config.blocks}`, `${start}:${end}`);
-  }
+  start: number,
+  end: number,
+  options: FetchOptions,
+): Promise<Found> {
+  const config = checkpoint.config as SafetensorsConfig;
   const layouts = Array.from({ length: end - start }, (_, index) => blockLayout(config, start + index));
-  const { found, others } = await locate(checkpoint, layouts.flat(), [], options);
+  const { found, others } = await locate(checkpoint, layouts.flat(), options);
   for (const name of others) {
     const block = Number(name.split('.')[2]);
     if (name.startsWith(blockPrefix(block)) && ((block >= start && block < end) || block >= config.blocks)) {
@@ -27,69 +50,57 @@ export async function fetchBlocks(
       if (!name.endsWith('.rotary_emb.inv_freq')) throw unexpected(checkpoint, name);
     }
   }
-  return layouts.map((layout) => byRole(layout, found));
+  return found;
 }
 
-/** Downloads the tokenizer, and the shards that hold the embeddings and the head. */
-export async function fetchHead(checkpoint: Checkpoint, options: FetchOptions = {}): Promise<HeadTensors> {
-  const layout = headLayout(checkpoint.config);
-  const { found, others } = await locate(checkpoint, layout, TOKENIZER_FILES, options);
+export async function locateHead(checkpoint: Checkpoint, options: FetchOptions): Promise<Found> {
+  const config = checkpoint.config as SafetensorsConfig;
+  const { found, others } = await locate(checkpoint, headLayout(config), options);
   const bias = others.find((name) => name === 'lm_head.bias' || name === 'model.norm.bias');
   if (bias) throw unexpected(checkpoint, bias);
   // transformers uses a head that is stored, even where the configuration calls it tied.
-  if (checkpoint.config.tiedEmbeddings && others.includes('lm_head.weight')) {
-    return fetchHead({ ...checkpoint, config: { ...checkpoint.config, tiedEmbeddings: false } }, options);
-  }
-  const { embeddings, norm, output } = byRole(layout, found);
-  return { embeddings, norm, output: checkpoint.config.tiedEmbeddings ? embeddings : output };
+  if (!others.includes('lm_head.weight')) return found;
+  return (await locate(checkpoint, headLayout({ ...config, tiedEmbeddings: false }), options)).found;
 }
 
 /** Leaving a tensor out would change the output without a sign. */
 const unexpected = ({ folder }: Checkpoint, name: string): Error =>
   broken(folder, `has the tensor ${show(name)}, for which its config.json has no place`);
 
-const byRole = <Role extends string>(
-  layout: Expected<Role>[],
-  found: Map<string, TensorFile>,
-): Record<Role, TensorFile> =>
-  Object.fromEntries(layout.map(({ role, name }) => [role, found.get(name)])) as Record<Role, TensorFile>;
-
 /** `others` names the checkpoint's remaining tensors, as far as the index and the headers that were read tell. */
 async function locate(
   checkpoint: Checkpoint,
   wanted: readonly Expected[],
-  alsoFetch: readonly string[],
   options: FetchOptions,
-): Promise<{ found: Map<string, TensorFile>; others: string[] }> {
+): Promise<{ found: Found; others: string[] }> {
   checkAborted(options.signal);
-  const { folder, snapshot } = checkpoint;
+  const { folder } = checkpoint;
   const { index } = await readShards(checkpoint);
   const fileOf = ({ name }: Expected): string => {
     const file = index ? index.get(name) : SINGLE_FILE;
     if (file === undefined) throw broken(join(folder, INDEX_FILE), `has no tensor "${name}"`);
     return file;
   };
-  const files = [...new Set(wanted.map(fileOf))];
-  if (snapshot) await fetchFiles(folder, snapshot, [...alsoFetch, ...files], options);
-
   const headers = new Map<string, Header>();
-  for (const file of files) headers.set(file, await readHeader(join(folder, file)));
+  for (const file of new Set(wanted.map(fileOf))) headers.set(file, await readHeader(checkpoint, file, options));
   const found = new Map(
-    wanted.map((tensor) => [tensor.name, check(tensor, join(folder, fileOf(tensor)), headers.get(fileOf(tensor))!)]),
+    wanted.map((tensor) => [tensor.ggufName, check(tensor, folder, fileOf(tensor), headers.get(fileOf(tensor))!)]),
   );
   const names = [index ?? new Map<string, string>(), ...headers.values()].flatMap((tensors) => [...tensors.keys()]);
-  return { found, others: names.filter((name) => !found.has(name)) };
+  const used = new Set(wanted.map(({ name }) => name));
+  return { found, others: names.filter((name) => !used.has(name)) };
 }
 
-function check({ name, shape }: Expected, path: string, header: Header): TensorFile {
+function check({ name, shape, rows }: Expected, folder: string, file: string, header: Header): StoredTensor {
+  const path = join(folder, file);
   const stored = header.get(name);
   if (!stored) throw broken(path, `has no tensor "${name}"`);
-  const { dtype, offset } = stored;
+  const { dtype, offset, bytes } = stored;
   if (!isFloatType(dtype)) {
     throw unsupported(path, `stores "${name}" as ${show(dtype)}, not as F32, F16 or BF16. ${USE_ORIGINAL}`);
   }
   if (stored.shape.join() !== shape.join()) {
     throw broken(path, `has "${name}" of shape ${show(stored.shape)}, where config.json calls for ${show(shape)}`);
   }
-  return { name, path, offset, dtype, shape };
+  return { name, type: GGML_TYPES[dtype], file, offset, bytes, rows };
 }

@@ -5,7 +5,7 @@ import { cacheHome, unwritable } from './files.js';
 import { writeSeededCheckpoint } from './seeded.js';
 
 /** Raise it with any change to what `writeSeededCheckpoint` writes, so that no older copy is used. */
-const EDITION = 1;
+const EDITION = 2;
 
 /** The folder of the model `tiny`, which is written on first use. */
 export async function tinyFolder(): Promise<string> {

@@ -1,21 +1,34 @@
-// It must not import ggml until it holds the guard.
+// It must not import libllama until it holds the guard.
 import { SepalError, toSepalError } from '../../errors.js';
 import { packError } from '../../threads/clone.js';
 import { Link } from '../../threads/link.js';
 import { serveThread } from '../../threads/serve.js';
-import { Guard } from '../native/guard.js';
+import { Guard } from '../engine/guard.js';
 import { loadTokenizer } from '../text/index.js';
-import { Ask, type HeadData, type Reply, type Request, Tell, type Token } from './protocol.js';
+import type { ModelConfig } from '../types.js';
+import type { OuterLayers } from './layers.js';
+import { Ask, type HeadData, MAX_BATCH_ROWS, type Reply, type Request, Tell, type Token } from './protocol.js';
 import { Sampler } from './sampler.js';
 
-/** Rows in one product. Each has a vocabulary's worth of logits. */
-const MAX_BATCH_ROWS = 32;
+/** In place of the outer layers, where the blocks take token ids and give logits. */
+const passThrough = ({ hiddenSize }: ModelConfig): Pick<OuterLayers, 'embed' | 'project'> => ({
+  embed(ids) {
+    const rows = new Float32Array(ids.length * hiddenSize);
+    ids.forEach((id, row) => (rows[row * hiddenSize] = id));
+    return rows;
+  },
+  project: (rows) => [...rows],
+});
 
-export default serveThread(async (data: HeadData, end) => {
-  const guard = new Guard(data.handles.guard);
-  const tokenizer = await loadTokenizer(data.checkpoint);
-  const { OuterLayers } = await guard.holdAsync(() => import('./layers.js'));
-  const layers = new OuterLayers(data);
+export default serveThread(async ({ checkpoint, head }: HeadData, end) => {
+  const guard = new Guard(head?.handles.guard);
+  const tokenizer = await loadTokenizer(checkpoint);
+  const layers = await guard.holdAsync(async () => {
+    if (!head) return passThrough(checkpoint.config);
+    const outer = new (await import('./layers.js')).OuterLayers(checkpoint.config, head);
+    guard.onClose(() => outer[Symbol.dispose]());
+    return outer;
+  });
   const sequences = new Map<number, { sampler: Sampler; decoder: ReturnType<typeof tokenizer.decoder> }>();
   /** At most one for each sequence. */
   const waiting: { request: number; sequence: number; hidden: Float32Array }[] = [];
@@ -40,10 +53,10 @@ export default serveThread(async (data: HeadData, end) => {
   function runBatch(): void {
     const batch = waiting.splice(0, MAX_BATCH_ROWS);
     if (waiting.length > 0) setImmediate(runBatch);
-    let logits: ((row: number) => Float32Array) | undefined;
+    let logits: Float32Array[] | undefined;
     guard.hold(() =>
       batch.forEach(({ request, sequence }, row) =>
-        answer(request, () => choose(sequence, (logits ??= layers.project(batch.map(({ hidden }) => hidden)))(row))),
+        answer(request, () => choose(sequence, (logits ??= layers.project(batch.map(({ hidden }) => hidden)))[row]!)),
       ),
     );
   }

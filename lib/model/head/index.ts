@@ -2,22 +2,23 @@ import { checkSignal, noop, onAbort } from '../../async.js';
 import { SepalError } from '../../errors.js';
 import { ownFile } from '../../own-file.js';
 import type { Supervisor } from '../../threads/supervisor.js';
-import { fetchHead } from '../checkpoint/index.js';
-import type { NativeModel } from '../native/model.js';
+import { describeHead } from '../checkpoint/parts.js';
+import type { NativeModel } from '../engine/model.js';
+import { fetchSpans } from '../hub/spans.js';
 import {
   abortedError,
   checkLoadOptions,
+  checkWeights,
   type DeviceInfo,
-  fetchOptions,
   type LoadOptions,
   type Threads,
 } from '../options.js';
 import { checkSampling, type SamplingOptions } from '../sampling.js';
-import { headBytes, headType } from '../sizes.js';
-import type { ChatMessage, Checkpoint } from '../types.js';
+import { fetchTokenizer } from '../text/fetch.js';
+import type { ChatMessage, Checkpoint, ModelConfig } from '../types.js';
 import { Channel } from './channel.js';
 import { type Prompt, Prompts } from './prompts.js';
-import { Ask, HEAD_GRAPH_TENSORS, type HeadData } from './protocol.js';
+import { Ask, type HeadData, type LoadedHead } from './protocol.js';
 import { HeadSequence, type Sequence } from './sequence.js';
 import { Service } from './service.js';
 
@@ -33,14 +34,33 @@ export type HeadGauges = Record<'sequences' | 'sequencesOnThread' | 'requests' |
 
 const MAX_SEQUENCES = 4096;
 
+interface Weights {
+  readonly native: NativeModel;
+  readonly embeddings: LoadedHead['embeddings'];
+}
+
+async function loadWeights(checkpoint: Checkpoint, options: LoadOptions): Promise<Weights> {
+  const load = describeHead(checkpoint, options.weights);
+  const { NativeModel } = await import('../engine/model.js');
+  const native = await NativeModel.load(load, options);
+  try {
+    const stored = await load.embeddings(options);
+    const [place] = await fetchSpans(checkpoint, [stored], options);
+    return { native, embeddings: { ...stored, ...place! } };
+  } catch (error) {
+    await native.dispose();
+    throw error;
+  }
+}
+
 /** A head's threads by name, for the soak harness. */
 export let headThreadsOf: (head: Head) => Record<string, Supervisor>;
 
 /** The client's part of a model: tokenizer, embeddings, output head and sampling, all off the calling thread. */
 export class Head implements AsyncDisposable {
   readonly device: DeviceInfo;
-  readonly #hiddenSize: number;
-  readonly #native: NativeModel;
+  readonly #config: ModelConfig;
+  readonly #native: NativeModel | undefined;
   readonly #prompts: Prompts;
   readonly #layers: Service<object, Channel>;
   #begun = 0;
@@ -55,17 +75,19 @@ export class Head implements AsyncDisposable {
     });
   }
 
-  private constructor(native: NativeModel, device: DeviceInfo, threads: Threads, data: Omit<HeadData, 'handles'>) {
+  private constructor(checkpoint: Checkpoint, device: DeviceInfo, weights: Weights | undefined, threads: Threads) {
     this.device = device;
-    this.#hiddenSize = data.checkpoint.config.hiddenSize;
-    this.#native = native;
-    this.#prompts = new Prompts(data.checkpoint);
+    this.#config = checkpoint.config;
+    this.#native = weights?.native;
+    this.#prompts = new Prompts(checkpoint);
     this.#layers = new Service<object, Channel>(
       ownFile('model/head/head-thread.js'),
       () => {
-        const handles = native.beforeStart({ threads, tensors: HEAD_GRAPH_TENSORS, buffers: 0 });
+        if (!weights) return { data: { checkpoint, head: undefined } satisfies HeadData };
+        const { native, embeddings } = weights;
+        const handles = native.beforeStart(threads);
         return {
-          data: { ...data, handles } satisfies HeadData,
+          data: { checkpoint, head: { embeddings, handles } } satisfies HeadData,
           beforeTerminate: () => native.beforeTerminate(handles),
           afterExit: () => native.afterExit(handles),
         };
@@ -76,32 +98,24 @@ export class Head implements AsyncDisposable {
 
   static async start(checkpoint: Checkpoint, options: LoadOptions): Promise<Head> {
     checkLoadOptions(options);
-    const { weights, threads, signal } = options;
-    const { checkFits, NativeModel, openDevice } = await import('../native/model.js');
-    const device = await openDevice(options.device);
-    const what = `The output head of ${checkpoint.name} in ${headType(weights)}`;
-    const bytes = headBytes(checkpoint.config, weights);
-    checkFits(device, what, bytes, 'Use a smaller weight type, or free some memory');
-    const files = await fetchHead(checkpoint, fetchOptions(options, bytes));
-
-    const native = new NativeModel(device, 2);
-    const head = new Head(native, device.info, threads, {
-      checkpoint,
-      embeddings: files.embeddings,
-      norm: native.weights.vector([files.norm]),
-      output: native.weights.matrix(headType(weights), files.output),
-    });
-    // The threads load the tokenizer meanwhile, and touch no weight before a sequence begins.
-    const starts = [native.weights.load(signal), head.#prompts.service.start(), head.#layers.start()];
+    checkWeights(checkpoint, options.weights);
+    const { threads, signal } = options;
+    const weights = checkpoint.config.givesLogits ? undefined : await loadWeights(checkpoint, options);
+    const device = weights?.native.device ?? (await import('../engine/devices.js')).cpuOnly().info;
+    const head = new Head(checkpoint, device, weights, threads);
+    const start = async (): Promise<unknown> => {
+      await fetchTokenizer(checkpoint, options);
+      return Promise.all([head.#prompts.service.start(), head.#layers.start()]);
+    };
     const unwatch =
       signal && !signal.aborted
         ? onAbort(signal, () => void head.#stop(abortedError('Loading the model', signal)))
         : noop;
     try {
-      await Promise.all(starts);
+      await start();
       return head;
     } catch (error) {
-      await Promise.allSettled([starts[0], head.#stop(error as SepalError)]);
+      await head.#stop(error as SepalError);
       await head.close();
       throw signal?.aborted ? abortedError('Loading the model', signal) : error;
     } finally {
@@ -122,7 +136,7 @@ export class Head implements AsyncDisposable {
       const promptIds = await this.#prompts.encode(prompt, { raw: options.raw }, options.signal);
       const channel = await this.#layers.client;
       await channel.ask(Ask.OPEN, number, { promptIds, sampling });
-      return new HeadSequence(channel, number, promptIds, this.#hiddenSize, onFinish);
+      return new HeadSequence(channel, number, promptIds, this.#config, onFinish);
     } catch (error) {
       onFinish();
       throw error;
@@ -144,7 +158,7 @@ export class Head implements AsyncDisposable {
   /** Stops now: what is in flight rejects. Harmless to repeat. */
   close(): Promise<void> {
     const reason = new SepalError('POOL_CLOSED', "The model's head is closed");
-    return (this.#closed ??= this.#stop(reason).then(() => this.#native.dispose()));
+    return (this.#closed ??= this.#stop(reason).then(() => this.#native?.dispose()));
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -1,53 +1,50 @@
 import { openSync, readSync } from 'node:fs';
-import { Runner } from '../native/runner.js';
-import { STORED_TYPES, truncated, widen } from '../native/stored.js';
-import { bytesOf } from '../sizes.js';
-import { HEAD_GRAPH_TENSORS, type HeadData } from './protocol.js';
+import { Context } from '../engine/context.js';
+import { widen } from '../engine/ggml.js';
+import { llama } from '../engine/llama.js';
+import { truncated } from '../engine/read.js';
+import type { ModelConfig } from '../types.js';
+import { type LoadedHead, MAX_BATCH_ROWS } from './protocol.js';
 
 /** The layers before the first block and after the last. */
-export class OuterLayers {
-  readonly #data: HeadData;
-  readonly #runner: Runner;
+export class OuterLayers implements Disposable {
+  readonly #config: ModelConfig;
+  readonly #head: LoadedHead;
+  readonly #context: Context;
   /** Node closes it when this thread exits. */
   readonly #file: number;
-  readonly #logits: Float32Array;
 
-  constructor(data: HeadData) {
-    this.#data = data;
-    this.#runner = new Runner(data.handles);
-    this.#file = openSync(data.embeddings.path, 'r');
-    this.#logits = new Float32Array(data.checkpoint.config.vocabSize);
+  constructor(config: ModelConfig, head: LoadedHead) {
+    this.#config = config;
+    this.#head = head;
+    this.#context = new Context(head.handles);
+    this.#context.resize(MAX_BATCH_ROWS, 1);
+    this.#file = openSync(head.embeddings.path, 'r');
   }
 
   /** Rows are read from the checkpoint, so they are exact for every weight type and the table takes no memory. */
   embed(ids: readonly number[]): Float32Array {
-    const { embeddings, checkpoint } = this.#data;
-    const rowBytes = bytesOf(STORED_TYPES[embeddings.dtype], checkpoint.config.hiddenSize);
+    const { hiddenSize, vocabSize } = this.#config;
+    const { path, offset, name, type, bytes } = this.#head.embeddings;
+    const rowBytes = bytes / vocabSize;
     const stored = new Uint8Array(ids.length * rowBytes);
     ids.forEach((id, i) => {
-      const bytes = readSync(this.#file, stored, i * rowBytes, rowBytes, embeddings.offset + id * rowBytes);
-      if (bytes < rowBytes) throw truncated(embeddings);
+      if (readSync(this.#file, stored, i * rowBytes, rowBytes, offset + id * rowBytes) < rowBytes)
+        throw truncated(path, name);
     });
-    const rows = new Float32Array(ids.length * checkpoint.config.hiddenSize);
-    widen(embeddings.dtype, stored, rows);
+    const rows = new Float32Array(ids.length * hiddenSize);
+    widen(type, stored, rows);
     return rows;
   }
 
-  /** One product for all rows. The function that it returns gives a row's logits, in an array that it uses again. */
-  project(rows: readonly Float32Array[]): (row: number) => Float32Array {
-    const { norm, output, checkpoint } = this.#data;
-    const { hiddenSize, vocabSize, normEpsilon } = checkpoint.config;
-    const runner = this.#runner;
-    const hidden = new Float32Array(rows.length * hiddenSize);
-    rows.forEach((row, i) => hidden.set(row, i * hiddenSize));
-    runner.reset();
-    const normed = runner.norm(runner.input('f32', hidden, rows.length), norm, normEpsilon);
-    const logits = runner.multiply(output, normed, rows.length);
-    runner.build(logits, HEAD_GRAPH_TENSORS);
-    runner.compute();
-    return (row) => {
-      runner.read(logits, row * vocabSize, this.#logits);
-      return this.#logits;
-    };
+  /** One product for all rows. Their logits are valid until the next call. */
+  project(rows: readonly Float32Array[]): Float32Array[] {
+    const { blocks } = this.#head.handles.part;
+    llama.memory_clear(this.#context.memory, false);
+    return this.#context.run(rows.map((hidden, position) => ({ id: 0, position, hidden, start: blocks, end: blocks })));
+  }
+
+  [Symbol.dispose](): void {
+    this.#context[Symbol.dispose]();
   }
 }

@@ -1,15 +1,19 @@
 import type { PackedError } from '../../threads/clone.js';
-import type { Tensor } from '../native/ggml.js';
-import type { EngineHandles, Matrix } from '../native/runner.js';
+import type { LifeHandles } from '../engine/context.js';
+import type { StoredTensor } from '../gguf/types.js';
+import type { Place } from '../hub/spans.js';
 import type { SamplingOptions } from '../sampling.js';
-import type { Checkpoint, TensorFile } from '../types.js';
+import type { Checkpoint } from '../types.js';
+
+export interface LoadedHead {
+  readonly embeddings: StoredTensor & Place;
+  readonly handles: LifeHandles;
+}
 
 export interface HeadData {
   readonly checkpoint: Checkpoint;
-  readonly embeddings: TensorFile;
-  readonly norm: Tensor;
-  readonly output: Matrix;
-  readonly handles: EngineHandles;
+  /** Undefined where the blocks give logits themselves. */
+  readonly head: LoadedHead | undefined;
 }
 
 export interface Token {
@@ -40,4 +44,5 @@ export type Reply =
   | [kind: typeof Tell.VALUE, request: number, b: undefined, value: unknown, payload: undefined]
   | [kind: typeof Tell.ERROR, request: number, b: undefined, value: PackedError, payload: undefined];
 
-export const HEAD_GRAPH_TENSORS = 16;
+/** Rows in one product. Each has a vocabulary's worth of logits. */
+export const MAX_BATCH_ROWS = 32;

@@ -1,5 +1,6 @@
 import { invalid, SepalError } from '../../errors.js';
 import { checkInteger } from '../options.js';
+import type { ModelConfig } from '../types.js';
 import type { Channel } from './channel.js';
 import { Ask, type Token } from './protocol.js';
 
@@ -22,15 +23,18 @@ export class HeadSequence implements Sequence {
   readonly #channel: Channel;
   readonly #number: number;
   readonly #hiddenSize: number;
+  /** Of a row that the last block gives. */
+  readonly #outputSize: number;
   /** Undefined once it has finished. */
   #onFinish: (() => void) | undefined;
   #choosing = false;
 
-  constructor(channel: Channel, number: number, promptIds: number[], hiddenSize: number, onFinish: () => void) {
+  constructor(channel: Channel, number: number, promptIds: number[], config: ModelConfig, onFinish: () => void) {
     this.promptIds = Object.freeze(promptIds);
     this.#channel = channel;
     this.#number = number;
-    this.#hiddenSize = hiddenSize;
+    this.#hiddenSize = config.hiddenSize;
+    this.#outputSize = config.givesLogits ? config.vocabSize : config.hiddenSize;
     this.#onFinish = onFinish;
   }
 
@@ -46,13 +50,13 @@ export class HeadSequence implements Sequence {
   }
 
   async next(lastHidden: Float32Array): Promise<Token> {
-    if (!(lastHidden instanceof Float32Array) || lastHidden.length === 0 || lastHidden.length % this.#hiddenSize > 0) {
-      throw invalid('lastHidden', `a Float32Array of one or more rows of ${this.#hiddenSize}`, lastHidden);
+    if (!(lastHidden instanceof Float32Array) || lastHidden.length === 0 || lastHidden.length % this.#outputSize > 0) {
+      throw invalid('lastHidden', `a Float32Array of one or more rows of ${this.#outputSize}`, lastHidden);
     }
     if (this.#choosing) throw new SepalError('INVALID_ARGUMENT', 'A sequence chooses one token at a time');
     this.#choosing = true;
     try {
-      return await this.#open().ask<Token>(Ask.NEXT, this.#number, lastHidden.slice(-this.#hiddenSize));
+      return await this.#open().ask<Token>(Ask.NEXT, this.#number, lastHidden.slice(-this.#outputSize));
     } finally {
       this.#choosing = false;
     }

@@ -2,7 +2,7 @@
 import { SepalError } from '../../errors.js';
 import { headThreadsOf } from '../../model/head/index.js';
 import { openCheckpoint } from '../../model/index.js';
-import { returnFreedPages } from '../../model/native/pages.js';
+import { returnFreedPages } from '../../model/engine/pages.js';
 import { headOf, SwarmClient } from '../../swarm/client/client.js';
 import { hostOf, SwarmNode } from '../../swarm/node/node.js';
 import type { BlockRange } from '../../wire/uids.js';

@@ -8,7 +8,7 @@ export const device = process.env.SEPAL_TEST_DEVICE ?? 'cpu';
 /** A pool in front of a range of blocks. `limits` go to the processor. */
 export async function startBlocks(checkpoint, options = {}, limits = {}) {
   const { config } = checkpoint;
-  const { start = 0, end = config.blocks, weights = 'f32' } = options;
+  const { start = 0, end = config.blocks, weights = checkpoint.gguf ? undefined : 'f32' } = options;
   const model = await blocksProcessor(checkpoint, {
     threads: 1,
     budgetBytes: 2 ** 30,

@@ -1,19 +1,18 @@
 // The model on the spec's own thread, where the spec chooses every batch.
 import { BlockSessions } from '#lib/model/blocks/sessions.js';
-import { fetchHead } from '#lib/model/checkpoint/index.js';
+import { describeHead } from '#lib/model/checkpoint/parts.js';
+import { NativeModel } from '#lib/model/engine/model.js';
 import { OuterLayers } from '#lib/model/head/layers.js';
-import { HEAD_GRAPH_TENSORS } from '#lib/model/head/protocol.js';
-import { NativeModel, openDevice } from '#lib/model/native/model.js';
+import { fetchSpans } from '#lib/model/hub/spans.js';
 import { blocksProcessor } from 'sepal/model';
 import { device } from './blocks.js';
 
-/** `edit` may change the loaded blocks before they run. */
-export async function localBlocks(checkpoint, { edit = (loaded) => loaded, ...options } = {}) {
+export async function localBlocks(checkpoint, options = {}) {
   const range = { start: options.start ?? 0, end: options.end ?? checkpoint.config.blocks };
-  const defaults = { weights: 'f32', threads: 1, budgetBytes: 2 ** 30, device };
+  const defaults = { weights: checkpoint.gguf ? undefined : 'f32', threads: 1, budgetBytes: 2 ** 30, device };
   const { processor, dispose } = await blocksProcessor(checkpoint, { ...defaults, ...options, ...range });
   const handles = processor.beforeStart();
-  const sessions = new BlockSessions(handles, edit(processor.data));
+  const sessions = new BlockSessions(handles, processor.data);
   let opened = 0;
   const open = (reservedBytes = 2 ** 30) => ({ number: ++opened, reservedBytes });
 
@@ -40,18 +39,16 @@ export async function localBlocks(checkpoint, { edit = (loaded) => loaded, ...op
     return only.output;
   }
 
-  const close = () => (processor.afterExit({ data: handles }), dispose());
-  const heldBuffers = () => handles.buffers.filter(Boolean);
-  return { sessions, handles, open, task, call, run, heldBuffers, close };
+  const close = () => (sessions[Symbol.dispose](), processor.afterExit({ data: handles }), dispose());
+  return { sessions, open, task, call, run, close };
 }
 
-export async function localLayers(checkpoint, { tie } = {}) {
-  const files = await fetchHead(checkpoint);
-  if (tie) files.output = files.embeddings;
-  const native = new NativeModel(await openDevice(device), 2);
-  const [norm, output] = [native.weights.vector([files.norm]), native.weights.matrix('f32', files.output)];
-  await native.weights.load();
-  const handles = native.beforeStart({ threads: 1, tensors: HEAD_GRAPH_TENSORS, buffers: 0 });
-  const layers = new OuterLayers({ checkpoint, embeddings: files.embeddings, norm, output, handles });
-  return { layers, close: () => (native.afterExit(handles), native.dispose()) };
+export async function localLayers(checkpoint, { weights = checkpoint.gguf ? undefined : 'f32' } = {}) {
+  const load = describeHead(checkpoint, weights);
+  const native = await NativeModel.load(load, { device });
+  const stored = await load.embeddings({});
+  const [place] = await fetchSpans(checkpoint, [stored]);
+  const handles = native.beforeStart(1);
+  const layers = new OuterLayers(checkpoint.config, { embeddings: { ...stored, ...place }, handles });
+  return { layers, close: () => (layers[Symbol.dispose](), native.afterExit(handles), native.dispose()) };
 }

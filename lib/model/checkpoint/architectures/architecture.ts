@@ -1,4 +1,4 @@
-import type { ModelConfig } from '../../types.js';
+import type { SafetensorsConfig } from '../../types.js';
 import type { Keys } from '../keys.js';
 
 /** How one `model_type` differs from the plain Llama block. */
@@ -7,12 +7,14 @@ export interface Architecture {
   readonly className: string;
   /** What transformers assumes for keys that config.json leaves out. */
   readonly defaults: Readonly<Record<string, unknown>>;
-  extraTensors(keys: Keys): ModelConfig['extraTensors'];
+  extraTensors(keys: Keys): SafetensorsConfig['extraTensors'];
+  experts?(keys: Keys): SafetensorsConfig['experts'];
+  scales?(keys: Keys): SafetensorsConfig['scales'];
   /** Whether `sliding_window` applies to a block. Left out where it never does. */
   slides?(keys: Keys, block: number): boolean;
 }
 
-export const attentionBiases = (keys: Keys): ModelConfig['extraTensors'] =>
+export const attentionBiases = (keys: Keys): SafetensorsConfig['extraTensors'] =>
   keys.flag('attention_bias') ? ['queryBias', 'keyBias', 'valueBias', 'outputBias'] : [];
 
 /** Undefined where the file has no `layer_types`. */

@@ -1,4 +1,5 @@
 import type { Architecture } from './architecture.js';
+import { granitemoe } from './granitemoe.js';
 import { llama } from './llama.js';
 import { mistral } from './mistral.js';
 import { qwen2 } from './qwen2.js';
@@ -6,5 +7,5 @@ import { qwen3 } from './qwen3.js';
 
 /** By `model_type`. */
 export const ARCHITECTURES: ReadonlyMap<string, Architecture> = new Map(
-  Object.entries({ llama, mistral, qwen2, qwen3 }),
+  Object.entries({ llama, mistral, qwen2, qwen3, granitemoe }),
 );

@@ -1,4 +1,4 @@
-import type { ModelConfig } from '../types.js';
+import type { SafetensorsConfig } from '../types.js';
 
 const clamp = (value: number): number => Math.min(1, Math.max(0, value));
 
@@ -6,7 +6,11 @@ const clamp = (value: number): number => Math.min(1, Math.max(0, value));
  * What each pair's rotation frequency is divided by. Every scaling slows some frequencies by its factor, leaves
  * some alone and blends those between, so one table serves them all.
  */
-export function ropeDivisors({ ropeScaling: scaling, ropeTheta, headSize }: ModelConfig): Float32Array | undefined {
+export function ropeDivisors({
+  ropeScaling: scaling,
+  ropeTheta,
+  headSize,
+}: SafetensorsConfig): Float32Array | undefined {
   if (!scaling) return undefined;
 
   const slowedShare = (pair: number): number => {

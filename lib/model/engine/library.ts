@@ -23,8 +23,8 @@ export async function findLibraries(name: string): Promise<{ folder: string; ver
 
 function unavailable(cause: unknown): never {
   const message =
-    `ggml cannot be loaded on ${host}: ${messageOf(cause)}. It needs the optional packages koffi and ${PACKAGE}, ` +
-    `which exist for ${Object.keys(PLATFORMS).join(', ')}; on Linux it needs glibc 2.34 or later`;
+    `llama.cpp cannot be loaded on ${host}: ${messageOf(cause)}. It needs the optional packages koffi and ${PACKAGE}, ` +
+    `which exist for ${Object.keys(PLATFORMS).join(', ')}; it also needs glibc 2.34, macOS 14, or on Windows the Visual C++ runtime`;
   throw new SepalError('ENGINE_UNAVAILABLE', message, { cause });
 }
 
@@ -52,7 +52,7 @@ interface Values {
   size_t: number;
   float: number;
   str: string;
-  data: ArrayBufferView | bigint | null;
+  data: ArrayBufferView | ArrayBuffer | bigint | null;
   address: bigint;
 }
 

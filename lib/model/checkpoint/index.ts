@@ -1,3 +1,0 @@
-export { openCheckpoint } from './open.js';
-export { writeSeededCheckpoint } from './seeded.js';
-export { fetchBlocks, fetchHead } from './tensors.js';

@@ -1,0 +1,83 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+
+const FREE = 0;
+const HELD = 1;
+const CLOSED = 2;
+
+const [LOCK, IS_CLOSING, HAS_CLEANUP] = [0, 1, 2];
+/** A worker that is stuck in other code never gets to its cleanup. */
+const CLEANUP_TURNS = 200;
+
+/**
+ * Terminating a worker that is inside koffi can crash the process, and one that is between an allocation and its
+ * record leaks. So a worker does native work only while it holds its guard, and its owner closes the guard first.
+ */
+export class Guard {
+  readonly cells: Int32Array;
+  #cleanup: (() => void) | undefined;
+
+  constructor(cells: Int32Array = new Int32Array(new SharedArrayBuffer(12))) {
+    this.cells = cells;
+  }
+
+  /** On the worker. It does not nest. */
+  hold<Result>(work: () => Result): Result {
+    this.#enter();
+    try {
+      return work();
+    } finally {
+      this.#release();
+    }
+  }
+
+  async holdAsync<Result>(work: () => Promise<Result>): Promise<Result> {
+    this.#enter();
+    try {
+      return await work();
+    } finally {
+      this.#release();
+    }
+  }
+
+  /** On the owner, for a worker that has exited: it may have died holding the guard. */
+  abandon(): void {
+    Atomics.store(this.cells, HAS_CLEANUP, 0);
+    this.#release();
+  }
+
+  #release(): void {
+    Atomics.store(this.cells, LOCK, FREE);
+  }
+
+  /** On the worker: its last native work, for what no other thread can release. */
+  onClose(cleanup: () => void): void {
+    this.#cleanup = cleanup;
+    Atomics.store(this.cells, HAS_CLEANUP, 1);
+    void Promise.resolve(Atomics.waitAsync(this.cells, IS_CLOSING, 0).value).then(() => this.cleanUp());
+  }
+
+  /** On the worker. Harmless to repeat. */
+  cleanUp(): void {
+    if (!this.#cleanup || Atomics.compareExchange(this.cells, LOCK, FREE, HELD) !== FREE) return;
+    this.#cleanup();
+    this.#cleanup = undefined;
+    Atomics.store(this.cells, HAS_CLEANUP, 0);
+    this.#release();
+  }
+
+  /** On the owner. Once this resolves, the worker does no more native work. */
+  async close(): Promise<void> {
+    const { cells } = this;
+    Atomics.store(cells, IS_CLOSING, 1);
+    Atomics.notify(cells, IS_CLOSING);
+    for (let turn = 0; turn < CLEANUP_TURNS && Atomics.load(cells, HAS_CLEANUP) === 1; turn++) await sleep(1);
+    while (Atomics.compareExchange(cells, LOCK, FREE, CLOSED) === HELD) await sleep(1);
+  }
+
+  #enter(): void {
+    const isClosing = Atomics.load(this.cells, IS_CLOSING) === 1;
+    if (!isClosing && Atomics.compareExchange(this.cells, LOCK, FREE, HELD) === FREE) return;
+    this.cleanUp();
+    for (;;) Atomics.wait(this.cells, IS_CLOSING, 1); // Until it is terminated.
+  }
+}
