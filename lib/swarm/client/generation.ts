@@ -186,10 +186,10 @@ export class Generation implements AsyncIterable<string> {
     const key = this.#reuseKey();
     const promptTokens = sequence.promptIds.length;
     const parts = key === undefined ? 0 : kept.equalParts(key, this.#source);
-    const reusable = parts > 0 && (await this.#reusableIds(sequence, parts));
+    const reusable = parts > 0 ? await this.#reusableIds(sequence, parts) : [];
     // From here on there is a chain for the signal to close.
     signal?.throwIfAborted();
-    const reused = reusable ? kept.take(key!, this.#source, parts, reusable) : undefined;
+    const reused = key === undefined ? undefined : kept.take(key, this.#source, parts, reusable);
     const maxLength = key === undefined ? Math.min(contextTokens, promptTokens + maxTokens) : contextTokens;
     const chain = (this.#chain = reused?.chain ?? this.#host.chain({ maxLength, priority, pushes }));
     if (reused) chain.resume((this.#result.reusedTokens = reused.tokens), promptTokens, onWait);

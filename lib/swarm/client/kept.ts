@@ -64,7 +64,11 @@ export class KeptChains<Chain extends Keepable> {
     return Math.max(0, ...this.#ofKey(key).map((entry) => equalParts(entry.source, source)));
   }
 
-  /** Of the chains that have `parts` messages of `source`, the one that shares the most of their tokens. */
+  /**
+   * Of the chains that have `parts` messages of `source`, the one that shares the most of their tokens.
+   * A raw prompt also drops the key's other raw prompts. If only the one that it begins with went, a caller could
+   * leave a guess here, and learn from its absence how somebody else's prompt began.
+   */
   take(
     key: string,
     source: Source,
@@ -79,9 +83,11 @@ export class KeptChains<Chain extends Keepable> {
       // Sharing only a system prompt is not worth another conversation's cache.
       if (shared > tokens && 2 * shared >= entry.tokenIds.length) [best, tokens] = [entry, shared];
     }
-    if (!best) return undefined;
-    this.#remove(best);
-    return { chain: best.chain, tokens };
+    if (best) this.#remove(best);
+    if (typeof source === 'string') {
+      for (const entry of this.#ofKey(key)) if (typeof entry.source === 'string') void this.#drop(entry);
+    }
+    return best && { chain: best.chain, tokens };
   }
 
   /** For a chain that has closed by itself, as when a node needed its room. */
