@@ -36,13 +36,15 @@ export interface ChainCounts {
 
 /** The request itself is wrong, so no other node would take it. */
 const HOPELESS = new Set<ErrorCode>(['BAD_MESSAGE', 'INVALID_ARGUMENT', 'SESSION_FULL', 'UNSUPPORTED_TENSOR']);
+/** Others hold the node's room for now. */
+const FULL = new Set<ErrorCode>(['BUDGET_FULL', 'TOO_MANY_SESSIONS', 'PEER_LIMIT']);
 /** These say nothing bad of the node. */
 const BLAMELESS = new Set<ErrorCode>([
+  ...FULL,
   'NODE_DRAINING',
   'BLOCKS_NOT_SERVED',
   'IDLE_TIMEOUT',
   'BUDGET_EXCEEDED',
-  'BUDGET_FULL',
   'REPLAY_NEEDED',
 ]);
 /** Nodes that take a session and then fail on it, time after time. */
@@ -186,7 +188,7 @@ export class Chain implements HopListener {
     const { code, message } = hop.error!;
     const { peerId } = hop.span.member;
     const isFaulty = code === 'BAD_OUTPUT';
-    this.#settings.logger[isFaulty ? 'warn' : code === 'BUDGET_FULL' ? 'debug' : 'info']({ code, peerId }, message);
+    this.#settings.logger[isFaulty ? 'warn' : FULL.has(code) ? 'debug' : 'info']({ code, peerId }, message);
     if (isFaulty) this.#faulty.set(peerId, hop.error!);
     if (HOPELESS.has(code)) void this.close(hop.error!);
     else if (!BLAMELESS.has(code)) this.#settings.bans.fail(peerId, performance.now(), isFaulty);

@@ -18,6 +18,7 @@ export class CacheAccount {
   readonly #firstTimeoutMs: number;
   readonly #laterTimeoutMs: number;
   readonly #firstTokens: number;
+  #hasSlot = false;
   #reserved = 0;
   #length = 0;
 
@@ -57,9 +58,12 @@ export class CacheAccount {
       throw new SepalError('SESSION_FULL', `This step ends at token ${length}, past "max_length" (${this.#maxLength})`);
     }
     const wanted = Math.ceil(Math.max(length, this.#firstTokens) / this.#stepTokens) * this.#stepTokens;
-    if (wanted > this.#reserved) {
+    if (wanted > this.#reserved || !this.#hasSlot) {
       const timeoutMs = this.#reserved === 0 ? this.#firstTimeoutMs : this.#laterTimeoutMs;
       await this.#main.charge(this.#session, wanted * this.#tokenBytes, timeoutMs);
+      this.#hasSlot = true;
+    }
+    if (wanted > this.#reserved) {
       // The room is granted, so this waits only for the processor to free the caches of sessions that have ended.
       await this.#session.reserve((wanted - this.#reserved) * this.#tokenBytes, { timeoutMs: MAX_RESERVE_TIMEOUT_MS });
       this.#reserved = wanted;

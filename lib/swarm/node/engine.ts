@@ -13,6 +13,7 @@ import { prefixOf } from '../prefix.js';
 import type { HandlerLinks } from './handler-links.js';
 import type { NodeLimits, NodeOptions } from './options.js';
 import { outputMemory } from './output.js';
+import { MAX_WAITING_SESSIONS } from './peers.js';
 import type { Served } from './step.js';
 
 interface EngineSettings {
@@ -27,6 +28,8 @@ interface EngineSettings {
 
 /** A client has a few steps in flight at most, so a session's queues need far less than the pool's default. */
 const MAX_QUEUED_STEPS = 64;
+/** The most that the scheduler takes. */
+const MAX_QUEUED_TASKS = 65_536;
 const WATCH_MS = 500;
 /** A call is stalled once it has taken this many times what the largest batch should. */
 const STALL_MARGIN = 10;
@@ -45,7 +48,9 @@ export class Engine {
     const { options, limits, checkpoint, links } = settings;
     const { weights = DEFAULT_WEIGHTS, device, onProgress, wrapProcessor = (same): ProcessorOptions => same } = options;
     const { threads = 1 } = options;
-    const { kvBudgetBytes: budgetBytes, reserveTimeoutMs, maxSessions } = limits;
+    const { kvBudgetBytes: budgetBytes, reserveTimeoutMs } = limits;
+    // The budget gives out the slots, and a session that waits for one is in the pool already.
+    const maxSessions = limits.maxSessions + MAX_WAITING_SESSIONS;
     const { config } = checkpoint;
     const served: Served = {
       prefix: prefixOf(checkpoint.name, options.dhtPrefix),
@@ -73,7 +78,7 @@ export class Engine {
     options.logger?.info({ device: model.device.name, threads: count }, message);
     let pool: HandlerPool | undefined;
     try {
-      const processor = wrapProcessor({ ...model.processor, maxQueuedTasks: maxSessions });
+      const processor = wrapProcessor({ ...model.processor, maxQueuedTasks: Math.min(maxSessions, MAX_QUEUED_TASKS) });
       pool = await HandlerPool.start({
         handler: ownFile('swarm/node/handler.js'),
         data: served,

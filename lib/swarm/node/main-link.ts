@@ -38,7 +38,9 @@ export class MainLink {
     const charge = deferred();
     const unwatch = onAbort(signal, () => charge.reject(signal.reason));
     const expire = (): void =>
-      charge.reject(new SepalError('BUDGET_FULL', `Other sessions held this node's KV budget for ${timeoutMs} ms`));
+      charge.reject(
+        new SepalError('BUDGET_FULL', `Other sessions held this node's KV budget or slots for ${timeoutMs} ms`),
+      );
     const timer = timeoutMs > 0 ? setTimeout(expire, timeoutMs) : undefined;
     this.#charges.set(id, charge);
     this.#link.send(ToMain.CHARGE, id, bytes, timeoutMs > 0, undefined);

@@ -3,10 +3,16 @@ import type { Session } from '../../pool/types.js';
 import { type Claim, KvBudget } from './kv-budget.js';
 import type { NodeLimits } from './options.js';
 
-type Limits = Pick<NodeLimits, 'kvBudgetBytes' | 'maxPeerKvPercent' | 'maxPeerSessions' | 'maxPeerFramesPerSecond'>;
+type Limits = Pick<
+  NodeLimits,
+  'kvBudgetBytes' | 'maxPeerKvPercent' | 'maxSessions' | 'maxPeerSessions' | 'maxPeerFramesPerSecond'
+>;
 
 /** A node keeps one to each next node. More are for the moment when a broken one is replaced. */
 const MAX_PEER_PUSH_STREAMS = 4;
+/** Sessions that may wait in line for a slot, beyond `maxSessions` and `maxPeerSessions`. */
+export const MAX_WAITING_SESSIONS = 4096;
+const MAX_PEER_WAITING_SESSIONS = 512;
 
 /** What one peer holds of this node. */
 export class Peer {
@@ -56,7 +62,7 @@ export class Peers {
 
   constructor(limits: Limits, isConnected: (peerId: string) => boolean) {
     this.#limits = limits;
-    this.budget = new KvBudget(limits.kvBudgetBytes, limits.maxPeerKvPercent);
+    this.budget = new KvBudget(limits.kvBudgetBytes, limits.maxPeerKvPercent, limits);
     this.#isConnected = isConnected;
   }
 
@@ -79,8 +85,9 @@ export class Peers {
 
   /** Counts a stream of the peer's, or throws. Returns the release. */
   take(peer: Peer, what: 'sessions' | 'pushStreams'): () => void {
-    const most = what === 'sessions' ? this.#limits.maxPeerSessions : MAX_PEER_PUSH_STREAMS;
-    if (peer[what] >= most) throw new SepalError('PEER_LIMIT', `One peer may have ${most} ${what} on this node`);
+    const most = what === 'sessions' ? this.#limits.maxPeerSessions + MAX_PEER_WAITING_SESSIONS : MAX_PEER_PUSH_STREAMS;
+    if (peer[what] >= most)
+      throw new SepalError('PEER_LIMIT', `One peer may have ${most} ${what} open or waiting on this node`);
     peer[what]++;
     return () => peer[what]--;
   }
