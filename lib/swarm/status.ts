@@ -98,10 +98,11 @@ async function withReport({ host }: Network, member: Member): Promise<SwarmStatu
   }
 }
 
-/** Without `of`, the model is the members'. */
+/** Without `of`, the model is the members'. `faulty` are the nodes that the asker itself has found to be so. */
 export async function collectStatus(
   network: Network,
   of?: Pick<Member, 'model' | 'modelBlocks' | 'modelContextTokens'>,
+  faulty: readonly string[] = [],
 ): Promise<SwarmStatus> {
   const { directory } = network;
   const all = directory.members().sort((a, b) => (a.blocks?.start ?? Infinity) - (b.blocks?.start ?? Infinity));
@@ -120,13 +121,15 @@ export async function collectStatus(
   const { model, modelBlocks = 0 } = of ?? members[0] ?? {};
   const { modelContextTokens } = of ?? members.find(({ python }) => !python) ?? {};
   const counts = coverage(members, modelBlocks);
+  const nodes = await queue.addAll(members.map((member) => () => withReport(network, member)));
+  const bad = nodes.filter(({ report }) => report?.faults.includes('bad-output')).map(({ peerId }) => peerId);
   return {
     model,
     coverage: counts,
     missing: missingRanges(counts),
-    contextTokens: modelContextTokens && usableContext(members, modelBlocks, modelContextTokens),
+    contextTokens: modelContextTokens && usableContext(members, modelBlocks, modelContextTokens, [...faulty, ...bad]),
     modelContextTokens,
-    nodes: await queue.addAll(members.map((member) => () => withReport(network, member))),
+    nodes,
     unreachable: [
       ...directory.absentees().map(({ peerId, addresses, reason, last }) => ({
         peerId,

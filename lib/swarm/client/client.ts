@@ -64,8 +64,8 @@ export class SwarmClient implements AsyncDisposable {
   readonly #chains = new Set<Chain>();
   readonly #kept: KeptChains<Chain>;
   readonly #host: GenerationHost;
-  /** Worked out when it is first asked for, and again after each change to the swarm. */
-  #usableTokens: number | undefined;
+  /** Worked out when it is first asked for, and again after each change to the swarm or to who is faulty. */
+  #usable: { tokens: number; faulty: string } | undefined;
   #closed: Promise<void> | undefined;
 
   static {
@@ -142,13 +142,18 @@ export class SwarmClient implements AsyncDisposable {
     };
     this.#host = { head, kept: this.#kept, contextTokens, usableTokens: () => this.contextTokens, frameTokens, chain };
     // The watcher goes with the network.
-    network.directory.watch(() => (this.#usableTokens = undefined));
+    network.directory.watch(() => (this.#usable = undefined));
   }
 
   /** The usable context: the most tokens of a prompt and its answer that the model and the known nodes have room for. */
   get contextTokens(): number {
     const { blocks, contextTokens } = this.checkpoint.config;
-    return (this.#usableTokens ??= usableContext(this.#network.directory.members(), blocks, contextTokens));
+    const faulty = this.#bans.faulty(performance.now());
+    if (this.#usable?.faulty !== faulty.join()) {
+      const tokens = usableContext(this.#network.directory.members(), blocks, contextTokens, faulty);
+      this.#usable = { tokens, faulty: faulty.join() };
+    }
+    return this.#usable.tokens;
   }
 
   /** A string is one message from the user, unless `raw` is set. */
@@ -172,11 +177,8 @@ export class SwarmClient implements AsyncDisposable {
     this.#checkOpen();
     await this.#network.directory.refresh();
     const { name: model, config } = this.checkpoint;
-    return collectStatus(this.#network, {
-      model,
-      modelBlocks: config.blocks,
-      modelContextTokens: config.contextTokens,
-    });
+    const of = { model, modelBlocks: config.blocks, modelContextTokens: config.contextTokens };
+    return collectStatus(this.#network, of, this.#bans.faulty(performance.now()));
   }
 
   /** Every one is zero when no answer is under way or kept. */

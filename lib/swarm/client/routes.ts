@@ -1,9 +1,17 @@
 // Which nodes a sequence tries next, and why there are none.
 import { SepalError } from '../../errors.js';
 import type { BlockRange } from '../../wire/uids.js';
+import type { Member } from '../announcement.js';
 import type { Directory } from '../directory.js';
 import type { Bans } from '../rules/bans.js';
-import { roomiestRoute, roundUpToStep, routeContext, showContext, usableContext } from '../rules/context.js';
+import {
+  roomiestRoute,
+  roundUpToStep,
+  routeContext,
+  showContext,
+  usableContext,
+  withoutFaulty,
+} from '../rules/context.js';
 import { missingRanges, showRanges } from '../rules/ranges.js';
 import { coverage, missingBlocksError, pickRoute, type Span } from '../rules/routing.js';
 
@@ -23,10 +31,18 @@ export interface RouteNeed extends BlockRange {
   readonly failed: ReadonlyMap<string, SepalError>;
 }
 
-/** The fastest route that is large enough. */
-export function findRoute({ directory, bans }: RouteSettings, need: RouteNeed): Span[] | undefined {
-  const { start, end, tokens, plannedTokens, failed } = need;
-  const members = directory.members().filter(({ peerId }) => !failed.has(peerId));
+/** The fastest route that is large enough. It has banned nodes only if no other route is. */
+export function findRoute({ directory, bans, modelBlocks }: RouteSettings, need: RouteNeed): Span[] | undefined {
+  const nowMs = performance.now();
+  // Before those that failed are left out: a spare that is only full is no reason to go back to a faulty node.
+  const sound = withoutFaulty(directory.members(), bans.faulty(nowMs), modelBlocks);
+  const members = sound.filter(({ peerId }) => !need.failed.has(peerId));
+  const unbanned = members.filter(({ peerId }) => !bans.isBanned(peerId, nowMs));
+  return routeAmong(unbanned, bans, need) ?? routeAmong(members, bans, need);
+}
+
+function routeAmong(members: readonly Member[], bans: Bans, need: RouteNeed): Span[] | undefined {
+  const { start, end, tokens, plannedTokens } = need;
   if (missingRanges(coverage(members, end), need).length > 0) return undefined;
   const wanted = { start, end, tokens: roundUpToStep(plannedTokens) };
   const fastest = pickRoute(members, wanted, bans, performance.now(), Math.random);
@@ -36,7 +52,8 @@ export function findRoute({ directory, bans }: RouteSettings, need: RouteNeed): 
 }
 
 /** Blocks that nobody announces are missing. If somebody does, its own error says more. */
-export function whyNoRoute({ directory, modelBlocks, contextTokens }: RouteSettings, need: RouteNeed): SepalError {
+export function whyNoRoute(settings: RouteSettings, need: RouteNeed): SepalError {
+  const { directory, bans, modelBlocks, contextTokens } = settings;
   const members = directory.members();
   const missing = missingRanges(coverage(members, need.end), need);
   if (missing.length > 0) {
@@ -44,7 +61,8 @@ export function whyNoRoute({ directory, modelBlocks, contextTokens }: RouteSetti
     const absent = first && ` ${more.length + 1} known node(s) cannot be used from here. The first: ${first.reason}`;
     return new SepalError('BLOCKS_MISSING', missingBlocksError(missing).message + (absent ?? ''));
   }
-  const context = showContext(usableContext(members, modelBlocks, contextTokens), contextTokens);
+  const usable = usableContext(members, modelBlocks, contextTokens, bans.faulty(performance.now()));
+  const context = showContext(usable, contextTokens);
   const tooLong = `The nodes of blocks ${showRanges(need)} have no room for ${need.tokens} tokens. ${context}`;
   return [...need.failed.values()].at(-1) ?? new SepalError('BUDGET_EXCEEDED', tooLong);
 }

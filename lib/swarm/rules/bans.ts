@@ -12,7 +12,7 @@ const DEFAULTS = {
 export class Bans {
   readonly #limits: typeof DEFAULTS;
   /** In the order of their last failures. */
-  readonly #peers = new Map<string, { banMs: number; sinceMs: number }>();
+  readonly #peers = new Map<string, { banMs: number; sinceMs: number; isLasting: boolean }>();
 
   constructor(limits: Partial<typeof DEFAULTS> = {}) {
     this.#limits = resolveLimits(limits, DEFAULTS, []);
@@ -28,8 +28,9 @@ export class Bans {
     const last = this.#peers.get(peerId);
     // One lost connection fails all its sessions at once, so a failure during a ban only starts that ban again.
     const banMs = last ? last.banMs * (this.isBanned(peerId, nowMs) ? 1 : 2) : firstBanMs;
+    isLasting ||= this.#isFaulty(peerId, nowMs);
     this.#peers.delete(peerId);
-    this.#peers.set(peerId, { banMs: isLasting ? maxBanMs : Math.min(banMs, maxBanMs), sinceMs: nowMs });
+    this.#peers.set(peerId, { banMs: isLasting ? maxBanMs : Math.min(banMs, maxBanMs), sinceMs: nowMs, isLasting });
     if (this.#peers.size > maxPeers) this.#peers.delete(this.#peers.keys().next().value!);
   }
 
@@ -45,5 +46,14 @@ export class Bans {
   /** The banned peers, from the one whose last failure is oldest. */
   list(nowMs: number): string[] {
     return [...this.#peers.keys()].filter((peerId) => this.isBanned(peerId, nowMs));
+  }
+
+  /** Those that are banned for a lasting fault. */
+  faulty(nowMs: number): string[] {
+    return [...this.#peers.keys()].filter((peerId) => this.#isFaulty(peerId, nowMs));
+  }
+
+  #isFaulty(peerId: string, nowMs: number): boolean {
+    return this.isBanned(peerId, nowMs) && this.#peers.get(peerId)!.isLasting;
   }
 }

@@ -2,8 +2,8 @@
 import { KV_STEP_TOKENS } from '../../model/sizes.js';
 import type { BlockRange } from '../../wire/uids.js';
 import type { Member } from '../announcement.js';
-import { blocksOf, holds, sizeOf } from './ranges.js';
-import type { Span } from './routing.js';
+import { blocksOf, holds, missingRanges, overlap, sizeOf } from './ranges.js';
+import { coverage, type Span } from './routing.js';
 
 type Budget = Pick<Member, 'kvBudgetBytes' | 'kvBytes'>;
 
@@ -50,8 +50,32 @@ export function roomiestRoute(members: readonly Member[], range: BlockRange, max
   return routeFor(byEnd, range, fits * KV_STEP_TOKENS)!;
 }
 
-export const usableContext = (members: readonly Member[], modelBlocks: number, contextTokens: number): number =>
-  Math.min(contextTokens, routeContext(roomiestRoute(members, { start: 0, end: modelBlocks }, contextTokens)));
+/** Adds those of `standIns` that have a block which no online member has. */
+function withStandIns(members: readonly Member[], standIns: readonly Member[], modelBlocks: number): Member[] {
+  const gaps = missingRanges(coverage(members, modelBlocks));
+  return [...members, ...standIns.filter(({ blocks }) => blocks && gaps.some((gap) => overlap(gap, blocks) > 0))];
+}
+
+/** A faulty node stays only where there is no other, so that it is found out when it is well again. */
+export function withoutFaulty(members: readonly Member[], faulty: readonly string[], modelBlocks: number): Member[] {
+  const isFaulty = ({ peerId }: Member): boolean => faulty.includes(peerId);
+  return withStandIns(
+    members.filter((member) => !isFaulty(member)),
+    members.filter(isFaulty),
+    modelBlocks,
+  );
+}
+
+/** It counts on the nodes that routes would take. The `faulty` are given by peer ID. */
+export function usableContext(
+  members: readonly Member[],
+  modelBlocks: number,
+  contextTokens: number,
+  faulty: readonly string[] = [],
+): number {
+  const usable = withoutFaulty(members, faulty, modelBlocks);
+  return Math.min(contextTokens, routeContext(roomiestRoute(usable, { start: 0, end: modelBlocks }, contextTokens)));
+}
 
 /** For logs and refusals. */
 export function showContext(usableTokens: number, contextTokens: number): string {
