@@ -84,6 +84,8 @@ export class Chain implements HopListener {
   #waiting = false;
   #failovers = 0;
   #pauses = 0;
+  /** It has given up all its sessions in mid-answer. */
+  #isPaused = false;
   #resting = false;
   #closed: Promise<void> | undefined;
   #changed: Deferred<void> | undefined;
@@ -271,7 +273,9 @@ export class Chain implements HopListener {
     else this.#failovers++;
     // A node that is short of time, not room, takes a session and then refuses its first step.
     if (isBusy(error) && this.#refusals++ > 0) await this.#wait(backoffMs(this.#refusals));
+    this.#isPaused = true;
     pipeline.replace(old, await this.#takeTurn(this.#settings.failoverTimeoutMs));
+    this.#isPaused = false;
   }
 
   /** Opens hops for the whole model: on nodes that have room now, or else in the line of those that are full. */
@@ -311,7 +315,8 @@ export class Chain implements HopListener {
     const hops = await this.#cover(old.span, pipeline.hops[index + 1], timeoutMs);
     if (this.#settings.pushes) pipeline.hops[index - 1]?.pushTo(hops[0]!);
     pipeline.replace([old], hops);
-    this.#release(old);
+    // A draining node would wait for the return of a session that was only cut off.
+    this.#release(old, old.error ? old.abort() : old.close());
     this.#failovers++;
     const { start, end } = old.span;
     const peerIds = hops.map(({ span }) => span.member.peerId);
@@ -391,10 +396,17 @@ export class Chain implements HopListener {
     const tokens = this.#tokensToReserve();
     // An answer that moves plans for twice its length, or it would outgrow one route after another.
     const plannedTokens = this.#pipeline ? Math.min(2 * tokens, this.#settings.maxLength) : tokens;
-    return { start, end, tokens, plannedTokens, failed: new Map([...this.#faulty, ...failed]) };
+    return {
+      start,
+      end,
+      tokens,
+      plannedTokens,
+      isPaused: this.#isPaused,
+      failed: new Map([...this.#faulty, ...failed]),
+    };
   }
 
-  #release(hop: Hop): void {
-    void hop.abort().then(() => this.#hops.delete(hop));
+  #release(hop: Hop, ended = hop.abort()): void {
+    void ended.then(() => this.#hops.delete(hop));
   }
 }

@@ -9,6 +9,7 @@ import {
   roundUpToStep,
   routeContext,
   showContext,
+  stillServing,
   usableContext,
   withoutFaulty,
 } from '../rules/context.js';
@@ -27,15 +28,23 @@ export interface RouteNeed extends BlockRange {
   readonly tokens: number;
   /** If it can, it has room for these. */
   readonly plannedTokens: number;
+  /** It is an answer that was paused, which the draining nodes that had it take back. */
+  readonly isPaused: boolean;
   /** The nodes to leave out, and what went wrong with each. */
   readonly failed: ReadonlyMap<string, SepalError>;
 }
 
-/** The fastest route that is large enough. It has banned nodes only if no other route is. */
-export function findRoute({ directory, bans, modelBlocks }: RouteSettings, need: RouteNeed): Span[] | undefined {
+/** The fastest route that is large enough. It has draining or banned nodes only if no other route is. */
+export function findRoute(settings: RouteSettings, need: RouteNeed): Span[] | undefined {
+  const members = settings.directory.members();
+  const route = soundRoute(members, settings, need);
+  return route || !need.isPaused ? route : soundRoute([...members, ...stillServing(members)], settings, need);
+}
+
+function soundRoute(all: readonly Member[], { bans, modelBlocks }: RouteSettings, need: RouteNeed): Span[] | undefined {
   const nowMs = performance.now();
   // Before those that failed are left out: a spare that is only full is no reason to go back to a faulty node.
-  const sound = withoutFaulty(directory.members(), bans.faulty(nowMs), modelBlocks);
+  const sound = withoutFaulty(all, bans.faulty(nowMs), modelBlocks);
   const members = sound.filter(({ peerId }) => !need.failed.has(peerId));
   const unbanned = members.filter(({ peerId }) => !bans.isBanned(peerId, nowMs));
   return routeAmong(unbanned, bans, need) ?? routeAmong(members, bans, need);

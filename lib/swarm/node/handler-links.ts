@@ -1,5 +1,5 @@
 import type { Transferable } from 'node:worker_threads';
-import type { SepalError } from '../../errors.js';
+import { SepalError } from '../../errors.js';
 import { createLink, Link } from '../../threads/link.js';
 import { type ChargeAnswer, type HandlerEvent, ToMain } from './events.js';
 import { OUTBOX_BOUND, type Outbox } from './outbox.js';
@@ -27,9 +27,11 @@ export class HandlerLinks {
         const { holders, budget } = this.#peers;
         const holder = holders.get(event[1]);
         if (!holder) return; // It has ended, and its handler is about to hear so.
-        if (event[0] === ToMain.STANDING) return budget.setStanding(holder, { sinceMs: event[2], kept: event[3] });
+        if (event[0] === ToMain.STANDING) return this.#peers.setStanding(holder, { sinceMs: event[2], kept: event[3] });
         const answer = (refusal?: SepalError): void =>
           link.send(0, event[1], refusal?.code, refusal?.message ?? '', undefined);
+        if (holder.isLate)
+          return answer(new SepalError('NODE_DRAINING', 'This node is draining, and takes no new requests'));
         budget.ask(holder, { bytes: event[2], waits: event[3], answer });
       },
       () => this.#links.delete(link),

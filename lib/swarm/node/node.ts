@@ -37,7 +37,7 @@ export interface NodeStats {
   /** What is held now. Every one is zero when no session is open. */
   gauges: Record<string, number> & { sessions: number; streams: number; kvBytes: number };
   /** What stays open between sessions. */
-  connections: { peers: number; incomingPushStreams: number; outgoingPushStreams: number };
+  connections: { peers: number; incomingPushStreams: number; outgoingPushStreams: number; expectedRequests: number };
   /** The tables and queues with which it finds other nodes. */
   discovery: Record<string, number>;
   outgoingPushes: { sent: number; dropped: number };
@@ -159,6 +159,7 @@ export class SwarmNode implements AsyncDisposable {
         peers: this.#peers.size,
         incomingPushStreams: pushStreams,
         outgoingPushStreams: this.#outbox.targets,
+        expectedRequests: this.#peers.returns.count(performance.now()),
       },
       // A peer can ask for a report while the network is still starting.
       discovery: this.#network?.gauges() ?? {},
@@ -174,7 +175,7 @@ export class SwarmNode implements AsyncDisposable {
     await this.#queueMove(checkBlocks(blocks, this.#checkpoint), 'It was asked to');
   }
 
-  /** Takes no new sessions, and gives those that are open `drainTimeoutMs` to finish or move to other nodes. */
+  /** Takes no new requests, and gives those under way `drainTimeoutMs` to finish or move to other nodes. */
   close(): Promise<void> {
     return (this.#closed ??= this.#leave());
   }
@@ -331,6 +332,7 @@ export class SwarmNode implements AsyncDisposable {
   async #release(): Promise<void> {
     this.#outbox.close();
     await this.#network.close();
+    this.#service.close();
     await this.#moving;
     await this.#unload();
   }

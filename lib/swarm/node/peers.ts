@@ -1,7 +1,8 @@
 import { SepalError } from '../../errors.js';
 import type { Session } from '../../pool/types.js';
-import { type Claim, KvBudget } from './kv-budget.js';
+import { type Claim, KvBudget, type Standing } from './kv-budget.js';
 import type { NodeLimits } from './options.js';
+import { Returns } from './returns.js';
 
 type Limits = Pick<
   NodeLimits,
@@ -49,11 +50,14 @@ export class Peer {
 
 export interface Holder extends Claim {
   readonly session: Session;
+  /** It was opened during a drain, and has not shown that its request was here before. It gets no room. */
+  isLate: boolean;
 }
 
 /** Who holds what, and each peer's limits. It does no I/O. */
 export class Peers {
   readonly budget: KvBudget;
+  readonly returns = new Returns();
   /** By the pool's session id. */
   readonly holders = new Map<string, Holder>();
   readonly #limits: Limits;
@@ -80,7 +84,9 @@ export class Peers {
   /** Call it when a peer disconnects, and after each use of `get`. */
   forgetIfGone(peerId: string): void {
     const peer = this.#peers.get(peerId);
-    if (peer?.sessions === 0 && peer.pushStreams === 0 && !this.#isConnected(peerId)) this.#peers.delete(peerId);
+    if (peer?.sessions !== 0 || peer.pushStreams > 0 || this.#isConnected(peerId)) return;
+    this.#peers.delete(peerId);
+    this.returns.forget(peerId);
   }
 
   /** Counts a stream of the peer's, or throws. Returns the release. */
@@ -93,18 +99,41 @@ export class Peers {
   }
 
   /** `nowMs` is by the wall clock, like what clients say of their sessions. */
-  add(session: Session, peer: Peer, nowMs: number): void {
+  add(session: Session, peer: Peer, nowMs: number, isLate: boolean): void {
     const preempt = (reason: SepalError): void => {
       // What its handler has yet to ask for must find no holder.
-      this.holders.delete(session.id);
+      this.#letGo(holder, false);
       session.abort(reason);
     };
-    this.holders.set(session.id, { session, peerId: peer.id, openedAtMs: nowMs, bytes: 0, preempt });
+    const holder: Holder = { session, peerId: peer.id, openedAtMs: nowMs, bytes: 0, preempt, isLate };
+    this.holders.set(session.id, holder);
   }
 
-  remove(sessionId: string): void {
+  setStanding(holder: Holder, standing: Standing): void {
+    const isBack = this.returns.take(holder.peerId, standing.sinceMs, performance.now());
+    holder.isLate &&= !isBack && !this.#holds(holder.peerId, standing);
+    this.budget.setStanding(holder, standing);
+  }
+
+  /** `isDone`: its client closed it, and so does not mean to replay it. */
+  remove(sessionId: string, isDone: boolean): void {
     const holder = this.holders.get(sessionId);
-    this.holders.delete(sessionId);
-    if (holder) this.budget.release(holder);
+    if (!holder) return;
+    this.#letGo(holder, isDone);
+    this.budget.release(holder);
+  }
+
+  #letGo({ session, peerId, standing, isLate }: Holder, isDone: boolean): void {
+    this.holders.delete(session.id);
+    if (isDone || isLate || !standing || standing.kept || this.#holds(peerId, standing)) return;
+    this.returns.expect(peerId, standing.sinceMs, performance.now());
+  }
+
+  /** A request has two sessions if its route enters the node twice, or if the new one came before the old had ended. */
+  #holds(peerId: string, { sinceMs }: Standing): boolean {
+    for (const other of this.holders.values()) {
+      if (other.standing?.sinceMs === sinceMs && other.peerId === peerId && !other.isLate) return true;
+    }
+    return false;
   }
 }

@@ -20,6 +20,8 @@ const MAX_PUSH_STREAMS = 256;
 const FAREWELL_MS = 5_000;
 /** A connection that stays backed up is seen to be so at least this often. */
 const BACKED_UP_MS = 2_000;
+/** How often a drain looks whether the requests that it waits for have been given up. */
+const DRAIN_CHECK_MS = 100;
 
 /** The main thread's part of a node: it moves frames between libp2p streams and the pool, and reads none of them. */
 export class InferenceService {
@@ -32,6 +34,7 @@ export class InferenceService {
   /** Each source of pushes keeps one handler, so that its pushes keep their order. Sources take turns. */
   #lane = 0;
   #drained: Deferred<void> | undefined;
+  #drainTimer: NodeJS.Timeout | undefined;
 
   constructor(limits: NodeLimits, peers: Peers, beforeReply: () => void) {
     this.#limits = limits;
@@ -80,21 +83,30 @@ export class InferenceService {
     this.#drained = undefined;
   }
 
-  /** Refuses new sessions. Resolves when those that are open have ended. */
+  /** Refuses new requests. Resolves when those under way have ended, the paused ones too. */
   drain(): Promise<void> {
     this.#drained ??= deferred();
     this.#checkDrained();
     return this.#drained.promise;
   }
 
-  /** Lets go of the pool, and tells each client why. Waits a short while for their streams to be released. */
-  async endSessions(reason: SepalError): Promise<void> {
+  /** Lets go of the pool, so that a drain waits for no request to come back. */
+  close(): void {
     this.#pool = undefined;
+    this.#checkDrained();
+  }
+
+  /** Closes, and tells each client why. Waits a short while for their streams to be released. */
+  async endSessions(reason: SepalError): Promise<void> {
+    this.close();
     await settlesWithin(Promise.all([...this.#streams].map((frames) => frames.fail(reason))), FAREWELL_MS);
   }
 
   #checkDrained(): void {
-    if (this.#peers.holders.size === 0) this.#drained?.resolve();
+    clearTimeout(this.#drainTimer);
+    if (!this.#drained || this.#peers.holders.size > 0) return;
+    if (!this.#pool || this.#peers.returns.count(performance.now()) === 0) return this.#drained.resolve();
+    this.#drainTimer = setTimeout(() => this.#checkDrained(), DRAIN_CHECK_MS);
   }
 
   async #withPeer<T>(peerId: string, work: (peer: Peer) => Promise<T>): Promise<T> {
@@ -114,17 +126,25 @@ export class InferenceService {
   }
 
   async #withSession<T>(peer: Peer, options: OpenOptions, work: (session: Session) => Promise<T>): Promise<T> {
-    if (this.#drained) throw new SepalError('NODE_DRAINING', 'This node is draining, and takes no new sessions');
+    // Only its first frame tells whether a session goes on with a request that was paused.
+    const isLate = this.#drained !== undefined;
+    const mayBeBack = peer.sessions > 0 || this.#peers.returns.count(performance.now()) > 0;
+    if (isLate && !(this.#pool && mayBeBack)) {
+      throw new SepalError('NODE_DRAINING', 'This node is draining, and takes no new requests');
+    }
     if (!this.#pool) throw new SepalError('BLOCKS_NOT_SERVED', 'This node has not loaded its blocks yet');
     peer.admit(performance.now());
     const release = this.#peers.take(peer, 'sessions');
     let session: Session | undefined;
+    let isDone = false;
     try {
       session = await this.#pool.open(options);
-      this.#peers.add(session, peer, Date.now());
-      return await work(session);
+      this.#peers.add(session, peer, Date.now(), isLate);
+      const result = await work(session);
+      isDone = true;
+      return result;
     } finally {
-      if (session) this.#peers.remove(session.id);
+      if (session) this.#peers.remove(session.id, isDone);
       release();
       this.#checkDrained();
     }

@@ -66,6 +66,10 @@ export function withoutFaulty(members: readonly Member[], faulty: readonly strin
   );
 }
 
+/** The draining members as an answer under way sees them, which they still serve. */
+export const stillServing = (members: readonly Member[]): Member[] =>
+  members.filter(({ state }) => state === 'draining').map((member) => ({ ...member, state: 'online' }));
+
 /** It counts on the nodes that routes would take. The `faulty` are given by peer ID. */
 export function usableContext(
   members: readonly Member[],
@@ -73,7 +77,7 @@ export function usableContext(
   contextTokens: number,
   faulty: readonly string[] = [],
 ): number {
-  const usable = withoutFaulty(members, faulty, modelBlocks);
+  const usable = withoutFaulty(withStandIns(members, stillServing(members), modelBlocks), faulty, modelBlocks);
   return Math.min(contextTokens, routeContext(roomiestRoute(usable, { start: 0, end: modelBlocks }, contextTokens)));
 }
 
