@@ -67,12 +67,12 @@ describe('a swarm with a small KV budget', () => {
   });
 
   it('divides the blocks anew as an answer outgrows its nodes', async () => {
-    const kvBudgetBytes = await budgetFor(96, 2);
+    const kvBudgetBytes = await budgetFor(128, 2);
     await swarm.start(['0:4', '1:5', '3:6'], { handlers: 1, kvBudgetBytes });
     const client = await swarm.client();
-    await until(() => client.contextTokens === 96, 'all the nodes to be known');
+    await until(() => client.contextTokens === 128, 'all the nodes to be known');
     const { tokenIds, finishReason, route } = await client.generate('a', RAW).complete();
-    assert.deepEqual([tokenIds.length, finishReason, route.map(({ end }) => end)], [95, 'length', [2, 4, 6]]);
+    assert.deepEqual([tokenIds.length, finishReason, route.map(({ end }) => end)], [127, 'length', [2, 4, 6]]);
     await swarm.atRest();
   });
 

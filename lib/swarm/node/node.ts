@@ -20,11 +20,13 @@ import { type Network, startNetwork } from '../network.js';
 import { prefixOf } from '../prefix.js';
 import { showContext, tokensThatFit } from '../rules/context.js';
 import { Placement } from '../rules/placement.js';
-import { showRanges, sizeOf } from '../rules/ranges.js';
+import { missingRanges, showRanges, sizeOf } from '../rules/ranges.js';
+import { coverage } from '../rules/routing.js';
 import { encodeReport } from '../status.js';
 import { serveUnary } from '../unary.js';
 import { Engine } from './engine.js';
 import { HandlerLinks } from './handler-links.js';
+import { checkContext } from './memory.js';
 import { Mover } from './mover.js';
 import { checkBlocks, type NodeLimits, nodeLimits, type NodeOptions, withMemoryPlan } from './options.js';
 import { Outbox } from './outbox.js';
@@ -87,6 +89,7 @@ export class SwarmNode implements AsyncDisposable {
     const { signal } = options;
     const checkpoint = await checkpointOf(options);
     const limits = withMemoryPlan(options, given, checkpoint);
+    if (limits.whyPart) options.logger?.info({ blockCount: limits.blockCount }, limits.whyPart);
     if (limits.kvBudgetBytes > totalmem()) {
       options.logger?.warn({}, "The KV budget is larger than this machine's memory, so it protects nothing");
     }
@@ -172,7 +175,10 @@ export class SwarmNode implements AsyncDisposable {
 
   /** Drains, frees its blocks and loads these. A node that is not pinned does this by itself. */
   async move(blocks: BlockRange): Promise<void> {
-    await this.#queueMove(checkBlocks(blocks, this.#checkpoint), 'It was asked to');
+    const to = checkBlocks(blocks, this.#checkpoint);
+    const plan = { blockCount: sizeOf(to), kvBudgetBytes: this.#limits.kvBudgetBytes };
+    checkContext(this.#checkpoint, this.#options.weights ?? DEFAULT_WEIGHTS, plan);
+    await this.#queueMove(to, 'It was asked to');
   }
 
   /** Takes no new requests, and gives those under way `drainTimeoutMs` to finish or move to other nodes. */
@@ -292,11 +298,21 @@ export class SwarmNode implements AsyncDisposable {
     }
     this.#service.open(this.#engine.pool);
     await this.#announce({ state: 'online', throughput: this.#engine.throughput });
-    const { contextTokens: modelTokens } = this.#checkpoint.config;
-    const contextTokens = Math.min(modelTokens, tokensThatFit(this.#announcement(), sizeOf(blocks)));
+    this.#logServing(blocks);
+  }
+
+  #logServing(blocks: BlockRange): void {
+    const { contextTokens: modelTokens, blocks: modelBlocks } = this.#checkpoint.config;
+    const self = this.#announcement();
+    const contextTokens = Math.min(modelTokens, tokensThatFit(self, sizeOf(blocks)));
+    const missing = missingRanges(coverage([self, ...this.#network.directory.members()], modelBlocks));
+    const context =
+      missing.length === 0
+        ? showContext(contextTokens, modelTokens)
+        : `No node serves blocks ${showRanges(...missing)} yet, so the swarm cannot answer. This node's blocks have room for ${contextTokens} tokens`;
     this.#logger.info(
-      { blocks: to, throughput: Math.round(this.#engine.throughput ?? 0), contextTokens },
-      `Serving blocks ${to}. ${showContext(contextTokens, modelTokens)}`,
+      { blocks: showRanges(blocks), throughput: Math.round(self.throughput ?? 0), contextTokens },
+      `Serving blocks ${showRanges(blocks)}. ${context}`,
     );
   }
 

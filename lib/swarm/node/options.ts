@@ -8,7 +8,7 @@ import type { ProcessorOptions } from '../../scheduler/types.js';
 import type { BlockRange } from '../../wire/uids.js';
 import { MODEL_OPTIONS, type ModelOptions } from '../model.js';
 import { JOIN_OPTIONS, type NetworkOptions } from '../network.js';
-import { planMemory } from './memory.js';
+import { type MemoryPlan, planMemory } from './memory.js';
 
 /** docs/swarm.md has each one's meaning and default. */
 export interface NodeLimits {
@@ -93,7 +93,7 @@ export function withMemoryPlan(
   options: NodeOptions,
   limits: NodeLimits,
   checkpoint: Checkpoint,
-): NodeLimits & { blockCount: number } {
+): NodeLimits & MemoryPlan {
   const { name, config } = checkpoint;
   const { blocks, numBlocks, weights = DEFAULT_WEIGHTS } = options;
   if (numBlocks !== undefined && !(Number.isInteger(numBlocks) && numBlocks >= 1 && numBlocks <= config.blocks)) {

@@ -28,4 +28,64 @@ describe("a node's memory", () => {
       assert.equal(`blocks ${end - start}, context ${contextTokens}`, expected);
     });
   }
+
+  const bytesFor = (blocks, tokens) => blocks * tokens * kvBytes(model.config, 'q8_0');
+  const memoryFor = (blocks, tokens) => blocks * blockBytes(model.config, 'q8_0') + bytesFor(blocks, tokens);
+
+  async function startLog(options) {
+    const logged = [];
+    const keep = (_, message) => logged.push(message);
+    const node = await SwarmNode.start({
+      model,
+      handlers: 1,
+      logger: { debug() {}, info: keep, warn: keep },
+      ...options,
+    });
+    await node.destroy();
+    return logged.join('\n');
+  }
+
+  it('tells why it takes only some blocks, that the rest are missing, and flags that do take them all', async () => {
+    const maxMemoryBytes = memoryFor(6, 2048);
+    const log = await startLog({ maxMemoryBytes });
+    assert.match(log, /Taking 1 of 6 blocks.*room for a context/);
+    assert.match(log, /No node serves blocks 1:6/);
+    assert.doesNotMatch(log, /usable context is/);
+    assert.match(log, /--num-blocks 6 for a context of 2048 tokens/);
+    const enoughBytes = 2 ** 20 * /--max-memory (\d+)MB/.exec(log)[1];
+    assert.match(await startLog({ maxMemoryBytes: enoughBytes }), /Serving blocks 0:6. The usable context is/);
+    assert.doesNotMatch(await startLog({ maxMemoryBytes, numBlocks: 6 }), /Taking|No node serves/);
+  });
+
+  it('offers no --num-blocks where the weights do not fit', async () => {
+    const log = await startLog({ maxMemoryBytes: memoryFor(3, 64), kvBudgetBytes: bytesFor(3, 64) });
+    assert.match(log, /Taking 3 of 6 blocks.*--kv-budget.*--max-memory \d+MB/);
+    assert.doesNotMatch(log, /--num-blocks/);
+  });
+
+  it('refuses a KV budget that holds too few tokens, with their number and the flag', async () => {
+    for (const [options, message] of [
+      [{ kvBudgetBytes: 1024 }, /holds 0 tokens.*--kv-budget/],
+      [{ kvBudgetBytes: bytesFor(2, 63), blocks: { start: 1, end: 3 } }, /holds 32 tokens.*2 block.*--kv-budget/],
+    ]) {
+      await assert.rejects(
+        SwarmNode.start({ model, ...options }).then((node) => node.destroy()),
+        { message },
+      );
+    }
+  });
+
+  it('refuses a move to more blocks than its KV budget has room for', async () => {
+    const node = await SwarmNode.start({
+      model,
+      handlers: 1,
+      kvBudgetBytes: bytesFor(1, 64),
+      blocks: { start: 0, end: 1 },
+    });
+    const refusal = await node.move({ start: 0, end: 6 }).catch((error) => error);
+    const { blocks } = node;
+    await node.destroy();
+    assert.match(refusal?.message, /holds 0 tokens/);
+    assert.deepEqual(blocks, { start: 0, end: 1 });
+  });
 });
