@@ -11,6 +11,9 @@ const timedOut = (task: Task): PlainFailure => ({
 
 const isFree = (processor: ProcessorRecord): boolean => processor.isLive && processor.freeSlots.length > 0;
 
+const isAway = ({ ended, waitingTasks, runningTasks }: SessionRecord): boolean =>
+  !ended && waitingTasks + runningTasks === 0;
+
 const leastBusy = (a: ProcessorRecord, b: ProcessorRecord): number =>
   a.calls.size - b.calls.size || a.sessionsWithState - b.sessionsWithState;
 
@@ -38,7 +41,8 @@ export class Dispatcher {
       const takers = free.reduce((n, { state }) => n + Number(state === 'ready'), 0);
       const { tasks, full } = queue.choose(processor, takers || 1, nowMs);
       const firstAtMs = tasks.reduce((first, task) => Math.min(first, task.admittedAtMs), Infinity);
-      const dueMs = full ? nowMs : firstAtMs + this.#limits.batchDelayMs;
+      const regroupedMs = processor.awaited.some(isAway) ? processor.awaitedUntilMs : nowMs;
+      const dueMs = full ? nowMs : Math.max(regroupedMs, firstAtMs + this.#limits.batchDelayMs);
       if (dueMs > nowMs) {
         wakeMs = Math.min(wakeMs, dueMs);
         free.shift();
@@ -91,6 +95,7 @@ export class Dispatcher {
       ledger.admission.learn(doneCost, nowMs - processor.busySinceMs);
       processor.busySinceMs = nowMs;
     }
+    this.#awaitSessions(call, nowMs);
     this.#close(call);
   }
 
@@ -191,17 +196,28 @@ export class Dispatcher {
     this.replace(processor, `it held more than ${this.#limits.recycleAboveBytes} bytes (recycleAboveBytes)`);
   }
 
+  /** Sessions that take turns with their callers would otherwise settle into two batches, each missing the other. */
+  #awaitSessions({ processor, tasks, startedAtMs }: Call, nowMs: number): void {
+    const waitMs = ((nowMs - startedAtMs) * this.#limits.regroupPercent) / 100;
+    if (waitMs === 0) return;
+    for (const { session } of tasks) session.returnedAtMs = nowMs;
+    processor.awaited = tasks.map(({ session }) => session).filter(({ turnaroundMs }) => turnaroundMs < waitMs);
+    processor.awaitedUntilMs = nowMs + waitMs;
+  }
+
   #start(processor: ProcessorRecord, tasks: Task[], nowMs: number): void {
     const ledger = this.#ledger;
     const call = new Call(processor, processor.freeSlots.pop()!, tasks, nowMs);
     if (processor.calls.size === 0) processor.busySinceMs = nowMs;
     processor.calls.set(call.slot, call);
+    processor.awaited = [];
     ledger.tally.counts.batches++;
     for (const task of tasks) {
       const { session } = task;
       ledger.dequeue(task);
       task.book(nowMs);
       task.call = call;
+      session.turnaroundMs = task.admittedAtMs - session.returnedAtMs;
       if (task.slices++ === 0 && !task.takenBack) ledger.tally.counts.started++;
       session.runningTasks++;
       task.founding = processor.keepsState && !session.hasState;

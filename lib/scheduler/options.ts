@@ -10,6 +10,7 @@ const DEFAULTS: ProcessorLimits = {
   maxBatchCost: Infinity,
   maxSliceCost: Infinity,
   batchDelayMs: 0,
+  regroupPercent: 0,
   maxQueuedTasks: 1024,
   maxQueuedBytes: 16 * MB,
   maxWaitMs: 30_000,
@@ -30,6 +31,7 @@ const RANGES: Ranges<ProcessorLimits> = {
   concurrency: [1, 1024],
   maxBatchSize: [1, 4096],
   batchDelayMs: [0, 60_000],
+  regroupPercent: [0, 100],
   // Choosing a batch may look at every waiting task.
   maxQueuedTasks: [1, 65_536],
   // A link counts its bytes in 32 bits.

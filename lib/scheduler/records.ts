@@ -16,6 +16,9 @@ export class SessionRecord {
   hasState = false;
   waitingTasks = 0;
   runningTasks = 0;
+  /** When its last task returned, and how long it took last time to send the next. */
+  returnedAtMs = -Infinity;
+  turnaroundMs = Infinity;
   ended = false;
   /** Set when its state died. */
   lost: PlainFailure | undefined;
@@ -117,7 +120,7 @@ export class Call {
   readonly processor: ProcessorRecord;
   readonly slot: number;
   readonly tasks: readonly Task[];
-  readonly #startedAtMs: number;
+  readonly startedAtMs: number;
   readonly #isLimited: boolean;
   #stalls = 0;
   #stalledAtMs = 0;
@@ -127,7 +130,7 @@ export class Call {
     this.processor = processor;
     this.slot = slot;
     this.tasks = tasks;
-    this.#startedAtMs = nowMs;
+    this.startedAtMs = nowMs;
     this.#isLimited = tasks.some((task) => task.timeoutMs < Infinity);
   }
 
@@ -141,7 +144,7 @@ export class Call {
 
   /** The clock stands while a stream waits for its reader, so that no reader can get a processor replaced. */
   get deadlineMs(): number {
-    return this.#stalls > 0 ? Infinity : this.#startedAtMs + this.#stalledMs + this.timeoutMs;
+    return this.#stalls > 0 ? Infinity : this.startedAtMs + this.#stalledMs + this.timeoutMs;
   }
 
   stalledMs(nowMs: number): number {
@@ -172,6 +175,9 @@ export class ProcessorRecord {
   /** From when its busy time is not yet counted in the throughput. */
   busySinceMs = 0;
   drainUntilMs = Infinity;
+  /** The sessions of its last call that its next batch waits for, and until when. */
+  awaited: SessionRecord[] = [];
+  awaitedUntilMs = 0;
   /** Set while no replacement is to be expected. */
   unavailable: PlainFailure | undefined;
 

@@ -12,6 +12,8 @@ export interface ProcessorLimits {
   maxSliceCost: number;
   /** How long a batch that is not full waits for more, counted from its first task. */
   batchDelayMs: number;
+  /** Of a call's time: how long the next batch waits for that call's sessions, if they came back so soon before. */
+  regroupPercent: number;
   maxQueuedTasks: number;
   maxQueuedBytes: number;
   /** Tasks are refused while the estimated wait is above this. */

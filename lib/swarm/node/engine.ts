@@ -30,6 +30,8 @@ interface EngineSettings {
 const MAX_QUEUED_STEPS = 64;
 /** The most that the scheduler takes. */
 const MAX_QUEUED_TASKS = 65_536;
+/** A wait this short costs little where larger batches gain nothing, and halves the calls where they do. */
+const REGROUP_PERCENT = 15;
 const WATCH_MS = 500;
 /** A call is stalled once it has taken this many times what the largest batch should. */
 const STALL_MARGIN = 10;
@@ -78,7 +80,11 @@ export class Engine {
     options.logger?.info({ device: model.device.name, threads: count }, message);
     let pool: HandlerPool | undefined;
     try {
-      const processor = wrapProcessor({ ...model.processor, maxQueuedTasks: Math.min(maxSessions, MAX_QUEUED_TASKS) });
+      const processor = wrapProcessor({
+        ...model.processor,
+        regroupPercent: REGROUP_PERCENT,
+        maxQueuedTasks: Math.min(maxSessions, MAX_QUEUED_TASKS),
+      });
       pool = await HandlerPool.start({
         handler: ownFile('swarm/node/handler.js'),
         data: served,
