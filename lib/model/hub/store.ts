@@ -74,8 +74,16 @@ export function readSeal(path: string): { seal: Seal; stats: Stats } | undefined
 
 /** Reads the sealed bytes through. If they are intact, gives their hash, to which more can be added. */
 export async function checkSeal(path: string, seal: Seal, signal: AbortSignal | undefined): Promise<Hash | undefined> {
-  const hash = await feed(createHash('sha256'), path, signal, seal.bytes).catch(() => checkAborted(signal));
-  return hash && hash.copy().digest('hex') === seal.hash ? hash : undefined;
+  const hash = createHash('sha256');
+  try {
+    // For a small file, a stream costs many times as much as the reading.
+    if (statSync(path).size < STAMP_FROM_BYTES) hash.update(readFileSync(path).subarray(0, seal.bytes));
+    else await feed(hash, path, signal, seal.bytes);
+  } catch {
+    checkAborted(signal);
+    return undefined;
+  }
+  return hash.copy().digest('hex') === seal.hash ? hash : undefined;
 }
 
 /** Whether a stored file's seal is one that `suffices`, and holds. A large file is read only if its size or times changed. */
