@@ -3,7 +3,8 @@ import { mkdtemp, open, readFile, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { blocksProcessor, openCheckpoint } from 'sepal/model';
-import { fetchBlocks, fetchHead, writeSeededCheckpoint } from '#lib/model/checkpoint/index.js';
+import { writeSeededCheckpoint } from '#lib/model/checkpoint/seeded.js';
+import { fetchBlocks, fetchHead } from './checkpoint/support.js';
 
 describe('a checkpoint that would give wrong output without an error', () => {
   let folder;
@@ -13,7 +14,7 @@ describe('a checkpoint that would give wrong output without an error', () => {
   async function loadWith(dtype, role, bytes) {
     await writeSeededCheckpoint(folder, { num_hidden_layers: 1 }, { dtype });
     const checkpoint = await openCheckpoint(folder);
-    const [{ [role]: tensor }] = await fetchBlocks(checkpoint, { start: 0, end: 1 });
+    const { [`blk.0.${role}.weight`]: tensor } = await fetchBlocks(checkpoint, { start: 0, end: 1 });
     const file = await open(tensor.path, 'r+');
     await file.write(bytes, 0, bytes.length, tensor.offset);
     await file.close();
@@ -30,16 +31,22 @@ describe('a checkpoint that would give wrong output without an error', () => {
   for (const [dtype, nan] of Object.entries({ F32: '0000c07f', BF16: 'c07f', F16: '007e' })) {
     it(`is refused for a NaN in ${dtype}`, () =>
       assert.rejects(
-        loadWith(dtype, 'down', Buffer.from(nan, 'hex')),
+        loadWith(dtype, 'ffn_down', Buffer.from(nan, 'hex')),
         /"model.layers.0.mlp.down_proj.weight" holds NaN/,
       ));
   }
 
   it('is refused for a norm that was never filled in', () =>
-    assert.rejects(loadWith('F32', 'mlpNorm', Buffer.alloc(4 * 64)), { code: 'BAD_CHECKPOINT', message: /all zeros/ }));
+    assert.rejects(loadWith('F32', 'ffn_norm', Buffer.alloc(4 * 64)), {
+      code: 'BAD_CHECKPOINT',
+      message: /all zeros/,
+    }));
 
   it('has its stored head used, though it is called tied', async () => {
-    assert.equal((await fetchHead(await openWith({ tie_word_embeddings: true }))).output.name, 'lm_head.weight');
+    assert.equal(
+      (await fetchHead(await openWith({ tie_word_embeddings: true })))['output.weight'].name,
+      'lm_head.weight',
+    );
   });
 
   it("keeps the newer spelling's theta when scaling is added in the older", async () => {

@@ -16,7 +16,7 @@ describe('The head', () => {
   after(() => outer.close());
 
   function likeliest(hidden) {
-    const logits = outer.layers.project([hidden])(0);
+    const logits = outer.layers.project([hidden])[0];
     return logits.indexOf(Math.max(...logits));
   }
 

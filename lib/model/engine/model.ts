@@ -106,7 +106,7 @@ export class NativeModel {
       ),
     );
     // A trial without memory has passed, or Sepal wrote the keys itself.
-    if (!this.#model) throw outOfMemory(`the weights of ${checkpoint.name} on ${info.name}`);
+    if (!this.#model) throw outOfMemory(`the tensors that the header of ${checkpoint.name} calls for, on ${info.name}`);
     const byName = new Map(slice.tensors.map((tensor) => [tensor.name, tensor]));
     return targets.map((target) => {
       const tensor = byName.get(ggml.get_name(target));

@@ -64,19 +64,24 @@ describe("a checkpoint's configuration", () => {
     assert.deepEqual([config.contextTokens, config.ropeScaling.attentionFactor], [8192, 1]);
   });
 
-  it('gives each block the window that its architecture gives it', () => {
-    const windows = (keys) =>
-      parse({ num_hidden_layers: 3, sliding_window: 9, ...keys }).windows.map((size) => size ?? 'all');
+  it('ends the context at the sliding window, if a block has one', () => {
+    const context = (keys) =>
+      parse({ num_hidden_layers: 3, sliding_window: 9, max_position_embeddings: 5000, ...keys }).contextTokens;
     const qwen = { model_type: 'qwen2', max_window_layers: 1 };
-    const layer_types = ['sliding_attention', 'full_attention', 'sliding_attention'];
-    assert.deepEqual(windows({}), ['all', 'all', 'all']);
-    assert.deepEqual(windows({ model_type: 'mistral' }), [9, 9, 9]);
-    assert.deepEqual(windows({ model_type: 'mistral', sliding_window: null }), ['all', 'all', 'all']);
-    assert.deepEqual(windows({ model_type: 'mistral', layer_types }), [9, 'all', 9]);
-    assert.deepEqual(windows(qwen), ['all', 'all', 'all']);
-    assert.deepEqual(windows({ ...qwen, use_sliding_window: true }), ['all', 9, 9]);
-    assert.deepEqual(windows({ ...qwen, use_sliding_window: true, model_type: 'qwen3', layer_types }), [9, 'all', 9]);
-    assert.equal(parse({ model_type: 'mistral' }).windows[0], 4096);
+    const layer_types = ['full_attention', 'full_attention', 'full_attention'];
+    assert.equal(context({}), 5000);
+    assert.equal(context({ model_type: 'mistral' }), 9);
+    assert.equal(context({ model_type: 'mistral', sliding_window: null }), 5000);
+    assert.equal(context({ model_type: 'mistral', layer_types }), 5000);
+    assert.equal(context(qwen), 5000);
+    assert.equal(context({ ...qwen, use_sliding_window: true }), 9);
+    assert.equal(context({ ...qwen, use_sliding_window: true, max_window_layers: 3 }), 5000);
+    assert.equal(parse({ model_type: 'mistral', max_position_embeddings: 5000 }).contextTokens, 4096);
+  });
+
+  it("refuses a scaling of Qwen3's rotary embedding that llama.cpp lacks", () => {
+    const rope_scaling = { type: 'yarn', factor: 4, truncate: false };
+    assert.throws(() => parse({ model_type: 'qwen3', rope_scaling }), refusal('UNSUPPORTED_MODEL', 'rope_scaling'));
   });
 
   it('has the end-of-text tokens of both files, and the default only if they name none', () => {

@@ -18,10 +18,10 @@ import {
 import { join } from 'node:path';
 import { readConfig } from '#lib/model/checkpoint/config.js';
 import { hashFile } from '#lib/model/hub/hashes.js';
-import { fetchBlocks, fetchHead, openCheckpoint } from '#lib/model/checkpoint/index.js';
+import { blocksProcessor, openCheckpoint } from 'sepal/model';
 import { blockLayout, elements, headLayout } from '#lib/model/checkpoint/layout.js';
 import { encodeHeader } from '#lib/model/checkpoint/safetensors.js';
-import { editJson, fixture, parameters, readJson, refusal, useScratch } from './support.js';
+import { editJson, fetchBlocks, fetchHead, fixture, parameters, readJson, refusal, useScratch } from './support.js';
 
 const SHARD = 'model-00002-of-00003.safetensors';
 
@@ -50,9 +50,9 @@ describe('checkpoints in a folder', () => {
         .filter((file) => file.endsWith('.safetensors'))
         .map((file) => readFileSync(join(folder, file)));
       const dataBytes = files.reduce((sum, bytes) => sum + bytes.length - 8 - bytes.readUInt32LE(), 0);
-      assert.equal(blocks.length, config.blocks);
-      assert.equal(parameters(config) * (head.norm.dtype === 'F32' ? 4 : 2), dataBytes, name);
-      assert.equal(head.output === head.embeddings, name !== 'untied');
+      assert.ok(blocks[`blk.${config.blocks - 1}.attn_q.weight`]);
+      assert.equal(parameters(config) * (head['output_norm.weight'].type === 0 ? 4 : 2), dataBytes, name);
+      assert.equal(head['output.weight'].name === head['token_embd.weight'].name, name !== 'untied');
     }
   });
 
@@ -97,7 +97,7 @@ describe('checkpoints in a folder', () => {
     const folder = scratch.copy('plain');
     configure(folder, { vocab_size: 40_000_000 });
     const config = await readConfig(folder);
-    const tensors = [...headLayout(config), ...blockLayout(config, 0), ...blockLayout(config, 1)];
+    const tensors = [...headLayout(config).slice(0, 2), ...blockLayout(config, 0), ...blockLayout(config, 1)];
     const header = encodeHeader(tensors.map((tensor) => ({ ...tensor, dtype: 'F32' })));
     const end = header.length + 4 * tensors.reduce((sum, { shape }) => sum + elements(shape), 0);
     // The file is sparse. Its identity is not computed, because that would read 5 GB.
@@ -105,7 +105,7 @@ describe('checkpoints in a folder', () => {
     try {
       writeSync(file, header);
       writeSync(file, Buffer.alloc(4096, 7), 0, 4096, end - 4096);
-      const [{ down }] = await fetchBlocks({ folder, config }, { start: 1, end: 2 });
+      const { 'blk.1.ffn_down.weight': down } = await fetchBlocks({ folder, config }, { start: 1, end: 2 });
       const read = Buffer.alloc(4096);
       readSync(file, read, 0, 4096, down.offset);
       assert.ok(down.offset > 2 ** 32);
@@ -150,7 +150,7 @@ describe('checkpoints in a folder', () => {
       (at) => writeFileSync(at(SHARD), 'GGUF\x03\0\0\0'),
       'UNSUPPORTED_MODEL',
       SHARD,
-      'original safetensors',
+      'Give the file itself',
     ],
     [
       'an index that omits a tensor',
@@ -247,12 +247,12 @@ describe('checkpoints in a folder', () => {
       'pytorch_model.bin',
     ],
     [
-      'a folder of GGUF files',
+      'a folder with no GGUF of the usual quantisation',
       'plain',
       (at) => renameSync(at('model.safetensors'), at('q4.gguf')),
-      'UNSUPPORTED_MODEL',
-      'q4.gguf',
-      'original safetensors',
+      'MODEL_NOT_FOUND',
+      'Q4_K_M',
+      'colon: Q4',
     ],
   ];
   for (const [title, name, damage, ...expected] of damages) {
@@ -271,7 +271,7 @@ describe('checkpoints in a folder', () => {
     await assert.rejects(openCheckpoint(scratch.path('empty')), refusal('BAD_CHECKPOINT', 'model.safetensors'));
     await assert.rejects(
       openCheckpoint(scratch.path('model.gguf')),
-      refusal('UNSUPPORTED_MODEL', 'original safetensors'),
+      refusal('BAD_CHECKPOINT', 'model.gguf', 'truncated'),
     );
     await assert.rejects(openCheckpoint(join(plain, 'model.safetensors')), refusal('MODEL_NOT_FOUND', 'is a file'));
     await assert.rejects(openCheckpoint(plain, { revision: 'v1' }), refusal('INVALID_ARGUMENT', 'revision'));
@@ -285,8 +285,8 @@ describe('checkpoints in a folder', () => {
       [0.5, 2],
     ]) {
       await assert.rejects(
-        fetchBlocks(checkpoint, { start, end }),
-        refusal('INVALID_ARGUMENT', '0:2', `${start}:${end}`),
+        blocksProcessor(checkpoint, { start, end, threads: 1, budgetBytes: 1 }),
+        refusal('INVALID_ARGUMENT', 'must be an integer'),
       );
     }
   });

@@ -2,7 +2,6 @@ import assert from 'node:assert/strict';
 import { createHash } from 'node:crypto';
 import {
   existsSync,
-  mkdirSync,
   readdirSync,
   readFileSync,
   realpathSync,
@@ -13,17 +12,22 @@ import {
 } from 'node:fs';
 import fsPromises from 'node:fs/promises';
 import { syncBuiltinESMExports } from 'node:module';
-import { basename, join } from 'node:path';
+import { join } from 'node:path';
 import { deferred } from '#lib/async.js';
-import { fetchBlocks, fetchHead, openCheckpoint, writeSeededCheckpoint } from '#lib/model/checkpoint/index.js';
+import { blocksProcessor, Head, openCheckpoint } from 'sepal/model';
+import { writeSeededCheckpoint } from '#lib/model/checkpoint/seeded.js';
+import { fetchSpans } from '#lib/model/hub/spans.js';
 import { MockHub } from './mock-hub.js';
-import { fixture, refusal, useScratch } from './support.js';
+import { fetchBlocks, fixture, refusal, useScratch } from './support.js';
 
 const NAME = 'owner/model';
 const ALL = { start: 0, end: 2 };
 const shard = (number) => `model-0000${number}-of-00003.safetensors`;
 const WEIGHTS = readFileSync(join(fixture('plain'), 'model.safetensors'));
 const WEIGHTS_HASH = createHash('sha256').update(WEIGHTS).digest('hex');
+
+const fetchWhole = (checkpoint, options) =>
+  fetchSpans(checkpoint, [{ file: 'model.safetensors', offset: 0, bytes: 8 }], { ...options, whole: true });
 
 describe('checkpoints from the hub', () => {
   const scratch = useScratch();
@@ -41,8 +45,8 @@ describe('checkpoints from the hub', () => {
   afterEach(() => hub.close());
 
   async function assertFetchesIntact(checkpoint, options) {
-    const [{ query }] = await fetchBlocks(checkpoint, ALL, options);
-    assert.ok(readFileSync(query.path).equals(WEIGHTS));
+    const [{ path }] = await fetchWhole(checkpoint, options);
+    assert.ok(readFileSync(path).equals(WEIGHTS));
   }
 
   /** The next download gets 20,000 bytes, and then waits. Returns options that call `then` once those are on disk. */
@@ -82,28 +86,35 @@ describe('checkpoints from the hub', () => {
     assert.ok((await openCheckpoint(NAME)).folder.startsWith(scratch.path('models/models--owner--model')));
   });
 
-  it('downloads only the shards that the blocks need, and says how much before it starts', async () => {
-    hub.publish(fixture('shards'));
+  it('downloads only the tensors of its blocks, and says how much before it starts', async () => {
+    await writeSeededCheckpoint(scratch.path('seeded'));
+    hub.publish(scratch.path('seeded'));
     const checkpoint = await openCheckpoint(NAME);
-    hub.requests = [];
-    const reports = [];
-    const onProgress = (progress) => reports.push({ ...progress, requests: hub.requests.length });
-    const [block] = await fetchBlocks(checkpoint, { start: 1, end: 2 }, { onProgress });
-    assert.deepEqual(hub.downloads(), [shard(2), shard(3)]);
-    assert.deepEqual([basename(block.query.path), basename(block.down.path)], [shard(2), shard(3)]);
-    const totalBytes = statSync(block.query.path).size + statSync(block.down.path).size;
-    assert.deepEqual(reports[0], { file: shard(2), doneBytes: 0, totalBytes, requests: 0 });
-    assert.deepEqual(reports.at(-1), { file: shard(3), doneBytes: totalBytes, totalBytes, requests: 2 });
+    const load = async (start, end) => {
+      const [before, reports] = [hub.bytesServed, []];
+      const options = { start, end, threads: 1, budgetBytes: 1, onProgress: (report) => reports.push(report) };
+      await (await blocksProcessor(checkpoint, options)).dispose();
+      return { bytes: hub.bytesServed - before, reports: reports.filter(({ memoryBytes }) => memoryBytes) };
+    };
+    const blockBytes = 4 * 64 * (2 * 128 + 2 * 64 + 3 * 128 + 2);
+    const { bytes, reports } = await load(1, 3);
+    assert.ok(bytes > 2 * blockBytes && bytes < 2 * blockBytes + 8192, `${bytes} bytes came`);
+    assert.deepEqual([reports[0].doneBytes, reports[0].totalBytes], [0, 2 * blockBytes]);
+    assert.equal((await load(2, 4)).bytes, blockBytes, 'A move fetches only what it lacks');
+    assert.ok(!existsSync(join(checkpoint.folder, 'model.safetensors')));
+    await load(0, 6);
+    assert.ok(existsSync(join(checkpoint.folder, 'model.safetensors')), 'A whole model goes where Python finds it');
   });
 
   it('fetches the tokenizer with the head, and not with blocks', async () => {
-    await writeSeededCheckpoint(scratch.path('seeded'), { num_hidden_layers: 2 }, { shardBytes: 150_000 });
+    await writeSeededCheckpoint(scratch.path('seeded'), { num_hidden_layers: 2 });
     hub.publish(scratch.path('seeded'));
     const checkpoint = await openCheckpoint(NAME);
-    hub.requests = [];
+    const tokenizerFiles = () => hub.downloads().filter((name) => name.startsWith('tokenizer'));
     await fetchBlocks(checkpoint, { start: 0, end: 1 });
-    await fetchHead(checkpoint);
-    assert.deepEqual(hub.downloads(), [shard(1), shard(3), 'tokenizer.json', 'tokenizer_config.json']);
+    assert.deepEqual(tokenizerFiles(), []);
+    await (await Head.start(checkpoint, { threads: 1 })).close();
+    assert.deepEqual(tokenizerFiles(), ['tokenizer.json', 'tokenizer_config.json']);
   });
 
   it('starts from the cache with no request, even where it holds only some shards', async () => {
@@ -122,7 +133,7 @@ describe('checkpoints from the hub', () => {
 
   it('uses a snapshot that Python downloaded, with the hub or without', async () => {
     const checkpoint = await openCheckpoint(NAME);
-    await fetchBlocks(checkpoint, ALL);
+    await fetchWhole(checkpoint);
     rmSync(cached('.sepal'), { recursive: true });
     hub.requests = [];
     for (const offline of ['true', '0']) {
@@ -176,9 +187,9 @@ describe('checkpoints from the hub', () => {
     assert.ok(!JSON.stringify(checkpoint).includes('spec-token'));
 
     delete process.env.HF_TOKEN;
-    await assert.rejects(fetchBlocks(checkpoint, ALL), refusal('HUB_DENIED'));
+    await assert.rejects(fetchWhole(checkpoint), refusal('HUB_DENIED'));
     writeFileSync(scratch.path('cache/huggingface/token'), 'old-token\n');
-    await assert.rejects(fetchBlocks(checkpoint, ALL), refusal('HUB_DENIED', 'huggingface/token', 'has expired'));
+    await assert.rejects(fetchWhole(checkpoint), refusal('HUB_DENIED', 'huggingface/token', 'has expired'));
     writeFileSync((process.env.HF_TOKEN_PATH = scratch.path('token')), '\ufeffspec-token\r\n');
     await assertFetchesIntact(checkpoint);
   });
@@ -187,7 +198,7 @@ describe('checkpoints from the hub', () => {
     process.env.HUGGING_FACE_HUB_TOKEN = hub.token = 'spec-token';
     const checkpoint = await openCheckpoint(NAME);
     process.env.HF_HUB_DISABLE_IMPLICIT_TOKEN = '1';
-    await assert.rejects(fetchBlocks(checkpoint, ALL), refusal('HUB_DENIED', 'set HF_TOKEN'));
+    await assert.rejects(fetchWhole(checkpoint), refusal('HUB_DENIED', 'set HF_TOKEN'));
   });
 
   it('follows a redirect to the file store without the token', async () => {
@@ -222,7 +233,7 @@ describe('checkpoints from the hub', () => {
     const checkpoint = await openCheckpoint(NAME);
     const stop = new AbortController();
     const options = { ...stallNext(() => setImmediate(() => stop.abort())), signal: stop.signal };
-    await assert.rejects(fetchBlocks(checkpoint, ALL, options), refusal('FETCH_ABORTED'));
+    await assert.rejects(fetchWhole(checkpoint, options), refusal('FETCH_ABORTED'));
     assert.ok(!existsSync(join(checkpoint.folder, 'model.safetensors')) && !existsSync(cached('blobs', WEIGHTS_HASH)));
     const { ino } = statSync(cached('blobs', ...parts()));
     await assertFetchesIntact(checkpoint);
@@ -316,7 +327,7 @@ describe('checkpoints from the hub', () => {
     const checkpoint = await openCheckpoint(NAME);
     for (const wrong of [Buffer.alloc(WEIGHTS.length), WEIGHTS.subarray(1), Buffer.concat([Buffer.of(1), WEIGHTS])]) {
       hub.intercept = (_name, _bytes, response) => response.end(wrong);
-      await assert.rejects(fetchBlocks(checkpoint, ALL), refusal('HUB_UNREACHABLE', 'model.safetensors', 'hash'));
+      await assert.rejects(fetchWhole(checkpoint), refusal('HUB_UNREACHABLE', 'model.safetensors', 'hash'));
       assert.deepEqual(
         readdirSync(cached('blobs')).filter((name) => name.startsWith(WEIGHTS_HASH)),
         [],
@@ -326,7 +337,7 @@ describe('checkpoints from the hub', () => {
 
   it('downloads a cached file again if it was cut short, or changed at the same length', async () => {
     const checkpoint = await openCheckpoint(NAME);
-    await fetchBlocks(checkpoint, ALL);
+    await fetchWhole(checkpoint);
     truncateSync(cached('blobs', WEIGHTS_HASH), 1000);
     await assertFetchesIntact(checkpoint);
     writeFileSync(cached('blobs', WEIGHTS_HASH), Buffer.from(WEIGHTS).fill(0, 20_000, 20_100));
@@ -337,14 +348,7 @@ describe('checkpoints from the hub', () => {
     await assertFetchesIntact(again);
   });
 
-  it('refuses a repository of GGUF files, or one that lacks a shard, before any weights are fetched', async () => {
-    mkdirSync(scratch.path('gguf'));
-    writeFileSync(scratch.path('gguf/model-Q4_K_M.gguf'), 'GGUF');
-    hub.publish(scratch.path('gguf'));
-    await assert.rejects(
-      openCheckpoint(NAME),
-      refusal('UNSUPPORTED_MODEL', 'model-Q4_K_M.gguf', 'original safetensors'),
-    );
+  it('refuses a repository that lacks a shard, before any weights are fetched', async () => {
     rmSync(join(scratch.copy('shards'), shard(2)));
     hub.publish(scratch.path('shards'));
     await assert.rejects(openCheckpoint(NAME), refusal('BAD_CHECKPOINT', shard(2)));

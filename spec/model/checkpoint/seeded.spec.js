@@ -1,8 +1,9 @@
 import assert from 'node:assert/strict';
 import { readdirSync, readFileSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
-import { fetchBlocks, openCheckpoint, writeSeededCheckpoint } from '#lib/model/checkpoint/index.js';
-import { useScratch } from './support.js';
+import { openCheckpoint } from 'sepal/model';
+import { writeSeededCheckpoint } from '#lib/model/checkpoint/seeded.js';
+import { fetchBlocks, useScratch } from './support.js';
 
 const READERS = {
   F32: (bytes, index) => bytes.readFloatLE(4 * index),
@@ -20,8 +21,8 @@ describe('seeded checkpoints', () => {
   it('writes one `tiny` for callers that race, and the same one on every machine', async () => {
     const opened = await Promise.all([1, 2, 3, 4].map(() => openCheckpoint('tiny')));
     // If this changes, so must the edition in the folder's name.
-    for (const { identity } of opened) assert.equal(identity.slice(0, 16), '75a18580b50a00da');
-    assert.deepEqual(readdirSync(scratch.path('cache/sepal')), ['tiny-1']);
+    for (const { identity } of opened) assert.equal(identity.slice(0, 16), '2e1a5a51b53b2818');
+    assert.deepEqual(readdirSync(scratch.path('cache/sepal')), ['tiny-2']);
   });
 
   it('writes `tiny` again after its folder was removed', async () => {
@@ -36,9 +37,9 @@ describe('seeded checkpoints', () => {
       await writeSeededCheckpoint(folder, { model_type: 'qwen3', head_dim: 32, num_hidden_layers: 2 }, options);
       for (const name of readdirSync(folder))
         assert.ok(statSync(join(folder, name)).size < (options.shardBytes ?? Infinity) + 2000);
-      const [{ up }] = await fetchBlocks(await openCheckpoint(folder), { start: 1, end: 2 });
+      const { 'blk.1.ffn_up.weight': up } = await fetchBlocks(await openCheckpoint(folder), { start: 1, end: 2 });
       const bytes = readFileSync(up.path).subarray(up.offset);
-      return Array.from({ length: 128 * 64 }, (_, index) => READERS[up.dtype](bytes, index));
+      return Array.from({ length: 128 * 64 }, (_, index) => READERS[options.dtype](bytes, index));
     };
     const exact = await valuesIn({ dtype: 'F32' });
     assert.ok(new Set(exact).size > 8000);

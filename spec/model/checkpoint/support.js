@@ -4,14 +4,17 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { blockLayout, elements, headLayout } from '#lib/model/checkpoint/layout.js';
+import { locateBlocks, locateHead } from '#lib/model/checkpoint/tensors.js';
+import { fetchSpans } from '#lib/model/hub/spans.js';
 
 export const fixture = (name) => fileURLToPath(new URL(`../fixtures/${name}`, import.meta.url));
 
 export const readJson = (...path) => JSON.parse(readFileSync(join(...path), 'utf8'));
 
-const count = (tensors) => tensors.reduce((sum, { shape }) => sum + elements(shape), 0);
+const count = (tensors) =>
+  [...new Map(tensors.map((each) => [each.name, each])).values()].reduce((sum, { shape }) => sum + elements(shape), 0);
 
-/** Tied embeddings count once. */
+/** A stored tensor counts once, also where it is the source of two. */
 export const parameters = (config) => config.blocks * count(blockLayout(config, 0)) + count(headLayout(config));
 
 export function editJson(path, edit) {
@@ -58,3 +61,14 @@ export function useScratch() {
   });
   return scratch;
 }
+
+/** Fetches tensors as a load does, and gives where each is on disk, by its name in GGUF. */
+async function fetchTensors(checkpoint, found, options) {
+  const places = await fetchSpans(checkpoint, [...found.values()], options);
+  return Object.fromEntries([...found].map(([name, stored], i) => [name, { ...stored, ...places[i] }]));
+}
+
+export const fetchBlocks = async (checkpoint, { start, end }, options = {}) =>
+  fetchTensors(checkpoint, await locateBlocks(checkpoint, start, end, options), options);
+
+export const fetchHead = async (checkpoint) => fetchTensors(checkpoint, await locateHead(checkpoint, {}));
