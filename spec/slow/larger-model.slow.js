@@ -1,13 +1,12 @@
 import { checkGoldens, openOrSkip } from '../real/support.js';
 
-const MEDIUM = 'HuggingFaceTB/SmolLM2-360M-Instruct';
+for (const name of ['HuggingFaceTB/SmolLM2-360M-Instruct', 'ibm-granite/granite-3.1-1b-a400m-instruct']) {
+  describe(`${name} in f32 gives transformers' tokens`, () => {
+    let model;
+    before(async function () {
+      model = await openOrSkip(this, name);
+    });
 
-describe(`${MEDIUM} in f32 gives transformers' tokens`, () => {
-  let model;
-  before(async function () {
-    model = await openOrSkip(this, MEDIUM);
+    for (const count of [1, 2, 3]) it(`on ${count} node(s)`, () => checkGoldens(model, count));
   });
-
-  it('on 1 node', () => checkGoldens(model, 1));
-  it('on 3 nodes', () => checkGoldens(model, 3));
-});
+}
