@@ -7,6 +7,8 @@ import '../engine/devices.js';
 import { gguf, parseStart, readKeys, readTensors, withHeader } from '../engine/header.js';
 import { koffi } from '../engine/library.js';
 import { llama, newLlamaContext, newModel } from '../engine/llama.js';
+import { NativeVocabulary, tokenize } from '../engine/vocabulary.js';
+import { readStart } from '../text/fetch.js';
 import type { Gguf, Keys, Tensor } from './types.js';
 
 export interface ParsedHeader {
@@ -27,6 +29,7 @@ export interface Trial {
 /** Enough that the two decimals of a size in libllama's log give it to the byte. */
 const TRIAL_CELLS = 2 ** 16;
 const ERROR_LEVEL = 4;
+const AWKWARD_TEXT = " It's  1234567\r\n\n\t\0 e\u0301 Ünï 漢字 한글 🦙 <|a|> \ufdd1\ufffd\u{10ffff} ";
 
 let [log, errors] = ['', ''];
 const Log = koffi.pointer(koffi.proto('void', ['int', 'str', 'void *']));
@@ -49,6 +52,16 @@ const methods = {
     if (!header || header === 'short') throw refusal();
     const keys = readKeys(header, (key) => /^(tokenizer|general)\./.test(key));
     return { keys, tensors: readTensors(header, file), bytes: gguf.get_data_offset(header) };
+  },
+
+  /** Loads the vocabulary, which decodes every token, and encodes with it. Returns the number of tokens. */
+  async vocabulary(path: string, headerBytes: number): Promise<number> {
+    const table = NativeVocabulary.load(await readStart(path, headerBytes))?.table;
+    if (!table) throw refusal();
+    // SentencePiece throws when it lacks a byte's token. These are the bytes that UTF-8 can hold.
+    for (let byte = 0; byte < 0xf5; byte++) if (byte >> 1 !== 0x60) tokenize(table.pointer, Uint8Array.of(byte));
+    tokenize(table.pointer, Buffer.from(AWKWARD_TEXT));
+    return table.offsets.length - 1;
   },
 
   /** Builds the model and its graph, with no memory for weights or cache. */

@@ -9,6 +9,7 @@ import { fileBytes, fileHash, type Source, storeName } from '../hub/source.js';
 import { fetchStart } from '../hub/spans.js';
 import { storeOnce } from '../hub/store.js';
 import { SAMPLING_RULES, type SamplingDefaults } from '../sampling.js';
+import { hasTokenizer } from '../text/fetch.js';
 import type { Checkpoint, FetchOptions, GgufConfig } from '../types.js';
 import { findCuts } from './cuts.js';
 import { Inspection, Refusal } from './inspection.js';
@@ -17,7 +18,7 @@ import { headSlice, wholeModel } from './slice.js';
 import { blockOf, type GgufFiles, isLoaded, type Keys, numberOf, totalBytes } from './types.js';
 
 /** Raise it with any change to what is found here, or to libllama's version. */
-const FINDINGS_KEY = 'findings-1.json';
+const FINDINGS_KEY = 'findings-2.json';
 const FIRST_READ_BYTES = MB / 16;
 /** The largest vocabularies take about 16 MB, for 262,144 tokens. */
 const MAX_HEADER_BYTES = 128 * MB;
@@ -96,7 +97,33 @@ async function inspect(source: Source, options: FetchOptions): Promise<Findings>
   if (!trial.isDecoder)
     throw unsupported(path, `holds a model of type ${show(architecture)} that does not generate text token by token`);
   if (shape.contextTokens < 2) throw broken(path, `has a context of ${shape.contextTokens} tokens`);
+  if (hasTokenizer(gguf)) await checkTokenizer(inspection, source, gguf, options);
   return { gguf, trial };
+}
+
+async function checkTokenizer(
+  inspection: Inspection,
+  source: Source,
+  { keys, header }: GgufFiles,
+  options: FetchOptions,
+): Promise<void> {
+  const file = source.ggufFiles![0]!;
+  const path = join(source.folder, file);
+  const start = await fetchStart(source, file, header.bytes, options);
+  const count = await inspection.ask('vocabulary', start, header.bytes).catch((error: unknown) => {
+    if (!(error instanceof Refusal)) throw error;
+    const refuse = /unknown (pre-)?tokenizer/.test(error.message) ? unsupported : broken;
+    // All that C++ says of a failed lookup.
+    const cause = /map::at/.test(error.message)
+      ? 'it lacks a token that it needs, such as that of a byte'
+      : error.message;
+    throw refuse(path, `has a tokenizer that llama.cpp refuses: ${cause}`);
+  });
+  // libllama would silently take another token in its place.
+  for (const key of ['tokenizer.ggml.bos_token_id', 'tokenizer.ggml.eos_token_id']) {
+    const id = Number(keys[key]?.value);
+    if (id >= count) throw broken(path, `has "${key}": ${id}, but its tokenizer has ${count} tokens`);
+  }
 }
 
 /** A header does not tell its length, so more of the file is fetched until it ends. */

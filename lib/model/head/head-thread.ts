@@ -4,7 +4,8 @@ import { packError } from '../../threads/clone.js';
 import { Link } from '../../threads/link.js';
 import { serveThread } from '../../threads/serve.js';
 import { Guard } from '../engine/guard.js';
-import { loadTokenizer } from '../text/index.js';
+import { tokensOf } from '../text/gguf.js';
+import { detokenizer, loadTokenizer } from '../text/index.js';
 import type { ModelConfig } from '../types.js';
 import type { OuterLayers } from './layers.js';
 import { Ask, type HeadData, MAX_BATCH_ROWS, type Reply, type Request, Tell, type Token } from './protocol.js';
@@ -20,9 +21,9 @@ const passThrough = ({ hiddenSize }: ModelConfig): Pick<OuterLayers, 'embed' | '
   project: (rows) => [...rows],
 });
 
-export default serveThread(async ({ checkpoint, head }: HeadData, end) => {
+export default serveThread(async ({ checkpoint, table, head }: HeadData, end) => {
   const guard = new Guard(head?.handles.guard);
-  const tokenizer = await loadTokenizer(checkpoint);
+  const tokenizer = table ? detokenizer(tokensOf(table)) : await loadTokenizer(checkpoint);
   const layers = await guard.holdAsync(async () => {
     if (!head) return passThrough(checkpoint.config);
     const outer = new (await import('./layers.js')).OuterLayers(checkpoint.config, head);
@@ -67,7 +68,7 @@ export default serveThread(async ({ checkpoint, head }: HeadData, end) => {
       case Ask.OPEN:
         return answer(request, () => {
           sequences.set(sequence, {
-            sampler: new Sampler(value.sampling, value.promptIds),
+            sampler: new Sampler(value.sampling, value.promptIds, table?.suppressedIds),
             decoder: tokenizer.decoder(value.promptIds),
           });
         });

@@ -2,8 +2,10 @@ import { checkSignal, noop, onAbort } from '../../async.js';
 import { SepalError } from '../../errors.js';
 import { ownFile } from '../../own-file.js';
 import type { Supervisor } from '../../threads/supervisor.js';
+import { checkAborted } from '../checkpoint/files.js';
 import { describeHead } from '../checkpoint/parts.js';
 import type { NativeModel } from '../engine/model.js';
+import type { NativeVocabulary } from '../engine/vocabulary.js';
 import { fetchSpans } from '../hub/spans.js';
 import {
   abortedError,
@@ -61,6 +63,7 @@ export class Head implements AsyncDisposable {
   readonly device: DeviceInfo;
   readonly #config: ModelConfig;
   readonly #native: NativeModel | undefined;
+  readonly #vocabulary: NativeVocabulary | undefined;
   readonly #prompts: Prompts;
   readonly #layers: Service<object, Channel>;
   #begun = 0;
@@ -75,19 +78,27 @@ export class Head implements AsyncDisposable {
     });
   }
 
-  private constructor(checkpoint: Checkpoint, device: DeviceInfo, weights: Weights | undefined, threads: Threads) {
+  private constructor(
+    checkpoint: Checkpoint,
+    device: DeviceInfo,
+    weights: Weights | undefined,
+    vocabulary: NativeVocabulary | undefined,
+    threads: Threads,
+  ) {
+    const table = vocabulary?.table;
     this.device = device;
     this.#config = checkpoint.config;
     this.#native = weights?.native;
-    this.#prompts = new Prompts(checkpoint);
+    this.#vocabulary = vocabulary;
+    this.#prompts = new Prompts(checkpoint, table);
     this.#layers = new Service<object, Channel>(
       ownFile('model/head/head-thread.js'),
       () => {
-        if (!weights) return { data: { checkpoint, head: undefined } satisfies HeadData };
+        if (!weights) return { data: { checkpoint, table, head: undefined } satisfies HeadData };
         const { native, embeddings } = weights;
         const handles = native.beforeStart(threads);
         return {
-          data: { checkpoint, head: { embeddings, handles } } satisfies HeadData,
+          data: { checkpoint, table, head: { embeddings, handles } } satisfies HeadData,
           beforeTerminate: () => native.beforeTerminate(handles),
           afterExit: () => native.afterExit(handles),
         };
@@ -102,17 +113,18 @@ export class Head implements AsyncDisposable {
     const { threads, signal } = options;
     const weights = checkpoint.config.givesLogits ? undefined : await loadWeights(checkpoint, options);
     const device = weights?.native.device ?? (await import('../engine/devices.js')).cpuOnly().info;
-    const head = new Head(checkpoint, device, weights, threads);
-    const start = async (): Promise<unknown> => {
-      await fetchTokenizer(checkpoint, options);
-      return Promise.all([head.#prompts.service.start(), head.#layers.start()]);
-    };
+    const vocabulary = await fetchTokenizer(checkpoint, options).catch(async (error: unknown) => {
+      await weights?.native.dispose();
+      throw signal?.aborted ? abortedError('Loading the model', signal) : error;
+    });
+    const head = new Head(checkpoint, device, weights, vocabulary, threads);
     const unwatch =
       signal && !signal.aborted
         ? onAbort(signal, () => void head.#stop(abortedError('Loading the model', signal)))
         : noop;
     try {
-      await start();
+      checkAborted(signal);
+      await Promise.all([head.#prompts.service.start(), head.#layers.start()]);
       return head;
     } catch (error) {
       await head.#stop(error as SepalError);
@@ -158,7 +170,10 @@ export class Head implements AsyncDisposable {
   /** Stops now: what is in flight rejects. Harmless to repeat. */
   close(): Promise<void> {
     const reason = new SepalError('POOL_CLOSED', "The model's head is closed");
-    return (this.#closed ??= this.#stop(reason).then(() => this.#native?.dispose()));
+    return (this.#closed ??= this.#stop(reason).then(() => {
+      this.#vocabulary?.free();
+      return this.#native?.dispose();
+    }));
   }
 
   [Symbol.asyncDispose](): Promise<void> {

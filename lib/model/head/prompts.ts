@@ -4,10 +4,12 @@ import { invalid, SepalError } from '../../errors.js';
 import { MB } from '../../limits.js';
 import { ownFile } from '../../own-file.js';
 import type { Thread } from '../../threads/thread.js';
+import { Guard } from '../engine/guard.js';
+import type { VocabularyTable } from '../engine/vocabulary.js';
 import { abortedError } from '../options.js';
 import type { EncodeOptions } from '../text/index.js';
 import type { ChatMessage, Checkpoint } from '../types.js';
-import type { PromptControl } from './prompt-thread.js';
+import type { PromptControl, PromptData } from './prompt-thread.js';
 import { Service } from './service.js';
 
 export type Prompt = string | readonly ChatMessage[];
@@ -70,12 +72,15 @@ export class Prompts {
   /** It starts and supervises the thread for short prompts, and stops both. */
   readonly service: Pick<Tokenizer, 'supervisor' | 'start' | 'stop'>;
   readonly #checkpoint: Checkpoint;
+  readonly #table: VocabularyTable | undefined;
   readonly #short: Lane;
   readonly #long = new Lane(() => this.#longThread());
   #forLong: Tokenizer | undefined;
   #stopped: SepalError | undefined;
 
-  constructor(checkpoint: Checkpoint) {
+  /** A GGUF's vocabulary must last until `service.stop` has resolved. */
+  constructor(checkpoint: Checkpoint, table?: VocabularyTable) {
+    this.#table = table;
     this.#checkpoint = checkpoint;
     const forShort = this.#tokenizer();
     this.#short = new Lane(() => forShort.client);
@@ -112,7 +117,16 @@ export class Prompts {
     const entry = ownFile('model/head/prompt-thread.js');
     return new Service<PromptControl, Thread<PromptControl>>(
       entry,
-      () => ({ data: this.#checkpoint }),
+      () => {
+        const [checkpoint, table] = [this.#checkpoint, this.#table];
+        if (!table) return { data: { checkpoint } satisfies PromptData };
+        const guard = new Guard();
+        return {
+          data: { checkpoint, native: { table, guard: guard.cells } } satisfies PromptData,
+          beforeTerminate: () => guard.close(),
+          afterExit: () => guard.abandon(),
+        };
+      },
       (thread) => thread,
     );
   }

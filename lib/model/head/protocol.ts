@@ -1,5 +1,6 @@
 import type { PackedError } from '../../threads/clone.js';
 import type { LifeHandles } from '../engine/context.js';
+import type { VocabularyTable } from '../engine/vocabulary.js';
 import type { StoredTensor } from '../gguf/types.js';
 import type { Place } from '../hub/spans.js';
 import type { SamplingOptions } from '../sampling.js';
@@ -12,6 +13,8 @@ export interface LoadedHead {
 
 export interface HeadData {
   readonly checkpoint: Checkpoint;
+  /** A GGUF's. */
+  readonly table: VocabularyTable | undefined;
   /** Undefined where the blocks give logits themselves. */
   readonly head: LoadedHead | undefined;
 }

@@ -2,6 +2,9 @@ import { createHash, randomUUID } from 'node:crypto';
 import { SepalError } from '../../errors.js';
 import type { SamplingOptions } from '../sampling.js';
 
+/** Finite, because a logit that is not means a fault. */
+const NEVER = -3e38;
+
 /** Chooses one sequence's tokens. As in vLLM, the order is penalties, temperature, min-p, top-k and top-p. */
 export class Sampler {
   readonly #options: SamplingOptions;
@@ -9,11 +12,13 @@ export class Sampler {
   /** How often each token has been generated. Those that are only in the prompt have 0. */
   readonly #counts = new Map<number, number>();
   readonly #penalises: boolean;
+  readonly #suppressedIds: readonly number[];
   #draws = 0;
 
-  constructor(options: SamplingOptions, promptIds: readonly number[] = []) {
+  constructor(options: SamplingOptions, promptIds: readonly number[] = [], suppressedIds: readonly number[] = []) {
     const { presencePenalty, frequencyPenalty, repetitionPenalty = 1 } = options;
     this.#options = options;
+    this.#suppressedIds = suppressedIds;
     this.#seed = String(options.seed ?? randomUUID());
     this.#penalises = Boolean(presencePenalty || frequencyPenalty || repetitionPenalty !== 1);
     if (repetitionPenalty !== 1) for (const id of promptIds) this.#counts.set(id, 0);
@@ -22,6 +27,7 @@ export class Sampler {
   /** Overwrites `logits`. */
   choose(logits: Float32Array): number {
     this.#penalise(logits);
+    for (const id of this.#suppressedIds) logits[id] = NEVER;
     let id = likeliest(logits);
     if (this.#options.temperature) id = this.#draw(logits, this.#weigh(logits, logits[id]!));
     if (this.#penalises) this.#counts.set(id, (this.#counts.get(id) ?? 0) + 1);

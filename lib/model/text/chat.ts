@@ -11,10 +11,12 @@ const ESCAPED = /\ufdd0([\ue000-\uf8ff])/g;
 const VARIANT_FORMS = Array.from({ length: 0x1e0 }, (_, i) => String.fromCharCode(0xfe10 + i));
 
 /** Matches the longest of `words`, as the tokenizer does. */
-function anyOf(words: readonly string[]): RegExp {
+export function anyOf(words: readonly string[]): RegExp {
   const patterns = words.toSorted((a, b) => b.length - a.length).map((word) => word.replace(/[$-/?[-^{-}]/g, '\\$&'));
   return new RegExp(patterns.join('|') || '(?!)', 'g');
 }
+
+export const looksLikeTag = (name: string): boolean => /^[<[].+[>\]]$/.test(name);
 
 /** What templates take beside `user`. */
 const ROLES = 'system developer root assistant model tool tool_results function ipython observation environment';
@@ -51,29 +53,28 @@ function renderSamples(render: ChatTemplate): string {
 /** Turns messages into ids. */
 export class ChatEncoder {
   readonly #vocabulary: Vocabulary;
-  readonly #render: ChatTemplate;
-  readonly #controls: Set<string>;
+  readonly #controlIds = new Set<number>();
   readonly #anyControl: RegExp;
   /** The characters that can begin a control token, and the mark itself. */
   readonly #openers: string[];
   /** An opener, or another added token that begins with one. Those stay whole: templates look for `</think>`. */
   readonly #escapable: RegExp;
 
-  /** `namedIds` are control tokens whether or not the tokenizer marks them special. */
-  constructor(vocabulary: Vocabulary, render: ChatTemplate, namedIds: readonly number[]) {
+  constructor(vocabulary: Vocabulary) {
+    const { added, render, namedIds, unknownIds } = vocabulary;
     const samples = renderSamples(render);
     const controls = new Set<string>();
     const others: string[] = [];
-    for (const [id, { content, special }] of vocabulary.get_added_tokens_decoder()) {
-      const isTag = /^[<[].+[>\]]$/.test(content);
+    for (const [id, { content, special }] of added) {
+      const isTag = looksLikeTag(content);
       const isTurn = isTag && !REASONING_TAG.test(content) && samples.includes(content);
       if (special || isTurn || (isTag && namedIds.includes(id))) controls.add(content);
       else others.push(content);
+      // The unknown token is how the tokenizer spells text that it lacks.
+      if (controls.has(content) && !unknownIds.includes(id)) this.#controlIds.add(id);
     }
     const firsts = new Set([...controls].map((name) => Array.from(name)[0]!));
     this.#vocabulary = vocabulary;
-    this.#render = render;
-    this.#controls = controls;
     this.#anyControl = anyOf([...controls]);
     this.#openers = [MARK, ...firsts, ...VARIANT_FORMS.filter((form) => firsts.has(form.normalize('NFKC')))];
     const isHarmless = (name: string): boolean => ![...controls].some((control) => control.startsWith(name));
@@ -85,18 +86,22 @@ export class ChatEncoder {
    * the two also catches a name that comes together only in the template, from two messages or by its own edits.
    */
   encode(messages: readonly ChatMessage[], addGenerationPrompt: boolean): number[] {
-    const text = this.#render(messages, addGenerationPrompt);
-    const escaped = this.#render(
+    const vocabulary = this.#vocabulary;
+    const isControl = (id: number): boolean => this.#controlIds.has(id);
+    const text = vocabulary.render(messages, addGenerationPrompt);
+    const escaped = vocabulary.render(
       messages.map((message) => this.#escapeMessage(message)),
       addGenerationPrompt,
     );
     const written = escaped.match(this.#anyControl) ?? [];
     if (written.join() === (text.match(this.#anyControl) ?? []).join()) {
-      const ids = this.#encode(text);
+      const ids = vocabulary.encode(text);
       // The tokenizer's normaliser may yet have made one.
-      if (ids.filter((id) => this.#isControl(this.#vocabulary.id_to_token(id)!)).length <= written.length) return ids;
+      if (ids.filter(isControl).length <= written.length) return ids;
     }
-    return this.#encodeEscaped(escaped);
+    const restore = (section: string): string =>
+      section.replace(ESCAPED, (_, code: string) => this.#openers[code.charCodeAt(0) - FIRST_STAND_IN]!);
+    return vocabulary.encodeEscaped(escaped, restore, isControl);
   }
 
   #escapeMessage(message: ChatMessage): ChatMessage {
@@ -108,37 +113,5 @@ export class ChatEncoder {
     // Templates compare roles with plain words.
     const role = /^\w+$/.test(message.role) ? message.role : escape(message.role);
     return { ...message, role, content: escape(message.content) };
-  }
-
-  /** The unknown token is how the tokenizer spells text that it lacks. */
-  #isControl(token: string): boolean {
-    return this.#controls.has(token) && token !== this.#vocabulary.model.unk_token;
-  }
-
-  #encode(text: string): number[] {
-    // A template writes the start-of-text token itself.
-    return this.#vocabulary.encode(text, { add_special_tokens: false }).ids;
-  }
-
-  /** Puts the escaped characters back after the tokenizer has looked for added tokens, and before it cuts words. */
-  #encodeEscaped(escaped: string): number[] {
-    const vocabulary = this.#vocabulary;
-    const { pre_tokenizer: cutWords, model } = vocabulary;
-    const { encode: cutTokens } = model;
-    vocabulary.pre_tokenizer = (section, options): string[] => {
-      const text = section.replace(ESCAPED, (_, code: string) => this.#openers[code.charCodeAt(0) - FIRST_STAND_IN]!);
-      return cutWords ? cutWords(text, options) : [text];
-    };
-    // A SentencePiece vocabulary holds its control tokens, so merging characters can arrive at one.
-    model.encode = (words): string[] =>
-      cutTokens
-        .call(model, words)
-        .flatMap((token) => (this.#isControl(token) ? cutTokens.call(model, Array.from(token)) : token));
-    try {
-      return this.#encode(escaped);
-    } finally {
-      vocabulary.pre_tokenizer = cutWords;
-      model.encode = cutTokens;
-    }
   }
 }

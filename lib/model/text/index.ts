@@ -1,13 +1,10 @@
-import { existsSync } from 'node:fs';
-import { join } from 'node:path';
-import { Tokenizer as LibraryTokenizer } from '@huggingface/tokenizers';
-import { invalid, messageOf, show } from '../../errors.js';
-import { broken, isObject, type JsonObject, readJson, unsupported } from '../checkpoint/files.js';
+import { invalid, show } from '../../errors.js';
+import { broken } from '../checkpoint/files.js';
 import type { ChatMessage, Checkpoint } from '../types.js';
 import { ChatEncoder } from './chat.js';
-import { readSpelling, type StreamDecoder, streamDecoder } from './decoder.js';
-import { loadTemplate } from './template.js';
-import type { Vocabulary } from './vocabulary.js';
+import { type StreamDecoder, streamDecoder } from './decoder.js';
+import { readJsonVocabulary } from './json.js';
+import type { Tokens, Vocabulary } from './vocabulary.js';
 
 export interface EncodeOptions {
   /** Skips the chat template. The name of a special token then becomes that token. */
@@ -16,87 +13,52 @@ export interface EncodeOptions {
   readonly addGenerationPrompt?: boolean | undefined;
 }
 
-interface Tokenizer {
+interface Detokenizer {
   /** Those that the configuration names, and those that the tokenizer's files do. */
   readonly endTokenIds: readonly number[];
-  /** A string is one user message, unless `raw` is set. It blocks the thread, so the caller checks shape and size. */
-  encode(prompt: string | readonly ChatMessage[], options?: EncodeOptions): number[];
   /** Streams the text that follows `promptIds`. */
   decoder(promptIds: ArrayLike<number>): StreamDecoder;
   /** The spelling of a token that is never shown, or ''. */
   nameOf(id: number): string;
 }
 
-/** `bos_token` and its kin. Each is stored as a string, or as an object with `content`. */
-function namedTokens(settings: JsonObject = {}): Record<string, string> {
-  const entries = Object.entries(settings).map(
-    ([key, value]) => [key, isObject(value) ? value.content : value] as const,
-  );
-  const named = entries.filter(([key, text]) => key.endsWith('_token') && typeof text === 'string');
-  return Object.fromEntries(named) as Record<string, string>;
+interface Tokenizer extends Detokenizer {
+  /** A string is one user message, unless `raw` is set. It blocks the thread, so the caller checks shape and size. */
+  encode(prompt: string | readonly ChatMessage[], options?: EncodeOptions): number[];
 }
 
-const NO_BYTES = new Uint8Array(0);
+export const detokenizer = ({ added, endTokenIds, padsStart, bytesOf }: Tokens): Detokenizer => ({
+  endTokenIds,
+  decoder: (promptIds) => streamDecoder(bytesOf, padsStart, promptIds),
+  nameOf(id) {
+    if (added.get(id)?.special) return added.get(id)!.content;
+    return endTokenIds.includes(id) ? Buffer.from(bytesOf(id)).toString() : '';
+  },
+});
 
-/** Reads the files that `fetchHead` fetched. */
-export async function loadTokenizer({ folder, config }: Checkpoint): Promise<Tokenizer> {
-  const path = join(folder, 'tokenizer.json');
-  const json = await readJson(path);
-  if (!json) {
-    if (!existsSync(join(folder, 'tokenizer.model'))) throw broken(path, 'is missing');
-    throw unsupported(
-      folder,
-      "has tokenizer.model but no tokenizer.json. Convert it with transformers' save_pretrained",
-    );
-  }
-  const settings = (await readJson(join(folder, 'tokenizer_config.json'))) ?? {};
-  const spelling = readSpelling(path, json.decoder);
-  const named = [namedTokens(await readJson(join(folder, 'special_tokens_map.json'))), namedTokens(settings)] as const;
-  const render = await loadTemplate(folder, settings, { ...named[0], ...named[1] });
-  let vocabulary: Vocabulary;
-  try {
-    vocabulary = new LibraryTokenizer(json, settings);
-  } catch (error) {
-    throw broken(path, `is not a tokenizer that Sepal can read: ${messageOf(error)}`);
-  }
-
-  const added = vocabulary.get_added_tokens_decoder();
-  const bytesOf = (id: number): Uint8Array => {
-    const extra = added.get(id);
-    if (extra) return extra.special ? NO_BYTES : Buffer.from(extra.content);
-    // Many models have more rows than their tokenizer has tokens.
-    return spelling.bytesOf(vocabulary.id_to_token(id) ?? '');
-  };
-
-  const idsOf = (names: (string | undefined)[]): number[] =>
-    names.flatMap((name) => (name ? (vocabulary.token_to_id(name) ?? []) : []));
-  const endTokenIds = [...config.endTokenIds, ...idsOf(named.flatMap((each) => [each.eos_token, each.eot_token]))];
-  const namedIds = [...endTokenIds, ...idsOf(named.flatMap(Object.values))];
+/** Reads tokenizer.json, unless it is given a GGUF's vocabulary. */
+export async function loadTokenizer(checkpoint: Checkpoint, ofGguf?: Vocabulary): Promise<Tokenizer> {
+  const vocabulary = ofGguf ?? (await readJsonVocabulary(checkpoint));
+  const { vocabSize } = checkpoint.config;
   // Made on first use, because it runs the template, and raw prompts must work whatever that does.
   let chat: ChatEncoder | undefined;
 
+  function encodeChat(prompt: string | readonly ChatMessage[], addGenerationPrompt: boolean): number[] {
+    const messages = typeof prompt === 'string' ? [{ role: 'user', content: prompt }] : prompt;
+    const ids = (chat ??= new ChatEncoder(vocabulary)).encode(messages, addGenerationPrompt);
+    return vocabulary.frame?.(ids, addGenerationPrompt) ?? ids;
+  }
+
   return {
-    endTokenIds,
+    ...detokenizer(vocabulary),
     encode(prompt, { raw = false, addGenerationPrompt = true } = {}) {
       if (raw && typeof prompt !== 'string') throw invalid('A raw prompt', 'a string', prompt);
-      const messages = typeof prompt === 'string' ? [{ role: 'user', content: prompt }] : prompt;
-      const ids = raw
-        ? vocabulary.encode(prompt as string, { add_special_tokens: true }).ids
-        : (chat ??= new ChatEncoder(vocabulary, render, namedIds)).encode(messages, addGenerationPrompt);
+      const ids = raw ? vocabulary.encodeRaw(prompt as string) : encodeChat(prompt, addGenerationPrompt);
       if (ids.length === 0) throw invalid('prompt', 'at least one token long', prompt);
-      const stray = ids.find((id) => id >= config.vocabSize);
-      if (stray !== undefined) {
-        throw broken(
-          path,
-          `gives ${show(vocabulary.id_to_token(stray))} the id ${stray}, but "vocab_size" is ${config.vocabSize}`,
-        );
-      }
-      return ids;
-    },
-    decoder: (promptIds) => streamDecoder(bytesOf, spelling.padsStart, promptIds),
-    nameOf(id) {
-      if (added.get(id)?.special) return added.get(id)!.content;
-      return endTokenIds.includes(id) ? Buffer.from(bytesOf(id)).toString() : '';
+      const stray = ids.find((id) => id >= vocabSize);
+      if (stray === undefined) return ids;
+      const name = vocabulary.added.get(stray)?.content ?? Buffer.from(vocabulary.bytesOf(stray)).toString();
+      throw broken(vocabulary.path, `gives ${show(name)} the id ${stray}, but "vocab_size" is ${vocabSize}`);
     },
   };
 }

@@ -7,19 +7,23 @@ import type { ChatMessage } from '../types.js';
 /** Renders messages, and with `addGenerationPrompt` goes on to where the assistant's answer begins. */
 export type ChatTemplate = (messages: readonly ChatMessage[], addGenerationPrompt: boolean) => string;
 
+interface Source {
+  readonly path: string;
+  readonly source: string;
+}
+
+export const loadTemplate = async (folder: string, config: JsonObject, tokens: JsonObject): Promise<ChatTemplate> =>
+  chatTemplate(folder, await findSource(folder, config), tokens);
+
 /**
  * `tokens` are `bos_token` and its kin. A missing or unreadable template fails only when it is used, because raw
  * prompts need none.
  */
-export async function loadTemplate(folder: string, config: JsonObject, tokens: JsonObject): Promise<ChatTemplate> {
-  const found = await findSource(folder, config);
+export function chatTemplate(place: string, found: Source | undefined, tokens: JsonObject): ChatTemplate {
   let template: Template | undefined;
   return (messages, add_generation_prompt) => {
     if (!found) {
-      throw new SepalError(
-        'INVALID_ARGUMENT',
-        `The model in ${folder} has no chat template. Send a raw prompt (--raw)`,
-      );
+      throw new SepalError('INVALID_ARGUMENT', `The model in ${place} has no chat template. Send a raw prompt (--raw)`);
     }
     try {
       template ??= new Template(found.source);
@@ -38,7 +42,7 @@ export async function loadTemplate(folder: string, config: JsonObject, tokens: J
 }
 
 /** As in transformers, a file of its own wins over tokenizer_config.json. */
-async function findSource(folder: string, config: JsonObject): Promise<{ path: string; source: string } | undefined> {
+async function findSource(folder: string, config: JsonObject): Promise<Source | undefined> {
   const path = join(folder, 'chat_template.jinja');
   const source = await readText(path);
   if (source !== undefined) return { path, source };

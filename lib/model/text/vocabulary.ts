@@ -1,14 +1,30 @@
-/** What is used of the tokenizer library, whose own declarations do not resolve under Node's module rules. */
-export interface Vocabulary {
-  encode(text: string, options: { add_special_tokens: boolean }): { ids: number[] };
-  id_to_token(id: number): string | undefined;
-  token_to_id(token: string): number | undefined;
-  get_added_tokens_decoder(): Map<number, { content: string; special: boolean }>;
-  /** Cuts the text between added tokens into words. */
-  pre_tokenizer: ((text: string, options: object) => string[]) | null;
-  model: {
-    /** Cuts words into tokens. */
-    encode: (words: string[]) => string[];
-    unk_token?: string | undefined;
-  };
+// What is needed of a tokenizer, whether it comes from tokenizer.json or from a GGUF.
+import type { ChatTemplate } from './template.js';
+
+/** Enough to turn ids into text. */
+export interface Tokens {
+  /** Those that are looked for by their names. Special ones are never shown. */
+  readonly added: ReadonlyMap<number, { readonly content: string; readonly special: boolean }>;
+  readonly endTokenIds: readonly number[];
+  /** Whether encoding puts a space before the text. */
+  readonly padsStart: boolean;
+  /** Empty for a special token, and for an id past the last token: many models have more rows than tokens. */
+  readonly bytesOf: (id: number) => Uint8Array;
+}
+
+export interface Vocabulary extends Tokens {
+  /** The file that errors name. */
+  readonly path: string;
+  /** These are control tokens whether or not they are marked special. */
+  readonly namedIds: readonly number[];
+  readonly unknownIds: readonly number[];
+  readonly render: ChatTemplate;
+  /** With the tokens that the tokenizer puts around a text. */
+  encodeRaw(text: string): number[];
+  /** Adds no token. */
+  encode(text: string): number[];
+  /** Finds control tokens in `escaped`, and encodes what is between them, once restored, as text that has none. */
+  encodeEscaped(escaped: string, restore: (section: string) => string, isControl: (id: number) => boolean): number[];
+  /** Adds to a conversation what its template may have left out. */
+  frame?(ids: number[], isWhole: boolean): number[];
 }

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { copyFileSync, rmSync, writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import fc from 'fast-check';
-import { openCheckpoint } from '#lib/model/checkpoint/index.js';
+import { openCheckpoint } from 'sepal/model';
 import { loadTokenizer } from '#lib/model/text/index.js';
 import { editJson, readJson, refusal, useScratch } from '../checkpoint/support.js';
 
