@@ -54,9 +54,11 @@ export function ggufVocabulary(
     return ids;
   }
 
-  /** libllama always looks for tokens that are not marked special, so each name is cut after its first character. */
+  /** libllama always looks for tokens that are not marked special, so their names are cut after one character. */
   function* encodeAsText(text: string, isControl: (id: number) => boolean): Generator<number[]> {
-    const cuts = Array.from(text.matchAll(anyTag), ({ 0: name, index }) => index + Array.from(name)[0]!.length);
+    const cuts = Array.from(text.matchAll(anyTag))
+      .filter(([name]) => !added.get(idOf.get(name)!)!.special)
+      .map(({ 0: name, index }) => index + Array.from(name)[0]!.length);
     // Merging characters can still arrive at a control token.
     const spell = (id: number): number[] =>
       Array.from(added.get(id)!.content)

@@ -43,8 +43,10 @@ const BPE = vocabulary(
   BYTE_LEVEL,
   NORMAL,
   MERGES.map((merge) => merge.replace(' ', '')),
-  { pre: 'gpt-4o', merges: MERGES },
+  { pre: 'qwen2', merges: MERGES },
 );
+/** libllama runs this one with std::regex, which is slow and recurses. */
+const REGEX = prefixed({ pre: 'gpt-4o' });
 const HEX = range(256).map((byte) => `<0x${Buffer.of(byte).toString('hex').toUpperCase()}>`);
 // `b▁` spans two words, and `<s` merges with `>` into a control token.
 const SPM = vocabulary(HEX, BYTE, ['▁', 'ab', '▁ab', 'b▁', '▁▁', '<s'], {
@@ -111,6 +113,8 @@ describe("a GGUF's tokenizer", () => {
         const texts = [text([...plain, ...Object.keys(NAMED)], 1), text(plain, 3000)].flatMap((each) =>
           fc.sample(each, 40),
         );
+        // Like the end of nested code, where few places are good for a cut.
+        texts.push(`${'ab'.repeat(50)}${`.\n${' '.repeat(21)}`.repeat(20)}`.repeat(20));
         const expected = reference(texts);
         for (const [i, prompt] of texts.entries()) assert.deepEqual(await encode(prompt, { raw: true }), expected[i]);
       });
@@ -146,7 +150,7 @@ describe("a GGUF's tokenizer", () => {
       });
 
       it('takes very long runs, and loses none of their text', async () => {
-        await start(keys);
+        await start({ ...keys, ...REGEX });
         for (const unit of ['a', 'A', '1', ' ', '\n', '!', '漢', '🦙', '\0', '<s>', '<think>']) {
           const text = `x${unit.repeat(100_000)}`;
           const spelt = spell(await encode(text, { raw: true }));
@@ -195,7 +199,7 @@ describe("a GGUF's tokenizer", () => {
   });
 
   it('closes in the middle of a huge prompt', async () => {
-    await start(BPE);
+    await start({ ...BPE, ...REGEX });
     await encode('a '.repeat(10_000));
     const huge = assert.rejects(encode('a<s>'.repeat(2 ** 20), { raw: true }), { code: 'POOL_CLOSED' });
     await encode('ab '.repeat(5000));
