@@ -72,6 +72,12 @@ describe('A GGUF checkpoint', () => {
       assert.rejects(run(write({ keys })), refusal(code, 'model.gguf', ...words)));
   }
 
+  it('is refused for a key that libllama objects to only as it computes', () =>
+    assert.rejects(
+      openCheckpoint(write({ keys: { 'rope.dimension_count': 3 } }, 'qwen35moe')),
+      refusal('BAD_CHECKPOINT', 'model.gguf', 'n_dims'),
+    ));
+
   it('is refused by name wherever it is cut short, and for a NaN among its weights', async () => {
     const path = write();
     const bytes = readFileSync(path);

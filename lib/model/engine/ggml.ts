@@ -49,6 +49,7 @@ export const ggml = bind(base, 'ggml_', {
   backend_buffer_get_base: 'buffer > address',
   backend_buffer_get_size: 'buffer > size_t',
   backend_buffer_is_host: 'buffer > bool',
+  backend_buffer_clear: 'buffer int > void',
   backend_buffer_free: 'buffer > void',
   backend_tensor_set: 'tensor data size_t size_t > void',
   backend_tensor_get: 'tensor data size_t size_t > void',

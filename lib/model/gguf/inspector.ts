@@ -4,9 +4,10 @@ import { toSepalError } from '../../errors.js';
 import { MB } from '../../limits.js';
 import { MAX_RUN_TOKENS } from '../engine/context.js';
 import '../engine/devices.js';
+import { bufferOf, ggml } from '../engine/ggml.js';
 import { gguf, parseStart, readKeys, readTensors, withHeader } from '../engine/header.js';
 import { koffi } from '../engine/library.js';
-import { llama, newLlamaContext, newModel } from '../engine/llama.js';
+import { decode, llama, newLlamaContext, newModel } from '../engine/llama.js';
 import { NativeVocabulary, tokenize } from '../engine/vocabulary.js';
 import { readStart } from '../text/fetch.js';
 import type { Gguf, Keys, Tensor } from './types.js';
@@ -28,6 +29,8 @@ export interface Trial {
 
 /** Enough that the two decimals of a size in libllama's log give it to the byte. */
 const TRIAL_CELLS = 2 ** 16;
+/** A larger allocation is fresh from the system, and so holds zeros without taking memory. */
+const CLEARED_BYTES = 64 * MB;
 const ERROR_LEVEL = 4;
 const AWKWARD_TEXT = " It's  1234567\r\n\n\t\0 e\u0301 Ünï 漢字 한글 🦙 <|a|> \ufdd1\ufffd\u{10ffff} ";
 
@@ -62,6 +65,22 @@ const methods = {
     for (let byte = 0; byte < 0xf5; byte++) if (byte >> 1 !== 0x60) tokenize(table.pointer, Uint8Array.of(byte));
     tokenize(table.pointer, Buffer.from(AWKWARD_TEXT));
     return table.offsets.length - 1;
+  },
+
+  /** Some of libllama's assertions come only as it computes. So this runs two tokens, on weights of zero. */
+  compute(slice: Gguf): void {
+    const buffers = new Set<ReturnType<typeof bufferOf>>();
+    const params = { devices: new BigUint64Array(1) };
+    const model = withHeader(slice, (header) => newModel(header, params, (each) => void buffers.add(bufferOf(each))));
+    if (!model) return; // It may be for a larger machine than this one.
+    for (const buffer of buffers) {
+      if (ggml.backend_buffer_get_size(buffer) < CLEARED_BYTES) ggml.backend_buffer_clear(buffer, 0);
+    }
+    const context = newLlamaContext(model, { n_threads: 1, n_threads_batch: 1, n_ubatch: MAX_RUN_TOKENS });
+    const unset = { embd: null, pos: null, n_seq_id: null, seq_id: null, logits: null };
+    if (!context || decode(context, { ...unset, n_tokens: 2, token: new Int32Array(2) }) !== 0) throw refusal();
+    llama.free(context);
+    llama.model_free(model);
   },
 
   /** Builds the model and its graph, with no memory for weights or cache. */

@@ -14,15 +14,17 @@ import type { Checkpoint, FetchOptions, GgufConfig } from '../types.js';
 import { findCuts } from './cuts.js';
 import { Inspection, Refusal } from './inspection.js';
 import type { ParsedHeader, Trial } from './inspector.js';
-import { headSlice, wholeModel } from './slice.js';
-import { blockOf, type GgufFiles, isLoaded, type Keys, numberOf, totalBytes } from './types.js';
+import { blocksSlice, headSlice, wholeModel } from './slice.js';
+import { blockOf, type Gguf, type GgufFiles, isLoaded, type Keys, numberOf, totalBytes } from './types.js';
 
 /** Raise it with any change to what is found here, or to libllama's version. */
-const FINDINGS_KEY = 'findings-2.json';
+const FINDINGS_KEY = 'findings-1.json';
 const FIRST_READ_BYTES = MB / 16;
 /** The largest vocabularies take about 16 MB, for 262,144 tokens. */
 const MAX_HEADER_BYTES = 128 * MB;
 const MAX_VOCAB_SIZE = 2 ** 22;
+/** Running more than this on trial would take a good part of the inspector's time limit. */
+const MAX_COMPUTED_BYTES = 8192 * MB;
 const F32 = 0;
 
 const SAMPLING_KEYS = {
@@ -89,14 +91,19 @@ async function inspect(source: Source, options: FetchOptions): Promise<Findings>
   if (!(shape.vocabSize > 0 && shape.vocabSize <= MAX_VOCAB_SIZE)) {
     throw broken(path, `needs a tensor "token_embd.weight" of 1 to ${MAX_VOCAB_SIZE} rows`);
   }
-  const trial = await inspection.ask('trial', wholeModel(gguf, shape)).catch((error: unknown) => {
+  const refused = (error: unknown): never => {
     if (!(error instanceof Refusal)) throw error;
     const refuse = /unknown model architecture|unsupported/i.test(error.message) ? unsupported : broken;
     throw refuse(path, `is refused by llama.cpp: ${error.message}`);
-  });
+  };
+  const trial = await inspection.ask('trial', wholeModel(gguf, shape)).catch(refused);
   if (!trial.isDecoder)
     throw unsupported(path, `holds a model of type ${show(architecture)} that does not generate text token by token`);
   if (shape.contextTokens < 2) throw broken(path, `has a context of ${shape.contextTokens} tokens`);
+  for (const slice of outerParts(gguf, toConfig(gguf, trial))) {
+    if (totalBytes(slice.tensors.filter(isLoaded)) <= MAX_COMPUTED_BYTES)
+      await inspection.ask('compute', slice).catch(refused);
+  }
   if (hasTokenizer(gguf)) await checkTokenizer(inspection, source, gguf, options);
   return { gguf, trial };
 }
@@ -124,6 +131,13 @@ async function checkTokenizer(
     const id = Number(keys[key]?.value);
     if (id >= count) throw broken(path, `has "${key}": ${id}, but its tokenizer has ${count} tokens`);
   }
+}
+
+/** The first and the last part between two cuts, which between them have every kind of block. */
+function outerParts(gguf: GgufFiles, config: GgufConfig): Gguf[] {
+  const { cuts, blocks } = config;
+  if (config.givesLogits) return [wholeModel(gguf, config)];
+  return [blocksSlice(gguf, config, 0, cuts[1]!), blocksSlice(gguf, config, cuts.at(-2)!, blocks)];
 }
 
 /** A header does not tell its length, so more of the file is fetched until it ends. */
