@@ -40,8 +40,9 @@ async function demo(prompt: string, flags: DemoFlags, signal: AbortSignal): Prom
   const shared = await openModel(flags.model, flags, signal);
   const swarm = await import('../swarm/index.js');
   const { model } = shared;
+  const { middleCuts } = await import('../swarm/rules/cuts.js');
   const { blocks: end } = model.config;
-  const half = Math.ceil(end / 2);
+  const [half = end] = middleCuts(model.config);
   const first = { start: 0, end: half };
   const ranges = [first, ...(half < end ? [{ start: half, end }] : [])];
   if (flags.chaos) ranges.push(ranges.at(-1)!);

@@ -81,21 +81,27 @@ export function requireSwarm(command: Command, { join, lan }: JoinFlags): void {
 }
 
 export interface ModelFlags {
-  weights: WeightType;
+  weights?: WeightType;
   threads?: number;
   device: DeviceChoice;
   revision?: string;
 }
 
-export const MODEL_HELP = "a Hugging Face name, a folder, or 'tiny' (seeded weights that give nonsense)";
+export const MODEL_HELP =
+  "a Hugging Face name, OWNER/REPO:QUANT, a GGUF file, a folder, or 'tiny' (seeded weights that give nonsense)";
+
+function weightType(text: string): WeightType {
+  const type = WEIGHT_TYPES.find((each) => each === text.toLowerCase());
+  if (type) return type;
+  throw new InvalidArgumentError(`Allowed choices are ${WEIGHT_TYPES.join(', ')}.`);
+}
+
+export const weightsOption = (help: string): Option =>
+  new Option('--weights <type>', help).choices(WEIGHT_TYPES).argParser(weightType);
 
 export const addModelFlags = (command: Command): Command =>
   command
-    .addOption(
-      new Option('--weights <type>', 'how weights are held; f32 is exact')
-        .choices(WEIGHT_TYPES)
-        .default(DEFAULT_WEIGHTS),
-    )
+    .addOption(weightsOption(`what safetensors are converted to, ${DEFAULT_WEIGHTS} by default; f32 is exact`))
     .addOption(new Option('--device <device>', 'where the model runs').choices(DEVICES).default('auto'))
     .option('--threads <n>', "ggml's threads", wholeNumber(1, 512))
     .option('--revision <name>', 'a branch, tag or commit on the hub');

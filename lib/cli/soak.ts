@@ -1,10 +1,10 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { messageOf, SepalError } from '../errors.js';
-import { WEIGHT_TYPES } from '../model/types.js';
 import type { Progress, SoakOptions, SoakReport } from '../soak/index.js';
 import { EXIT_CODES } from '../soak/report.js';
 import { type ScenarioName, SCENARIOS } from '../soak/scenarios/names.js';
 import { bytesText, timeText, whole } from '../soak/text.js';
+import { weightsOption } from './flags.js';
 
 interface Flags extends SoakOptions {
   scenario?: ScenarioName[];
@@ -108,10 +108,8 @@ export function addSoak(program: Command): void {
     .option('--processor <file>', 'your processor module')
     .option('--workload <file>', 'your module that drives one session and checks its replies')
     .option('--scenario <name>', `${SCENARIOS.join(', ')}; may be repeated (default: churn and long)`, collect)
-    .option('--model <model>', "for the swarm scenario: a Hugging Face name or a folder (default: 'tiny')")
-    .addOption(
-      new Option('--weights <type>', 'its weight type (default: f32, where tokens are checked)').choices(WEIGHT_TYPES),
-    )
+    .option('--model <model>', "for the swarm scenario: a model as `serve` takes it (default: 'tiny')")
+    .addOption(weightsOption('what safetensors are converted to, by default f32, where tokens are checked'))
     .option('--sessions <n>', 'end after this many sessions (default: 100000, or fewer if they are slow)', count)
     .option('--duration <time>', 'end after this long, such as 90s or 8h', time)
     .option('--chaos', 'inject aborts, faulty pushes, and killed and frozen threads')

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { SepalError } from '../errors.js';
+import { isOnCuts } from '../model/ranges.js';
 import type { Info } from '../wire/info.js';
 import { badMessage } from '../wire/protobuf.js';
 
@@ -14,7 +15,7 @@ const range = z.object({ start: block, end: block }).refine(({ start, end }) => 
 
 const schema = z.object({
   model: text,
-  /** Peers serve together only if this agrees. It ignores the model's name and the weight type. */
+  /** Peers serve together only if this agrees. It ignores the model's name and `--weights`, but not a GGUF's quantisation. */
   identity: text,
   modelBlocks: block,
   /** Of its block UIDs. */
@@ -32,8 +33,10 @@ const schema = z.object({
   kvBudgetBytes: count.optional(),
   /** The model's own context. */
   modelContextTokens: count.optional(),
-  /** The cache of one token in one block. */
+  /** The cache of one token in one block. A session pays for every block of the node, whichever it uses. */
   kvBytes: count,
+  /** A recurrent model's state for one session in one block, on top of its tokens. */
+  stateBytes: count.optional(),
 });
 
 /** What a node says of itself, in its reply to `rpc_info`. */
@@ -45,7 +48,7 @@ export interface Member extends Announcement {
   /** Where the asker reached it. It ends in the peer ID. */
   readonly address: string;
   readonly roundTripMs: number;
-  /** One of Petals' own servers. Its cache is counted in tokens, with `kvBytes` at 1. */
+  /** One of Petals' own servers. Its cache is counted in tokens, with `kvBytes` at 1, and only in the blocks used. */
   readonly python?: boolean;
 }
 
@@ -68,16 +71,21 @@ export function readAnnouncement({ extras = {} }: Info, address: string): Announ
   return data;
 }
 
-export function checkModel(
-  theirs: Announcement,
-  address: string,
-  ours: Pick<Announcement, 'model' | 'identity'>,
-): void {
-  if (theirs.identity === ours.identity) return;
-  const which =
-    theirs.model === ours.model ? `another revision of ${ours.model}` : `${theirs.model}, not ${ours.model}`;
-  throw new SepalError(
-    'MODEL_MISMATCH',
-    `${address} serves ${which}. Give both the same MODEL, or join another swarm.`,
-  );
+/** What a peer knows of its own model. */
+export interface OwnModel extends Pick<Announcement, 'model' | 'identity'> {
+  readonly modelBlocks?: number;
+  readonly cuts?: readonly number[];
+}
+
+export function checkModel(theirs: Announcement, address: string, { model, identity, cuts }: OwnModel): void {
+  if (theirs.identity !== identity) {
+    const which =
+      theirs.model === model ? `another revision or quantisation of ${model}` : `${theirs.model}, not ${model}`;
+    const advice = 'Give both the same MODEL, or join another swarm.';
+    throw new SepalError('MODEL_MISMATCH', `${address} serves ${which}. ${advice}`);
+  }
+  // Routes hand over where nodes' ranges start and end, so this keeps them on the cuts too.
+  const stray = cuts && [theirs.blocks, theirs.next].find((range) => range && !isOnCuts({ cuts }, range));
+  if (stray)
+    throw badMessage(`${address} announces blocks ${stray.start}:${stray.end}, where ${model} cannot be split`);
 }

@@ -1,22 +1,44 @@
-import { invalid } from '../errors.js';
+import { invalid, SepalError } from '../errors.js';
 import { type Checkpoint, type DeviceChoice, openCheckpoint, type WeightType } from '../model/index.js';
+import { checkWeights } from '../model/options.js';
 import type { FetchOptions } from '../model/types.js';
+import type { OwnModel } from './announcement.js';
 
 /** How a node and a client load their part of a model. */
 export interface ModelOptions extends FetchOptions {
-  /** A Hugging Face name, a folder, or what `openCheckpoint` returned. */
+  /** A Hugging Face name, OWNER/REPO:QUANT, a GGUF file, a folder, or what `openCheckpoint` returned. */
   model: string | Checkpoint;
   /** On the hub. */
   revision?: string | undefined;
-  /** Of a node's blocks, or of a client's head. */
+  /** Of a node's blocks, or of a client's head. `q8_0` by default, and a GGUF takes none. */
   weights?: WeightType | undefined;
   device?: DeviceChoice | undefined;
 }
 
 export const MODEL_OPTIONS = ['model', 'revision', 'weights', 'device', 'onProgress', 'signal'];
 
-export async function checkpointOf({ model, revision, onProgress, signal }: ModelOptions): Promise<Checkpoint> {
-  if (typeof model === 'string') return openCheckpoint(model, { revision, onProgress, signal });
-  if (model?.identity) return model;
-  throw invalid('model', 'a name on the hub, a folder, "tiny" or a checkpoint', model);
+/** Petals has no GGUF, and of Sepal's architectures only this one. */
+function checkPetals({ name, config: { format, architecture } }: Checkpoint): void {
+  if (format === 'safetensors' && architecture === 'llama') return;
+  const is = `${name} is a ${format === 'gguf' ? 'GGUF' : `${architecture} model`}, which Petals' peers cannot run`;
+  throw new SepalError('INVALID_ARGUMENT', `${is}. Leave out --petals, or give a Llama model in safetensors`);
 }
+
+/** Opens the model, and refuses options that do not go with it before any weights are fetched. */
+export async function checkpointOf(options: ModelOptions & { petals?: boolean | undefined }): Promise<Checkpoint> {
+  const { model, revision, onProgress, signal } = options;
+  if (typeof model !== 'string' && !model?.identity) {
+    throw invalid('model', 'a name on the hub, a GGUF file, a folder, "tiny" or a checkpoint', model);
+  }
+  const checkpoint = typeof model === 'string' ? await openCheckpoint(model, { revision, onProgress, signal }) : model;
+  checkWeights(checkpoint, options.weights);
+  if (options.petals) checkPetals(checkpoint);
+  return checkpoint;
+}
+
+export const ownModel = ({ name, identity, config }: Checkpoint): OwnModel => ({
+  model: name,
+  identity,
+  modelBlocks: config.blocks,
+  cuts: config.cuts,
+});

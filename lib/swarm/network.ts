@@ -1,7 +1,7 @@
 import { deferred, noop, settlesWithin } from '../async.js';
 import { SepalError } from '../errors.js';
 import { loopbackLast } from './addresses.js';
-import type { Announcement } from './announcement.js';
+import type { Announcement, OwnModel } from './announcement.js';
 import type { Directory } from './directory.js';
 import { Discovery } from './discovery/discovery.js';
 import { Kademlia } from './discovery/kademlia.js';
@@ -30,7 +30,7 @@ export interface Role {
   /** A node listens, and is a DHT server. Anything else only dials. */
   readonly serves: boolean;
   /** Without it, nodes of any model are members. */
-  readonly model?: (Pick<Announcement, 'model' | 'identity'> & { modelBlocks?: number }) | undefined;
+  readonly model?: OwnModel | undefined;
   /** A node's, as it stands now. */
   readonly announcement?: (() => Announcement) | undefined;
   /** Called once the host has started, before anything is dialled. A node registers `rpc_info` here. */

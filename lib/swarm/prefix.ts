@@ -6,6 +6,6 @@ export function checkPrefix(prefix: string): string {
   throw invalid('--dht-prefix', 'a name of up to 512 characters, without dots or spaces', prefix);
 }
 
-/** Of the UIDs of a model's blocks. `model` is a name on the hub, or a folder. */
+/** Of the UIDs of a model's blocks. `model` is a name on the hub, a file or a folder. */
 export const prefixOf = (model: string, given: string | undefined): string =>
   given === undefined ? defaultPrefix(model.replace(/[\\/]+$/, '')) : checkPrefix(given);

@@ -114,7 +114,7 @@ export async function collectStatus(
     .map(({ peerId, address, model, blocks }) => ({
       peerId,
       addresses: [address],
-      reason: `It serves another model or revision: ${model}`,
+      reason: `It serves another model, revision or quantisation: ${model}`,
       blocks,
     }));
   const queue = new PQueue({ concurrency: MAX_ASKED_AT_ONCE });

@@ -114,3 +114,9 @@ export function isFinite32(values: Float32Array): boolean {
   for (let i = 0; i < values.length; i++) if (!(Math.abs(values[i]!) < MAX_MAGNITUDE)) return false;
   return true;
 }
+
+/** As `isFinite32`, but a model may rule a token out with minus infinity or the lowest float. */
+export function areLogits(values: Float32Array): boolean {
+  for (let i = 0; i < values.length; i++) if (!(values[i]! < MAX_MAGNITUDE)) return false;
+  return true;
+}

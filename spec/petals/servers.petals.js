@@ -94,7 +94,7 @@ describe("Petals' servers", () => {
     await ask(keeper, GOLDENS[1], { reuseKey: 'one', maxTokens: 4 }).complete();
     const { tokenIds, reusedTokens, failovers } = await ask(keeper, GOLDENS[1], { reuseKey: 'one' }).complete();
     await swarm.clients.pop().close();
-    assert.deepEqual([tokenIds, reusedTokens > 0, failovers], [GOLDENS[1].tokenIds, true, 1]);
+    assert.deepEqual([tokenIds, reusedTokens, failovers], [GOLDENS[1].tokenIds, 0, 1]);
 
     const prompt = 'one two three four five '.repeat(50).trim();
     const crossing = await client.generate(prompt, { raw: true, maxTokens: 12 }).complete();

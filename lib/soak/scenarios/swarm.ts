@@ -3,8 +3,10 @@ import { SepalError } from '../../errors.js';
 import { headThreadsOf } from '../../model/head/index.js';
 import { openCheckpoint } from '../../model/index.js';
 import { returnFreedPages } from '../../model/engine/pages.js';
+import { isExact } from '../../model/sizes.js';
 import { headOf, SwarmClient } from '../../swarm/client/client.js';
 import { hostOf, SwarmNode } from '../../swarm/node/node.js';
+import { middleCuts } from '../../swarm/rules/cuts.js';
 import type { BlockRange } from '../../wire/uids.js';
 import type { Settings } from '../options.js';
 import { below, pick } from '../random.js';
@@ -18,14 +20,21 @@ const PUSH_LOSS = 0.1;
  * Two nodes that stay, a third that chaos moves and replaces, and a client. They are all in this process, on
  * loopback, and are given no address but each other's.
  */
-export async function startSwarm({ model: name = 'tiny', weights = 'f32', ...settings }: Settings): Promise<Target> {
+export async function startSwarm({ model: name = 'tiny', ...settings }: Settings): Promise<Target> {
   const { chaos, handlers, signal } = settings;
   const model = await openCheckpoint(name, { signal });
-  const { blocks: end } = model.config;
-  if (end < 3) throw new SepalError('INVALID_ARGUMENT', `The swarm scenario needs 3 blocks, and ${name} has ${end}`);
-  const half = Math.floor(end / 2);
+  const weights = settings.weights ?? (model.gguf ? undefined : 'f32');
+  const { blocks: end, cuts } = model.config;
+  const starts = middleCuts(model.config)
+    .slice(0, 2)
+    .sort((a, b) => a - b);
+  if (starts.length < 2) {
+    const has = `a range of ${name} can start and end only at ${cuts.join(', ')}`;
+    throw new SepalError('INVALID_ARGUMENT', `The swarm scenario needs a model of 3 parts, and ${has}`);
+  }
+  const half = starts[0]!;
   // Nothing else has the first blocks, so the first node sees every session and can count them.
-  const ranges = [half, half + 1].map((start) => ({ start, end }));
+  const ranges = starts.map((start) => ({ start, end }));
   const nodes: SwarmNode[] = [];
   const startNode = (blocks: BlockRange): Promise<SwarmNode> =>
     SwarmNode.start({ model, weights, blocks, handlers, join: nodes[0]?.addresses, pushLoss: chaos ? PUSH_LOSS : 0 });
@@ -58,7 +67,8 @@ export async function startSwarm({ model: name = 'tiny', weights = 'f32', ...set
     for await (const _ of generation) if (leaves) return true;
     const [got, wanted] = [generation.result.tokenIds.join(), expected[which]!.slice(0, maxTokens).join()];
     // Only f32 promises the same tokens on every route and in every batch.
-    if (weights === 'f32' && got !== wanted) throw new Error(`the swarm answered with tokens ${got}, not ${wanted}`);
+    if (isExact(model.config, weights) && got !== wanted)
+      throw new Error(`the swarm answered with tokens ${got}, not ${wanted}`);
     return false;
   }
 

@@ -25,6 +25,8 @@ export interface RouteEntry extends BlockRange, StageCounts {
 }
 
 export interface ChainCounts {
+  /** Of the prompt's tokens, how many came from a kept cache, and were not read again. */
+  reusedTokens: number;
   /** Steps, over all nodes, that ran from a pushed copy. */
   pushesUsed: number;
   /** Spans that were moved to other nodes. */
@@ -94,6 +96,8 @@ export class Chain implements HopListener {
   /** Since the last new token. */
   #failures = 0;
   #refusals = 0;
+  /** Its last repair since then was for a cache that could not rewind. */
+  #hasReplayed = false;
 
   /** Close it, whether or not `open` succeeds. */
   constructor(settings: ChainSettings) {
@@ -124,14 +128,15 @@ export class Chain implements HopListener {
       const { member, start, end } = hop.span;
       return { peerId: member.peerId, address: member.address, start, end, ...this.#pipeline!.counts(hop) };
     });
-    return { pushesUsed: this.#pipeline?.pushesUsed ?? 0, failovers: this.#failovers, pauses: this.#pauses, route };
+    const { pushesUsed = 0, reusedTokens = 0 } = this.#pipeline ?? {};
+    return { pushesUsed, reusedTokens, failovers: this.#failovers, pauses: this.#pauses, route };
   }
 
   /** Waits for busy nodes, but for no others, so that a request that cannot be served fails promptly. */
   async open(promptTokens: number, onWait: WaitListener | undefined): Promise<void> {
-    const { hiddenSize, frameTokens } = this.#settings;
+    const { hiddenSize, frameTokens, logitsSize } = this.#settings;
     this.#begin(promptTokens, onWait);
-    this.#pipeline = new Pipeline(await this.#takeTurn(0), hiddenSize, frameTokens);
+    this.#pipeline = new Pipeline(await this.#takeTurn(0), hiddenSize, frameTokens, logitsSize);
     this.#repair();
   }
 
@@ -182,7 +187,10 @@ export class Chain implements HopListener {
     const { finished } = pipeline;
     pipeline.receive(hop, step, hidden, pushChecksum);
     if (pipeline.mismatch) void this.close(pipeline.mismatch);
-    if (pipeline.finished > finished) this.#failures = this.#refusals = 0;
+    if (pipeline.finished > finished) {
+      this.#failures = this.#refusals = 0;
+      this.#hasReplayed = false;
+    }
     this.#notify();
   }
 
@@ -193,9 +201,15 @@ export class Chain implements HopListener {
     this.#settings.logger[isFaulty ? 'warn' : FULL.has(code) ? 'debug' : 'info']({ code, peerId }, message);
     if (isFaulty) this.#faulty.set(peerId, hop.error!);
     if (HOPELESS.has(code)) void this.close(hop.error!);
-    else if (!BLAMELESS.has(code)) this.#settings.bans.fail(peerId, performance.now(), isFaulty);
+    else if (!BLAMELESS.has(code) && !this.#needsReplay(hop.error!))
+      this.#settings.bans.fail(peerId, performance.now(), isFaulty);
     this.#notify();
     this.#repair();
+  }
+
+  /** A replay needs no rewind, so a node that refuses one again is undoing a NaN, and is left like any that fails. */
+  #needsReplay({ code }: SepalError): boolean {
+    return code === 'CANNOT_REWIND' && !this.#hasReplayed;
   }
 
   #begin(promptTokens: number, onWait: WaitListener | undefined): void {
@@ -258,7 +272,9 @@ export class Chain implements HopListener {
 
   async #failOver(pipeline: Pipeline<Hop>, hop: Hop, error: SepalError): Promise<void> {
     if (!isBusy(error) && ++this.#failures > MAX_FAILOVERS_WITHOUT_PROGRESS) throw error;
-    if (!lacksRoom(error)) {
+    // The other nodes could not rewind either, so they all start again together.
+    const replays = (this.#hasReplayed = this.#needsReplay(error));
+    if (!replays && !lacksRoom(error)) {
       if (pipeline.finished > 0 && this.#failures > 1) await this.#pause(backoffMs(this.#failures));
       try {
         return await this.#replace(pipeline, hop, this.#settings.failoverTimeoutMs);
@@ -270,7 +286,7 @@ export class Chain implements HopListener {
     const old = pipeline.hops;
     for (const each of old) this.#release(each);
     if (isBusy(error)) this.#pauses++;
-    else this.#failovers++;
+    else if (!replays) this.#failovers++;
     // A node that is short of time, not room, takes a session and then refuses its first step.
     if (isBusy(error) && this.#refusals++ > 0) await this.#wait(backoffMs(this.#refusals));
     this.#isPaused = true;

@@ -4,11 +4,10 @@ import { LARGEST_MS, resolveLimits } from '../../limits.js';
 import { type ChatMessage, type Checkpoint, Head } from '../../model/index.js';
 import { showDevice } from '../../model/options.js';
 import { SAMPLING_RULES } from '../../model/sampling.js';
-import { DEFAULT_WEIGHTS } from '../../model/types.js';
 import type { BlockRange } from '../../wire/uids.js';
 import { Heartbeats } from '../heartbeat.js';
 import { SILENT } from '../log.js';
-import { checkpointOf, MODEL_OPTIONS, type ModelOptions } from '../model.js';
+import { checkpointOf, MODEL_OPTIONS, type ModelOptions, ownModel } from '../model.js';
 import { JOIN_OPTIONS, type JoinOptions, type Network, startNetwork } from '../network.js';
 import { Bans } from '../rules/bans.js';
 import { usableContext } from '../rules/context.js';
@@ -79,14 +78,10 @@ export class SwarmClient implements AsyncDisposable {
       maxKeptSessions: [0, 4096],
       keepMs: [1, LARGEST_MS],
     });
-    const { weights = DEFAULT_WEIGHTS, device, onProgress, signal } = options;
+    const { weights, device, onProgress, signal } = options;
     const checkpoint = await checkpointOf(options);
     // Before the head, so that a wrong address or model costs no download.
-    const role = {
-      serves: false,
-      model: { model: checkpoint.name, identity: checkpoint.identity, modelBlocks: checkpoint.config.blocks },
-    };
-    const network = await startNetwork(options, role);
+    const network = await startNetwork(options, { serves: false, model: ownModel(checkpoint) });
     try {
       const head = await Head.start(checkpoint, { weights, threads: limits.threads, device, onProgress, signal });
       options.logger?.info({ device: head.device.name }, `The head runs on ${showDevice(head.device)}`);
@@ -104,7 +99,7 @@ export class SwarmClient implements AsyncDisposable {
     network: Network,
     head: Head,
   ) {
-    const { hiddenSize, contextTokens, blocks: modelBlocks } = checkpoint.config;
+    const { hiddenSize, contextTokens, blocks: modelBlocks, givesLogits, vocabSize } = checkpoint.config;
     const frameTokens = Math.min(
       MAX_FRAME_TOKENS,
       Math.max(MIN_FRAME_TOKENS, Math.floor(FRAME_BYTES / 4 / hiddenSize)),
@@ -128,6 +123,7 @@ export class SwarmClient implements AsyncDisposable {
       },
       contextTokens,
       hiddenSize,
+      logitsSize: givesLogits ? vocabSize : undefined,
       frameTokens,
       modelBlocks,
     };

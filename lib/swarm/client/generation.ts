@@ -30,8 +30,6 @@ export interface GenerationResult extends ChainCounts {
   /** The new tokens, without the end-of-text one. */
   tokenIds: number[];
   promptTokens: number;
-  /** Of the prompt's tokens, how many were in a kept cache. */
-  reusedTokens: number;
   /** Undefined until the answer is whole. */
   finishReason: 'stop' | 'length' | undefined;
   firstTokenMs: number | undefined;
@@ -192,10 +190,10 @@ export class Generation implements AsyncIterable<string> {
     const reused = key === undefined ? undefined : kept.take(key, this.#source, parts, reusable);
     const maxLength = key === undefined ? Math.min(contextTokens, promptTokens + maxTokens) : contextTokens;
     const chain = (this.#chain = reused?.chain ?? this.#host.chain({ maxLength, priority, pushes }));
-    if (reused) chain.resume((this.#result.reusedTokens = reused.tokens), promptTokens, onWait);
+    if (reused) chain.resume(reused.tokens, promptTokens, onWait);
     else await chain.open(promptTokens, onWait);
     this.#options.onOpen?.();
-    for (let at = this.#result.reusedTokens; at < promptTokens; at += frameTokens) {
+    for (let at = reused?.tokens ?? 0; at < promptTokens; at += frameTokens) {
       chain.submit(await sequence.embedPrompt(at, Math.min(promptTokens, at + frameTokens)));
     }
     return chain;

@@ -7,7 +7,7 @@ import { decodeMetadata, encodeMetadata, type Metadata, type NextServer } from '
 import { MAX_MSGPACK_BYTES } from '../../wire/msgpack.js';
 import { NO_BYTES } from '../../wire/protobuf.js';
 import { RPC_INFERENCE } from '../../wire/protocols.js';
-import { fromFloat32, isFinite32, NO_HYPO_IDS, NO_PROMPTS, toFloat32 } from '../../wire/tensor.js';
+import { areLogits, fromFloat32, isFinite32, NO_HYPO_IDS, NO_PROMPTS, toFloat32 } from '../../wire/tensor.js';
 import { formatUids } from '../../wire/uids.js';
 import { parseAddress } from '../addresses.js';
 import { FrameStream } from '../frame-stream.js';
@@ -19,6 +19,8 @@ export interface HopSettings {
   readonly host: Host;
   readonly heartbeats: Heartbeats;
   readonly hiddenSize: number;
+  /** Of a model that runs only whole, whose every reply is one row of logits. */
+  readonly logitsSize: number | undefined;
   readonly frameTokens: number;
   readonly maxLength: number;
   readonly priority: number | undefined;
@@ -152,7 +154,7 @@ export class Hop {
   }
 
   async #run(reservation: Reservation, next: Hop | undefined): Promise<void> {
-    const { host, hiddenSize, frameTokens } = this.settings;
+    const { host, hiddenSize, logitsSize = 0, frameTokens } = this.settings;
     const { member } = this.span;
     const { signal } = this.#stop;
     let release = noop;
@@ -164,7 +166,7 @@ export class Hop {
       });
       release = this.watch(connection);
       const { stream } = await openStream(host, connection, RPC_INFERENCE, signal);
-      const maxFrameBytes = 8 * frameTokens * hiddenSize * 4 + MAX_MSGPACK_BYTES;
+      const maxFrameBytes = Math.max(8 * frameTokens * hiddenSize, logitsSize) * 4 + MAX_MSGPACK_BYTES;
       // Pushes can carry a node through a whole sequence while this client's copies wait for a slow link.
       const maxUnsentBytes = maxFrameBytes + this.settings.maxLength * (hiddenSize * 4 + STEP_OVERHEAD_BYTES);
       this.#frames = new FrameStream(stream, { maxFrameBytes, maxUnsentBytes });
@@ -182,16 +184,19 @@ export class Hop {
   }
 
   #receive(frame: Uint8Array): void {
-    const { hiddenSize } = this.settings;
+    const { hiddenSize, logitsSize } = this.settings;
     try {
       const { tensors, metadata } = decodeResponse(frame);
       const { copy, checksum, ...rest } = decodeMetadata(metadata);
       const step = this.stepOf(rest, tensors[0]?.size[1] ?? 0);
       if (step === undefined) return this.#opened.resolve();
-      if (tensors.length !== 1 || tensors[0]!.size.at(-1) !== hiddenSize) throw new Error('it holds no hidden states');
+      if (tensors.length !== 1 || tensors[0]!.size.at(-1) !== (logitsSize ?? hiddenSize)) {
+        throw new Error(`it holds no ${logitsSize ? 'logits' : 'hidden states'}`);
+      }
       const pushChecksum = copy === 'pushed' ? (checksum ?? -1) : undefined;
       const hidden = toFloat32(tensors[0]!);
-      if (!isFinite32(hidden)) throw new SepalError('BAD_OUTPUT', 'Its reply holds NaN or an overflow');
+      if (!(logitsSize ? areLogits : isFinite32)(hidden))
+        throw new SepalError('BAD_OUTPUT', 'Its reply holds NaN or an overflow');
       this.#listener.reply(this, { step, hidden, pushChecksum });
     } catch (cause) {
       if ((cause as SepalError).code === 'BAD_OUTPUT') throw cause;

@@ -47,6 +47,8 @@ const MAX_FRAMES_IN_FLIGHT = 4;
 export class Pipeline<Hop extends Sink> {
   /** Of the stages that are gone, too. */
   pushesUsed = 0;
+  /** What the last rewind kept, unless it had to be replayed before any step could use it. */
+  reusedTokens = 0;
   /** Steps that the last stage has answered, and its output for the last token of them. */
   finished = 0;
   output: Float32Array | undefined;
@@ -54,6 +56,7 @@ export class Pipeline<Hop extends Sink> {
   mismatch: SepalError | undefined;
   readonly #hiddenSize: number;
   readonly #frameTokens: number;
+  readonly #logitsSize: number | undefined;
   #stages: Stage<Hop>[];
   /** The position of each step's first token, and then the length. */
   readonly #positions = [0];
@@ -62,7 +65,9 @@ export class Pipeline<Hop extends Sink> {
   /** The first step after the last rewind. */
   #rewoundAt = -1;
 
-  constructor(hops: readonly Hop[], hiddenSize: number, frameTokens: number) {
+  /** With `logitsSize` there is one stage, and each reply is the logits of its last token. */
+  constructor(hops: readonly Hop[], hiddenSize: number, frameTokens: number, logitsSize?: number) {
+    this.#logitsSize = logitsSize;
     this.#hiddenSize = hiddenSize;
     this.#frameTokens = frameTokens;
     this.#stages = hops.map((hop) => new Stage(hop, [], 0));
@@ -104,7 +109,7 @@ export class Pipeline<Hop extends Sink> {
     const first = stage.answered;
     if (step < first || step >= this.steps) throw new Error(`it answers step ${step}, and owes ${first}`);
     const offset = (of: number): number => (this.#positions[of]! - this.#positions[first]!) * this.#hiddenSize;
-    const values = offset(step + 1);
+    const values = this.#logitsSize ?? offset(step + 1);
     // Only a joined frame can hold more: a push may have answered its first steps before it ran.
     const fits = reply.length === values || (reply.length > values && step < stage.checkFrom);
     if (!fits) throw new Error(`it has ${reply.length} values, not ${values}`);
@@ -112,7 +117,7 @@ export class Pipeline<Hop extends Sink> {
     while (stage.inFlight[0]! <= step) stage.inFlight.shift();
     stage.answered = step + 1;
     stage.sent = Math.max(stage.sent, stage.answered);
-    this.#count(stage, hidden.length === this.#hiddenSize, pushChecksum !== undefined);
+    this.#count(stage, offset(step + 1) === this.#hiddenSize, pushChecksum !== undefined);
     if (pushChecksum !== undefined) stage.unchecked.set(step, pushChecksum);
     this.#check(stage);
 
@@ -123,7 +128,7 @@ export class Pipeline<Hop extends Sink> {
       this.#pump(next);
     } else if (step >= this.finished) {
       this.finished = step + 1;
-      this.output = hidden.slice(-this.#hiddenSize);
+      this.output = hidden.slice(-(this.#logitsSize ?? this.#hiddenSize));
     }
     this.#pump(stage);
   }
@@ -131,6 +136,7 @@ export class Pipeline<Hop extends Sink> {
   /** `hops` are open, and together cover the blocks of `old`, which follow one another. */
   replace(old: readonly Hop[], hops: readonly Hop[]): void {
     const index = this.#indexOf(old[0]!);
+    if (this.finished === this.#rewoundAt) this.reusedTokens = 0;
     // Only finished steps are joined, so that the rest are pushed as usual.
     const replayUntil = Math.min(this.finished, this.#stages[index]!.inputs.length);
     const stages = hops.map((hop, i) => new Stage(hop, i === 0 ? this.#stages[index]!.inputs : [], replayUntil));
@@ -146,6 +152,7 @@ export class Pipeline<Hop extends Sink> {
     this.#idOffset += this.steps - steps;
     this.#positions.splice(steps, Infinity, tokens);
     this.finished = this.#rewoundAt = steps;
+    this.reusedTokens = tokens;
     this.pushesUsed = 0;
     for (const stage of this.#stages) {
       stage.inputs.splice(steps - 1, Infinity, stage.inputs[steps - 1]!.subarray(0, lastValues));

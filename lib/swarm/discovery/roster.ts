@@ -5,7 +5,7 @@ import PQueue from 'p-queue';
 import { noop } from '../../async.js';
 import { type SepalError, toSepalError } from '../../errors.js';
 import { isTcpAddress, loopbackLast, withoutPeerId, withPeerId } from '../addresses.js';
-import { type Announcement, checkModel } from '../announcement.js';
+import { checkModel, type OwnModel } from '../announcement.js';
 import type { Host } from '../host.js';
 import type { Logger } from '../log.js';
 import { clearMs } from '../traffic.js';
@@ -22,7 +22,7 @@ export const SILENCE_MS = 2_000;
 export interface RosterOptions {
   readonly host: Host;
   readonly kademlia: Kademlia;
-  readonly model: Pick<Announcement, 'model' | 'identity'> | undefined;
+  readonly model: OwnModel | undefined;
   readonly logger: Logger;
   readonly signal: AbortSignal;
   /** After each change to the table. `members` says whether it touched a member. */

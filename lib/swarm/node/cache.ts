@@ -2,7 +2,8 @@ import { SepalError } from '../../errors.js';
 import type { HandlerSession } from '../../pool/types.js';
 import type { Metadata } from '../../wire/metadata.js';
 import { badMessage } from '../../wire/protobuf.js';
-import type { BlockRange } from '../../wire/uids.js';
+import { blockCacheBytes } from '../rules/context.js';
+import { sizeOf } from '../rules/ranges.js';
 import type { MainLink } from './main-link.js';
 import type { Served } from './step.js';
 
@@ -12,25 +13,17 @@ const MAX_RESERVE_TIMEOUT_MS = 600_000;
 export class CacheAccount {
   readonly #session: HandlerSession;
   readonly #main: MainLink;
-  readonly #stepTokens: number;
-  readonly #tokenBytes: number;
+  readonly #bytesFor: (tokens: number) => number;
   readonly #maxLength: number;
   readonly #firstTimeoutMs: number;
   readonly #laterTimeoutMs: number;
   readonly #firstTokens: number;
   #hasSlot = false;
-  #reserved = 0;
+  #reservedBytes = 0;
   #length = 0;
 
   /** `metadata` is the first request's. */
-  constructor(
-    session: HandlerSession,
-    main: MainLink,
-    served: Served,
-    blocks: BlockRange,
-    metadata: Metadata,
-    sequences: number,
-  ) {
+  constructor(session: HandlerSession, main: MainLink, served: Served, metadata: Metadata, sequences: number) {
     const { maxLength, reserve, allocTimeoutSeconds } = metadata;
     if (maxLength === undefined) throw badMessage('The first request must have "max_length" in its metadata');
     if (maxLength > served.contextTokens) {
@@ -38,8 +31,8 @@ export class CacheAccount {
     }
     this.#session = session;
     this.#main = main;
-    this.#stepTokens = served.kvStepTokens;
-    this.#tokenBytes = served.kvBytes * (blocks.end - blocks.start) * sequences;
+    // A token takes a cell in every loaded block, whichever of them its session uses.
+    this.#bytesFor = (tokens): number => sequences * sizeOf(served.blocks) * blockCacheBytes(served, tokens);
     this.#maxLength = maxLength;
     // A Petals client cannot recover from a refusal in mid-answer, so it gets all that it asks for, or nothing, now.
     this.#firstTokens = Math.min(reserve ?? maxLength, maxLength);
@@ -57,16 +50,16 @@ export class CacheAccount {
     if (length > this.#maxLength) {
       throw new SepalError('SESSION_FULL', `This step ends at token ${length}, past "max_length" (${this.#maxLength})`);
     }
-    const wanted = Math.ceil(Math.max(length, this.#firstTokens) / this.#stepTokens) * this.#stepTokens;
-    if (wanted > this.#reserved || !this.#hasSlot) {
-      const timeoutMs = this.#reserved === 0 ? this.#firstTimeoutMs : this.#laterTimeoutMs;
-      await this.#main.charge(this.#session, wanted * this.#tokenBytes, timeoutMs);
+    const wanted = this.#bytesFor(Math.max(length, this.#firstTokens));
+    if (wanted > this.#reservedBytes || !this.#hasSlot) {
+      const timeoutMs = this.#reservedBytes === 0 ? this.#firstTimeoutMs : this.#laterTimeoutMs;
+      await this.#main.charge(this.#session, wanted, timeoutMs);
       this.#hasSlot = true;
     }
-    if (wanted > this.#reserved) {
+    if (wanted > this.#reservedBytes) {
       // The room is granted, so this waits only for the processor to free the caches of sessions that have ended.
-      await this.#session.reserve((wanted - this.#reserved) * this.#tokenBytes, { timeoutMs: MAX_RESERVE_TIMEOUT_MS });
-      this.#reserved = wanted;
+      await this.#session.reserve(wanted - this.#reservedBytes, { timeoutMs: MAX_RESERVE_TIMEOUT_MS });
+      this.#reservedBytes = wanted;
     }
     this.#length = length;
     return position;

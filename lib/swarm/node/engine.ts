@@ -1,8 +1,7 @@
 import { noop } from '../../async.js';
-import { blocksProcessor, type Checkpoint, KV_STEP_TOKENS, kvBytes } from '../../model/index.js';
+import { blocksProcessor, type Checkpoint } from '../../model/index.js';
 import { physicalCores } from '../../model/machine.js';
 import { showDevice } from '../../model/options.js';
-import { DEFAULT_WEIGHTS } from '../../model/types.js';
 import { ownFile } from '../../own-file.js';
 import { HandlerPool } from '../../pool/pool.js';
 import type { ProcessorOptions } from '../../scheduler/types.js';
@@ -10,15 +9,16 @@ import type { ThreadHealth } from '../../threads/supervisor.js';
 import type { BlockRange } from '../../wire/uids.js';
 import { type Logger, SILENT } from '../log.js';
 import { prefixOf } from '../prefix.js';
+import { cacheSizes } from '../rules/context.js';
 import type { HandlerLinks } from './handler-links.js';
-import type { NodeLimits, NodeOptions } from './options.js';
+import type { NodeOptions, PlannedLimits } from './options.js';
 import { outputMemory } from './output.js';
 import { MAX_WAITING_SESSIONS } from './peers.js';
 import type { Served } from './step.js';
 
 interface EngineSettings {
   readonly options: NodeOptions;
-  readonly limits: NodeLimits;
+  readonly limits: PlannedLimits;
   readonly checkpoint: Checkpoint;
   readonly links: HandlerLinks;
   readonly hasSessions: () => boolean;
@@ -48,9 +48,9 @@ export class Engine {
 
   static async load(settings: EngineSettings, blocks: BlockRange, signal: AbortSignal): Promise<Engine> {
     const { options, limits, checkpoint, links } = settings;
-    const { weights = DEFAULT_WEIGHTS, device, onProgress, wrapProcessor = (same): ProcessorOptions => same } = options;
+    const { weights, onProgress, wrapProcessor = (same): ProcessorOptions => same } = options;
     const { threads = 1 } = options;
-    const { kvBudgetBytes: budgetBytes, reserveTimeoutMs } = limits;
+    const { kvBudgetBytes: budgetBytes, reserveTimeoutMs, device, whyNotGpu } = limits;
     // The budget gives out the slots, and a session that waits for one is in the pool already.
     const maxSessions = limits.maxSessions + MAX_WAITING_SESSIONS;
     const { config } = checkpoint;
@@ -59,9 +59,9 @@ export class Engine {
       petals: Boolean(options.petals),
       blocks,
       hiddenSize: config.hiddenSize,
+      logitsSize: config.givesLogits ? config.vocabSize : undefined,
       contextTokens: config.contextTokens,
-      kvBytes: kvBytes(config, weights),
-      kvStepTokens: KV_STEP_TOKENS,
+      ...cacheSizes(config, weights),
       reserveTimeoutMs,
       outputMemory: outputMemory(),
     };
@@ -76,7 +76,7 @@ export class Engine {
     });
     const count = threads === 'auto' ? physicalCores() : threads;
     const onThreads = model.device.kind === 'cpu' ? `, on ${threads === 'auto' ? 'up to ' : ''}${count} thread(s)` : '';
-    const message = `The blocks run on ${showDevice(model.device)}${onThreads}`;
+    const message = `The blocks run on ${showDevice({ ...model.device, ...(whyNotGpu && { whyNotGpu }) })}${onThreads}`;
     options.logger?.info({ device: model.device.name, threads: count }, message);
     let pool: HandlerPool | undefined;
     try {

@@ -100,7 +100,7 @@ export default async function* (session: HandlerSession): AsyncIterable<Uint8Arr
     const { metadata, tokens, sequences, parents } = request;
     if (!opened) {
       const blocks = readBlocks(request.uid, served);
-      opened = { blocks, sequences, cache: new CacheAccount(session, main, served, blocks, metadata, sequences) };
+      opened = { blocks, sequences, cache: new CacheAccount(session, main, served, metadata, sequences) };
       if (metadata.sessionId !== undefined) claim(session, metadata, blocks);
     }
     const { blocks, cache } = opened;
@@ -119,7 +119,8 @@ export default async function* (session: HandlerSession): AsyncIterable<Uint8Arr
         ? input.hidden
         : await run(session, input, { cost: sequences * tokens, priority: metadata.priority });
 
-    const output = fromFloat32(hidden, [sequences, tokens, served.hiddenSize]);
+    const size = tokens > 0 && served.logitsSize ? [1, served.logitsSize] : [tokens, served.hiddenSize];
+    const output = fromFloat32(hidden, [sequences, ...size]);
     // A step whose id jumps is a replay of several, which the next node has had or would refuse.
     const { step = nextStep } = metadata;
     // A batch is never pushed, because its `hypo_ids` would have to go with it.
@@ -134,7 +135,7 @@ export default async function* (session: HandlerSession): AsyncIterable<Uint8Arr
 async function run(session: HandlerSession, input: BlocksInput, options: RunOptions): Promise<Float32Array> {
   for (;;) {
     try {
-      return checkOutput(await session.run<Float32Array>(input, options), served.outputMemory);
+      return checkOutput(await session.run<Float32Array>(input, options), served);
     } catch (error) {
       const { status, retryAfterMs = 0 } = error as SepalError;
       if (status !== 429 || input.position === 0) throw error;

@@ -1,11 +1,12 @@
 // How a node divides its memory between weights and KV cache.
 import { SepalError } from '../../errors.js';
 import { MB } from '../../limits.js';
-import { blockBytes, type Checkpoint, kvBytes, type WeightType } from '../../model/index.js';
-import { roundUpToStep, tokensThatFit } from '../rules/context.js';
+import { blockBytes, type Checkpoint, type WeightType } from '../../model/index.js';
+import { blockCacheBytes, cacheSizes, tokensThatFit } from '../rules/context.js';
+import { movableSizes } from '../rules/cuts.js';
 
 interface Wishes {
-  readonly weights: WeightType;
+  readonly weights: WeightType | undefined;
   readonly maxMemoryBytes: number;
   /** Blocks that were asked for are held to `maxMemoryBytes` only if that was asked for too. */
   readonly isMemoryGiven: boolean;
@@ -30,22 +31,23 @@ export interface MemoryPlan {
 }
 
 /** Rounded up, as a flag takes it. */
-const showSize = (bytes: number): string =>
+export const showSize = (bytes: number): string =>
   bytes < MB ? `${Math.ceil(bytes / 1024)}KB` : `${Math.ceil(bytes / MB)}MB`;
 
-function contextOf({ config }: Checkpoint, weights: WeightType, { blockCount, kvBudgetBytes }: MemoryPlan): number {
-  return Math.min(
-    config.contextTokens,
-    tokensThatFit({ kvBudgetBytes, kvBytes: kvBytes(config, weights) }, blockCount),
-  );
+function contextOf(
+  { config }: Checkpoint,
+  weights: WeightType | undefined,
+  { blockCount, kvBudgetBytes }: MemoryPlan,
+): number {
+  return Math.min(config.contextTokens, tokensThatFit({ kvBudgetBytes, ...cacheSizes(config, weights) }, blockCount));
 }
 
 const leastTokens = ({ config }: Checkpoint): number => Math.min(LEAST_TOKENS, config.contextTokens);
 
-export function checkContext(checkpoint: Checkpoint, weights: WeightType, plan: MemoryPlan): void {
+export function checkContext(checkpoint: Checkpoint, weights: WeightType | undefined, plan: MemoryPlan): void {
   const [tokens, least] = [contextOf(checkpoint, weights, plan), leastTokens(checkpoint)];
   if (tokens >= least) return;
-  const leastBytes = plan.blockCount * roundUpToStep(least) * kvBytes(checkpoint.config, weights);
+  const leastBytes = plan.blockCount * blockCacheBytes(cacheSizes(checkpoint.config, weights), least);
   const holds = `A KV budget of ${showSize(plan.kvBudgetBytes)} holds ${tokens} tokens for ${plan.blockCount} block(s)`;
   const ways = `Give --kv-budget ${showSize(leastBytes)} or more, with the --max-memory for it, or take fewer blocks.`;
   throw new SepalError('INVALID_ARGUMENT', `${holds}, and a node needs room for ${least}. ${ways}`);
@@ -62,9 +64,9 @@ function explainPart(checkpoint: Checkpoint, wishes: Wishes, plan: MemoryPlan): 
   const { config } = checkpoint;
   const { weights, maxMemoryBytes, kvBudgetBytes: given } = wishes;
   const weightBytes = config.blocks * blockBytes(config, weights);
-  const wholeTokens = roundUpToStep(Math.min(WHOLE_MODEL_TOKENS, config.contextTokens));
+  const wholeBytes = blockCacheBytes(cacheSizes(config, weights), Math.min(WHOLE_MODEL_TOKENS, config.contextTokens));
   const shareBytes = Math.min(MAX_KV_SHARE_BYTES, (weightBytes * KV_SHARE) / (1 - KV_SHARE) + 1);
-  const cacheBytes = given ?? Math.max(shareBytes, config.blocks * wholeTokens * kvBytes(config, weights));
+  const cacheBytes = given ?? Math.max(shareBytes, config.blocks * wholeBytes);
   const ways = [`--max-memory ${Math.ceil((weightBytes + cacheBytes) / MB)}MB`];
   if (weightBytes + leastKvBytesOf(wishes) <= maxMemoryBytes) {
     const tokens = contextOf(checkpoint, weights, divide(checkpoint, { ...wishes, blockCount: config.blocks }));
@@ -84,20 +86,24 @@ function divide({ name, config }: Checkpoint, wishes: Wishes): MemoryPlan {
   const eachBytes = blockBytes(config, weights);
   const leastKvBytes = leastKvBytesOf(wishes);
   const cacheBytes = (tokens: number): number =>
-    roundUpToStep(Math.min(tokens, config.contextTokens)) * kvBytes(config, weights);
+    blockCacheBytes(cacheSizes(config, weights), Math.min(tokens, config.contextTokens));
   const fitWith = (tokens: number): number => Math.floor(maxMemoryBytes / (eachBytes + cacheBytes(tokens)));
 
   const most = Math.min(config.blocks, Math.floor((maxMemoryBytes - leastKvBytes) / eachBytes));
-  if (most < (asked ?? 1) && (isMemoryGiven || !asked)) {
+  const sizes = movableSizes(config);
+  const fewest = asked ?? sizes[0]!;
+  const upTo = (count: number): number => sizes.findLast((size) => size <= count) ?? fewest;
+  if (most < fewest && (isMemoryGiven || !asked)) {
     const mb = (bytes: number): string => `${Math.ceil(bytes / MB)} MB`;
-    const need = `${asked ?? 1} of ${name}'s blocks at ${mb(eachBytes)} each and a KV cache of ${mb(leastKvBytes)}`;
-    const ways = 'Take fewer blocks, raise --max-memory, or lower --kv-budget or --weights.';
+    const need = `${fewest} of ${name}'s blocks at ${mb(eachBytes)} each and a KV cache of ${mb(leastKvBytes)}`;
+    const first = fewest > sizes[0]! ? 'Take fewer blocks, raise' : 'Raise';
+    const ways = `${first} --max-memory, or lower --kv-budget or ${config.format === 'gguf' ? 'the quantisation' : '--weights'}.`;
     throw new SepalError('OUT_OF_MEMORY', `${need} do not fit in ${mb(maxMemoryBytes)}. ${ways}`);
   }
-  if (given !== undefined) return { blockCount: asked ?? most, kvBudgetBytes: given };
+  if (given !== undefined) return { blockCount: asked ?? upTo(most), kvBudgetBytes: given };
 
   const runsAlone = Math.min(most, fitWith(WHOLE_MODEL_TOKENS)) === config.blocks;
-  const blockCount = asked ?? (runsAlone ? most : Math.max(1, Math.min(most, fitWith(USEFUL_TOKENS))));
+  const blockCount = asked ?? (runsAlone ? most : upTo(Math.min(most, fitWith(USEFUL_TOKENS))));
   const spareBytes = Math.floor(maxMemoryBytes - blockCount * eachBytes);
   return { blockCount, kvBudgetBytes: Math.max(leastKvBytes, Math.min(spareBytes, blockCount * cacheBytes(Infinity))) };
 }

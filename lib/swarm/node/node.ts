@@ -1,8 +1,7 @@
 import { totalmem } from 'node:os';
 import { noop, onAbort, settlesWithin } from '../../async.js';
 import { SepalError } from '../../errors.js';
-import { type Checkpoint, kvBytes } from '../../model/index.js';
-import { DEFAULT_WEIGHTS } from '../../model/types.js';
+import type { Checkpoint } from '../../model/index.js';
 import type { HandlerPool } from '../../pool/pool.js';
 import type { PoolStats } from '../../pool/stats.js';
 import { VERSION } from '../../version.js';
@@ -15,10 +14,10 @@ import { planReach } from '../discovery/reach.js';
 import { serveHeartbeats } from '../heartbeat.js';
 import { abortReason, type Host } from '../host.js';
 import { type Logger, SILENT } from '../log.js';
-import { checkpointOf } from '../model.js';
+import { checkpointOf, ownModel } from '../model.js';
 import { type Network, startNetwork } from '../network.js';
 import { prefixOf } from '../prefix.js';
-import { showContext, tokensThatFit } from '../rules/context.js';
+import { cacheSizes, showContext, tokensThatFit } from '../rules/context.js';
 import { Placement } from '../rules/placement.js';
 import { missingRanges, showRanges, sizeOf } from '../rules/ranges.js';
 import { coverage } from '../rules/routing.js';
@@ -28,7 +27,7 @@ import { Engine } from './engine.js';
 import { HandlerLinks } from './handler-links.js';
 import { checkContext } from './memory.js';
 import { Mover } from './mover.js';
-import { checkBlocks, type NodeLimits, nodeLimits, type NodeOptions, withMemoryPlan } from './options.js';
+import { checkBlocks, nodeLimits, type NodeOptions, type PlannedLimits, withMemoryPlan } from './options.js';
 import { Outbox } from './outbox.js';
 import { gaveBadOutput } from './output.js';
 import { Peers } from './peers.js';
@@ -58,7 +57,7 @@ export let hostOf: (node: SwarmNode) => Host;
 /** Serves a range of a model's blocks to a swarm. */
 export class SwarmNode implements AsyncDisposable {
   readonly #options: NodeOptions;
-  readonly #limits: NodeLimits;
+  readonly #limits: PlannedLimits;
   readonly #checkpoint: Checkpoint;
   readonly #logger: Logger;
   readonly #peers: Peers;
@@ -88,14 +87,14 @@ export class SwarmNode implements AsyncDisposable {
     planReach(options, true); // What it refuses should cost no download.
     const { signal } = options;
     const checkpoint = await checkpointOf(options);
-    const limits = withMemoryPlan(options, given, checkpoint);
+    const limits = await withMemoryPlan(options, given, checkpoint);
     if (limits.whyPart) options.logger?.info({ blockCount: limits.blockCount }, limits.whyPart);
-    if (limits.kvBudgetBytes > totalmem()) {
+    if (given.kvBudgetBytes > totalmem()) {
       options.logger?.warn({}, "The KV budget is larger than this machine's memory, so it protects nothing");
     }
     const node = new SwarmNode(options, limits, checkpoint);
     const announcement = (): Announcement => node.#announcement();
-    const role = { serves: true, model: announcement(), announcement, serve: (host: Host) => node.#serve(host) };
+    const role = { serves: true, model: ownModel(checkpoint), announcement, serve: (host: Host) => node.#serve(host) };
     node.#network = await startNetwork(options, role);
     const unwatch = signal && onAbort(signal, () => node.#stop.abort(abortReason(signal)));
     try {
@@ -110,7 +109,7 @@ export class SwarmNode implements AsyncDisposable {
     }
   }
 
-  private constructor(options: NodeOptions, limits: NodeLimits, checkpoint: Checkpoint) {
+  private constructor(options: NodeOptions, limits: PlannedLimits, checkpoint: Checkpoint) {
     this.#options = options;
     this.#limits = limits;
     this.#checkpoint = checkpoint;
@@ -177,7 +176,7 @@ export class SwarmNode implements AsyncDisposable {
   async move(blocks: BlockRange): Promise<void> {
     const to = checkBlocks(blocks, this.#checkpoint);
     const plan = { blockCount: sizeOf(to), kvBudgetBytes: this.#limits.kvBudgetBytes };
-    checkContext(this.#checkpoint, this.#options.weights ?? DEFAULT_WEIGHTS, plan);
+    checkContext(this.#checkpoint, this.#options.weights, plan);
     await this.#queueMove(to, 'It was asked to');
   }
 
@@ -221,7 +220,7 @@ export class SwarmNode implements AsyncDisposable {
       freeKvBytes: this.#limits.kvBudgetBytes - this.#peers.budget.usedBytes,
       kvBudgetBytes: this.#limits.kvBudgetBytes,
       modelContextTokens: config.contextTokens,
-      kvBytes: kvBytes(config, this.#options.weights ?? DEFAULT_WEIGHTS),
+      ...cacheSizes(config, this.#options.weights),
     };
   }
 
@@ -243,7 +242,7 @@ export class SwarmNode implements AsyncDisposable {
   }
 
   async #takeBlocks(size: number): Promise<void> {
-    const modelBlocks = this.#checkpoint.config.blocks;
+    const { blocks: modelBlocks, cuts } = this.#checkpoint.config;
     const { blocks } = this.#options;
     if (blocks) return this.#queueMove({ start: blocks.start, end: blocks.end }, 'They are pinned');
     if (size === modelBlocks) return this.#queueMove({ start: 0, end: size }, 'It takes the whole model');
@@ -253,7 +252,7 @@ export class SwarmNode implements AsyncDisposable {
       intend: async (next: BlockRange | undefined) => (signal.aborted ? undefined : this.#announce({ next })),
       move: (to: BlockRange, reason: string) => this.#queueMove(to, reason),
     };
-    const placement = new Placement({ modelBlocks, size, cooldownMs: this.#limits.cooldownMs });
+    const placement = new Placement({ modelBlocks, cuts, size, cooldownMs: this.#limits.cooldownMs });
     const mover = new Mover(placement, this.#network.directory, movable, this.#logger, signal);
     await mover.place();
     void mover.rebalance();

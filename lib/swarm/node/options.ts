@@ -1,14 +1,16 @@
 import { invalid, SepalError } from '../../errors.js';
 import { MB, resolveLimits } from '../../limits.js';
+import { deviceMemory } from '../../model/device-memory.js';
 import type { Checkpoint } from '../../model/index.js';
-import { availableBytes } from '../../model/machine.js';
 import { checkLoadOptions, type Threads } from '../../model/options.js';
-import { DEFAULT_WEIGHTS } from '../../model/types.js';
+import { checkRange } from '../../model/ranges.js';
 import type { ProcessorOptions } from '../../scheduler/types.js';
 import type { BlockRange } from '../../wire/uids.js';
 import { MODEL_OPTIONS, type ModelOptions } from '../model.js';
 import { JOIN_OPTIONS, type NetworkOptions } from '../network.js';
-import { type MemoryPlan, planMemory } from './memory.js';
+import { movableSizes } from '../rules/cuts.js';
+import { sizeOf } from '../rules/ranges.js';
+import { type DevicePlan, planOnDevice } from './device.js';
 
 /** docs/swarm.md has each one's meaning and default. */
 export interface NodeLimits {
@@ -43,17 +45,17 @@ export interface NodeOptions extends Partial<NodeLimits>, ModelOptions, NetworkO
 
 const OWN_OPTIONS = ['listen', 'announce', 'open', 'threads', 'blocks', 'numBlocks', 'pushLoss', 'wrapProcessor'];
 
-const MEMORY_SHARE = 0.7;
+export type PlannedLimits = NodeLimits & DevicePlan;
 
-/** The KV budget's default depends on the model, so `withMemoryPlan` sets it. */
+/** The defaults for memory depend on the model and the device, so `withMemoryPlan` sets them. */
 export function nodeLimits(options: NodeOptions): NodeLimits {
-  const { weights = DEFAULT_WEIGHTS, threads = 1, pushLoss = 0, blocks, numBlocks } = options;
-  checkLoadOptions({ ...options, weights, threads });
+  const { threads = 1, pushLoss = 0, blocks, numBlocks } = options;
+  checkLoadOptions({ ...options, threads });
   if (!(pushLoss >= 0 && pushLoss <= 1)) throw invalid('pushLoss', 'from 0 to 1', pushLoss);
   if (blocks && numBlocks !== undefined) throw new SepalError('INVALID_ARGUMENT', 'Give blocks or numBlocks, not both');
   const defaults: NodeLimits = {
     handlers: 2,
-    maxMemoryBytes: Math.floor(MEMORY_SHARE * availableBytes()),
+    maxMemoryBytes: 0,
     kvBudgetBytes: 0,
     reserveTimeoutMs: 10_000,
     maxSessions: 4096,
@@ -80,31 +82,28 @@ export function nodeLimits(options: NodeOptions): NodeLimits {
   });
 }
 
-export function checkBlocks(blocks: BlockRange, { name, config }: Checkpoint): BlockRange {
-  const { start, end } = blocks;
-  const whole = Number.isInteger(start) && Number.isInteger(end);
-  if (whole && start >= 0 && start < end && end <= config.blocks) return { start, end };
-  const expected = `a range within 0:${config.blocks} for ${name}, with the start below the end`;
-  throw invalid('The blocks', expected, `${start}:${end}`);
+export function checkBlocks({ start, end }: BlockRange, checkpoint: Checkpoint): BlockRange {
+  checkRange(checkpoint, { start, end });
+  return { start, end };
 }
 
-/** Adds how many blocks the node takes, and the KV budget beside them. */
-export function withMemoryPlan(
+function checkCount(count: number | undefined, { name, config }: Checkpoint): number | undefined {
+  const sizes = movableSizes(config);
+  if (count === undefined || sizes.includes(count)) return count;
+  const legal =
+    sizes.length === config.blocks
+      ? `from 1 to ${config.blocks}`
+      : new Intl.ListFormat('en', { type: 'disjunction' }).format(sizes.map(String));
+  throw invalid('The number of blocks', `${legal} for ${name}`, count);
+}
+
+/** Adds the device, how many blocks the node takes, and the KV budget beside them. */
+export async function withMemoryPlan(
   options: NodeOptions,
   limits: NodeLimits,
   checkpoint: Checkpoint,
-): NodeLimits & MemoryPlan {
-  const { name, config } = checkpoint;
-  const { blocks, numBlocks, weights = DEFAULT_WEIGHTS } = options;
-  if (numBlocks !== undefined && !(Number.isInteger(numBlocks) && numBlocks >= 1 && numBlocks <= config.blocks)) {
-    throw invalid('The number of blocks', `from 1 to ${config.blocks} for ${name}`, numBlocks);
-  }
-  const plan = planMemory(checkpoint, {
-    weights,
-    maxMemoryBytes: limits.maxMemoryBytes,
-    isMemoryGiven: options.maxMemoryBytes !== undefined,
-    blockCount: blocks ? checkBlocks(blocks, checkpoint).end - blocks.start : numBlocks,
-    kvBudgetBytes: options.kvBudgetBytes,
-  });
-  return { ...limits, ...plan };
+): Promise<PlannedLimits> {
+  const { blocks, numBlocks } = options;
+  const blockCount = blocks ? sizeOf(checkBlocks(blocks, checkpoint)) : checkCount(numBlocks, checkpoint);
+  return { ...limits, ...(await planOnDevice(checkpoint, { ...options, blockCount }, deviceMemory)) };
 }

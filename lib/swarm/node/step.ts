@@ -14,11 +14,13 @@ export interface Served {
   readonly prefix: string;
   readonly blocks: BlockRange;
   readonly hiddenSize: number;
+  /** Of a model that runs only whole, whose output is the logits of a step's last token. */
+  readonly logitsSize: number | undefined;
   readonly contextTokens: number;
   /** The cache of one token in one block. */
   readonly kvBytes: number;
-  /** The cache grows by this many tokens at a time. */
-  readonly kvStepTokens: number;
+  /** A recurrent model's state for one sequence in one block. */
+  readonly stateBytes: number;
   readonly reserveTimeoutMs: number;
   readonly petals: boolean;
   readonly outputMemory: OutputMemory;

@@ -50,7 +50,7 @@ export async function* forward(session: HandlerSession, main: MainLink, served: 
       blocks = readBlocks(part.uid, served);
       const tokens = declaredTokens(part, served, maxBytes);
       // Before the rest is buffered, so that the budget limits how many calls can be. The sequences take turns in it.
-      await new CacheAccount(session, main, served, blocks, { maxLength: tokens, reserve: tokens }, 1).advance(tokens);
+      await new CacheAccount(session, main, served, { maxLength: tokens, reserve: tokens }, 1).advance(tokens);
     }
     first ??= part;
     for (const tensor of part.tensors) parts.add(tensor);
@@ -62,7 +62,7 @@ export async function* forward(session: HandlerSession, main: MainLink, served: 
   const values = hidden.length / sequences;
   for (let at = 0; at < hidden.length; at += values) {
     const input = { hidden: hidden.slice(at, at + values), position: 0, ...blocks };
-    hidden.set(checkOutput(await session.run<Float32Array>(input, { cost: tokens }), served.outputMemory), at);
+    hidden.set(checkOutput(await session.run<Float32Array>(input, { cost: tokens }), served), at);
   }
   for (const chunk of splitTensor(fromFloat32(hidden, states.size), chunkBytes)) {
     yield encodeResponse({ tensors: [chunk] });

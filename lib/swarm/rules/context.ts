@@ -1,53 +1,55 @@
 // The usable context: how long one sequence can be, if it has the nodes' KV budgets to itself.
-import { KV_STEP_TOKENS } from '../../model/sizes.js';
+import { KV_STEP_TOKENS, kvBytes } from '../../model/sizes.js';
+import type { ModelConfig, WeightType } from '../../model/types.js';
 import type { BlockRange } from '../../wire/uids.js';
 import type { Member } from '../announcement.js';
 import { blocksOf, holds, missingRanges, overlap, sizeOf } from './ranges.js';
 import { coverage, type Span } from './routing.js';
 
-type Budget = Pick<Member, 'kvBudgetBytes' | 'kvBytes'>;
+type CacheSizes = Pick<Member, 'kvBytes' | 'stateBytes'>;
 
 export const roundUpToStep = (tokens: number): number => Math.ceil(tokens / KV_STEP_TOKENS) * KV_STEP_TOKENS;
 
+export const cacheSizes = (
+  config: ModelConfig,
+  weights: WeightType | undefined,
+): { kvBytes: number; stateBytes: number } => ({
+  kvBytes: kvBytes(config, weights),
+  stateBytes: config.stateBytes,
+});
+
+/** What one sequence reserves in one block. */
+export const blockCacheBytes = ({ kvBytes, stateBytes = 0 }: CacheSizes, tokens: number): number =>
+  roundUpToStep(tokens) * kvBytes + stateBytes;
+
 /** The tokens that a node has room for in each of this many blocks. A Python server does not say. */
-export const tokensThatFit = ({ kvBudgetBytes = Infinity, kvBytes }: Budget, blocks: number): number =>
-  Math.floor(kvBudgetBytes / (kvBytes * blocks * KV_STEP_TOKENS)) * KV_STEP_TOKENS;
-
-/** The tokens that a route has room for. A node that is entered twice has one budget for both spans. */
-export function routeContext(spans: readonly Span[]): number {
-  const blocks = new Map<Member, number>();
-  for (const span of spans) blocks.set(span.member, (blocks.get(span.member) ?? 0) + sizeOf(span));
-  return Math.min(...[...blocks].map(([member, count]) => tokensThatFit(member, count)));
+export function tokensThatFit(node: CacheSizes & Pick<Member, 'kvBudgetBytes'>, blocks: number): number {
+  const { kvBudgetBytes = Infinity, kvBytes, stateBytes = 0 } = node;
+  const bytes = kvBudgetBytes - blocks * stateBytes;
+  return bytes > 0 ? Math.floor(bytes / (kvBytes * blocks * KV_STEP_TOKENS)) * KV_STEP_TOKENS : 0;
 }
 
-/** Gives each block to the node with room whose range ends first, which finds a route whenever there is one. */
-function routeFor(byEnd: readonly Member[], range: BlockRange, tokens: number): Span[] | undefined {
-  const spans: Span[] = [];
-  const taken = new Map<Member, number>();
-  for (const block of blocksOf(range)) {
-    const holders = byEnd.filter(({ blocks }) => holds(blocks!, block));
-    if (holders.length === 0) continue;
-    const member = holders.find((each) => tokensThatFit(each, (taken.get(each) ?? 0) + 1) >= tokens);
-    if (!member) return undefined;
-    taken.set(member, (taken.get(member) ?? 0) + 1);
-    if (spans.at(-1)?.member === member) spans.at(-1)!.end++;
-    else spans.push({ member, start: block, end: block + 1 });
-  }
-  return spans;
-}
+/** A session pays for all the blocks of its node, so a node's room does not depend on the span. */
+const roomOf = (member: Member): number => tokensThatFit(member, sizeOf(member.blocks!));
+
+/** The tokens that a route has room for. No route is planned to enter a node that tells its budget twice. */
+export const routeContext = (spans: readonly Span[]): number => Math.min(...spans.map(({ member }) => roomOf(member)));
 
 /** The route with room for the most tokens, up to `maxTokens`, whatever its speed. It skips blocks that nobody serves. */
 export function roomiestRoute(members: readonly Member[], range: BlockRange, maxTokens: number): Span[] {
-  const byEnd = members
+  const furthestFirst = members
     .filter(({ state, blocks }) => state === 'online' && blocks)
-    .sort((a, b) => a.blocks!.end - b.blocks!.end);
-  let [fits, tooMany] = [0, roundUpToStep(maxTokens) / KV_STEP_TOKENS + 1];
-  // The whole of it fits in most swarms, so that is tried first.
-  for (let steps = tooMany - 1; steps > fits; steps = Math.floor((fits + tooMany) / 2)) {
-    if (routeFor(byEnd, range, steps * KV_STEP_TOKENS)) fits = steps;
-    else tooMany = steps;
+    .sort((a, b) => b.blocks!.end - a.blocks!.end);
+  const holders = (block: number): Member[] => furthestFirst.filter(({ blocks }) => holds(blocks!, block));
+  const served = blocksOf(range).filter((block) => holders(block).length > 0);
+  const tokens = Math.min(maxTokens, ...served.map((block) => Math.max(...holders(block).map(roomOf))));
+  const spans: Span[] = [];
+  for (const start of served) {
+    if (start < (spans.at(-1)?.end ?? 0)) continue;
+    const member = holders(start).find((each) => roomOf(each) >= tokens)!;
+    spans.push({ member, start, end: Math.min(member.blocks!.end, range.end) });
   }
-  return routeFor(byEnd, range, fits * KV_STEP_TOKENS)!;
+  return spans;
 }
 
 /** Adds those of `standIns` that have a block which no online member has. */

@@ -2,12 +2,14 @@ import { invalid } from '../../errors.js';
 import { resolveLimits } from '../../limits.js';
 import type { BlockRange } from '../../wire/uids.js';
 import { isRival, Layout, type Self } from './layout.js';
-import { missingRanges, sameRange, showRanges, sizeOf } from './ranges.js';
+import { blocksOf, missingRanges, sameRange, showRanges, sizeOf } from './ranges.js';
 import { coverage } from './routing.js';
 
 interface PlacementOptions {
   modelBlocks: number;
-  /** How many blocks this node takes. */
+  /** Where ranges may start and end. Everywhere by default. */
+  cuts?: readonly number[];
+  /** How many blocks this node takes when its range ends the model. Elsewhere it takes as many parts between cuts. */
   size: number;
   /** How long it serves a range before it moves again, unless blocks are missing. */
   cooldownMs?: number;
@@ -42,6 +44,8 @@ const LONGEST_PAUSE = 30;
  * would move at once, at least the later one knows of the other. The lower peer ID then has the right of way.
  */
 export class Placement {
+  readonly #cuts: readonly number[];
+  /** This and the next count parts between cuts, as does every range in the private methods. */
   readonly #modelBlocks: number;
   readonly #size: number;
   readonly #limits: typeof DEFAULTS;
@@ -59,14 +63,45 @@ export class Placement {
     for (const [name, value] of Object.entries({ modelBlocks, size })) {
       if (!Number.isInteger(value) || value < 1) throw invalid(name, 'an integer of 1 or more', value);
     }
-    this.#limits = resolveLimits(options, DEFAULTS, ['modelBlocks', 'size', 'random'], { cooldownMs: [0, Infinity] });
-    this.#modelBlocks = modelBlocks;
-    this.#size = Math.min(size, modelBlocks);
+    this.#limits = resolveLimits(options, DEFAULTS, ['modelBlocks', 'cuts', 'size', 'random'], {
+      cooldownMs: [0, Infinity],
+    });
+    this.#cuts = options.cuts ?? blocksOf({ start: 0, end: modelBlocks + 1 });
+    this.#modelBlocks = this.#cuts.length - 1;
+    this.#size = this.#cuts.filter((cut) => cut >= modelBlocks - size).length - 1;
     this.#random = random;
   }
 
   /** While `self.next` is set, `others` must be no older than `settleMs`. */
   decide(self: Self, others: readonly Self[], nowMs: number): Decision {
+    // Most models have a cut at every block, and a large swarm decides often.
+    if (this.#cuts.at(-1) === this.#modelBlocks) return this.#decide(self, others, nowMs);
+    const decision = this.#decide(
+      this.#inParts(self),
+      others.map((other) => this.#inParts(other)),
+      nowMs,
+    );
+    return 'blocks' in decision ? { ...decision, blocks: this.#inBlocks(decision.blocks) } : decision;
+  }
+
+  /** The throughput is scaled, so that the rate through the whole range stays the same. */
+  #inParts(node: Self): Self {
+    const [blocks, next] = [node.blocks, node.next].map(
+      (range) => range && { start: this.#cuts.indexOf(range.start), end: this.#cuts.indexOf(range.end) },
+    );
+    const scale = blocks ? sizeOf(blocks) / sizeOf(node.blocks!) : 1 / this.#cuts[1]!;
+    return { ...node, blocks, next, throughput: node.throughput && node.throughput * scale };
+  }
+
+  #inBlocks({ start, end }: BlockRange): BlockRange {
+    return { start: this.#cuts[start]!, end: this.#cuts[end]! };
+  }
+
+  #show(...ranges: BlockRange[]): string {
+    return showRanges(...ranges.map((range) => this.#inBlocks(range)));
+  }
+
+  #decide(self: Self, others: readonly Self[], nowMs: number): Decision {
     const { settleMs, cooldownMs } = this.#limits;
     const fits = (range?: BlockRange): boolean => !range || range.end <= this.#modelBlocks;
     const peers = others.filter(({ peerId, blocks, next }) => peerId !== self.peerId && fits(blocks) && fits(next));
@@ -93,8 +128,8 @@ export class Placement {
     const missing = missingRanges(layout.strengths.holders, blocks);
     const reason =
       missing.length > 0
-        ? `No other node has blocks ${showRanges(...missing)}.`
-        : `The swarm is weakest in blocks ${showRanges(blocks)}.`;
+        ? `No other node has blocks ${this.#show(...missing)}.`
+        : `The swarm is weakest in blocks ${this.#show(blocks)}.`;
     if (this.#size === this.#modelBlocks) return this.#move(blocks, 'This node has room for the whole model.');
     if (sameRange(blocks, self.next) || (peers.length === 0 && !self.next)) return this.#move(blocks, reason);
     if (!self.next) return this.#propose(blocks, reason, nowMs);
@@ -133,7 +168,7 @@ export class Placement {
     const missing = settled?.missing(self.blocks) ?? [];
     if (!settled || missing.length === 0) return balance ? this.#rebalance(self, peers) : undefined;
     const blocks = settled.repair(settled.seat(self, self.blocks), self.next);
-    const reason = `No node has blocks ${showRanges(...missing)}, and this move helps to cover them.`;
+    const reason = `No node has blocks ${this.#show(...missing)}, and this move helps to cover them.`;
     // Repairs start one at a time, as each changes the plan for the rest.
     return blocks && { blocks, reason, rivals: peers.filter(isRival) };
   }
@@ -151,8 +186,8 @@ export class Placement {
     const rate = layout.strengths.rate(weak);
     const [before, after] = [rate, rate + mine.rate].map((each) => Number(each.toPrecision(3)));
     const reason =
-      `Block ${weak} holds the swarm back: this move takes it from ${before} to ${after} tokens a second, ` +
-      `and blocks ${showRanges(self.blocks)} can spare this node.`;
+      `Block ${this.#cuts[weak]} holds the swarm back: this move takes it from ${before} to ${after} tokens a second, ` +
+      `and blocks ${this.#show(self.blocks)} can spare this node.`;
     return { blocks, reason, rivals: isCovered(peers.filter(({ next }) => !next)) ? [] : peers.filter(isRival) };
   }
 

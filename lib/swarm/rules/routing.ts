@@ -33,7 +33,9 @@ interface Candidate {
   readonly blocks: BlockRange;
   readonly hopMs: number;
   readonly blockMs: number;
-  /** For how many blocks it has cache. */
+  /** A Sepal node computes from its first block, wherever it is entered. So it is best entered there, and only once. */
+  readonly skips: boolean;
+  /** For how many blocks it has cache. A Sepal node has it for all or none. */
   readonly room: number;
   /** The blocks that its room is kept for. */
   roomFor: BlockRange;
@@ -100,16 +102,18 @@ function toCandidates(members: readonly Member[], need: Need, banned: string[], 
   // Where only banned peers are left they take turns, so that a fast dead one cannot hide a slow live one.
   const turns = new Map(banned.map((peerId, index) => [peerId, 1 + index / banned.length]));
   return usable.map((member) => {
-    const { peerId, roundTripMs, throughput = typical, freeKvBytes, kvBytes } = member;
+    const { peerId, roundTripMs, throughput = typical, freeKvBytes, kvBytes, stateBytes = 0, python = false } = member;
     const luck = 1 + SPREAD * random();
-    const blockBytes = kvBytes * need.tokens;
+    const blockBytes = kvBytes * need.tokens + stateBytes;
+    const room = blockBytes > 0 ? Math.floor(freeKvBytes / blockBytes) : Infinity;
     return {
       member,
       blocks: member.blocks!,
       // With pushes a step crosses each link once.
       hopMs: luck * Math.min(HOP_MS + roundTripMs / 2, SLOWEST_MS),
       blockMs: luck * Math.min(1_000 / throughput, SLOWEST_MS) + BANNED_MS * (turns.get(peerId) ?? 0),
-      room: blockBytes > 0 ? Math.floor(freeKvBytes / blockBytes) : Infinity,
+      skips: python,
+      room: python || room >= sizeOf(member.blocks!) ? room : 0,
       roomFor: member.blocks!,
     };
   });
@@ -123,7 +127,13 @@ function cheapestChain(candidates: readonly Candidate[], need: BlockRange): Chai
   const extend = (by: Candidate, start: number, end: number): Chain => {
     const before = best[start]?.by === by ? second[start] : best[start];
     const beforeMs = start === need.start ? 0 : (before?.costMs ?? Infinity);
-    return { by, start, end, before, costMs: beforeMs + by.hopMs + (end - start) * by.blockMs };
+    return {
+      by,
+      start,
+      end,
+      before,
+      costMs: beforeMs + by.hopMs + (end - (by.skips ? start : by.blocks.start)) * by.blockMs,
+    };
   };
   /** Where each candidate is best entered, if room is no object. */
   const entries = candidates.map(({ blocks }) => Math.max(blocks.start, need.start));
@@ -132,7 +142,8 @@ function cheapestChain(candidates: readonly Candidate[], need: BlockRange): Chai
     for (let index = 0; index < candidates.length; index++) {
       const by = candidates[index]!;
       if (!holds(by.blocks, end - 1)) continue;
-      let chain = cheaper(extend(by, entries[index]!, end), extend(by, end - 1, end));
+      let chain = extend(by, entries[index]!, end);
+      if (by.skips) chain = cheaper(chain, extend(by, end - 1, end));
       entries[index] = chain.start;
       const first = firstWithRoom(by, end);
       if (chain.start < first) {
@@ -154,7 +165,7 @@ const cheaper = (a: Chain, b: Chain): Chain => (b.costMs < a.costMs ? b : a);
 const firstWithRoom = ({ room, roomFor }: Candidate, end: number): number =>
   end > roomFor.end ? end : Math.max(end - room, roomFor.start);
 
-/** A node that is entered twice has one cache for both. Finds spans of one node that fit singly, but not together. */
+/** A Python server that is entered twice has one cache for both. Finds spans of one node that fit singly, but not together. */
 function overbooked(chain: readonly Chain[]): Chain[] | undefined {
   const fitting = chain.filter(({ by, start, end }) => start >= firstWithRoom(by, end));
   return fitting

@@ -59,7 +59,7 @@ describe('a client with --petals', () => {
     await turn(PROMPT);
     const { tokenIds, reusedTokens, failovers } = await turn(`${PROMPT}?`);
     await swarm.clients.pop().close();
-    assert.deepEqual([tokenIds, reusedTokens > 0, failovers], [await expected(`${PROMPT}?`), true, 1]);
+    assert.deepEqual([tokenIds, reusedTokens, failovers], [await expected(`${PROMPT}?`), 0, 1]);
   });
 
   it('fails over from a Python server to a Sepal node', async () => {

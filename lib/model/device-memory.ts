@@ -1,0 +1,16 @@
+import type { DeviceChoice, DeviceInfo } from './options.js';
+
+export interface DeviceMemory {
+  readonly device: DeviceInfo;
+  readonly freeBytes: number;
+}
+
+/** It loads native code, so call it only on the thread that owns the model. */
+export async function deviceMemory(choice: DeviceChoice): Promise<DeviceMemory> {
+  const [{ openDevice }, { freeBytes }] = await Promise.all([
+    import('./engine/choice.js'),
+    import('./engine/devices.js'),
+  ]);
+  const device = await openDevice(choice);
+  return { device: device.info, freeBytes: freeBytes(device) };
+}
