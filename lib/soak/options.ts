@@ -49,7 +49,7 @@ export interface SoakOptions extends ReportOptions, Partial<Record<keyof SoakLim
   processor?: string | URL | undefined;
   workload?: string | URL | undefined;
   scenarios?: readonly ScenarioName[] | undefined;
-  /** For the swarm scenario: 'tiny' and 'f32' by default. */
+  /** For the swarm scenario: 'tiny' by default, and safetensors in 'f32'. */
   model?: string | undefined;
   weights?: WeightType | undefined;
   chaos?: boolean | undefined;

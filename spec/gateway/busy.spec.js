@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { kvBytes, openCheckpoint } from 'sepal/model';
 import { swarmStatus } from 'sepal/swarm';
 import { until } from '../support/until.js';
-import { Swarm } from '../swarm/support.js';
+import { slowed, Swarm } from '../swarm/support.js';
 import { collect, Gateways, refusal, textOf } from './support.js';
 
 const RAW = { raw: true };
@@ -67,12 +67,16 @@ describe('a swarm with a small KV budget', () => {
   });
 
   it('divides the blocks anew as an answer outgrows its nodes', async () => {
-    const kvBudgetBytes = await budgetFor(128, 2);
-    await swarm.start(['0:4', '1:5', '3:6'], { handlers: 1, kvBudgetBytes });
+    await node('0:6', 64);
+    // Slow, so that the answer starts on the small node.
+    for (const blocks of ['0:2', '2:6']) await node(blocks, 128, { wrapProcessor: slowed({ sampleMs: 300 }) });
     const client = await swarm.client();
     await until(() => client.contextTokens === 128, 'all the nodes to be known');
-    const { tokenIds, finishReason, route } = await client.generate('a', RAW).complete();
-    assert.deepEqual([tokenIds.length, finishReason, route.map(({ end }) => end)], [127, 'length', [2, 4, 6]]);
+    const { tokenIds, finishReason, route, failovers } = await client.generate('a', RAW).complete();
+    assert.deepEqual(
+      [tokenIds.length, finishReason, route.map(({ end }) => end), failovers],
+      [127, 'length', [2, 6], 1],
+    );
     await swarm.atRest();
   });
 

@@ -1,8 +1,7 @@
-// Writes spec/wire/fixtures/petals.json: what real Petals peers send for the model `tiny`.
+// Writes spec/wire/fixtures/petals.json: what real Petals peers send for a variant of `tiny`.
 // Usage: spec/petals/run.sh node spec/petals/record.js
 import { writeFileSync } from 'node:fs';
 import { multiaddr } from '@multiformats/multiaddr';
-import { openCheckpoint } from 'sepal/model';
 import { FrameStream } from '#lib/swarm/frame-stream.js';
 import { createHost } from '#lib/swarm/host.js';
 import { callUnary } from '#lib/swarm/unary.js';
@@ -11,9 +10,11 @@ import { decodeCall } from '#lib/wire/envelope.js';
 import { encodeExpertUid } from '#lib/wire/messages.js';
 import { RPC_FORWARD, RPC_INFERENCE, RPC_INFO } from '#lib/wire/protocols.js';
 import { MODELS_KEY } from '#lib/wire/records.js';
+import { Models } from '../support/models.js';
 import { until } from '../support/until.js';
 import { RawPeer } from '../swarm/node/support.js';
 import { Swarm } from '../swarm/support.js';
+import { RECORDED_HEADS } from '../wire/recorded.js';
 import { Pythons } from './support.js';
 
 /** The frames that arrive in this process, by stream. */
@@ -35,9 +36,10 @@ function asCall([frame]) {
 
 const calls = (protocol) => [...streams.values()].map(asCall).filter((call) => call?.protocol === protocol);
 
-const swarm = new Swarm();
-const node = await swarm.node('0:6', { petals: true });
-const pythons = new Pythons({ model: (await openCheckpoint('tiny')).folder, prefix: 'tiny-hf' });
+const models = new Models();
+const swarm = new Swarm(await models.make(RECORDED_HEADS));
+const node = await swarm.node('0:6', { petals: true, dhtPrefix: 'tiny-hf' });
+const pythons = new Pythons({ model: swarm.model.folder, prefix: 'tiny-hf' });
 const client = await pythons.client(node.addresses[0]);
 
 async function streamOf(name, args) {
@@ -92,3 +94,4 @@ function toBase64(key, value) {
 
 writeFileSync(new URL('../wire/fixtures/petals.json', import.meta.url), `${JSON.stringify(recorded, toBase64, 2)}\n`);
 await Promise.all([pythons.close(), swarm.close(), host.stop()]);
+await models.remove();

@@ -14,6 +14,7 @@ const SHAPE = {
   intermediate_size: 8192,
   num_attention_heads: 24,
   num_key_value_heads: 8,
+  head_dim: 128,
 };
 
 describe('a checkpoint of 3 billion parameters, in shards above 2 GB', () => {

@@ -18,16 +18,16 @@ describe("a node's limits", () => {
   it('give it as many blocks as fit beside the KV cache', async () => {
     const checkpoint = await openCheckpoint('tiny');
     const each = blockBytes(checkpoint.config, 'q8_0');
-    const count = (options) => withMemoryPlan(options, nodeLimits(options), checkpoint).blockCount;
-    assert.equal(count({}), 6);
-    assert.equal(count({ maxMemoryBytes: 5 * each, kvBudgetBytes: each + 1 }), 3);
-    assert.throws(() => count({ maxMemoryBytes: each }), /do not fit .* --max-memory/);
-    assert.throws(() => count({ maxMemoryBytes: 3 * each, numBlocks: 4 }), { code: 'OUT_OF_MEMORY' });
+    const count = async (options) => (await withMemoryPlan(options, nodeLimits(options), checkpoint)).blockCount;
+    assert.equal(await count({}), 6);
+    assert.equal(await count({ maxMemoryBytes: 5 * each, kvBudgetBytes: each + 1 }), 3);
+    await assert.rejects(count({ maxMemoryBytes: each }), /do not fit .* --max-memory/);
+    await assert.rejects(count({ maxMemoryBytes: 3 * each, numBlocks: 4 }), { code: 'OUT_OF_MEMORY' });
   });
 
   it('refuse blocks that the model lacks, and a start that was given up', async () => {
     const start = (options) => SwarmNode.start({ model: 'tiny', ...options });
-    await assert.rejects(start({ blocks: { start: 4, end: 7 } }), /within 0:6 for tiny/);
+    await assert.rejects(start({ blocks: { start: 4, end: 7 } }), /4:7 of tiny .* within 0:6/);
     await assert.rejects(start({ numBlocks: 7 }), /from 1 to 6/);
     await assert.rejects(start({ model: undefined }), { code: 'INVALID_ARGUMENT', message: /model must be/ });
     await assert.rejects(start({ weights: 'f8' }), /one of f32/);

@@ -14,7 +14,7 @@ describe("a node's memory", () => {
     [6, 100_000, {}, 'blocks 6, context 16384'],
     [6, 10_016, {}, 'blocks 6, context 10016'],
     [6, 4096, {}, 'blocks 6, context 4096'],
-    [3, 8064, {}, 'blocks 2, context 12224'],
+    [3, 8064, {}, 'blocks 2, context 12192'],
     [2, 8192, {}, 'blocks 2, context 8192'],
     [1, 1024, {}, 'blocks 1, context 1024'],
     [6, 2048, { numBlocks: 6 }, 'blocks 6, context 2048'],

@@ -20,7 +20,8 @@ describe('a node', () => {
   const gauges = async () => (await node.stats()).gauges;
 
   before(async () => {
-    stepBytes = 2 * KV_STEP_TOKENS * kvBytes((await openCheckpoint('tiny')).config, 'f32');
+    // Its sessions use two of its blocks, and pay for all four.
+    stepBytes = 4 * KV_STEP_TOKENS * kvBytes((await openCheckpoint('tiny')).config, 'f32');
     const limits = {
       kvBudgetBytes: 8 * stepBytes,
       maxPeerSessions: 7,

@@ -10,7 +10,8 @@ import { RPC_BACKWARD, RPC_FORWARD, RPC_INFO } from '#lib/wire/protocols.js';
 import { decodeServerRecord } from '#lib/wire/records.js';
 import { fromInt64, NO_HYPO_IDS, NO_PROMPTS, toFloat32 } from '#lib/wire/tensor.js';
 import { keepForSuite } from '../../support/hooks.js';
-import { RECORDED } from '../../wire/recorded.js';
+import { Models } from '../../support/models.js';
+import { RECORDED, RECORDED_HEADS } from '../../wire/recorded.js';
 import { RawPeer, request, states, TOKEN, uids, WIDTH } from '../node/support.js';
 import { range, Swarm } from '../support.js';
 
@@ -32,11 +33,12 @@ function assertSame(replies, recorded) {
 
 describe('a node with --petals', () => {
   const swarm = new Swarm();
+  const models = new Models();
   let node, peer;
   const call = (protocol, bytes) => callUnary(peer.host, peer.address, protocol, bytes);
 
   before(async () => {
-    node = await swarm.node('0:6', { petals: true });
+    node = await swarm.node('0:6', { model: await models.make(RECORDED_HEADS), petals: true, dhtPrefix: 'tiny-hf' });
     peer = new RawPeer(await createHost(), node);
   });
   afterEach(async () => {
@@ -44,7 +46,12 @@ describe('a node with --petals', () => {
     await swarm.atRest();
   });
   afterEach(keepForSuite);
-  after(() => Promise.all([swarm.close(), peer.host.stop()]));
+  after(() => Promise.all([swarm.close(), peer.host.stop()]).then(() => models.remove()));
+
+  it("refuses an architecture that Petals' peers lack", async () => {
+    const model = await models.make({ model_type: 'qwen3' });
+    await assert.rejects(swarm.node('0:6', { model, petals: true }), /qwen3 model, which Petals' peers cannot run/);
+  });
 
   for (const [name, { protocol, requests, replies }] of Object.entries(RECORDED.sessions)) {
     it(`answers a recorded client as a Python server did: ${name}`, async () => {
@@ -84,7 +91,7 @@ describe('a node with --petals', () => {
     'a streamed one': [async () => (await peer.stream(`${RPC_BACKWARD}_stream`)).reply(), /not serve backward/],
     compression: [step({ hidden: { ...states(1), compression: 2 } }), /FLOAT16 is not supported/],
     'an empty batch': [step({ hidden: batch(0, 1) }), /size/],
-    'a huge batch': [step({ hidden: batch(2 ** 31, 0) }), /more than 1024/],
+    'a huge batch': [step({ hidden: batch(257, 0) }), /more than 256/],
     'too few hypo_ids': [step({ tensors: branching(batch(2, 1), 0) }), /hypo_ids/],
     'hypo_ids out of range': [step({ tensors: branching(batch(2, 1), 0, 2) }), /below 2/],
     'negative hypo_ids': [step({ tensors: branching(batch(2, 1), 0, -1) }), /below 2/],

@@ -17,8 +17,23 @@ function banning(...peerIds) {
 }
 
 describe('pickRoute', () => {
-  it('leaves a slow node for a fast one, unless the hops cost more than they save', () => {
-    const slow = member('slow', '0:12');
+  it('leaves a node early for free, and pays for the blocks before a late entry', () => {
+    const [slow, fast] = [member('slow', '0:12'), { throughput: 1e3 }];
+    assert.equal(route([slow, member('fast', '4:12', fast)], '0:12'), 'slow 0:4, fast 4:12');
+    assert.equal(route([slow, member('fast', '4:8', fast)], '0:12'), 'slow 0:12');
+    assert.equal(route([member('long', '0:12', { throughput: 200 }), member('b', '8:12')], '8:12'), 'b 8:12');
+  });
+
+  it('takes a node only if it has cache for all its blocks and their state, unless there is no other', () => {
+    const tight = (more) => member('tight', '0:8', { throughput: 1e3, freeKvBytes: 80, ...more });
+    assert.equal(route([tight(), member('b', '0:2')], '0:2'), 'tight 0:2');
+    assert.equal(route([tight({ freeKvBytes: 79 }), member('b', '0:2')], '0:2'), 'b 0:2');
+    assert.equal(route([tight({ stateBytes: 1 }), member('b', '0:2')], '0:2'), 'b 0:2');
+    assert.equal(route([tight({ freeKvBytes: 0 })], '0:2'), 'tight 0:2');
+  });
+
+  it('leaves a slow Python server for a fast node, unless the hops cost more than they save', () => {
+    const slow = member('slow', '0:12', { python: true });
     assert.equal(route([slow, member('fast', '4:8', { throughput: 1e3 })], '0:12'), 'slow 0:4, fast 4:8, slow 8:12');
     assert.equal(route([slow, member('far', '4:8', { throughput: 1e3, roundTripMs: 200 })], '0:12'), 'slow 0:12');
   });
@@ -33,14 +48,17 @@ describe('pickRoute', () => {
     assert.equal(route(members.slice(0, 1), '0:4'), 'new 0:4');
   });
 
-  it('gives a node no more blocks than it has cache for, unless there is no other', () => {
-    const tight = member('tight', '0:8', { throughput: 1e3, freeKvBytes: 35 });
-    assert.equal(route([tight, member('b', '2:8')], '0:8'), 'tight 0:3, b 3:8');
+  it('gives a Python server no more blocks than it has cache for, unless there is no other', () => {
+    const tight = member('tight', '0:8', { throughput: 1e3, freeKvBytes: 35, python: true });
+    assert.equal(route([tight, member('b', '2:8', { python: true })], '0:8'), 'tight 0:3, b 3:8');
     assert.equal(route([tight], '0:8'), 'tight 0:8');
   });
 
-  it('counts both spans of a node against its one cache', () => {
-    const members = [member('tight', '0:9', { throughput: 1e4, freeKvBytes: 40 }), member('b', '0:9')];
+  it('counts both spans of a Python server against its one cache', () => {
+    const members = [
+      member('tight', '0:9', { throughput: 1e4, freeKvBytes: 40, python: true }),
+      member('b', '0:9', { python: true }),
+    ];
     const spans = pickRoute(members, { start: 0, end: 9, tokens: 10 }, new Bans(), 0, () => 0);
     const tight = spans.filter((span) => span.member === members[0]);
     assert.equal(
@@ -50,8 +68,8 @@ describe('pickRoute', () => {
   });
 
   it('uses a banned peer only for blocks that no other has, even a full or a very slow one', () => {
-    const members = [member('bad', '0:8'), member('b', '0:5', { throughput: 1e-9, freeKvBytes: 0 })];
-    assert.equal(route(members, '0:8', { bans: banning('bad') }), 'b 0:5, bad 5:8');
+    const members = [member('bad', '0:8'), member('b', '3:8', { throughput: 1e-9, freeKvBytes: 0 })];
+    assert.equal(route(members, '0:8', { bans: banning('bad') }), 'bad 0:3, b 3:8');
   });
 
   it('tries banned peers in turn', () => {
@@ -82,27 +100,33 @@ describe('pickRoute', () => {
 
   it('finds a chain as fast as a search of all chains does', () => {
     const upTo = (max) => fc.integer({ min: 1, max });
-    const spanMs = ({ roundTripMs, throughput }, blocks) => 1 + roundTripMs / 2 + (blocks * 1e3) / throughput;
+    const spanMs = ({ roundTripMs, throughput, python, blocks }, start, end) =>
+      1 + roundTripMs / 2 + ((end - (python ? start : blocks.start)) * 1e3) / throughput;
     fc.assert(
-      fc.property(fc.array(fc.tuple(upTo(6), upTo(6), upTo(500), upTo(50)), { maxLength: 5 }), (nodes) => {
-        const members = [[1, 6, 20, 20], ...nodes].map(([first, size, throughput, roundTripMs], index) =>
-          member(`n${index}`, `${first - 1}:${first - 1 + size}`, { throughput, roundTripMs }),
-        );
-        const search = (at) => {
-          let least = at === 6 ? 0 : Infinity;
-          for (const each of members.filter(({ blocks }) => blocks.start <= at)) {
-            for (let end = at + 1; end <= Math.min(6, each.blocks.end); end++) {
-              least = Math.min(least, spanMs(each, end - at) + search(end));
+      fc.property(
+        fc.array(fc.tuple(upTo(6), upTo(6), upTo(500), upTo(50), fc.boolean()), { maxLength: 5 }),
+        (nodes) => {
+          const members = [[1, 6, 20, 20], ...nodes].map(([first, size, throughput, roundTripMs, python], index) =>
+            member(`n${index}`, `${first - 1}:${first - 1 + size}`, { throughput, roundTripMs, python }),
+          );
+          const search = (at) => {
+            let least = at === 6 ? 0 : Infinity;
+            for (const each of members.filter(({ blocks }) => blocks.start <= at)) {
+              for (let end = at + 1; end <= Math.min(6, each.blocks.end); end++) {
+                least = Math.min(least, spanMs(each, at, end) + search(end));
+              }
             }
-          }
-          return least;
-        };
-        const spans = pickRoute(members, { start: 0, end: 6, tokens: 1 }, new Bans(), 0, () => 0);
-        assert.deepEqual([...spans.map(({ start }) => start), 6], [0, ...spans.map(({ end }) => end)]);
-        assert.ok(spans.every(({ member: { blocks }, start, end }) => blocks.start <= start && end <= blocks.end));
-        const totalMs = spans.reduce((sum, span) => sum + spanMs(span.member, span.end - span.start), 0);
-        assert.ok(Math.abs(totalMs - search(0)) < 1e-6);
-      }),
+            return least;
+          };
+          const spans = pickRoute(members, { start: 0, end: 6, tokens: 1 }, new Bans(), 0, () => 0);
+          assert.deepEqual([...spans.map(({ start }) => start), 6], [0, ...spans.map(({ end }) => end)]);
+          assert.ok(spans.every(({ member: { blocks }, start, end }) => blocks.start <= start && end <= blocks.end));
+          const totalMs = spans.reduce((sum, span) => sum + spanMs(span.member, span.start, span.end), 0);
+          // So a route keeps to the cuts, and enters no node twice.
+          assert.ok(spans.every(({ member: { python, blocks }, start }) => python || start === blocks.start));
+          assert.ok(Math.abs(totalMs - search(0)) < 1e-6);
+        },
+      ),
     );
   });
 });
