@@ -22,38 +22,38 @@ describe("the gateway, by a model's files,", () => {
     return gateways.start(await swarm.client());
   }
 
-  // Greedy, `tiny` answers "Hi" with "AGS5%", so these make its fourth token one that ends the answer.
-  const turn = { 'tokenizer.json': withTokens({ 5: '<|turn|>' }) };
+  // Greedy, `tiny` answers "Hi" with "}v#r&", so these make its third token one that ends the answer.
+  const turn = { 'tokenizer.json': withTokens({ '#': '<|turn|>' }) };
   for (const [where, config, files] of [
-    ['config.json', { eos_token_id: 53 }, { 'generation_config.json': { eos_token_id: [257] } }],
-    ['generation_config.json', {}, { 'generation_config.json': { eos_token_id: [1, 53] } }],
+    ['config.json', { eos_token_id: 35 }, { 'generation_config.json': { eos_token_id: [257] } }],
+    ['generation_config.json', {}, { 'generation_config.json': { eos_token_id: [1, 35] } }],
     ['tokenizer_config.json', {}, { ...turn, 'tokenizer_config.json': (json) => (json.eos_token = '<|turn|>') }],
     ['special_tokens_map.json', {}, { ...turn, 'special_tokens_map.json': { eos_token: { content: '<|turn|>' } } }],
   ]) {
     it(`ends an answer at a token that only ${where} names`, async () => {
       const reply = await (await serve(config, files)).chat(HI);
-      assert.deepEqual([textOf(reply), reply.choices[0].finish_reason], ['AGS', 'stop']);
+      assert.deepEqual([textOf(reply), reply.choices[0].finish_reason], ['}v', 'stop']);
     });
   }
 
   it('stops at a string that is made of special tokens, or has one inside', async () => {
-    const api = await serve({ eos_token_id: 37 }, { 'tokenizer.json': withTokens({ S: '<|a|>', '%': '<|b|>' }) });
+    const api = await serve({ eos_token_id: 38 }, { 'tokenizer.json': withTokens({ '#': '<|a|>', '&': '<|b|>' }) });
     for (const [stop, text, tokens] of [
-      ['never', 'AG5', 4],
-      ['<|a|>', 'AG', 3],
-      ['<|', 'AG', 3],
-      ['G<|a|>', 'A', 3],
-      ['<|a|>5', 'AG', 4],
-      ['G5', 'A', 4],
-      ['5<|b|>', 'AG', 4],
-      ['G<|a|>never', 'AG5', 4],
-      ['G<|a|>5<', 'A', 4],
+      ['never', '}vr', 4],
+      ['<|a|>', '}v', 3],
+      ['<|', '}v', 3],
+      ['v<|a|>', '}', 3],
+      ['<|a|>r', '}v', 4],
+      ['vr', '}', 4],
+      ['r<|b|>', '}v', 4],
+      ['v<|a|>never', '}vr', 4],
+      ['v<|a|>r<', '}', 4],
       // A part of a hidden name completes no stop string.
-      ['5<', 'AG5', 4],
-      ['G<|a', 'AG5', 4],
-      ['a', 'AG5', 4],
-      ['|>5', 'AG5', 4],
-      [['G<|', '<|'], 'AG', 3],
+      ['r<', '}vr', 4],
+      ['v<|a', '}vr', 4],
+      ['a', '}vr', 4],
+      ['|>r', '}vr', 4],
+      [['v<|', '<|'], '}v', 3],
     ]) {
       const reply = await api.chat({ ...HI, stop });
       const streamed = await collect(api.chat({ ...HI, stop, stream: true }));

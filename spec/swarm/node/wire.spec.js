@@ -42,7 +42,7 @@ describe('a node', () => {
   it('answers rpc_info for its own blocks', async () => {
     const info = (uid) => callUnary(peer.host, peer.address, RPC_INFO, encodeExpertUid(uid)).then(decodeInfo);
     const { hiddenSize, cacheTokensAvailable } = await info(uids(3));
-    assert.deepEqual([hiddenSize, cacheTokensAvailable], [WIDTH, 16 * KV_STEP_TOKENS]);
+    assert.deepEqual([hiddenSize, cacheTokensAvailable], [WIDTH, 32 * KV_STEP_TOKENS]);
     await assert.rejects(info(uids(4)), { code: 'BLOCKS_NOT_SERVED' });
   });
 
