@@ -174,7 +174,8 @@ export class Context implements Disposable {
       }
       return { ...run, first, count };
     });
-    this.#end = Math.max(...runs.map(({ end }) => end));
+    // Each recurrent block also moves the states of resting sequences, which a graph that ended early would lose.
+    this.#end = this.isRecurrent ? this.#part.blocks : Math.max(...runs.map(({ end }) => end));
     this.#rows = rows;
     this.#doneRows = 0;
     this.#hasEntered = false;
@@ -202,7 +203,10 @@ export class Context implements Disposable {
       return (this.#hasEntered = true);
     }
     const boundary = this.#boundaryAt(tensor);
-    if (isAsking) return boundary > 0 && this.#runs.some(({ start, end }) => start === boundary || end === boundary);
+    if (isAsking) {
+      const isWanted = ({ start, end }: Run): boolean => start === boundary || end === boundary;
+      return boundary > 0 && (boundary === this.#end || this.#runs.some(isWanted));
+    }
     // A run that starts late has been through the blocks before, and their result is overwritten.
     this.#copy(tensor, 'in', ({ start }) => start === boundary);
     const rows = this.#copy(tensor, 'out', ({ end }) => end === boundary);
