@@ -18,7 +18,8 @@ export const cannotRewind = (position: number): SepalError =>
   );
 
 /** The steps that one call of libllama can take. */
-function group(steps: readonly Step[], isRecurrent: boolean, hiddenSize: number): Step[][] {
+function group(steps: readonly Step[], { isRecurrent, isSolitary }: KvCache, hiddenSize: number): Step[][] {
+  if (isSolitary) return steps.map((step) => [step]);
   const groups: { steps: Step[]; values: number }[] = [];
   for (const step of steps) {
     const { length } = step.hidden;
@@ -55,7 +56,7 @@ export function runBatch(cache: KvCache, part: Part, all: readonly Step[]): Map<
     outcomes.set(step, cannotRewind(position));
   }
 
-  for (const steps of group(all, cache.isRecurrent, part.hiddenSize)) {
+  for (const steps of group(all, cache, part.hiddenSize)) {
     run(steps);
     const suspects = steps.filter((step) => !outcomes.get(step));
     if (suspects.length === 0) continue;

@@ -43,6 +43,10 @@ export class KvCache implements Disposable {
     return this.#context.isRecurrent;
   }
 
+  get isSolitary(): boolean {
+    return Boolean(this.#budget.isSolitary);
+  }
+
   get gauges(): Capacity & { resident: number; parkedBytes: number } {
     return { ...this.#capacity, resident: this.#resident.size, parkedBytes: this.#parkedBytes };
   }
@@ -52,7 +56,7 @@ export class KvCache implements Disposable {
     const absent = sequences.filter(({ id }) => id === undefined);
     for (const sequence of sequences) if (this.#resident.delete(sequence)) this.#resident.add(sequence);
     for (const oldest of this.#resident) {
-      if (this.#resident.size + absent.length <= MAX_SEQUENCES) break;
+      if (this.#resident.size + absent.length <= (this.isSolitary ? 1 : MAX_SEQUENCES)) break;
       this.#park(oldest);
     }
     const need = this.#need(absent, moreTokens);

@@ -12,6 +12,8 @@ export interface Budget {
   readonly cellBytes: number;
   /** A recurrent model's, for each sequence. */
   readonly stateBytes: number;
+  /** The context holds one sequence at a time. */
+  readonly isSolitary?: boolean;
 }
 
 /** libllama rounds a cache up to a multiple of this. */
@@ -25,11 +27,12 @@ export const overflows = ({ cells, sequences }: Capacity, { bytes, cellBytes, st
   (cells - CELL_STEP) * cellBytes + (sequences - 1) * stateBytes > bytes;
 
 /** Sizes double, so that moving the sequences costs little beside computing them. */
-export function capacityFor(need: Capacity, { bytes, cellBytes, stateBytes }: Budget, parkedBytes: number): Capacity {
+export function capacityFor(need: Capacity, budget: Budget, parkedBytes: number): Capacity {
+  const { bytes, cellBytes, stateBytes, isSolitary } = budget;
   const room = bytes - parkedBytes;
   const doubled = 2 ** Math.ceil(Math.log2(Math.max(need.sequences, stateBytes > 0 ? 1 : FEWEST_SEQUENCES)));
   const affordable = stateBytes > 0 ? Math.floor((room - need.cells * cellBytes) / stateBytes) : MAX_SEQUENCES;
-  const sequences = Math.max(1, need.sequences, Math.min(doubled, affordable));
+  const sequences = isSolitary ? 1 : Math.max(1, need.sequences, Math.min(doubled, affordable));
 
   // While sequences move they are held twice. The last step is fourfold, to keep that within a quarter of the budget.
   let cells = Math.min(MOST_CELLS, (room - sequences * stateBytes) / cellBytes);

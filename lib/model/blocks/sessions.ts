@@ -31,6 +31,12 @@ export type BlocksTask = PredictTask<Progress>;
 /** A step, and where its rows are in its task's `hidden`. */
 type Slice = Step & { readonly first: number };
 
+/**
+ * These cannot share a context among sequences: libllama stores one's state in another's place, drops MiniMax-M3's
+ * sparse attention, and gives each of DeepSeek-V4's a whole cache. They run only whole, so a session has one sequence.
+ */
+const SOLITARY = new Set(['arwkv7', 'deepseek4', 'minimax-m3', 'plamo2', 'rwkv6qwen2']);
+
 /** The sessions on one processor. Nothing reaches libllama that has not been checked here. */
 export class BlockSessions implements Disposable {
   readonly cache: KvCache;
@@ -44,7 +50,7 @@ export class BlockSessions implements Disposable {
     this.#model = model;
     this.#part = handles.part;
     const budget = { bytes, cellBytes: blocks * kvBytes(config, weights), stateBytes: blocks * config.stateBytes };
-    this.cache = new KvCache(handles, budget);
+    this.cache = new KvCache(handles, { ...budget, isSolitary: SOLITARY.has(config.architecture) });
   }
 
   /** Runs one slice of each task. */
