@@ -1,79 +1,7 @@
-// Where a model may be split. A wrong slice gives wrong text and no error, so an architecture is listed here only once
-// `npm run test:architectures` shows that its slices equal the whole.
+// Where a model may be split.
 import type { ModelConfig } from '../types.js';
-import { type Gguf, numberOf, u32 } from './types.js';
-
-type Shape = Pick<ModelConfig, 'blocks' | 'vocabSize'>;
-
-interface SplitRule {
-  /** After how many blocks its pattern repeats, 1 by default. Undefined where this model cannot be split. */
-  period?(model: Gguf, shape: Shape): number | undefined;
-  /** Numbers of blocks at which libllama would take a slice for another kind of model. */
-  refusedSizes?(model: Gguf, shape: Shape): number[];
-  /** Restores in a slice what libllama infers from the whole model's size. */
-  adjust?(slice: Gguf, model: Gguf, shape: Shape): Gguf;
-  /** The tensor that has the result of work on the embeddings, which only the first slice may do. */
-  readonly entry?: string;
-}
-
-const periodIn =
-  (key: string, usual: number): ((model: Gguf) => number) =>
-  (model) =>
-    numberOf(model, key) ?? usual;
-
-const windows = (usual: number): SplitRule => ({ period: periodIn('attention.sliding_window_pattern', usual) });
-
-const deltaNet: SplitRule = { period: periodIn('full_attention_interval', 4) };
-
-const GEMMA_27B_BLOCKS = 62;
-
-const gemma3: SplitRule = {
-  ...windows(6),
-  entry: 'inp_scaled',
-  refusedSizes: (_, { blocks }) => (blocks > GEMMA_27B_BLOCKS ? [GEMMA_27B_BLOCKS] : []),
-  // The 27B model scales its queries by another number. In a slice, their norm's weights make up the difference.
-  adjust(slice, model, { blocks }) {
-    if (blocks !== GEMMA_27B_BLOCKS || numberOf(slice, 'block_count') === blocks) return slice;
-    const share = Math.floor(numberOf(model, 'embedding_length')! / numberOf(model, 'attention.head_count')!);
-    const scale = Math.sqrt((numberOf(model, 'attention.key_length') ?? share) / share);
-    const tensors = slice.tensors.map((tensor) =>
-      tensor.name.endsWith('.attn_q_norm.weight') ? { ...tensor, stored: { ...tensor.stored!, scale } } : tensor,
-    );
-    return { ...slice, tensors };
-  },
-};
-
-const compressesQueries = ({ tensors }: Gguf): boolean => tensors.some(({ name }) => name === 'blk.0.attn_q_a.weight');
-
-const deepseek2: SplitRule = {
-  // These are the sizes of the "lite" models, which do not compress queries.
-  refusedSizes: (model) => (compressesQueries(model) ? [26, 27] : []),
-  adjust(slice, model, { blocks, vocabSize }) {
-    const keys = { ...slice.keys };
-    if (!compressesQueries(model)) keys['deepseek2.attention.q_lora_rank'] = u32(0);
-    // GLM-4.7-Flash is known by its size, and gates its experts with a sigmoid.
-    const isFlash = (blocks === 47 || blocks === 48) && vocabSize === 154_880;
-    if (!numberOf(model, 'expert_gating_func')) keys['deepseek2.expert_gating_func'] = u32(isFlash ? 2 : 1);
-    return { ...slice, keys };
-  },
-};
-
-/** Every block is like every other, or differs only by keys that a slice cuts. */
-const PLAIN = ['glm4moe', 'granitemoe', 'llama', 'minimax-m2', 'mistral3', 'phi3', 'qwen2', 'qwen3', 'qwen3moe'];
-
-const RULES = new Map<string, SplitRule>([
-  ...PLAIN.map((architecture): [string, SplitRule] => [architecture, {}]),
-  ...Object.entries({
-    deepseek2,
-    gemma3,
-    'gpt-oss': windows(2),
-    qwen35: deltaNet,
-    qwen35moe: deltaNet,
-    qwen3next: deltaNet,
-  }),
-]);
-
-export const splitRule = ({ architecture }: Gguf): SplitRule | undefined => RULES.get(architecture);
+import { type Shape, splitRule, WINDOW_PATTERN } from './rules.js';
+import { type Gguf, isByBlock, numberOf } from './types.js';
 
 /** From 0 to `blocks`. The last part takes what is left over, so that every part has a whole period. */
 export const cutsEvery = (period: number, blocks: number): number[] => [
@@ -81,10 +9,45 @@ export const cutsEvery = (period: number, blocks: number): number[] => [
   blocks,
 ];
 
+/** Each part has both kinds of block, since libllama aborts on a cache that no block uses. */
+function cutsByKind(kinds: readonly boolean[]): number[] {
+  const ends: number[] = [];
+  for (let block = 1; block < kinds.length; block++) {
+    if ((ends.at(-1) ?? 0) < block && kinds[block] !== kinds[block - 1]) ends.push(block + 1);
+  }
+  return [0, ...ends.slice(0, -1), kinds.length];
+}
+
+/** libllama takes some sizes from the first block's entry in a list, and in a slice another block is first. */
+function hasOnlyKnownLists(model: Gguf, known: readonly string[]): boolean {
+  const prefix = `${model.architecture}.`;
+  return Object.entries(model.keys).every(([key, { value }]) => {
+    if (typeof value !== 'object' || !key.startsWith(prefix) || key.endsWith('_sections')) return true;
+    const isKnown = known.includes(key.slice(prefix.length)) || value.every((each) => each === value[0]);
+    return isKnown && isByBlock(model, key);
+  });
+}
+
 /** Undefined for a model that runs only whole. */
 export function findCuts(model: Gguf, shape: Shape): Pick<ModelConfig, 'cuts' | 'refusedSizes'> | undefined {
   const rule = splitRule(model);
-  const period = rule && (rule.period ? rule.period(model, shape) : 1);
-  if (!period) return undefined;
-  return { cuts: cutsEvery(period, shape.blocks), refusedSizes: rule.refusedSizes?.(model, shape) ?? [] };
+  const { blocks } = shape;
+  if (!rule || rule.refuses?.(model, shape)) return undefined;
+  // A model that loops runs more blocks than it stores.
+  if (blocks !== numberOf(model, 'block_count')! - (numberOf(model, 'nextn_predict_layers') ?? 0)) return undefined;
+  const { period = 1, periodKey, kinds, starts, lists = [] } = rule;
+  if (!hasOnlyKnownLists(model, [WINDOW_PATTERN, kinds ?? '', starts ?? '', ...lists])) return undefined;
+
+  const valueOf = (key: string | undefined): unknown => key && model.keys[`${model.architecture}.${key}`]?.value;
+  const list = valueOf(kinds ?? starts);
+  let cuts = cutsEvery(period, blocks);
+  if (Array.isArray(list)) {
+    const flags = list.slice(0, blocks).map(Boolean);
+    cuts = kinds ? cutsByKind(flags) : cuts.filter((block) => block === 0 || (flags[block] ?? true));
+  } else {
+    const given = valueOf(periodKey);
+    if (kinds && (!periodKey || (kinds !== periodKey && list !== undefined))) return undefined;
+    if (typeof given === 'number' && given !== period) return undefined;
+  }
+  return { cuts, refusedSizes: rule.refusedSizes?.(model) ?? [] };
 }

@@ -1,7 +1,7 @@
 // libllama cannot run part of a model. So each part is described to it as a small model of its own.
 import type { ModelConfig } from '../types.js';
-import { splitRule } from './cuts.js';
-import { blockOf, f32, type Gguf, type Keys, numberOf, str, type Tensor, u32, type Value } from './types.js';
+import { splitRule } from './rules.js';
+import { blockOf, f32, type Gguf, isByBlock, numberOf, str, type Tensor, u32, type Value } from './types.js';
 
 type Shape = Pick<ModelConfig, 'blocks' | 'vocabSize' | 'contextTokens' | 'cuts'>;
 
@@ -23,7 +23,33 @@ export function wholeModel(model: Gguf, shape: Omit<Shape, 'cuts'>): Gguf {
     'tokenizer.ggml.model': str('none'),
     [`${architecture}.vocab_size`]: u32(shape.vocabSize),
   };
-  return { architecture, keys, tensors: pinRope(model, shape.contextTokens) };
+  return withoutDrafts({
+    architecture,
+    keys,
+    tensors: pinRope(model, shape.contextTokens).map((each) => unpadded(model, each)),
+  });
+}
+
+/** Without a file to look at, libllama gives Qwen's table of n-grams only the rows that its keys call for. */
+function unpadded({ architecture, keys }: Gguf, tensor: Tensor): Tensor {
+  const [offsets, sizes] = ['offsets', 'vocab_sizes'].map((key) => keys[`${architecture}.ple.head_${key}`]?.value);
+  if (tensor.name !== 'per_layer_token_embd.weight' || !Array.isArray(offsets) || !Array.isArray(sizes)) return tensor;
+  const [width, stored] = tensor.shape as [number, number];
+  const rows = offsets.reduce((most: number, offset, head) => Math.max(most, Number(offset) + Number(sizes[head])), 1);
+  if (!(rows < stored)) return tensor;
+  const bytes = (tensor.bytes / stored) * rows;
+  return { ...tensor, shape: [width, rows], bytes, stored: { ...tensor.stored!, bytes } };
+}
+
+/** Blocks that draft further tokens may follow the last one. They are never run. */
+function withoutDrafts(model: Gguf): Gguf {
+  const [all, drafts] = [numberOf(model, 'block_count')!, numberOf(model, 'nextn_predict_layers')!];
+  if (!(drafts > 0 && drafts < all)) return model;
+  // DeepSeek-V4's files may have the key without those blocks, which are then not counted.
+  const isCounted =
+    model.architecture !== 'deepseek4' ||
+    model.tensors.some(({ name }) => name === `blk.${all - drafts}.nextn.eh_proj.weight`);
+  return keepBlocks(model, 0, isCounted ? all - drafts : all);
 }
 
 /** libllama chooses between two sets of rotary factors by the cache's size, which changes here. Both become one. */
@@ -36,30 +62,34 @@ function pinRope(model: Gguf, contextTokens: number): readonly Tensor[] {
 }
 
 /** Blocks `start` to `end`, numbered from 0, with the tensors outside the blocks as they are. */
-function cut(source: Gguf, shape: Shape, start: number, end: number): Gguf {
-  const model = wholeModel(source, shape);
+function keepBlocks(model: Gguf, start: number, end: number): Gguf {
   const { architecture } = model;
-  const own = (key: string): string => `${architecture}.${key}`;
-  // Blocks that draft further tokens may follow the last one. They are never run.
-  const lengths = [shape.blocks, numberOf(model, 'block_count')];
   const keys: Record<string, Value> = {};
   for (const [key, { type, value }] of Object.entries(model.keys)) {
-    const isByBlock = Array.isArray(value) && lengths.includes(value.length) && !key.endsWith('_sections');
-    keys[key] = { type, value: isByBlock ? value.slice(start, end) : value };
+    keys[key] = { type, value: typeof value === 'object' && isByBlock(model, key) ? value.slice(start, end) : value };
   }
-  keys[own('block_count')] = u32(end - start);
-  delete keys[own('nextn_predict_layers')];
+  keys[`${architecture}.block_count`] = u32(end - start);
+  delete keys[`${architecture}.nextn_predict_layers`];
   const dense = numberOf(model, 'leading_dense_block_count');
-  if (dense) keys[own('leading_dense_block_count')] = u32(Math.min(end - start, Math.max(0, dense - start)));
-  // It would scale the hidden state a second time.
-  if (start > 0) keys[own('embedding_scale')] = f32(1);
+  if (dense) keys[`${architecture}.leading_dense_block_count`] = u32(Math.max(0, Math.min(end, dense) - start));
 
   const tensors = model.tensors.flatMap((tensor) => {
     const block = blockOf(tensor);
     if (block === undefined) return tensor;
     return block >= start && block < end ? { ...tensor, name: tensor.name.replace(/\d+/, `${block - start}`) } : [];
   });
-  const slice = { architecture, keys: keys as Keys, tensors };
+  return { architecture, keys, tensors };
+}
+
+function cut(source: Gguf, shape: Shape, start: number, end: number): Gguf {
+  const model = wholeModel(source, shape);
+  const kept = keepBlocks(model, start, end);
+  const keys = { ...kept.keys };
+  // It would scale the hidden state a second time.
+  if (start > 0) keys[`${model.architecture}.embedding_scale`] = f32(1);
+  // These add an image's features to a block's output. For text they add zeros, which a head would not compute.
+  for (const key of ['n_deepstack_layers', 'deepstack_mapping']) delete keys[`${model.architecture}.${key}`];
+  const slice = { ...kept, keys };
   return splitRule(model)?.adjust?.(slice, model, shape) ?? slice;
 }
 
@@ -77,6 +107,8 @@ export function blocksSlice(model: Gguf, shape: Shape, start: number, end: numbe
 export function headSlice(model: Gguf, shape: Shape): Gguf {
   const slice = cut(model, shape, 0, shape.cuts[1]!);
   const isTied = !slice.tensors.some(({ name }) => name === 'output.weight');
-  const isUsed = ({ name }: Tensor): boolean => OF_HEAD.test(name) || (isTied && name === 'token_embd.weight');
+  // LFM2's last norm has the name of other models' first.
+  const isUsed = ({ name }: Tensor): boolean =>
+    OF_HEAD.test(name) || name === 'token_embd_norm.weight' || (isTied && name === 'token_embd.weight');
   return { ...slice, tensors: slice.tensors.map((tensor) => (isUsed(tensor) ? tensor : unloaded(tensor))) };
 }

@@ -85,6 +85,14 @@ export function numberOf({ architecture, keys }: Gguf, key: string): number | un
   return typeof value === 'number' ? value : undefined;
 }
 
+/** Whether a key is a list with a value for each block. It may leave out those that draft further tokens. */
+export function isByBlock(model: Gguf, key: string): boolean {
+  const value = model.keys[key]?.value;
+  if (typeof value !== 'object' || key.endsWith('_sections')) return false;
+  const missing = numberOf(model, 'block_count')! - value.length;
+  return missing === 0 || missing === numberOf(model, 'nextn_predict_layers');
+}
+
 /** Undefined for a tensor outside the blocks. */
 export function blockOf({ name }: Pick<Tensor, 'name'>): number | undefined {
   const match = /^blk\.(\d+)\./.exec(name);
