@@ -1,7 +1,7 @@
 // The parts that descriptions of models are made of. A part is an object of keys, without the architecture's prefix,
-// and may also set `blocks`, `vocabulary`, `quick`, `tensors` and `gains`. A key whose value is a function of the
+// and may also set `blocks`, `vocabulary`, `quick`, `tensors`, `gains` and `shapes`. A key whose value is a function of the
 // block's index becomes an array. `tensors` names optional tensors, each alone or as `[name, (block) => present]`.
-// `gains` multiplies the values of the tensors that it names.
+// `gains` multiplies the values of the tensors that it names, and `shapes` replaces libllama's choice of theirs.
 
 const DEFAULTS = {
   context_length: 1024,
@@ -20,6 +20,7 @@ export function describe(name, ...parts) {
     vocabulary = 258,
     quick = false,
     gains = {},
+    shapes = {},
     tensors: _,
     ...keys
   } = Object.assign({}, DEFAULTS, ...parts);
@@ -33,6 +34,7 @@ export function describe(name, ...parts) {
     keys,
     tensors,
     gains,
+    shapes,
   };
 }
 

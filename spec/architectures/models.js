@@ -3,7 +3,7 @@ import { MAIN_MODELS } from './main-models.js';
 import { OTHER_MODELS } from './other-models.js';
 
 /**
- * Each is `{ name, architecture, blocks, vocabulary, keys, tensors, gains, main, quick }`. `blocks` leaves out those
+ * Each is `{ name, architecture, blocks, vocabulary, keys, tensors, gains, shapes, main, quick }`. `blocks` leaves out those
  * that `nextn_predict_layers` adds. `main` marks the architectures that must split, and `quick` a small model of each.
  */
 export const MODELS = [

@@ -92,13 +92,15 @@ export const readFloats = (pointer, count) => koffi.decode(pointer, koffi.array(
 export const readShape = (tensor) => koffi.decode(tensor, TensorStart).ne.map(Number);
 
 /**
- * Runs `work(need)` with libllama's log silenced, and then puts the process's logger back.
- * `need(value, message)` returns the value, or throws with the errors that were logged.
+ * Runs `work(need, lines)` with libllama's log silenced, and then puts the process's logger back.
+ * `need(value, message)` returns the value, or throws with the errors that were logged. `lines` gets the log.
  */
 export function quietly(work) {
   const previous = [new BigUint64Array(1), new BigUint64Array(1)];
+  const lines = [];
   let errors = '';
   const logger = koffi.register((level, text) => {
+    lines.push(text);
     if (level === ERROR_LEVEL) errors += text;
   }, OnLog);
   c.llama_log_get(...previous);
@@ -108,7 +110,7 @@ export function quietly(work) {
     return work((value, message) => {
       if (!value) throw new Error(`${message}: ${errors.trim()}`);
       return value;
-    });
+    }, lines);
   } finally {
     c.llama_log_set(...previous.map(([address]) => address || null));
     koffi.unregister(logger);

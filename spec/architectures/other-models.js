@@ -43,7 +43,8 @@ const SOFT_CAPS = { attn_logit_softcapping: 50, final_logit_softcapping: 30 };
 const GEMMA2 = [headSize(64), WINDOW, SOFT_CAPS, { embedding_length: 64 }];
 const MINICPM_SCALES = { ...FAINT_EMBEDDINGS, embedding_scale: 12, residual_scale: 0.22, logit_scale: 4 };
 const INDEXER = {
-  'attention.indexer.head_count': 4,
+  // With few heads many scores are 0, and libllama breaks ties by where tokens lie in the cache.
+  'attention.indexer.head_count': 32,
   'attention.indexer.key_length': 64,
   'attention.indexer.top_k': 16,
 };
@@ -81,6 +82,54 @@ const RWKV7 = {
   'attention.iclr_lora_rank': 32,
   'attention.value_residual_mix_lora_rank': 32,
   'attention.gate_lora_rank': 32,
+};
+const COHERE2_MOE = [LAYER_NORM, SHARED_EXPERTS, SHARED_LENGTH, leadingDense(1), WINDOWED, LOGIT_SCALE];
+const DEEPSEEK4 = [
+  headSize(64),
+  rotated(32),
+  BIASED_EXPERTS,
+  leadingDense(undefined),
+  INDEXER,
+  WINDOW,
+  {
+    expert_gating_func: 4,
+    swiglu_clamp_exp: () => 10,
+    hash_layer_count: 0,
+    'attention.q_lora_rank': 32,
+    'attention.output_group_count': 2,
+    'attention.output_lora_rank': 32,
+    'attention.compress_ratios': (block) => (block < 2 ? 0 : [4, 128][Math.min(block, 7) % 2]),
+    'attention.compress_rope_freq_base': 160000,
+    'hyper_connection.count': 4,
+    'hyper_connection.sinkhorn_iterations': 3,
+    'hyper_connection.epsilon': 1e-6,
+  },
+];
+const QWEN4 = [
+  DELTA_NET,
+  EXPERTS,
+  SHARED_LENGTH,
+  INDEXER,
+  UNTIED,
+  {
+    'rope.dimension_sections': [3, 3, 2, 0],
+    'hyper_connection.count': 4,
+    'hyper_connection.low_rank': 32,
+    'attention.compress_ratios': (block) => (lastOf(4)(block) ? 4 : 0),
+  },
+];
+const N_GRAMS = {
+  embedding_length_per_layer_input: 64,
+  'ple.layers': [1],
+  'ple.ngram_size': 2,
+  'ple.heads_per_ngram': 2,
+  'ple.conv_kernel': 4,
+  'ple.eos_token_id': 257,
+  'ple.layer_multipliers': [2n ** 60n + 7n, 2n ** 55n + 13n],
+  'ple.head_offsets': [0n, 53n],
+  'ple.head_vocab_sizes': [53n, 59n],
+  // Real files pad this table.
+  shapes: { 'per_layer_token_embd.weight': [64, 128] },
 };
 
 const DENSE = [
@@ -132,6 +181,7 @@ const DENSE = [
   describe('gpt2', LAYER_NORM, UNGROUPED),
   describe('gptneox', LAYER_NORM, UNGROUPED, rotated(16), { use_parallel_residual: true }),
   describe('granite', GRANITE_SCALES),
+  describe('granite:deepstack', GRANITE_SCALES, { deepstack_mapping: (block) => ({ 1: 1, 4: 2 })[block] ?? -1 }),
   describe('granite_swa', GRANITE_SCALES, WINDOWED, pattern(allButLastOf(4)), {
     'attention.rope_pattern': allButLastOf(4),
   }),
@@ -155,12 +205,15 @@ const DENSE = [
   }),
   describe('mpt', LAYER_NORM, UNGROUPED, ALIBI, CLAMP),
   describe('muse-glimmer', WINDOWED, LOGIT_SCALE, pattern(allButLastOf(4))),
+  describe('muse-glimmer:period', WINDOWED, LOGIT_SCALE, pattern(4)),
   describe('nanbeige', UNTIED),
   describe('nanbeige:loops', UNTIED, { num_loops: 2 }),
   describe('nemotron', LAYER_NORM, rotated(32)),
   describe('olmo', LAYER_NORM, CLAMP),
   describe('olmo2'),
   describe('olmo2:window', WINDOWED, YARN),
+  // libllama ignores this list.
+  describe('olmo2:listed', WINDOWED, YARN, pattern(allButLastOf(3))),
   describe(
     'openelm',
     headSize(64),
@@ -175,7 +228,7 @@ const DENSE = [
   describe('pangu-embedded', UNTIED, QKV_BIASES),
   describe('phi2', LAYER_NORM, UNGROUPED, rotated(32), has('attn_qkv', 'attn_qkv.bias')),
   describe('plamo'),
-  describe('plamo3', headSize(64), WINDOWED, LOCAL_ROPE, pattern(4)),
+  describe('plamo3', headSize(64), WINDOW, LOCAL_ROPE, deep(24), pattern(8)),
   describe('plm', UNGROUPED, headSize(96, 64), rotated(32), { 'attention.kv_lora_rank': 32 }),
   describe('qwen', UNGROUPED, { feed_forward_length: 192 }),
   describe('qwen2vl', SECTIONS, QKV_BIASES),
@@ -199,33 +252,18 @@ const WITH_EXPERTS = [
   describe('bailingmoe2', BIASED_EXPERTS, SHARED_LENGTH, rotated(32), PREDICTS),
   describe(
     'cohere2moe',
-    LAYER_NORM,
-    SHARED_EXPERTS,
-    SHARED_LENGTH,
-    leadingDense(1),
-    WINDOWED,
-    LOGIT_SCALE,
+    ...COHERE2_MOE,
     pattern((block) => block % 4 !== 0),
   ),
+  describe('cohere2moe:period', ...COHERE2_MOE, pattern(4)),
   describe('dbrx', LAYER_NORM, PLAIN_EXPERTS, CLAMP),
   describe('deepseek', UNGROUPED, SHARED_EXPERTS, leadingDense(1), UNTIED),
   describe('deepseek2-ocr', UNGROUPED, SHARED_EXPERTS, leadingDense(1), UNTIED),
   describe('deepseek32', LATENT, BIASED_EXPERTS, INDEXER, YARN, UNTIED, PREDICTS, {
     'rope.scaling.yarn_log_multiplier': 0.1,
   }),
-  describe('deepseek4', headSize(64), rotated(32), BIASED_EXPERTS, leadingDense(undefined), INDEXER, WINDOW, {
-    expert_gating_func: 4,
-    swiglu_clamp_exp: () => 10,
-    hash_layer_count: 0,
-    'attention.q_lora_rank': 32,
-    'attention.output_group_count': 2,
-    'attention.output_lora_rank': 32,
-    'attention.compress_ratios': (block) => (block < 2 ? 0 : [4, 128][block % 2]),
-    'attention.compress_rope_freq_base': 160000,
-    'hyper_connection.count': 4,
-    'hyper_connection.sinkhorn_iterations': 3,
-    'hyper_connection.epsilon': 1e-6,
-  }),
+  describe('deepseek4', ...DEEPSEEK4),
+  describe('deepseek4:nextn', ...DEEPSEEK4, PREDICTS),
   describe('dots1', UNGROUPED, BIASED_EXPERTS),
   describe(
     'dots3note',
@@ -236,6 +274,7 @@ const WITH_EXPERTS = [
     LOCAL_ROPE,
     UNTIED,
     pattern((block) => block % 4 !== 0),
+    heads((block) => (block % 4 === 0 ? 2 : 1), 1),
     {
       'attention.kv_lora_rank_swa': 64,
       'attention.key_length_swa': 96,
@@ -286,6 +325,7 @@ const WITH_EXPERTS = [
     expert_feed_forward_length: 8,
   }),
   describe('mellum', headSize(64), EXPERTS, WINDOWED, YARN, pattern(allButLastOf(4))),
+  describe('mellum:period', headSize(64), EXPERTS, WINDOWED, YARN, pattern(4)),
   describe(
     'mimo2',
     headSize(64, 32),
@@ -303,7 +343,7 @@ const WITH_EXPERTS = [
     'attention.indexer.block_size': 4,
     'attention.indexer.local_blocks': 1,
   }),
-  describe('mistral4', LATENT, BIASED_EXPERTS, leadingDense(0), YARN, UNTIED, {
+  describe('mistral4', deep(36), LATENT, BIASED_EXPERTS, leadingDense(0), YARN, UNTIED, {
     'attention.temperature_scale': 0.1,
     'attention.temperature_length': 16,
   }),
@@ -311,8 +351,8 @@ const WITH_EXPERTS = [
   describe('phimoe', PLAIN_EXPERTS, LONG_ROPE, QKV_BIASES),
   describe('qwen2moe', EXPERTS, SHARED_LENGTH, QKV_BIASES),
   describe('qwen3vlmoe', headSize(64), EXPERTS, SECTIONS, UNTIED, { n_deepstack_layers: 3 }),
-  describe('smallthinker', EXPERTS, UNTIED, { expert_gating_func: 2 }),
-  describe('smallthinker:window', EXPERTS, WINDOWED, UNTIED, { expert_gating_func: 1 }),
+  describe('smallthinker', EXPERTS, UNTIED, deep(32), { expert_gating_func: 2 }),
+  describe('smallthinker:window', EXPERTS, WINDOW, deep(52), UNTIED, { expert_gating_func: 1 }),
   describe(
     'step35',
     headSize(64),
@@ -337,7 +377,12 @@ const RECURRENT = [
     { token_shift_count: 1 },
     has('time_mix_g1', 'time_mix_g2', 'time_mix_ln', 'time_mix_ln.bias'),
   ),
-  describe('bailingmoe3', ...KDA, SHARED_LENGTH, UNTIED, { 'kda.safe_gate': true, 'kda.gate_lower_bound': -5 }),
+  describe('bailingmoe3', ...KDA, SHARED_LENGTH, UNTIED, {
+    'kda.safe_gate': true,
+    'kda.gate_lower_bound': -5,
+    swiglu_clamp_exp: (block) => (block > 5 ? 1 : 0),
+    swiglu_clamp_shexp: (block) => (block > 9 ? 1 : 0),
+  }),
   describe('falcon-h1', MAMBA2, headSize(64), UNTIED, has('ssm_norm')),
   describe(
     'granitehybrid',
@@ -371,6 +416,7 @@ const RECURRENT = [
   }),
   describe('kimi-linear', ...KDA, has(...SHARED_TENSORS), { 'attention.q_lora_rank': undefined }),
   describe('lfm2', ...LFM2),
+  describe('lfm2:window', ...LFM2, WINDOW),
   describe('lfm2moe', ...LFM2, BIASED_EXPERTS, leadingDense(2)),
   describe('mamba', MAMBA, NO_ATTENTION),
   describe('mamba2', MAMBA2, NO_ATTENTION),
@@ -381,12 +427,9 @@ const RECURRENT = [
   describe('nemotron_h', ...NEMOTRON_H),
   describe('nemotron_h_moe', ...NEMOTRON_H, BIASED_EXPERTS, leadingDense(undefined), SHARED_LENGTH),
   describe('plamo2', MAMBA, headSize(64), attends(lastOf(2)), { 'ssm.time_step_rank': 4, 'ssm.group_count': 0 }),
-  describe('qwen4exp', DELTA_NET, EXPERTS, SHARED_LENGTH, INDEXER, UNTIED, {
-    'rope.dimension_sections': [3, 3, 2, 0],
-    'hyper_connection.count': 4,
-    'hyper_connection.low_rank': 32,
-    'attention.compress_ratios': (block) => (lastOf(4)(block) ? 4 : 0),
-  }),
+  // Tokens that are pooled tie with each other. So one model pools none, and the other attends to all.
+  describe('qwen4exp', ...QWEN4, { 'attention.compress_ratios': (block) => Number(lastOf(4)(block)) }),
+  describe('qwen4exp:n-grams', ...QWEN4, N_GRAMS, { 'attention.indexer.top_k': 512 }),
   describe('rwkv6', RWKV6, { rescale_every_n_layers: 3 }),
   describe('rwkv6qwen2', RWKV6, heads(0, 1), { token_shift_count: 1 }),
   describe('rwkv7', RWKV7),

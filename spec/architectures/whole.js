@@ -13,7 +13,8 @@ function withModel(path, params, work) {
 }
 
 /** Calls `work(decode)` on a new context. `decode(tokens)` continues one sequence and gives each token's logits. */
-function withSequence(path, { context = 512, microBatch = 512, cache = 'f32', repack = true }, work) {
+function withSequence(path, options, work) {
+  const { context = 512, microBatch = 512, cache = 'f32', repack = true, flash = false, lastOnly = false } = options;
   return withModel(path, { use_extra_bufts: repack }, (model, need) => {
     const vocabulary = c.llama_vocab_n_tokens(c.llama_model_get_vocab(model));
     const params = {
@@ -23,7 +24,7 @@ function withSequence(path, { context = 512, microBatch = 512, cache = 'f32', re
       n_ubatch: microBatch,
       n_threads: 1,
       n_threads_batch: 1,
-      flash_attn_type: 0,
+      flash_attn_type: flash ? -1 : 0,
       type_k: TYPES[cache],
       type_v: TYPES[cache],
     };
@@ -31,10 +32,12 @@ function withSequence(path, { context = 512, microBatch = 512, cache = 'f32', re
     try {
       return work((tokens) => {
         const batch = { n_tokens: tokens.length, embd: null, pos: null, n_seq_id: null, seq_id: null };
-        const logits = new Int8Array(tokens.length).fill(1);
+        const logits = new Int8Array(tokens.length).fill(1, lastOnly ? -1 : 0);
         const status = c.llama_decode(handle, { ...batch, token: Int32Array.from(tokens), logits });
         need(status === 0, `${path} fails to decode, with status ${status}`);
-        return Array.from(tokens, (_, index) => readFloats(c.llama_get_logits_ith(handle, index), vocabulary));
+        return Array.from(logits, (wanted, index) =>
+          wanted ? readFloats(c.llama_get_logits_ith(handle, index), vocabulary) : undefined,
+        );
       });
     } finally {
       c.llama_free(handle);
@@ -45,7 +48,8 @@ function withSequence(path, { context = 512, microBatch = 512, cache = 'f32', re
 /**
  * The logits after each token, as one Float32Array for each. The tokens go in by the sizes in `chunks`, whose last
  * repeats: `[40, 1]` is a prompt of 40 and then single steps. Other options: `context`, `microBatch`, `cache` (the
- * KV cache's type) and `repack` (whether quantised weights may be rearranged for the CPU, as they are by default).
+ * KV cache's type), `repack` (whether quantised weights may be rearranged for the CPU, as they are by default),
+ * `flash` (flash attention where libllama would choose it) and `lastOnly` (logits only at the end of each chunk).
  */
 export function wholeLogits(path, tokens, { chunks = [tokens.length], ...options } = {}) {
   return withSequence(path, options, (decode) => {

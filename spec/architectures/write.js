@@ -185,6 +185,7 @@ export function writeModel(path, model, { type = 'f32', seed = 1, parts = 1, key
   const predicting = model.keys.nextn_predict_layers ?? 0;
   const shapes = findShapes(`${path}.header`, model);
   addPredictionBlocks(shapes, model, predicting);
+  for (const [name, shape] of Object.entries(model.shapes ?? {})) shapes.set(name, shape);
   const tensors = [...shapes].map(([name, shape]) =>
     makeTensor(name, shape, type, seededValues(name, shape, seed, model.gains)),
   );
