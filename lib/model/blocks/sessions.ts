@@ -32,10 +32,11 @@ export type BlocksTask = PredictTask<Progress>;
 type Slice = Step & { readonly first: number };
 
 /**
- * These cannot share a context among sequences: libllama stores one's state in another's place, drops MiniMax-M3's
- * sparse attention, and gives each of DeepSeek-V4's a whole cache. They run only whole, so a session has one sequence.
+ * These cannot share a context among sequences: libllama stores one's state in another's place, masks Chameleon's
+ * image tokens only for the first, drops MiniMax-M3's sparse attention, and gives each of DeepSeek-V4's a whole cache.
+ * They run only whole, so a session has one sequence.
  */
-const SOLITARY = new Set(['arwkv7', 'deepseek4', 'minimax-m3', 'plamo2', 'rwkv6qwen2']);
+const SOLITARY = new Set(['arwkv7', 'chameleon', 'deepseek4', 'minimax-m3', 'plamo2', 'rwkv6qwen2']);
 
 /** The sessions on one processor. Nothing reaches libllama that has not been checked here. */
 export class BlockSessions implements Disposable {
