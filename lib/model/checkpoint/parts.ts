@@ -1,6 +1,6 @@
 // What is loaded of a checkpoint, in either format, for a range of blocks and for the head.
 import type { Part } from '../engine/context.js';
-import { splitRule } from '../gguf/rules.js';
+import { canFlash, splitRule } from '../gguf/rules.js';
 import { blocksSlice, headSlice, wholeModel } from '../gguf/slice.js';
 import { type Gguf, isLoaded, type StoredTensor, totalBytes } from '../gguf/types.js';
 import { blockBytes, headBytes, isExact } from '../sizes.js';
@@ -45,6 +45,7 @@ function partOf({ config }: Checkpoint, kind: Part['kind'], blocks: number, weig
     hiddenSize: config.hiddenSize,
     vocabSize: config.vocabSize,
     isExact: isExact(config, weights),
+    canFlash: canFlash(config.architecture),
   };
 }
 

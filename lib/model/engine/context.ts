@@ -12,6 +12,7 @@ export interface Part {
   readonly hiddenSize: number;
   readonly vocabSize: number;
   readonly isExact: boolean;
+  readonly canFlash: boolean;
   /** The name of the tensor that the input replaces. By default it replaces the rows of the embedding table. */
   readonly entry?: string | undefined;
 }
@@ -110,6 +111,7 @@ export class Context implements Disposable {
       kv_unified: true,
       // Flash attention rounds keys and values to f16.
       ...(this.#part.isExact && { type_k: Type.F32, type_v: Type.F32, flash_attn_type: FLASH_ATTENTION_OFF }),
+      ...(!this.#part.canFlash && { flash_attn_type: FLASH_ATTENTION_OFF }),
       // A head's skipped blocks must not be copied to a GPU.
       op_offload: this.#part.kind !== 'head',
       cb_eval: this.#callback,

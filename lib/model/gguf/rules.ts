@@ -164,4 +164,7 @@ export const RULES: ReadonlyMap<string, SplitRule> = new Map([
   ...Object.entries(OTHERS),
 ]);
 
+/** With flash attention, libllama aborts on PLM. */
+export const canFlash = (architecture: string): boolean => architecture !== 'plm';
+
 export const splitRule = ({ architecture }: Gguf): SplitRule | undefined => RULES.get(architecture);
