@@ -53,7 +53,11 @@ class Comparison {
   expect(what, { tokens, length, logits }, steps, isExact) {
     const [ids, chunks] = [tokens.slice(0, length), steps.flatMap(slicesOf)];
     const key = `${ids.join()} ${chunks.join()}`;
-    const options = { chunks, lastOnly: !this.layers, ...(this.type !== 'f32' && { cache: 'f16', flash: true }) };
+    const options = {
+      chunks,
+      lastOnly: !this.layers,
+      ...(this.type !== 'f32' && { cache: 'f16', flash: this.config.architecture !== 'plm' }),
+    };
     if (!this.#references.has(key)) this.#references.set(key, wholeLogits(this.path, ids, options));
     const found = distance(logits, this.#references.get(key));
     const allowed = device === 'gpu' ? TOLERANCES.gpu : isExact ? 0 : TOLERANCES[this.type];
@@ -151,7 +155,8 @@ class Comparison {
     assert.ok(kv > 0 || state > 0, "libllama's log has no sizes");
     const check = (name, real, told) =>
       assert.ok(real <= (end - start) * told, `${name} is ${told}, but ${start}:${end} holds ${real / (end - start)}`);
-    check('kvBytes', kv, kvBytes(this.config));
+    // DeepSeek-V4's compressed caches grow in steps of their own.
+    check('kvBytes', kv / (this.config.architecture === 'deepseek4' ? 1.03 : 1), kvBytes(this.config));
     check('stateBytes', state, this.config.stateBytes);
   }
 

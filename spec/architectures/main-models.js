@@ -102,7 +102,12 @@ const gemma4 = (period) => ({
 });
 /** As in the large models: global blocks have fewer KV heads, and their keys serve as values. */
 const fewerGlobalHeads = (period) => heads(2, (block) => (lastOf(period)(block) ? 1 : 2));
-const GEMMA4_EXPERTS = { ...EXPERTS, ...has('ffn_gate_inp', 'ffn_gate_up_exps', 'ffn_down_exps.scale') };
+// All are used: GELU rounds to f16, so sums in another order could choose other experts.
+const GEMMA4_EXPERTS = {
+  ...EXPERTS,
+  expert_used_count: 4,
+  ...has('ffn_gate_inp', 'ffn_gate_up_exps', 'ffn_down_exps.scale'),
+};
 const PER_BLOCK_INPUT = { embedding_length_per_layer_input: 32, ...has('attn_v') };
 const sharedKv = (count) => ({ 'attention.shared_kv_layers': count, ...has('attn_k', 'attn_v', 'attn_k_norm') });
 

@@ -33,7 +33,9 @@ function compareInChild({ name }, type) {
 const { values, positionals } = parseArgs({ options: { write: { type: 'boolean' } }, allowPositionals: true });
 const models = MODELS.filter(({ name }) => new RegExp(positionals[0] ?? '').test(name));
 const results = models.flatMap((model) => {
-  const [result, ...others] = (model.quick ? ['f32', 'q8_0'] : ['f32']).map((type) => compareInChild(model, type));
+  // PLM is the one that must do without flash attention, which f32 never uses.
+  const types = model.quick || model.name === 'plm' ? ['f32', 'q8_0'] : ['f32'];
+  const [result, ...others] = types.map((type) => compareInChild(model, type));
   return result && others.every(Boolean) ? [{ model, ...result }] : [];
 });
 const split = results.filter(({ cuts }) => cuts.length > 2).length;
