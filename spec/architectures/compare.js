@@ -117,6 +117,17 @@ class Comparison {
     sequences.forEach(release);
   }
 
+  /** A recurrent state is moved aside, by sessions that end early, from its place between theirs. */
+  displacement(loaded, end) {
+    const early = [0, 1].map((seed) => openSequence([{ ...loaded, end }], tokensOf(seed)));
+    const sequence = openSequence([loaded], tokensOf(9));
+    advance(this, [early[0], SHORT[0]], [early[1], 3], [sequence, SHORT[0]]);
+    advance(this, ...early.map((each) => [each, 1]));
+    for (const count of SHORT.slice(1)) advance(this, [sequence, count]);
+    this.expect('After sessions that end early', sequence, SHORT);
+    [...early, sequence].forEach(release);
+  }
+
   /** Other tokens follow the first 20, and are then replaced. */
   rewind(stages) {
     const tokens = tokensOf(9);
@@ -177,6 +188,7 @@ class Comparison {
     for (const cut of inner) if (cut !== middle && isChosen(cut)) await this.cutAt([0, cut, blocks]);
     await this.cutAt(cuts, (stages) => stages.forEach((stage) => this.memory(stage)));
     await this.cutAt([0, blocks], ([loaded]) => {
+      if (this.config.stateBytes > 0 && this.type === 'f32') this.displacement(loaded, middle);
       const within = (points) => between(points).map(([start, end]) => ({ ...loaded, start, end }));
       // Their sessions share one cache, which can change the order of attention's sums.
       this.alone('Each part of a loaded range', within(cuts));

@@ -125,7 +125,9 @@ export const MAIN_MODELS = [
   ...family('qwen3moe', [48, 94], headSize(64), EXPERTS, UNTIED),
   ...family('qwen35', [24, 32, 64], ...QWEN35),
   describe('qwen35:nextn', ...QWEN35, UNTIED, PREDICTS),
-  describe('qwen35:listed', ...QWEN35, { 'attention.recurrent_layers': (block) => block % 2 === 0 }),
+  describe('qwen35:listed', { ...DELTA_NET, ...has(['attn_qkv', allButLastOf(2)], 'attn_gate') }, QWEN35[1], {
+    'attention.recurrent_layers': allButLastOf(2),
+  }),
   ...family('qwen35moe', [40, 48, 60], ...QWEN35_MOE),
   describe('qwen35moe:nextn', ...QWEN35_MOE, PREDICTS, has('ffn_gate_up_exps')),
   ...family('qwen3next', [48], ...QWEN3_NEXT),
