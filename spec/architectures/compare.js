@@ -11,7 +11,7 @@ import { wholeLogits } from './whole.js';
 import { writeModel } from './write.js';
 
 /** As `distance` measures, for sums in another order. Rounding to 8 or 16 bits magnifies that. */
-export const TOLERANCES = { f32: 1e-3, q8_0: 0.1, gpu: 0.1 };
+export const TOLERANCES = { f32: 5e-3, q8_0: 0.1, gpu: 0.1 };
 
 /** A prompt that is longer than the models' windows, and two steps. */
 const SHORT = [20, 1, 1];

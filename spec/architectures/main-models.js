@@ -154,7 +154,11 @@ export const MAIN_MODELS = [
   describe('phi3:partial-rope', ...PHI3, LONG_ROPE, rotated(48), WINDOW),
   describe('gemma3', ...GEMMA3, { blocks: 18 }, QUICK),
   ...[26, 34, 48, 62].map((count) => describe(`gemma3:${count}`, ...GEMMA3, deep(count), heads(2, 1))),
-  describe('gemma3:no-window', ...GEMMA3, { 'attention.sliding_window': undefined, final_logit_softcapping: 30 }),
+  describe('gemma3:no-window', ...GEMMA3, {
+    blocks: 12,
+    'attention.sliding_window': undefined,
+    final_logit_softcapping: 30,
+  }),
   describe('gemma4', gemma4(3), fewerGlobalHeads(3), { blocks: 9 }, QUICK),
   describe('gemma4:experts', gemma4(3), fewerGlobalHeads(3), GEMMA4_EXPERTS, { blocks: 9 }),
   describe('gemma4:per-block-input', gemma4(3), PER_BLOCK_INPUT, { blocks: 9 }),
