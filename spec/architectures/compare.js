@@ -202,9 +202,16 @@ function release({ hops }) {
   for (const { stage, session } of hops) stage.sessions.release(session);
 }
 
+/** A GPU's rounding can choose other experts, which is as far off as a wrong cut. So there, all are used. */
+function forDevice(model) {
+  if (device !== 'gpu' || !model.keys.expert_count) return model;
+  const ungrouped = { expert_group_count: undefined, expert_group_used_count: undefined };
+  return { ...model, keys: { ...model.keys, ...ungrouped, expert_used_count: model.keys.expert_count } };
+}
+
 /** Throws at the first difference. `cuts` forges the allowed ones, and `isQuick` tries only the middle one. */
 export async function compareModel(model, folder, { type = 'f32', cuts, isQuick = false } = {}) {
-  const [path] = writeModel(join(folder, `${model.name}-${type}.gguf`), model, { type });
+  const [path] = writeModel(join(folder, `${model.name}-${type}.gguf`), forDevice(model), { type });
   const opened = await openCheckpoint(path);
   const checkpoint = cuts ? { ...opened, config: { ...opened.config, cuts } } : opened;
   const head = checkpoint.config.givesLogits ? undefined : await localLayers(checkpoint);
