@@ -110,8 +110,13 @@ export class KvBudget {
   }
 
   /** Only a client that takes turns is put in line for a slot. */
-  #mayWait(claim: Claim, { waits }: Wish): boolean {
-    return waits && (claim.standing !== undefined || !(this.#lacksSlot(claim) || this.#lacksPeerSlot(claim)));
+  #mayWait(claim: Claim, { bytes, waits }: Wish): boolean {
+    if (!waits) return false;
+    if (!claim.standing) return !(this.#lacksSlot(claim) || this.#lacksPeerSlot(claim));
+    // A request that has entered the node twice must not wait for itself. Once refused, it plans a route that fits.
+    if (claim.bytes === 0) return true;
+    const others = [...this.#seated].filter((other) => other !== claim && isSameRequest(claim, other));
+    return others.reduce((sum, other) => sum + other.bytes, bytes) <= this.#budgetBytes;
   }
 
   #refusal(claim: Claim): SepalError {

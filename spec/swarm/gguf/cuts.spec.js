@@ -79,6 +79,17 @@ describe('a swarm of a model with few cuts', () => {
     assert.equal((await swarm.client()).contextTokens, 96);
   });
 
+  it('plans anew, without a wait, when an answer outgrows a node that it has entered twice', async () => {
+    const parts = await swarm.start(['0:4', '4:12']);
+    const kvBudgetBytes = 2 * 12 * (32 * kvBytes(model.config) + model.config.stateBytes);
+    const result = await midAnswer((await swarm.client()).generate(PROMPT, { ...RAW, maxTokens: 16 }), 2, async () => {
+      const whole = await swarm.node('0:12', { kvBudgetBytes, reserveTimeoutMs: 600_000 });
+      await Promise.all(parts.map((node) => node.destroy()));
+      await until(async () => (await whole.stats()).gauges.kvBytes === kvBudgetBytes, 'two sessions');
+    });
+    assert.deepEqual([result.tokenIds, result.route.length], [swarm.expected(PROMPT, 16), 1]);
+  });
+
   it('takes another quantisation for another model', async () => {
     await swarm.node('0:12');
     const other = await write('qwen35moe', { blocks: 12, type: 'q8_0' });
