@@ -10,6 +10,7 @@ import { koffi } from '../engine/library.js';
 import { decode, llama, newLlamaContext, newModel } from '../engine/llama.js';
 import { NativeVocabulary, tokenize } from '../engine/vocabulary.js';
 import { readStart } from '../text/fetch.js';
+import { canFlash } from './rules.js';
 import type { Gguf, Keys, Tensor } from './types.js';
 
 export interface ParsedHeader {
@@ -90,9 +91,11 @@ const methods = {
     if (!model) throw refusal();
     const generates =
       llama.model_has_decoder(model) && !llama.model_has_encoder(model) && !llama.model_is_diffusion(model);
-    const context = generates
-      ? newLlamaContext(model, { n_ctx: TRIAL_CELLS, n_ubatch: MAX_RUN_TOKENS, kv_unified: true })
-      : null;
+    const usual = { n_ctx: TRIAL_CELLS, n_ubatch: MAX_RUN_TOKENS, kv_unified: true };
+    if (generates && canFlash(slice.architecture) && !newLlamaContext(model, usual)) throw refusal();
+    // The sizes are those without flash attention, where every block gets room for the widest values.
+    log = '';
+    const context = generates ? newLlamaContext(model, { ...usual, flash_attn_type: 0 }) : null;
     if (generates && !context) throw refusal();
     // libllama tells these sizes only in its log.
     const kvBytes = loggedBytes(/^llama_kv_cache: size = *([\d.]+) MiB/gm);

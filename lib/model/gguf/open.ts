@@ -105,7 +105,25 @@ async function inspect(source: Source, options: FetchOptions): Promise<Findings>
       await inspection.ask('compute', slice).catch(refused);
   }
   if (hasTokenizer(gguf)) await checkTokenizer(inspection, source, gguf, options);
-  return { gguf, trial };
+  return { gguf, trial: await byLargestPart(inspection, gguf, { ...shape, blocks: trial.blocks }, trial) };
+}
+
+/** Parts may have more than their share of attending or recurrent blocks. A budget must hold for each. */
+async function byLargestPart(
+  inspection: Inspection,
+  gguf: GgufFiles,
+  shape: Pick<GgufConfig, 'blocks' | 'vocabSize' | 'contextTokens'>,
+  whole: Trial,
+): Promise<Trial> {
+  const cuts = findCuts(gguf, shape)?.cuts ?? [];
+  const parts = cuts.slice(1).map((end, index) => blocksSlice(gguf, { ...shape, cuts }, cuts[index]!, end));
+  let { kvValues, stateBytes } = whole;
+  for (const part of new Map(parts.map((each) => [JSON.stringify(each.keys), each])).values()) {
+    const trial = await inspection.ask('trial', part);
+    kvValues = Math.max(kvValues, (trial.kvValues * whole.blocks) / trial.blocks);
+    stateBytes = Math.max(stateBytes, (trial.stateBytes * whole.blocks) / trial.blocks);
+  }
+  return { ...whole, kvValues, stateBytes };
 }
 
 async function checkTokenizer(

@@ -2,9 +2,6 @@ import { createHash, randomUUID } from 'node:crypto';
 import { SepalError } from '../../errors.js';
 import type { SamplingOptions } from '../sampling.js';
 
-/** Finite, because a logit that is not means a fault. */
-const NEVER = -3e38;
-
 /** Chooses one sequence's tokens. As in vLLM, the order is penalties, temperature, min-p, top-k and top-p. */
 export class Sampler {
   readonly #options: SamplingOptions;
@@ -27,7 +24,7 @@ export class Sampler {
   /** Overwrites `logits`. */
   choose(logits: Float32Array): number {
     this.#penalise(logits);
-    for (const id of this.#suppressedIds) logits[id] = NEVER;
+    for (const id of this.#suppressedIds) logits[id] = -Infinity;
     let id = likeliest(logits);
     if (this.#options.temperature) id = this.#draw(logits, this.#weigh(logits, logits[id]!));
     if (this.#penalises) this.#counts.set(id, (this.#counts.get(id) ?? 0) + 1);
@@ -105,6 +102,7 @@ function likeliest(logits: Float32Array): number {
     sum += logit;
     if (logit > top) [best, top] = [i, logit];
   }
-  if (Number.isFinite(sum)) return best;
+  // Minus infinity rules a token out.
+  if (Number.isFinite(top) && !Number.isNaN(sum)) return best;
   throw new SepalError('BAD_OUTPUT', "The last block's output gives logits that are not finite");
 }

@@ -121,7 +121,7 @@ describe('a recurrent model that runs only whole', () => {
   });
 
   it('may rule a token out with the lowest float', async () => {
-    await swarm.node('0:4', { wrapProcessor: giving(-3.4e38) });
+    await swarm.node('0:4', { wrapProcessor: giving(-Infinity) });
     const { tokenIds } = await (await swarm.client()).generate(PROMPT, RAW).complete();
     assert.deepEqual(tokenIds, swarm.expected(PROMPT, 12));
   });
