@@ -64,7 +64,7 @@ describe("a GGUF's tokenizer", () => {
     rmSync(folder, { recursive: true });
   });
 
-  /** No split is proven for GPT-2, so its blocks give logits, and a spec can choose the head's tokens. */
+  /** Talkie runs only whole, so its blocks give logits, and a spec can choose the head's tokens. */
   function open(keys, { name = 'llama', context = 2 ** 22 } = {}) {
     const model = modelNamed(name);
     const sized = { ...model, vocabulary: SIZE, keys: { ...model.keys, vocab_size: SIZE } };
@@ -159,7 +159,7 @@ describe("a GGUF's tokenizer", () => {
       });
 
       it('streams whole characters, names special tokens, and ends at every end token', async () => {
-        await start(keys, { name: 'gpt2' });
+        await start(keys, { name: 'talkie' });
         const word = idIn(keys, keys === SPM ? '▁ab' : 'Ġab');
         const { tokens, rest } = await answer('a', [word, ...bytes('漢'), BOS, THINK, SIZE - 1, END, EOS, 0xe6]);
         assert.deepEqual(
@@ -188,7 +188,7 @@ describe("a GGUF's tokenizer", () => {
   });
 
   it('never samples a suppressed token', async () => {
-    await start({ ...BPE, ...prefixed({ suppress_tokens: [66] }) }, { name: 'gpt2' });
+    await start({ ...BPE, ...prefixed({ suppress_tokens: [66] }) }, { name: 'talkie' });
     for (const options of [{}, { temperature: 0.01, seed: 1 }]) {
       const { tokens } = await answer('a', [66, 67], options);
       assert.deepEqual(

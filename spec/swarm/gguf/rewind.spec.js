@@ -11,7 +11,7 @@ const LONG = PROMPT.repeat(14);
 for (const [name, blocks, ranges] of [
   ['qwen35moe', 8, ['0:4', '4:8']],
   ['gpt-oss', 4, ['0:2', '2:4']],
-  ['mamba2', 4, ['0:4']],
+  ['mamba2', 4, ['0:2', '2:4']],
   ['gemma3n-30', 30, ['0:30']],
 ]) {
   describe(`a swarm of ${name}`, () => {
@@ -97,7 +97,7 @@ describe('a recurrent model that runs only whole', () => {
   const write = useGgufs();
   const gateways = new Gateways();
   let swarm;
-  before(async () => (swarm = new GgufSwarm(await write('mamba2', { blocks: 4 }))));
+  before(async () => (swarm = new GgufSwarm(await write('rwkv7', { blocks: 4 }))));
   afterEach(() => gateways.close().then(() => swarm.close()));
 
   it('has the gateway count no cached tokens where a stop string left the cache too long', async () => {
@@ -120,7 +120,7 @@ describe('a recurrent model that runs only whole', () => {
     data: { inner: processor.data, on: [1], position: 0, value },
   });
 
-  it('may rule a token out with the lowest float', async () => {
+  it('may rule a token out with minus infinity', async () => {
     await swarm.node('0:4', { wrapProcessor: giving(-Infinity) });
     const { tokenIds } = await (await swarm.client()).generate(PROMPT, RAW).complete();
     assert.deepEqual(tokenIds, swarm.expected(PROMPT, 12));
