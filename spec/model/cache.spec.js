@@ -45,10 +45,20 @@ describe('The KV cache', () => {
     assert.deepEqual(blocks.sessions.cache.gauges, { cells: 256, sequences: 32, resident: 0, parkedBytes: 0 });
   });
 
+  it('moves idle sessions out of the way of one that decodes, and brings them back', async () => {
+    blocks = await localBlocks(tiny, { end: 1 });
+    const [idle, busy] = [blocks.open(), blocks.open()];
+    blocks.run(idle, { hidden: rows(600) });
+    for (let position = 0; position < 40; position++) blocks.run(busy, { hidden: rows(1, position), position });
+    assert.equal(blocks.sessions.cache.gauges.resident, 1);
+    const next = blocks.run(idle, { hidden: rows(601).slice(590 * WIDTH), position: 590 });
+    assertSame(next, alone(rows(601)).slice(590 * WIDTH));
+  });
+
   it('lets more sessions than libllama has sequences take turns', async () => {
     blocks = await localBlocks(tiny, { end: 1 });
     const sessions = Array.from({ length: 300 }, () => blocks.open());
-    sessions.forEach((session, seed) => blocks.run(session, { hidden: rows(3, seed) }));
+    blocks.call(...sessions.map((session, seed) => blocks.task(session, { hidden: rows(3, seed) })));
     assert.equal(blocks.sessions.cache.gauges.resident, 256);
     // One token back, so that a parked sequence is rewound too.
     const outputs = sessions.map((session, seed) =>

@@ -57,6 +57,7 @@ export function runBatch(cache: KvCache, part: Part, all: readonly Step[]): Map<
   }
 
   for (const steps of group(all, cache, part.hiddenSize)) {
+    cache.compact();
     run(steps);
     const suspects = steps.filter((step) => !outcomes.get(step));
     if (suspects.length === 0) continue;

@@ -3,7 +3,7 @@ import { Context, type LifeHandles, type Run } from '../engine/context.js';
 import { llama } from '../engine/llama.js';
 import { releasable, returnFreedPages } from '../engine/pages.js';
 import { MAX_SEQUENCES } from '../sizes.js';
-import { type Budget, type Capacity, capacityFor, isOversized, overflows } from './capacity.js';
+import { type Budget, type Capacity, capacityFor, isOversized, isSparse, overflows } from './capacity.js';
 
 /** One sequence's keys and values, and a recurrent model's state. */
 export class Sequence {
@@ -11,11 +11,16 @@ export class Sequence {
   length = 0;
   /** While it is in the context. */
   id: number | undefined;
+  /** The number of the last call that ran it. */
+  usedAt = 0;
   /** While it is parked outside the context. */
   parked: (ArrayBuffer & Disposable) | undefined;
 }
 
 export type Step = Omit<Run, 'id' | 'position'> & { readonly sequence: Sequence };
+
+/** A sequence that none of this many calls has run is idle. */
+const IDLE_CALLS = 16;
 
 const sum = (values: Iterable<number>): number => [...values].reduce((a, b) => a + b, 0);
 
@@ -31,6 +36,9 @@ export class KvCache implements Disposable {
   readonly #resident = new Set<Sequence>();
   #freeIds: number[] = [];
   #parkedBytes = 0;
+  #calls = 0;
+  /** The most tokens that the context has held since it was last empty. Attention reads that many cells. */
+  #spanCells = 0;
   #capacity: Capacity = { cells: 0, sequences: 0 };
 
   constructor(handles: LifeHandles, budget: Budget) {
@@ -66,15 +74,18 @@ export class KvCache implements Disposable {
       this.#resize(capacityFor(need, this.#budget, this.#parkedBytes - leavingBytes));
     }
     for (const sequence of absent) this.#restore(sequence);
+    this.#spanCells = Math.max(this.#spanCells, need.cells);
   }
 
   /** The sequences must have been admitted. The outputs are valid until the next call. */
   run(steps: readonly Step[]): Float32Array[] {
     const runs = steps.map(({ sequence, ...step }) => ({ ...step, id: sequence.id!, position: sequence.length }));
+    this.#calls++;
     try {
       return this.#context.run(runs);
     } finally {
       for (const { sequence } of steps) {
+        sequence.usedAt = this.#calls;
         sequence.length = llama.memory_seq_pos_max(this.#context.memory, sequence.id!) + 1;
       }
     }
@@ -105,6 +116,15 @@ export class KvCache implements Disposable {
     this.#evict(sequence);
     this.#dropParked(sequence);
     sequence.length = 0;
+  }
+
+  /** Parks everything if idle sequences and gaps make up most of what attention reads. Those in use come back close together. */
+  compact(): void {
+    // A parked sequence keeps only its window, and could then not be rewound.
+    if (this.#calls % IDLE_CALLS !== 0 || this.#windowTokens > 0) return;
+    const inUse = [...this.#resident].filter(({ usedAt }) => usedAt > this.#calls - IDLE_CALLS);
+    if (!isSparse(this.#spanCells, sum(inUse.map(({ length }) => length)), this.#budget)) return;
+    for (const sequence of this.#resident) this.#park(sequence);
   }
 
   /** Gives memory back if most of the cache is empty. */
@@ -174,6 +194,7 @@ export class KvCache implements Disposable {
     llama.memory_seq_rm(this.#context.memory, sequence.id!, -1, -1);
     this.#freeIds.push(sequence.id!);
     sequence.id = undefined;
+    if (this.#resident.size === 0) this.#spanCells = 0;
   }
 
   #dropParked(sequence: Sequence): void {

@@ -42,3 +42,7 @@ export function capacityFor(need: Capacity, budget: Budget, parkedBytes: number)
 
 export const isOversized = (now: Capacity, fitting: Capacity): boolean =>
   now.cells >= 4 * fitting.cells || now.sequences >= 4 * fitting.sequences;
+
+/** Parked sequences are held beside the cache, so only one that spans a quarter of the budget at most counts. */
+export const isSparse = (spanCells: number, usedCells: number, { bytes, cellBytes }: Budget): boolean =>
+  spanCells > Math.max(CELL_STEP, 2 * usedCells) && spanCells * cellBytes <= bytes / 4;
