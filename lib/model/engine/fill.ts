@@ -13,13 +13,15 @@ import { TensorReader } from './read.js';
 const STORE_FROM_BYTES = MB / 32;
 
 /** Puts weights into the tensors that libllama has made. */
-export class Filler {
+export class Filler implements Disposable {
   readonly #checkpoint: Checkpoint;
   readonly #isGpu: boolean;
   readonly #signal: AbortSignal | undefined;
   readonly #reader: TensorReader;
   readonly #advised = new Set<bigint>();
   #canStore = true;
+  /** Repacking takes a whole matrix at once. */
+  #whole = releasable(0);
 
   constructor(checkpoint: Checkpoint, isGpu: boolean, signal: AbortSignal | undefined) {
     this.#checkpoint = checkpoint;
@@ -38,8 +40,7 @@ export class Filler {
       const values = tensor.values ? Float32Array.from(tensor.values) : new Uint8Array(bytes);
       return ggml.backend_tensor_set(target, values, 0, bytes);
     }
-    // Repacking takes a whole matrix at once.
-    using whole = this.#isGpu || ggml.backend_buffer_is_host(buffer) ? undefined : releasable(bytes);
+    const whole = this.#isGpu || ggml.backend_buffer_is_host(buffer) ? undefined : this.#roomFor(bytes);
     let offset = 0;
     for await (const chunk of await this.#read(tensor, place)) {
       if (whole) new Uint8Array(whole, offset, chunk.length).set(chunk);
@@ -47,6 +48,16 @@ export class Filler {
       offset += chunk.length;
     }
     if (whole) ggml.backend_tensor_set(target, whole, 0, bytes);
+  }
+
+  [Symbol.dispose](): void {
+    this.#whole[Symbol.dispose]();
+  }
+
+  #roomFor(bytes: number): ArrayBuffer {
+    if (this.#whole.byteLength >= bytes) return this.#whole;
+    this.#whole[Symbol.dispose]();
+    return (this.#whole = releasable(bytes));
   }
 
   async #read(tensor: Tensor, place: Place): Promise<AsyncIterable<Uint8Array>> {

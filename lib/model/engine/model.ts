@@ -50,7 +50,7 @@ export class NativeModel {
       const spans = stored.map((tensor) => tensor.stored!);
       const places = await fetchSpans(checkpoint, spans, { ...fetchOptions(options, bytes), whole: load.isWhole });
       const placeOf = new Map(stored.map((tensor, index) => [tensor, places[index]]));
-      const filler = new Filler(checkpoint, isGpu, options.signal);
+      using filler = new Filler(checkpoint, isGpu, options.signal);
       for (const [target, tensor] of targets) {
         // What a head skips is never touched, and so takes no memory.
         if (isLoaded(tensor) || part.kind !== 'head') await filler.fill(target, tensor, placeOf.get(tensor));

@@ -1,5 +1,6 @@
 // A tensor's bytes, as libllama wants them: read, checked and, where the types differ, converted.
 import { open } from 'node:fs/promises';
+import { noop } from '../../async.js';
 import { SepalError } from '../../errors.js';
 import { unreadable } from '../checkpoint/files.js';
 import type { StoredTensor, Tensor } from '../gguf/types.js';
@@ -9,7 +10,7 @@ import { ggml, widen } from './ggml.js';
 
 /** Between two reads. They bound both the scratch memory and the pause of the event loop. */
 const CONVERTED_VALUES = 512 * 1024;
-const COPIED_BYTES = 4 * 1024 * 1024;
+const COPIED_BYTES = 2 * 1024 * 1024;
 
 export const truncated = (path: string, name: string): SepalError =>
   new SepalError('BAD_CHECKPOINT', `${path} ends in the middle of ${name}`);
@@ -40,11 +41,21 @@ export class TensorReader {
   ): AsyncIterable<Uint8Array> {
     const step = unitBytes * Math.ceil(chunkBytes / unitBytes);
     await using file = await open(path).catch((error: unknown) => Promise.reject(unreadable(path, error)));
-    for (let done = 0; done < stored.bytes; done += step) {
+    const read = (index: number): Promise<Uint8Array> => {
+      const length = Math.min(step, stored.bytes - index * step);
+      const chunk = new Uint8Array(this.#buffer(`stored ${index % 2}`, length), 0, length);
+      const reading = file.read(chunk, 0, length, offset + index * step).then(
+        ({ bytesRead }) => (bytesRead < length ? Promise.reject(truncated(path, stored.name)) : chunk),
+        (error: unknown) => Promise.reject(unreadable(path, error)),
+      );
+      reading.catch(noop); // The caller may stop before it is awaited.
+      return reading;
+    };
+    // Each chunk is read while the one before it is used.
+    for (let index = 0, next = read(0); index * step < stored.bytes; index++) {
       if (this.#signal?.aborted) throw abortedError('Loading the model', this.#signal);
-      const length = Math.min(step, stored.bytes - done);
-      const chunk = new Uint8Array(this.#buffer('stored', length), 0, length);
-      if ((await file.read(chunk, 0, length, offset + done)).bytesRead < length) throw truncated(path, stored.name);
+      const chunk = await next;
+      if ((index + 1) * step < stored.bytes) next = read(index + 1);
       check(stored, path, chunk);
       yield chunk;
     }
