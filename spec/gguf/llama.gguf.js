@@ -1,7 +1,7 @@
 // Real quantised models, from a hub, beside llama.cpp's own programs. SEPAL_LLAMA_DIR names the folder for both.
 import assert from 'node:assert/strict';
 import { execFile, execFileSync } from 'node:child_process';
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { basename, join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
@@ -27,8 +27,20 @@ const PROMPTS = [
 ];
 const TEXTS = [...PROMPTS, "  It's 12,345.678 \t\n\n naïve café 世界 🙂 <|endoftext|> <|end_of_text|> a\r\nb  "];
 
-const tool = async (name, ...args) =>
-  (await promisify(execFile)(join(FOLDER, 'llama.cpp/build/bin', name), args, { timeout: 300_000 })).stdout;
+/**
+ * A build by another compiler rounds differently, which in 4 bits changes a token within a few dozen. So llama.cpp's
+ * programs get the kernels that Sepal has loaded, through links in `folder`.
+ */
+async function shareKernels(folder) {
+  await import('#lib/model/engine/devices.js');
+  const loaded = process.report.getReport().sharedObjects;
+  for (const name of ['libggml-base', 'libggml-cpu']) {
+    symlinkSync(
+      loaded.find((path) => path.includes(name)),
+      join(folder, `${name}.so.0`),
+    );
+  }
+}
 
 for (const name of ['granite-3.1-1b-a400m-instruct', 'SmolLM2-1.7B-Instruct']) {
   describe(`${name} in Q4_K_M`, () => {
@@ -37,6 +49,10 @@ for (const name of ['granite-3.1-1b-a400m-instruct', 'SmolLM2-1.7B-Instruct']) {
     const expected = [];
     let hub, scratch;
 
+    async function tool(program, ...args) {
+      const options = { timeout: 300_000, env: { ...process.env, LD_LIBRARY_PATH: scratch } };
+      return (await promisify(execFile)(join(FOLDER, 'llama.cpp/build/bin', program), args, options)).stdout;
+    }
     const fileOf = (text) => (writeFileSync(join(scratch, 'prompt'), text), join(scratch, 'prompt'));
     /** A machine with caches of its own. */
     const machine = (id) => [
@@ -49,6 +65,7 @@ for (const name of ['granite-3.1-1b-a400m-instruct', 'SmolLM2-1.7B-Instruct']) {
     before(async () => {
       execFileSync(fileURLToPath(new URL('./make.sh', import.meta.url)), [FOLDER], { stdio: ['ignore', 2, 2] });
       scratch = mkdtempSync(join(tmpdir(), 'sepal-spec-'));
+      await shareKernels(scratch);
       hub = await new MockHub().listen();
       hub.publish({ [basename(path)]: readFileSync(path) });
       // Sepal reads a prompt 64 tokens at a time.

@@ -1,6 +1,7 @@
 import { checkSignal } from '../../async.js';
 import { invalid, SepalError } from '../../errors.js';
 import { LARGEST_MS, resolveLimits } from '../../limits.js';
+import { SLICE_TOKENS } from '../../model/blocks/input.js';
 import { type ChatMessage, type Checkpoint, Head } from '../../model/index.js';
 import { showDevice } from '../../model/options.js';
 import { SAMPLING_RULES } from '../../model/sampling.js';
@@ -44,10 +45,11 @@ const GENERATE_OPTIONS = [
   ...['maxTokens', 'stop', 'raw', 'pushes', 'priority', 'reuseKey', 'onOpen', 'onWait', 'signal'],
 ];
 
-/** A prompt goes in frames of about this size, so that all the nodes of a chain work on it at once. */
+/**
+ * A prompt goes in frames, so that all the nodes of a chain work on it at once. A frame is one of a node's slices, or
+ * two if they fit in this. So the nodes compute the same batches as llama.cpp with `-ub 64`, and round the same way.
+ */
 const FRAME_BYTES = 256 * 1024;
-const MIN_FRAME_TOKENS = 16;
-const MAX_FRAME_TOKENS = 128;
 
 /** For the soak harness, which samples its threads. */
 export let headOf: (client: SwarmClient) => Head;
@@ -100,10 +102,7 @@ export class SwarmClient implements AsyncDisposable {
     head: Head,
   ) {
     const { hiddenSize, contextTokens, blocks: modelBlocks, givesLogits, vocabSize } = checkpoint.config;
-    const frameTokens = Math.min(
-      MAX_FRAME_TOKENS,
-      Math.max(MIN_FRAME_TOKENS, Math.floor(FRAME_BYTES / 4 / hiddenSize)),
-    );
+    const frameTokens = SLICE_TOKENS * (2 * SLICE_TOKENS * 4 * hiddenSize <= FRAME_BYTES ? 2 : 1);
     this.checkpoint = checkpoint;
     this.#network = network;
     this.#head = head;
