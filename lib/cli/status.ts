@@ -37,7 +37,8 @@ function table(rows: (string | number)[][]): string {
 
 function render(status: SwarmStatus): string {
   const { model, coverage, missing, nodes, unreachable, contextTokens, modelContextTokens } = status;
-  const context = modelContextTokens ? `\n${showContext(contextTokens!, modelContextTokens)}.` : '';
+  const context =
+    modelContextTokens && missing.length === 0 ? `\n${showContext(contextTokens!, modelContextTokens)}.` : '';
   const bar = coverage.map((count) => (count === 0 ? '.' : count > 9 ? '+' : count)).join('');
   const gaps = missing.length > 0 ? `blocks ${showRanges(...missing)} are missing` : 'all are served';
   const sessions = nodes

@@ -44,7 +44,9 @@ export class Gateway implements AsyncDisposable {
     const gateway = new Gateway(options, gatewayLimits(options));
     await gateway.#server.listen();
     const { contextTokens, checkpoint } = options.client;
-    options.logger?.info({ contextTokens }, showContext(contextTokens, checkpoint.config.contextTokens));
+    if (options.client.missingBlocks().length === 0) {
+      options.logger?.info({ contextTokens }, showContext(contextTokens, checkpoint.config.contextTokens));
+    }
     return gateway;
   }
 

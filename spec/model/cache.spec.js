@@ -37,7 +37,10 @@ describe('The KV cache', () => {
       return session;
     });
     assert.throws(() => blocks.run(blocks.open(), { hidden: rows(1000) }), { code: 'BUDGET_FULL' });
-    for (const session of others) blocks.sessions.release(session);
+    assert.equal(blocks.sessions.cache.gauges.sequences, 256);
+    blocks.sessions.release(others[1]);
+    assert.equal(cells(), 4096, 'A smaller one would be nearly full');
+    blocks.sessions.release(others[0]);
     assert.equal(cells(), 256);
     const next = blocks.run(first, { hidden: rows(12).slice(10 * WIDTH), position: 10 });
     assertSame(next, alone(rows(12)).slice(10 * WIDTH));

@@ -2,10 +2,13 @@ import assert from 'node:assert/strict';
 import { copyFileSync, readFileSync, truncateSync, writeFileSync } from 'node:fs';
 import fc from 'fast-check';
 import { blocksProcessor, Head, openCheckpoint } from 'sepal/model';
+import { headSlice } from '#lib/model/gguf/slice.js';
+import { numberOf } from '#lib/model/gguf/types.js';
 import { modelNamed } from '../architectures/models.js';
+import { wholeLogits } from '../architectures/whole.js';
 import { writeModel } from '../architectures/write.js';
 import { refusal, useScratch } from './checkpoint/support.js';
-import { localBlocks } from './support/local.js';
+import { localBlocks, localLayers } from './support/local.js';
 import { assertSame, noise } from './support/values.js';
 
 describe('A GGUF checkpoint', () => {
@@ -77,6 +80,35 @@ describe('A GGUF checkpoint', () => {
       openCheckpoint(write({ keys: { 'rope.dimension_count': 3 } }, 'qwen35moe')),
       refusal('BAD_CHECKPOINT', 'model.gguf', 'n_dims'),
     ));
+
+  it('is refused for a tensor of a type that libllama cannot compute with, wherever it is', async () => {
+    for (const name of ['blk.3.attn_norm.weight', 'blk.3.attn_q.bias', 'output_norm.weight']) {
+      const path = write({}, 'qwen2');
+      const bytes = readFileSync(path);
+      // Its type follows its one size. I32 has the bytes of F32, so the offsets after it still hold.
+      bytes.writeUInt32LE(26, bytes.indexOf(name) + name.length + 4 + 8);
+      writeFileSync(path, bytes);
+      await assert.rejects(openCheckpoint(path), refusal('BAD_CHECKPOINT', 'model.gguf'));
+    }
+  });
+
+  it('has a head whose skipped experts are narrow, with the logits of the whole', async () => {
+    const model = modelNamed('qwen3moe');
+    const [path] = writeModel(scratch.path('wide.gguf'), {
+      ...model,
+      blocks: 2,
+      keys: { ...model.keys, expert_feed_forward_length: 512 },
+    });
+    const checkpoint = await openCheckpoint(path);
+    assert.equal(numberOf(headSlice(checkpoint.gguf, checkpoint.config), 'expert_feed_forward_length'), 256);
+    const [blocks, outer] = [await localBlocks(checkpoint, { device: 'cpu' }), await localLayers(checkpoint)];
+    try {
+      const [logits] = outer.layers.project([blocks.run(blocks.open(), { hidden: outer.layers.embed([7]) })]);
+      assertSame(logits.slice(), wholeLogits(path, [7])[0]);
+    } finally {
+      await Promise.all([blocks.close(), outer.close()]);
+    }
+  });
 
   it('is refused by name wherever it is cut short, and for a NaN among its weights', async () => {
     const path = write();

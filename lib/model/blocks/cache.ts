@@ -129,7 +129,9 @@ export class KvCache implements Disposable {
 
   /** Gives memory back if most of the cache is empty. */
   shrink(): void {
-    const fitting = capacityFor(this.#need([], 0), this.#budget, this.#parkedBytes);
+    // With room for twice as much, so that the next session does not make it grow again.
+    const { cells, sequences } = this.#need([], 0);
+    const fitting = capacityFor({ cells: 2 * cells, sequences }, this.#budget, this.#parkedBytes);
     if (isOversized(this.#capacity, fitting)) this.#resize(fitting);
   }
 

@@ -35,9 +35,15 @@ export function capacityFor(need: Capacity, budget: Budget, parkedBytes: number)
   const sequences = isSolitary ? 1 : Math.max(1, need.sequences, Math.min(doubled, affordable));
 
   // While sequences move they are held twice. The last step is fourfold, to keep that within a quarter of the budget.
-  let cells = Math.min(MOST_CELLS, (room - sequences * stateBytes) / cellBytes);
+  const most = Math.min(MOST_CELLS, (room - sequences * stateBytes) / cellBytes);
+  let cells = most;
   for (let smaller = cells / 4; smaller >= Math.max(need.cells, CELL_STEP / 2); smaller /= 2) cells = smaller;
-  return { cells: Math.ceil(Math.max(1, need.cells, cells) / CELL_STEP) * CELL_STEP, sequences };
+  // A full cache should not have to move again for one more sequence.
+  const isFinal = cells === most && cells > CELL_STEP && stateBytes === 0 && !isSolitary;
+  return {
+    cells: Math.ceil(Math.max(1, need.cells, cells) / CELL_STEP) * CELL_STEP,
+    sequences: isFinal ? MAX_SEQUENCES : sequences,
+  };
 }
 
 export const isOversized = (now: Capacity, fitting: Capacity): boolean =>

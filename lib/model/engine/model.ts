@@ -112,9 +112,11 @@ export class NativeModel {
       const tensor = byName.get(ggml.get_name(target));
       if (!tensor) throw broken(checkpoint.name, `has no tensor ${show(ggml.get_name(target))}`);
       const shape = sizes(readShape(target + BigInt(Field.SHAPE)));
-      if (!isLoaded(tensor) || (ggml.nbytes(target) === tensor.bytes && shape[0] === sizes(tensor.shape)[0])) {
-        return [target, tensor];
-      }
+      // Some architectures take this one matrix as a stack of several.
+      const fits = tensor.name.includes('attn_output_a')
+        ? ggml.nbytes(target) === tensor.bytes
+        : shape.join() === sizes(tensor.shape).join();
+      if (fits || !isLoaded(tensor)) return [target, tensor];
       const has = `has ${show(tensor.stored?.name)} of shape ${show(sizes(tensor.shape))}`;
       throw broken(checkpoint.name, `${has}, where its header calls for ${show(shape)}`);
     });

@@ -26,6 +26,8 @@ const MAX_VOCAB_SIZE = 2 ** 22;
 /** Running more than this on trial would take a good part of the inspector's time limit. */
 const MAX_COMPUTED_BYTES = 8192 * MB;
 const F32 = 0;
+/** Q8_1, Q8_K, I8, I16, I64 and F64. */
+const NEVER_WEIGHTS = [9, 15, 24, 25, 27, 28];
 
 const SAMPLING_KEYS = {
   temperature: 'temp',
@@ -87,20 +89,21 @@ async function inspect(source: Source, options: FetchOptions): Promise<Findings>
   };
   if (new Set(gguf.tensors.map(({ name }) => name)).size < gguf.tensors.length)
     throw broken(path, 'has a tensor twice');
+  checkTypes(path, gguf);
   const shape = { blocks: 0, vocabSize: vocabSizeOf(gguf), contextTokens: numberOf(gguf, 'context_length') ?? 0 };
   if (!(shape.vocabSize > 0 && shape.vocabSize <= MAX_VOCAB_SIZE)) {
     throw broken(path, `needs a tensor "token_embd.weight" of 1 to ${MAX_VOCAB_SIZE} rows`);
   }
   const refused = (error: unknown): never => {
     if (!(error instanceof Refusal)) throw error;
-    const refuse = /unknown model architecture|unsupported/i.test(error.message) ? unsupported : broken;
+    const refuse = /(unknown|unsupported) model architecture/.test(error.message) ? unsupported : broken;
     throw refuse(path, `is refused by llama.cpp: ${error.message}`);
   };
   const trial = await inspection.ask('trial', wholeModel(gguf, shape)).catch(refused);
   if (!trial.isDecoder)
     throw unsupported(path, `holds a model of type ${show(architecture)} that does not generate text token by token`);
   if (shape.contextTokens < 2) throw broken(path, `has a context of ${shape.contextTokens} tokens`);
-  for (const slice of outerParts(gguf, toConfig(gguf, trial))) {
+  for (const slice of distinctParts(gguf, toConfig(gguf, trial))) {
     if (totalBytes(slice.tensors.filter(isLoaded)) <= MAX_COMPUTED_BYTES)
       await inspection.ask('compute', slice).catch(refused);
   }
@@ -151,11 +154,21 @@ async function checkTokenizer(
   }
 }
 
-/** The first and the last part between two cuts, which between them have every kind of block. */
-function outerParts(gguf: GgufFiles, config: GgufConfig): Gguf[] {
-  const { cuts, blocks } = config;
+/** Of the parts between two cuts, one for each different list of tensors and types. */
+function distinctParts(gguf: GgufFiles, config: GgufConfig): Gguf[] {
+  const { cuts } = config;
   if (config.givesLogits) return [wholeModel(gguf, config)];
-  return [blocksSlice(gguf, config, 0, cuts[1]!), blocksSlice(gguf, config, cuts.at(-2)!, blocks)];
+  const parts = cuts.slice(1).map((end, index) => blocksSlice(gguf, config, cuts[index]!, end));
+  return [...new Map(parts.map((part) => [part.tensors.map(({ name, type }) => name + type).join(), part])).values()];
+}
+
+/** Unlike a trial, this also covers the head, and a model of any size. */
+function checkTypes(path: string, { tensors }: GgufFiles): void {
+  const wrong = tensors.find(
+    ({ name, type }) => NEVER_WEIGHTS.includes(type) || (name.endsWith('norm.weight') && type !== F32),
+  );
+  if (wrong)
+    throw broken(path, `has ${show(wrong.name)} in ggml's type ${wrong.type}, which llama.cpp cannot compute with`);
 }
 
 /** A header does not tell its length, so more of the file is fetched until it ends. */

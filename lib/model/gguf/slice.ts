@@ -6,6 +6,8 @@ import { blockOf, f32, type Gguf, isByBlock, numberOf, str, type Tensor, u32, ty
 type Shape = Pick<ModelConfig, 'blocks' | 'vocabSize' | 'contextTokens' | 'cuts'>;
 
 const F32 = 0;
+/** The least that every quantisation's groups divide. */
+const SKIPPED_WIDTH = 256;
 /** The tensors that have a row for each token of the vocabulary. */
 const BY_TOKEN = /^(token_embd|output)\./;
 const OF_HEAD = /^output(_norm)?\./;
@@ -110,5 +112,11 @@ export function headSlice(model: Gguf, shape: Shape): Gguf {
   // LFM2's last norm has the name of other models' first.
   const isUsed = ({ name }: Tensor): boolean =>
     OF_HEAD.test(name) || name === 'token_embd_norm.weight' || (isTied && name === 'token_embd.weight');
-  return { ...slice, tensors: slice.tensors.map((tensor) => (isUsed(tensor) ? tensor : unloaded(tensor))) };
+  // Skipped blocks take only address space, but a large model's experts would take more than a small machine grants.
+  const width = `${model.architecture}.expert_feed_forward_length`;
+  const keys = {
+    ...slice.keys,
+    ...(Number(slice.keys[width]?.value) > SKIPPED_WIDTH && { [width]: u32(SKIPPED_WIDTH) }),
+  };
+  return { ...slice, keys, tensors: slice.tensors.map((tensor) => (isUsed(tensor) ? tensor : unloaded(tensor))) };
 }

@@ -1,4 +1,5 @@
 import { openSync, readSync } from 'node:fs';
+import { broken } from '../checkpoint/files.js';
 import { Context } from '../engine/context.js';
 import { widen } from '../engine/ggml.js';
 import { llama } from '../engine/llama.js';
@@ -34,7 +35,8 @@ export class OuterLayers implements Disposable {
     });
     const rows = new Float32Array(ids.length * hiddenSize);
     widen(type, stored, rows);
-    return rows;
+    if (rows.every(Number.isFinite)) return rows;
+    throw broken(path, `is damaged: "${name}" holds NaN or infinity. Delete it, and fetch it again`);
   }
 
   /** One product for all rows. Their logits are valid until the next call. */

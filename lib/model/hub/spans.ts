@@ -5,6 +5,7 @@ import PQueue from 'p-queue';
 import { noop, onAbort } from '../../async.js';
 import type { FetchOptions, HubFile, HubSnapshot } from '../types.js';
 import { broken, checkAborted } from '../checkpoint/files.js';
+import type { Span } from '../gguf/types.js';
 import { fetchFiles, findCached } from './download.js';
 import { Hub, ignoresRanges } from './hub.js';
 import { listedFile, type Source, storeName } from './source.js';
@@ -14,12 +15,6 @@ import { isStored, modelFolder } from './store.js';
 const SPANS_AT_ONCE = 6;
 /** A file this much larger than what is lacking of it is fetched whole, so that other programs can use it too. */
 const WHOLE_FILE_RATIO = 1.1;
-
-export interface Span {
-  readonly file: string;
-  readonly offset: number;
-  readonly bytes: number;
-}
 
 /** Where a span's first byte is on disk. */
 export interface Place {
