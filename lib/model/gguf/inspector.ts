@@ -77,7 +77,12 @@ const methods = {
     for (const buffer of buffers) {
       if (ggml.backend_buffer_get_size(buffer) < CLEARED_BYTES) ggml.backend_buffer_clear(buffer, 0);
     }
-    const context = newLlamaContext(model, { n_threads: 1, n_threads_batch: 1, n_ubatch: MAX_RUN_TOKENS });
+    const context = newLlamaContext(model, {
+      n_threads: 1,
+      n_threads_batch: 1,
+      n_ubatch: MAX_RUN_TOKENS,
+      ...(!canFlash(slice.architecture) && { flash_attn_type: 0 }),
+    });
     const unset = { embd: null, pos: null, n_seq_id: null, seq_id: null, logits: null };
     if (!context || decode(context, { ...unset, n_tokens: 2, token: new Int32Array(2) }) !== 0) throw refusal();
     llama.free(context);
