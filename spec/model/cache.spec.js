@@ -3,7 +3,6 @@ import { open } from 'node:fs/promises';
 import { kvBytes, openCheckpoint } from 'sepal/model';
 import { Models } from '../support/models.js';
 import { fetchBlocks } from './checkpoint/support.js';
-import { device } from './support/blocks.js';
 import { localBlocks } from './support/local.js';
 import { assertSame, noise } from './support/values.js';
 
@@ -80,7 +79,8 @@ describe('The KV cache', () => {
     const file = await open(values.path, 'r+');
     await file.write(new Uint8Array(Float32Array.of(1e9).buffer), 0, 4, values.offset);
     await file.close();
-    blocks = await localBlocks(checkpoint, { weights: 'bf16' });
+    // Vulkan's attention clamps a NaN to a finite value, which cannot be noticed.
+    blocks = await localBlocks(checkpoint, { weights: 'bf16', device: 'cpu' });
     const safe = (tokens, seed) => rows(tokens, seed).map((value, i) => (i % WIDTH === 0 ? 0 : value));
     const expected = alone(safe(128));
     const assertNear = (output, from, to) =>
@@ -92,12 +92,10 @@ describe('The KV cache', () => {
     blocks.run(idle, { hidden: safe(5) });
     const tasks = [blocks.task(faulty, { hidden: rows(40) }), blocks.task(blocks.open(), { hidden: safe(64) })];
     blocks.call(...tasks);
-    // A GPU may round to the largest finite value.
-    const overflows = tasks[0].output.every(Number.isNaN);
-    assert.ok(overflows || device === 'gpu');
+    assert.ok(tasks[0].output.every(Number.isNaN));
     assertNear(tasks[1].output, 0, 64);
     assertNear(blocks.run(idle, { hidden: safe(128).slice(5 * WIDTH), position: 5 }), 5, 128);
-    assert.equal(blocks.run(faulty, { hidden: safe(1), position: 40 }).every(Number.isNaN), overflows);
+    assert.ok(blocks.run(faulty, { hidden: safe(1), position: 40 }).every(Number.isNaN));
     assertNear(blocks.run(faulty, { hidden: safe(64) }), 0, 64);
   });
 });
