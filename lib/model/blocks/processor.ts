@@ -18,7 +18,8 @@ export async function setup(data: LoadedBlocks, { data: handles }: { data: LifeH
   guard = new Guard(handles.guard);
   await guard.holdAsync(async () => {
     sessions = new (await import('./sessions.js')).BlockSessions(handles, model);
-    guard.onClose(() => sessions[Symbol.dispose]());
+    const { releaseThread } = await import('../engine/pages.js');
+    guard.onClose(() => (sessions[Symbol.dispose](), releaseThread()));
   });
 }
 
@@ -40,5 +41,3 @@ export default (inputs: BlocksInput[], { tasks }: PredictContext): unknown[] =>
   guard.hold(() => sessions.predict(inputs, tasks as BlocksTask[]));
 
 export const release = (session: ProcessorSession): void => guard.hold(() => sessions.release(session));
-
-export const teardown = (): void => guard.cleanUp();

@@ -53,11 +53,10 @@ export class Guard {
   onClose(cleanup: () => void): void {
     this.#cleanup = cleanup;
     Atomics.store(this.cells, HAS_CLEANUP, 1);
-    void Promise.resolve(Atomics.waitAsync(this.cells, IS_CLOSING, 0).value).then(() => this.cleanUp());
+    void Promise.resolve(Atomics.waitAsync(this.cells, IS_CLOSING, 0).value).then(() => this.#cleanUp());
   }
 
-  /** On the worker. Harmless to repeat. */
-  cleanUp(): void {
+  #cleanUp(): void {
     if (!this.#cleanup || Atomics.compareExchange(this.cells, LOCK, FREE, HELD) !== FREE) return;
     this.#cleanup();
     this.#cleanup = undefined;
@@ -77,7 +76,7 @@ export class Guard {
   #enter(): void {
     const isClosing = Atomics.load(this.cells, IS_CLOSING) === 1;
     if (!isClosing && Atomics.compareExchange(this.cells, LOCK, FREE, HELD) === FREE) return;
-    this.cleanUp();
+    this.#cleanUp();
     for (;;) Atomics.wait(this.cells, IS_CLOSING, 1); // Until it is terminated.
   }
 }

@@ -27,7 +27,8 @@ export default serveThread(async ({ checkpoint, table, head }: HeadData, end) =>
   const layers = await guard.holdAsync(async () => {
     if (!head) return passThrough(checkpoint.config);
     const outer = new (await import('./layers.js')).OuterLayers(checkpoint.config, head);
-    guard.onClose(() => outer[Symbol.dispose]());
+    const { releaseThread } = await import('../engine/pages.js');
+    guard.onClose(() => (outer[Symbol.dispose](), releaseThread()));
     return outer;
   });
   const sequences = new Map<number, { sampler: Sampler; decoder: ReturnType<typeof tokenizer.decoder> }>();
