@@ -69,8 +69,11 @@ export class Guard {
     const { cells } = this;
     Atomics.store(cells, IS_CLOSING, 1);
     Atomics.notify(cells, IS_CLOSING);
-    for (let turn = 0; turn < CLEANUP_TURNS && Atomics.load(cells, HAS_CLEANUP) === 1; turn++) await sleep(1);
-    while (Atomics.compareExchange(cells, LOCK, FREE, CLOSED) === HELD) await sleep(1);
+    for (let turns = 0; ; await sleep(1)) {
+      if (Atomics.load(cells, LOCK) === HELD) continue;
+      if (Atomics.load(cells, HAS_CLEANUP) === 1 && turns++ < CLEANUP_TURNS) continue;
+      if (Atomics.compareExchange(cells, LOCK, FREE, CLOSED) !== HELD) return;
+    }
   }
 
   #enter(): void {

@@ -1,4 +1,6 @@
 import { noop } from '../../async.js';
+import { MB } from '../../limits.js';
+import { SLICE_TOKENS } from '../../model/blocks/input.js';
 import { blocksProcessor, type Checkpoint } from '../../model/index.js';
 import { physicalCores } from '../../model/machine.js';
 import { showDevice } from '../../model/options.js';
@@ -32,6 +34,9 @@ const MAX_QUEUED_STEPS = 64;
 const MAX_QUEUED_TASKS = 65_536;
 /** A wait this short costs little where larger batches gain nothing, and halves the calls where they do. */
 const REGROUP_PERCENT = 15;
+/** A wider model's prompts come in larger frames, and as many of them should be able to wait. */
+const QUEUED_SLICES = 128;
+const MIN_QUEUED_BYTES = 16 * MB;
 const WATCH_MS = 500;
 /** A call is stalled once it has taken this many times what the largest batch should. */
 const STALL_MARGIN = 10;
@@ -80,10 +85,12 @@ export class Engine {
     options.logger?.info({ device: model.device.name, threads: count }, message);
     let pool: HandlerPool | undefined;
     try {
+      const maxQueuedBytes = Math.max(MIN_QUEUED_BYTES, QUEUED_SLICES * SLICE_TOKENS * 4 * config.hiddenSize);
       const processor = wrapProcessor({
         ...model.processor,
         regroupPercent: REGROUP_PERCENT,
         maxQueuedTasks: Math.min(maxSessions, MAX_QUEUED_TASKS),
+        maxQueuedBytes,
       });
       pool = await HandlerPool.start({
         handler: ownFile('swarm/node/handler.js'),
