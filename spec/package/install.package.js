@@ -104,7 +104,7 @@ describe('an install with --omit=optional --ignore-scripts', () => {
 
   it('says what the model needs', async () => {
     const { code, stderr } = await folder.attempt(`${SEPAL} demo --model tiny`);
-    assert.match(stderr, /^error: ggml cannot be loaded .* the optional packages koffi and/m);
+    assert.match(stderr, /^error: llama\.cpp cannot be loaded .* the optional packages koffi and/m);
     assert.equal(code, 1);
   });
 });
