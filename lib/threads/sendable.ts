@@ -158,7 +158,8 @@ export class Copier {
       for (const item of Array.from(Set.prototype.values.call(value))) copy.add(this.#visit(item, depth));
       return copy;
     } else if (isNativeError(value)) {
-      inside = ['message', 'stack', 'cause'].map((key) => ownValue(value, key));
+      // In newer versions of Node, `stack` is an accessor.
+      inside = [ownValue(value, 'message'), value.stack, ownValue(value, 'cause')];
       this.#count(0, inside.length);
       this.#unsure = true;
     } else if (!isDate(value)) {
