@@ -2,6 +2,7 @@
 // times slower, so their number follows what other programs leave.
 import { cpus } from 'node:os';
 import { readKernelFile } from '../cpus.js';
+import { sum } from '../sum.js';
 import { allowedCpus } from './machine.js';
 
 const SAMPLE_MS = 250;
@@ -17,8 +18,6 @@ interface CpuTimes {
   /** Of this process. */
   readonly ownMs: number;
 }
-
-const sum = (values: number[]): number => values.reduce((a, b) => a + b, 0);
 
 /** On Linux, `os.cpus` would also read every CPU's description and frequency, and does not tell their numbers. */
 function eachCpu(allowed: ReadonlySet<number>): { idle: number; total: number }[] {

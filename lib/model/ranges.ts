@@ -1,7 +1,7 @@
 import { SepalError } from '../errors.js';
 import type { Checkpoint, ModelConfig } from './types.js';
 
-interface Range {
+export interface Range {
   readonly start: number;
   readonly end: number;
 }

@@ -1,4 +1,5 @@
 import { SepalError } from '../../errors.js';
+import { sum } from '../../sum.js';
 import { Context, type LifeHandles, type Run } from '../engine/context.js';
 import { llama } from '../engine/llama.js';
 import { releasable, returnFreedPages } from '../engine/pages.js';
@@ -21,8 +22,6 @@ export type Step = Omit<Run, 'id' | 'position'> & { readonly sequence: Sequence 
 
 /** A sequence that none of this many calls has run is idle. */
 const IDLE_CALLS = 16;
-
-const sum = (values: Iterable<number>): number => [...values].reduce((a, b) => a + b, 0);
 
 /**
  * The cache of all sequences on one thread. libllama allocates a context's cache whole, so this makes a context that

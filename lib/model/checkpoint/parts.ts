@@ -3,6 +3,7 @@ import type { Part } from '../engine/context.js';
 import { canFlash, splitRule } from '../gguf/rules.js';
 import { blocksSlice, headSlice, wholeModel } from '../gguf/slice.js';
 import { type Gguf, isLoaded, type StoredTensor, totalBytes } from '../gguf/types.js';
+import type { Range } from '../ranges.js';
 import { blockBytes, headBytes, isExact } from '../sizes.js';
 import { type Checkpoint, DEFAULT_WEIGHTS, type FetchOptions, type WeightType } from '../types.js';
 import { convertedModel } from './convert.js';
@@ -20,11 +21,6 @@ export interface Load {
   readonly advice: string;
   /** Says where each tensor is stored, which may take a download of headers. */
   locate(options: FetchOptions): Promise<Gguf>;
-}
-
-interface Range {
-  readonly start: number;
-  readonly end: number;
 }
 
 /** `find` gives where the tensors of a safetensors checkpoint are, by their names in GGUF. */

@@ -15,7 +15,7 @@ import { findCuts } from './cuts.js';
 import { Inspection, Refusal } from './inspection.js';
 import type { ParsedHeader, Trial } from './inspector.js';
 import { blocksSlice, headSlice, wholeModel } from './slice.js';
-import { blockOf, type Gguf, type GgufFiles, isLoaded, type Keys, numberOf, totalBytes } from './types.js';
+import { blockOf, F32_TYPE, type Gguf, type GgufFiles, isLoaded, type Keys, numberOf, totalBytes } from './types.js';
 
 /** Raise it with any change to what is found here, or to libllama's version. */
 const FINDINGS_KEY = 'findings-1.json';
@@ -25,7 +25,6 @@ const MAX_HEADER_BYTES = 128 * MB;
 const MAX_VOCAB_SIZE = 2 ** 22;
 /** Running more than this on trial would take a good part of the inspector's time limit. */
 const MAX_COMPUTED_BYTES = 8192 * MB;
-const F32 = 0;
 /** Q8_1, Q8_K, I8, I16, I64 and F64. */
 const NEVER_WEIGHTS = [9, 15, 24, 25, 27, 28];
 
@@ -165,7 +164,7 @@ function distinctParts(gguf: GgufFiles, config: GgufConfig): Gguf[] {
 /** Unlike a trial, this also covers the head, and a model of any size. */
 function checkTypes(path: string, { tensors }: GgufFiles): void {
   const wrong = tensors.find(
-    ({ name, type }) => NEVER_WEIGHTS.includes(type) || (name.endsWith('norm.weight') && type !== F32),
+    ({ name, type }) => NEVER_WEIGHTS.includes(type) || (name.endsWith('norm.weight') && type !== F32_TYPE),
   );
   if (wrong)
     throw broken(path, `has ${show(wrong.name)} in ggml's type ${wrong.type}, which llama.cpp cannot compute with`);
@@ -218,7 +217,7 @@ function toConfig(gguf: GgufFiles, trial: Trial): GgufConfig {
     headBytes: split ? totalBytes(headSlice(gguf, { ...shape, ...split }).tensors.filter(isLoaded)) : 0,
     // At least 1, so that a model without attention also counts its tokens against the budget.
     kvValues: Math.max(1, Math.ceil(trial.kvValues / blocks)),
-    isExact: tensors.every(({ type }) => type === F32),
+    isExact: tensors.every(({ type }) => type === F32_TYPE),
   };
 }
 

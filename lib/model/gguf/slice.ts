@@ -1,11 +1,10 @@
 // libllama cannot run part of a model. So each part is described to it as a small model of its own.
 import type { ModelConfig } from '../types.js';
 import { splitRule } from './rules.js';
-import { blockOf, f32, type Gguf, isByBlock, numberOf, str, type Tensor, u32, type Value } from './types.js';
+import { blockOf, F32_TYPE, f32, type Gguf, isByBlock, numberOf, str, type Tensor, u32, type Value } from './types.js';
 
 type Shape = Pick<ModelConfig, 'blocks' | 'vocabSize' | 'contextTokens' | 'cuts'>;
 
-const F32 = 0;
 /** The least that every quantisation's groups divide. */
 const SKIPPED_WIDTH = 256;
 /** The tensors that have a row for each token of the vocabulary. */
@@ -99,7 +98,7 @@ function cut(source: Gguf, shape: Shape, start: number, end: number): Gguf {
 export function blocksSlice(model: Gguf, shape: Shape, start: number, end: number): Gguf {
   const slice = cut(model, shape, start, end);
   const tensors = slice.tensors.map((tensor) => {
-    if (BY_TOKEN.test(tensor.name)) return { ...unloaded(tensor), type: F32 };
+    if (BY_TOKEN.test(tensor.name)) return { ...unloaded(tensor), type: F32_TYPE };
     return OF_HEAD.test(tensor.name) ? unloaded(tensor) : tensor;
   });
   return { ...slice, keys: { ...slice.keys, [`${model.architecture}.vocab_size`]: u32(1) }, tensors };

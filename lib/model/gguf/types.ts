@@ -75,6 +75,9 @@ export interface GgufFiles extends Gguf {
   readonly header: Span;
 }
 
+/** ggml's number for this type of tensor. */
+export const F32_TYPE = 0;
+
 export const u32 = (value: number): Value => ({ type: 'u32', value });
 export const f32 = (value: number): Value => ({ type: 'f32', value });
 export const str = (value: string): Value => ({ type: 'str', value });

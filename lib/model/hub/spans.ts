@@ -3,6 +3,7 @@ import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import PQueue from 'p-queue';
 import { noop, onAbort } from '../../async.js';
+import { sum } from '../../sum.js';
 import type { FetchOptions, HubFile, HubSnapshot } from '../types.js';
 import { broken, checkAborted } from '../checkpoint/files.js';
 import type { Span } from '../gguf/types.js';
@@ -33,7 +34,6 @@ interface Plan {
   doneBytes: number;
 }
 
-const sum = (numbers: number[]): number => numbers.reduce((a, b) => a + b, 0);
 const lackingBytes = ({ lacking }: Plan): number => sum([...lacking.values()].map(({ bytes }) => bytes));
 const spansFolder = (name: string, { hash }: HubFile): string => join(modelFolder(name), 'downloaded', hash);
 
