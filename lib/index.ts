@@ -1,8 +1,8 @@
 export { type ErrorCode, SepalError } from './errors.js';
-export type { PushOutcome, StepId } from './mesh/events.js';
+export type { PushOutcome, StepId } from './pool/mesh/events.js';
 export type { PoolOptions } from './pool/options.js';
-export { HandlerPool, type PoolHealth } from './pool/pool.js';
-export type { PoolStats } from './pool/stats.js';
+export { HandlerPool, type PoolHealth } from './pool/caller/pool.js';
+export type { PoolStats } from './pool/caller/stats.js';
 export type { FrameIdentity, Handler, HandlerSession, OpenOptions, SendOptions, Session, Step } from './pool/types.js';
 export type {
   CancelResult,
@@ -14,5 +14,5 @@ export type {
   ReserveOptions,
   RunOptions,
   TaskProfile,
-} from './scheduler/types.js';
+} from './compute/types.js';
 export type { ThreadInfo } from './threads/thread.js';

@@ -1,6 +1,6 @@
 import type { PredictContext } from 'sepal';
 import { blocksProcessor, type Checkpoint, type WeightType } from 'sepal/model';
-import type { ProcessorModule } from '../../lib/scheduler/types.js';
+import type { ProcessorModule } from '../../lib/compute/types.js';
 
 export interface Direct extends AsyncDisposable {
   /** Runs one token, and writes the output over it. */

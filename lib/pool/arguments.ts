@@ -1,7 +1,7 @@
 import { isSharedArrayBuffer, isUint8Array } from 'node:util/types';
 import { invalid, SepalError } from '../errors.js';
 import { checkOptions, MAX_ID_LENGTH } from '../limits.js';
-import type { StepId } from '../mesh/events.js';
+import type { StepId } from './mesh/events.js';
 import type { Payload } from '../threads/link.js';
 import { notCloneable } from '../threads/sendable.js';
 import type { SendOptions } from './types.js';

@@ -3,7 +3,7 @@ import { checkSignal } from '../async.js';
 import { usableCpus } from '../cpus.js';
 import { invalid } from '../errors.js';
 import { MB, type Ranges, resolveLimits } from '../limits.js';
-import type { ProcessorOptions } from '../scheduler/types.js';
+import type { ProcessorOptions } from '../compute/types.js';
 import type { Bound } from '../threads/credit.js';
 import { MAX_SLOTS } from './leases.js';
 

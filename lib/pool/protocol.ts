@@ -1,5 +1,5 @@
-import type { StepId } from '../mesh/events.js';
-import type { SchedulerEnd } from '../scheduler/client.js';
+import type { StepId } from './mesh/events.js';
+import type { SchedulerEnd } from '../compute/handler/client.js';
 import type { PackedError } from '../threads/clone.js';
 import type { LinkEnd, Payload } from '../threads/link.js';
 import type { EndCode, PackedEnding } from './ending.js';

@@ -1,4 +1,4 @@
-import { PUSH_OUTCOMES, type PushOutcome } from '../mesh/events.js';
+import { PUSH_OUTCOMES, type PushOutcome } from './mesh/events.js';
 
 const NAMES = [
   ...PUSH_OUTCOMES,

@@ -1,5 +1,5 @@
-import type { PushOutcome, StepId } from '../mesh/events.js';
-import type { ReserveOptions, RunOptions } from '../scheduler/types.js';
+import type { PushOutcome, StepId } from './mesh/events.js';
+import type { ReserveOptions, RunOptions } from '../compute/types.js';
 
 export interface SendOptions {
   /** A step with an id runs once, whichever copy of it comes first. */

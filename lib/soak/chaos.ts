@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { noop } from '../async.js';
 import { messageOf } from '../errors.js';
-import type { HandlerPool } from '../pool/pool.js';
+import type { HandlerPool } from '../pool/caller/pool.js';
 import type { ThreadInfo } from '../threads/thread.js';
 import { EARLY, faultPlan, type PlannedFault } from './plan.js';
 import type { Settings } from './options.js';

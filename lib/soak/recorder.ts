@@ -1,6 +1,6 @@
 import { createHistogram } from 'node:perf_hooks';
 import type { ErrorCode, SepalError } from '../errors.js';
-import type { PoolStats } from '../pool/stats.js';
+import type { PoolStats } from '../pool/caller/stats.js';
 import type { ThreadInfo } from '../threads/thread.js';
 import { VERSION } from '../version.js';
 import { History } from './history.js';

@@ -1,8 +1,8 @@
 import { readdirSync } from 'node:fs';
 import { noop, settlesWithin } from '../async.js';
 import { ownFile } from '../own-file.js';
-import { type HandlerPool, supervisorsOf } from '../pool/pool.js';
-import type { PoolStats } from '../pool/stats.js';
+import { type HandlerPool, supervisorsOf } from '../pool/caller/pool.js';
+import type { PoolStats } from '../pool/caller/stats.js';
 import type { Thread, ThreadInfo } from '../threads/thread.js';
 import type { Reading } from './history.js';
 import * as probe from './probe.js';

@@ -1,7 +1,7 @@
 import { noop } from '../async.js';
 import { invalid, messageOf } from '../errors.js';
 import { resolveLimits } from '../limits.js';
-import { HandlerPool } from '../pool/pool.js';
+import { HandlerPool } from '../pool/caller/pool.js';
 import { checkReportOptions, REPORT_OPTIONS, type ReportOptions } from './options.js';
 import { Recorder } from './recorder.js';
 import type { SoakReport } from './report.js';

@@ -3,7 +3,7 @@ import PQueue from 'p-queue';
 import { z } from 'zod';
 import { messageOf } from '../errors.js';
 import { resolveLimits } from '../limits.js';
-import type { PoolHealth } from '../pool/pool.js';
+import type { PoolHealth } from '../pool/caller/pool.js';
 import { pack, unpackMap } from '../wire/msgpack.js';
 import { badMessage, NO_BYTES } from '../wire/protobuf.js';
 import { STATUS } from '../wire/protocols.js';

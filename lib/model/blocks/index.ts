@@ -1,6 +1,6 @@
 import { invalid } from '../../errors.js';
 import { ownFile } from '../../own-file.js';
-import type { ProcessorOptions } from '../../scheduler/types.js';
+import type { ProcessorOptions } from '../../compute/types.js';
 import { describeBlocks } from '../checkpoint/parts.js';
 import type { LifeHandles } from '../engine/context.js';
 import { checkInteger, checkLoadOptions, checkWeights, type DeviceInfo, type LoadOptions } from '../options.js';

@@ -1,5 +1,5 @@
 // The processor's module. It must not import libllama until it holds the guard.
-import type { PredictContext, ProcessorSample, ProcessorSession } from '../../scheduler/types.js';
+import type { PredictContext, ProcessorSample, ProcessorSession } from '../../compute/types.js';
 import type { LifeHandles } from '../engine/context.js';
 import { Guard } from '../engine/guard.js';
 import { kvBytes } from '../sizes.js';

@@ -1,5 +1,5 @@
 import { invalid, SepalError } from '../../errors.js';
-import type { PredictTask, ProcessorSession } from '../../scheduler/types.js';
+import type { PredictTask, ProcessorSession } from '../../compute/types.js';
 import type { LifeHandles, Part } from '../engine/context.js';
 import { checkInteger } from '../options.js';
 import { kvBytes } from '../sizes.js';

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { deferred, noop, settlesWithin } from '../../async.js';
-import type { HandlerPool } from '../../pool/pool.js';
+import type { HandlerPool } from '../../pool/caller/pool.js';
 import type { Session } from '../../pool/types.js';
 import { below, pick } from '../random.js';
 import type { Findings } from '../record.js';

@@ -1,5 +1,5 @@
 // The processor behind the harness's own handler. It keeps state, so a release that never comes shows as a leak.
-import type { PredictContext, PredictTask, ProcessorSession } from '../../scheduler/types.js';
+import type { PredictContext, PredictTask, ProcessorSession } from '../../compute/types.js';
 
 interface Input {
   payload?: Uint8Array;

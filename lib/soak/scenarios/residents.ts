@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { noop, settlesWithin } from '../../async.js';
 import { messageOf, type SepalError } from '../../errors.js';
-import type { CallerSession } from '../../pool/caller-session.js';
+import type { CallerSession } from '../../pool/caller/session.js';
 import { isFromChaos } from '../load.js';
 import { timeText } from '../text.js';
 import { Exchange, type Stage } from './exchange.js';

@@ -1,6 +1,6 @@
 import { ownFile } from '../../own-file.js';
 import type { PoolOptions } from '../../pool/options.js';
-import { HandlerPool } from '../../pool/pool.js';
+import { HandlerPool } from '../../pool/caller/pool.js';
 import type { Settings } from '../options.js';
 import type { Findings } from '../record.js';
 import type { Stage } from './exchange.js';

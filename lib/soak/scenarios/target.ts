@@ -1,4 +1,4 @@
-import type { HandlerPool } from '../../pool/pool.js';
+import type { HandlerPool } from '../../pool/caller/pool.js';
 import type { Supervisor } from '../../threads/supervisor.js';
 import type { Random } from '../random.js';
 import type { FaultKind } from '../report.js';

@@ -1,6 +1,6 @@
 import { messageOf, SepalError } from '../../errors.js';
 import type { PoolOptions } from '../../pool/options.js';
-import { HandlerPool } from '../../pool/pool.js';
+import { HandlerPool } from '../../pool/caller/pool.js';
 import { loadModule, moduleName } from '../../threads/module.js';
 import type { Settings } from '../options.js';
 import type { Target } from './target.js';

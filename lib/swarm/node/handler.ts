@@ -4,7 +4,7 @@ import { crc32 } from 'node:zlib';
 import { SepalError } from '../../errors.js';
 import type { BlocksInput } from '../../model/index.js';
 import type { FrameIdentity, HandlerSession } from '../../pool/types.js';
-import type { RunOptions } from '../../scheduler/types.js';
+import type { RunOptions } from '../../compute/types.js';
 import type { LinkEnd } from '../../threads/link.js';
 import { encodeRequest, encodeResponse } from '../../wire/messages.js';
 import { encodeMetadata, type Metadata, type NextServer, peekMetadata } from '../../wire/metadata.js';

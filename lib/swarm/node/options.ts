@@ -4,7 +4,7 @@ import { deviceMemory } from '../../model/device-memory.js';
 import type { Checkpoint } from '../../model/index.js';
 import { checkLoadOptions, type Threads } from '../../model/options.js';
 import { checkRange } from '../../model/ranges.js';
-import type { ProcessorOptions } from '../../scheduler/types.js';
+import type { ProcessorOptions } from '../../compute/types.js';
 import type { BlockRange } from '../../wire/uids.js';
 import { MODEL_OPTIONS, type ModelOptions } from '../model.js';
 import { JOIN_OPTIONS, type NetworkOptions } from '../network.js';

@@ -3,7 +3,7 @@ import type { Connection, Stream } from '@libp2p/interface';
 import { type Deferred, deferred, noop, settlesWithin } from '../../async.js';
 import { SepalError } from '../../errors.js';
 import { LARGEST_MS } from '../../limits.js';
-import type { HandlerPool } from '../../pool/pool.js';
+import type { HandlerPool } from '../../pool/caller/pool.js';
 import type { OpenOptions, Session } from '../../pool/types.js';
 import { encodeResponse } from '../../wire/messages.js';
 import { PUSH_STREAM, RPC_INFERENCE, RPC_PUSH } from '../../wire/protocols.js';

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { writeHeapSnapshot } from 'node:v8';
 import { HandlerPool } from 'sepal';
-import { supervisorsOf } from '#lib/pool/pool.js';
+import { supervisorsOf } from '#lib/pool/caller/pool.js';
 
 const V8 = new URL('node:v8');
 

@@ -1,0 +1,277 @@
+import { type Deferred, deferred, noop, onAbort, settlesWithin } from '../../async.js';
+import { messageOf, SepalError } from '../../errors.js';
+import { Fifo } from '../../fifo.js';
+import type { StepId } from '../mesh/events.js';
+import { breathe } from '../../threads/breathe.js';
+import { type Credit, fits } from '../../threads/credit.js';
+import { type Link, ownedBuffer, type Payload } from '../../threads/link.js';
+import { notCloneable } from '../../threads/sendable.js';
+import { stepIdOf, toBytes, toPayload } from '../arguments.js';
+import { type EndCode, type Ending, errorOf, packEnding } from '../ending.js';
+import type { Leases } from '../leases.js';
+import type { PoolLimits } from '../options.js';
+import { type HandlerMessage, type MainMessage, ToHandler } from '../protocol.js';
+import { ReplyQueue } from './reply-queue.js';
+import type { SendOptions, Session } from '../types.js';
+
+/** The table that a session is listed in. */
+export interface Registry {
+  readonly limits: PoolLimits;
+  readonly leases: Leases;
+  /** Once for each session. Its slot is given back apart from this, when its owner has let go. */
+  ended(session: CallerSession, ending: Ending, clean: boolean): void;
+}
+
+/** The handler that a session was given to. */
+export interface Placement {
+  readonly index: number;
+  readonly link: Link<HandlerMessage, MainMessage>;
+}
+
+interface WaitingSend extends Deferred<void> {
+  readonly kind: ToHandler.STEP | ToHandler.FRAME;
+  readonly stepId: StepId | undefined;
+  readonly payload: ArrayBuffer;
+}
+
+const SENT = Promise.resolve();
+
+export function abortedBy(id: string, reason: unknown): Ending {
+  if (reason === undefined) return 'SESSION_ABORTED';
+  return new SepalError('SESSION_ABORTED', `Session "${id}" was aborted: ${messageOf(reason)}`, { cause: reason });
+}
+
+/** The caller's end of a session, on the main thread. `end` is the one place where it is released. */
+export class CallerSession implements Session {
+  readonly id: string;
+  readonly lease: number;
+  readonly stepCredit: Credit;
+  readonly replyCredit: Credit;
+  readonly #registry: Registry;
+  readonly #replies = new ReplyQueue(
+    (bytes) => this.#replyRead(bytes),
+    () => this.discard('READER_LEFT'),
+  );
+  readonly #waiting = new Fifo<WaitingSend>();
+  readonly #unwatch: (() => void) | undefined;
+  #waitingBytes = 0;
+  #opening: Deferred<void> | undefined = deferred();
+  #owner: Placement | undefined;
+  #closing: EndCode | undefined;
+  #closed: Deferred<void> | undefined;
+  #stalled = false;
+  #ending: Ending | undefined;
+
+  constructor(registry: Registry, id: string, lease: number, signal: AbortSignal | undefined) {
+    this.id = id;
+    this.lease = lease;
+    this.stepCredit = registry.leases.steps(lease);
+    this.replyCredit = registry.leases.replies(lease);
+    this.#registry = registry;
+    this.#unwatch = signal && onAbort(signal, () => this.abort(signal.reason));
+  }
+
+  get handlerIndex(): number {
+    return this.#owner?.index ?? -1;
+  }
+
+  get queuedSteps(): number {
+    return this.#ending ? 0 : this.stepCredit.entries + this.#waiting.size;
+  }
+
+  send(payload: Uint8Array | string, options?: SendOptions): Promise<void> {
+    return this.#send(ToHandler.STEP, payload, options);
+  }
+
+  sendFrame(frame: Uint8Array, options?: Pick<SendOptions, 'transfer'>): Promise<void> {
+    return this.#send(ToHandler.FRAME, frame, options);
+  }
+
+  interrupt(): void {
+    if (!this.#ending) this.#owner?.link.send(ToHandler.INTERRUPT, this.lease, undefined, undefined, undefined);
+  }
+
+  touch(): void {
+    if (!this.#ending) this.#owner?.link.send(ToHandler.TOUCH, this.lease, undefined, undefined, undefined);
+  }
+
+  close(): Promise<void> {
+    this.closeInput('SESSION_CLOSED');
+    return this.#ending || this.#stalled ? SENT : (this.#closed ??= deferred()).promise;
+  }
+
+  abort(reason?: unknown): void {
+    this.discard(abortedBy(this.id, reason));
+  }
+
+  [Symbol.asyncIterator](): AsyncIterator<Uint8Array> {
+    return this.#replies;
+  }
+
+  /** Queued steps still run, but nobody is left to read, so an endless handler is not waited for. */
+  async [Symbol.asyncDispose](): Promise<void> {
+    await settlesWithin(this.close(), this.#registry.limits.closeGraceMs);
+    if (!this.#ending) this.discard('READER_LEFT');
+  }
+
+  // The rest is for the pool.
+
+  /** Settles when the owner has taken the session, or refused it. */
+  get opened(): Promise<void> {
+    return this.#opening!.promise;
+  }
+
+  /** Undefined until OPEN is on its way. */
+  get owner(): Placement | undefined {
+    return this.#owner;
+  }
+
+  get hasEnded(): boolean {
+    return this.#ending !== undefined;
+  }
+
+  get waitingSends(): number {
+    return this.#waiting.size;
+  }
+
+  get waitingBytes(): number {
+    return this.#waitingBytes;
+  }
+
+  /** The owner's link has room for `bytes`. Returns false if the session ended instead. */
+  open(owner: Placement, metadata: unknown, bytes: number): boolean {
+    try {
+      owner.link.sendCharged(bytes, ToHandler.OPEN, this.lease, this.id, metadata, undefined);
+    } catch (error) {
+      this.end(notCloneable('metadata', error));
+      return false;
+    }
+    this.#owner = owner;
+    return true;
+  }
+
+  onOpened(): void {
+    this.#opening?.resolve();
+    this.#opening = undefined;
+  }
+
+  onReply(reply: Uint8Array): void {
+    this.#stalled = false;
+    this.#replies.add(reply);
+  }
+
+  onStalled(): void {
+    this.#stalled = true;
+    this.#closed?.resolve();
+  }
+
+  /** Sends what waits, as far as there is room. */
+  readonly pump = (): void => {
+    if (this.#waiting.size === 0) return;
+    for (let send; (send = this.#waiting.peek()); this.#waiting.shift()) {
+      const bytes = send.payload.byteLength;
+      if (!this.#takeRoom(bytes)) return;
+      this.#waitingBytes -= bytes;
+      this.#owner!.link.sendCharged(bytes, send.kind, this.lease, send.stepId, undefined, send.payload);
+      send.resolve();
+    }
+    this.#sendClose();
+  };
+
+  closeInput(why: EndCode): void {
+    if (this.#closing || this.#ending) return;
+    if (!this.#owner) return this.end(why);
+    this.#closing = why;
+    this.#sendClose();
+  }
+
+  /** Ends the session from this side, and tells its owner. Replies that have arrived stay readable. */
+  cancel(ending: Ending): void {
+    if (this.#ending) return;
+    this.end(ending);
+    this.#owner?.link.send(ToHandler.ABORT, this.lease, undefined, packEnding(ending), undefined);
+  }
+
+  discard(ending: Ending): void {
+    // After a clean end too, a reader must not take part of the replies for all of them.
+    if (this.#replies.discard() && this.#ending) this.#replies.end(() => errorOf(ending, this.id));
+    this.cancel(ending);
+  }
+
+  /** The first reason wins. After a `clean` end, the reader's loop ends without an error. */
+  end(ending: Ending, clean = false): void {
+    if (this.#ending) return;
+    this.#ending = ending;
+    this.#registry.leases.revoke(this.lease);
+    this.#unwatch?.();
+    this.#owner?.link.stopWaiting(this.pump);
+    this.#opening?.reject(this.#reason());
+    for (let send; (send = this.#waiting.shift());) {
+      send.promise.catch(noop); // The reader gets this error too, so a send that nobody awaits need not crash.
+      send.reject(this.#reason());
+    }
+    this.#waitingBytes = 0;
+    this.#replies.end(clean ? undefined : this.#reason);
+    this.#closed?.resolve();
+    this.#registry.ended(this, this.#ending, clean);
+  }
+
+  readonly #reason = (): SepalError => (this.#ending = errorOf(this.#ending!, this.id));
+
+  #send(kind: WaitingSend['kind'], payload: unknown, options: SendOptions | undefined): Promise<void> {
+    try {
+      if (this.#ending) throw this.#reason();
+      if (this.#closing) throw errorOf(this.#closing, this.id);
+      const stepId = stepIdOf(options);
+      const bytes = toBytes('A payload', payload, this.#registry.limits.maxPayloadBytes);
+      const size = bytes.byteLength;
+      this.#checkWaitingRoom(size); // First, so that a refused payload is never detached.
+      const taken = toPayload(bytes, options?.transfer);
+      if (this.#waiting.size > 0 || !this.#takeRoom(size)) return this.#wait(kind, stepId, taken);
+      this.#owner!.link.sendCharged(size, kind, this.lease, stepId, undefined, taken);
+      return breathe() ?? SENT;
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  }
+
+  #checkWaitingRoom(size: number): void {
+    const { maxWaitingSends: entries, maxWaitingSendBytes: bytes } = this.#registry.limits;
+    if (fits({ entries, bytes }, this.#waiting.size, this.#waitingBytes, size)) return;
+    const waiting = `${this.#waiting.size} sends of ${this.#waitingBytes} bytes waiting`;
+    const limits = 'maxWaitingSends, maxWaitingSendBytes';
+    throw new SepalError('TOO_MANY_SENDS', `Session "${this.id}" already has ${waiting} (${limits}). Await each send.`);
+  }
+
+  #wait(kind: WaitingSend['kind'], stepId: StepId | undefined, payload: Payload): Promise<void> {
+    const send = { kind, stepId, payload: ownedBuffer(payload), ...deferred() };
+    this.#waiting.push(send);
+    this.#waitingBytes += payload.byteLength;
+    return send.promise;
+  }
+
+  /** After a false answer, `pump` is called when it is worth asking again. */
+  #takeRoom(bytes: number): boolean {
+    const { link } = this.#owner!;
+    while (this.stepCredit.fitsOrWait(bytes)) {
+      if (!link.hasRoom(bytes)) {
+        link.whenRoom(bytes, this.pump);
+        return false;
+      }
+      if (this.stepCredit.take(bytes)) return true; // A push may have taken the room in between.
+    }
+    return false;
+  }
+
+  #sendClose(): void {
+    if (this.#closing)
+      this.#owner!.link.send(ToHandler.CLOSE, this.lease, this.#closing, this.#waiting.size > 0, undefined);
+  }
+
+  #replyRead(bytes: number): void {
+    // After the end, the slot may belong to another session.
+    if (this.#ending || !this.replyCredit.give(1, bytes)) return;
+    this.#stalled = false;
+    this.#owner!.link.send(ToHandler.REPLY_ROOM, this.lease, undefined, undefined, undefined);
+  }
+}

@@ -1,0 +1,115 @@
+import { noop, settlesWithin } from '../../async.js';
+import type { ErrorCode } from '../../errors.js';
+import type { PushOutcome } from '../mesh/events.js';
+import type { SchedulerHost } from '../../compute/main/processors.js';
+import type { SchedulerStats } from '../../compute/types.js';
+import type { HandlerGauges } from '../handler/thread.js';
+import type { HandlerProxy } from './handler-proxy.js';
+import type { Handlers } from './handlers.js';
+import type { SessionGauges, Sessions } from './sessions.js';
+import type { Tally } from '../tally.js';
+
+/** What is held now, summed over all threads. Every one is zero in a pool at rest with no session. */
+export type Gauges = SessionGauges &
+  HandlerGauges & {
+    /** Opens and steps on their way to a handler. */
+    stepLinkEntries: number;
+    stepLinkBytes: number;
+    /** Handlers that were too busy to report. Their share is missing from the other gauges. */
+    silentHandlers: number;
+  };
+
+export interface PoolStats {
+  gauges: Gauges;
+  sessions: { opened: number; ended: { [Code in ErrorCode]?: number } };
+  /** Steps that were queued, by the copy that came first, and the caller's copies that came second. */
+  steps: { sent: number; pushed: number; duplicates: number };
+  /** `sent` is the sum of `outcomes`, `invalid` and `pending`. */
+  pushes: {
+    sent: number;
+    outcomes: Record<PushOutcome, number>;
+    invalid: number;
+    pending: number;
+    crossedMesh: number;
+  };
+  /** One for each running thread, so an index appears twice while one is drained beside its replacement. */
+  handlers: { index: number; sessions: number; gauges: HandlerGauges | undefined }[];
+  recycledHandlers: number;
+  scheduler: SchedulerStats | undefined;
+}
+
+const ANSWER_TIMEOUT_MS = 2000;
+
+const NO_GAUGES: HandlerGauges = {
+  ownedSessions: 0,
+  rememberedStepIds: 0,
+  lingering: 0,
+  zombies: 0,
+  replyLinkEntries: 0,
+  replyLinkBytes: 0,
+  knownClaims: 0,
+  unsentAnnouncements: 0,
+  heldPushes: 0,
+  heldPushBytes: 0,
+  unansweredPushes: 0,
+  unansweredPushBytes: 0,
+};
+
+async function gaugesOf(handler: HandlerProxy): Promise<HandlerGauges | undefined> {
+  let gauges: HandlerGauges | undefined;
+  handler.link.flush();
+  const asked = handler.thread.call('gauges').then((answer) => void (gauges = answer), noop);
+  await settlesWithin(asked, ANSWER_TIMEOUT_MS);
+  handler.link.drain();
+  return gauges;
+}
+
+export async function collectStats(
+  sessions: Sessions,
+  handlers: Handlers,
+  mainTally: Tally,
+  schedulerHost: SchedulerHost | undefined,
+): Promise<PoolStats> {
+  const running = [...handlers.running].sort((a, b) => a.index - b.index);
+  const answers = await Promise.all(running.map(gaugesOf));
+  const scheduler = await schedulerHost?.stats();
+
+  const gauges: Gauges = {
+    ...sessions.gauges(),
+    ...NO_GAUGES,
+    stepLinkEntries: 0,
+    stepLinkBytes: 0,
+    silentHandlers: 0,
+  };
+  const totals = gauges as unknown as Record<string, number>;
+  running.forEach((handler, i) => {
+    if (handler.thread.isDown) return;
+    const own = {
+      stepLinkEntries: handler.link.entries,
+      stepLinkBytes: handler.link.bytes,
+      unansweredPushes: handler.unansweredPushes,
+      unansweredPushBytes: handler.unansweredPushBytes,
+    };
+    for (const part of [own, answers[i] ?? { silentHandlers: 1 }]) {
+      for (const [name, value] of Object.entries<number>({ ...part })) totals[name] = (totals[name] ?? 0) + value;
+    }
+  });
+
+  const tally = handlers.tally();
+  tally.absorb(mainTally);
+  return {
+    gauges,
+    sessions: { opened: sessions.openCount, ended: { ...sessions.endCounts } },
+    steps: { sent: tally.get('sentSteps'), pushed: tally.get('pushedSteps'), duplicates: tally.get('duplicateSteps') },
+    pushes: {
+      sent: tally.get('sent'),
+      outcomes: tally.outcomes,
+      invalid: tally.get('invalid'),
+      pending: tally.pendingPushes,
+      crossedMesh: tally.get('crossedMesh'),
+    },
+    handlers: running.map(({ index, load }, i) => ({ index, sessions: load, gauges: answers[i] })),
+    recycledHandlers: handlers.recycled,
+    scheduler,
+  };
+}

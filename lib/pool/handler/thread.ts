@@ -1,0 +1,248 @@
+import { deferred, type Deferred, settlesWithin } from '../../async.js';
+import { SepalError, show, toSepalError } from '../../errors.js';
+import { PUSH_OUTCOMES, type PushOutcome, type StepId } from '../mesh/events.js';
+import { Mesh } from '../mesh/mesh.js';
+import type { MeshGauges, RouterHost } from '../mesh/router.js';
+import { SchedulerClient } from '../../compute/handler/client.js';
+import { packError } from '../../threads/clone.js';
+import { whenHeapAbove } from '../../threads/heap.js';
+import { Link, type LinkEnd, type Received } from '../../threads/link.js';
+import type { UserModule } from '../../threads/module.js';
+import { checkId, checkStepId } from '../arguments.js';
+import { idTaken, unpackEnding } from '../ending.js';
+import { Leases } from '../leases.js';
+import { linkBound, type PoolLimits } from '../options.js';
+import { OwnedSession, type Owner } from './session.js';
+import { type HandlerMessage, type HandlerStart, type MainMessage, ToHandler, ToMain } from '../protocol.js';
+import { Tally } from '../tally.js';
+import type { FrameIdentity, Handler } from '../types.js';
+
+export interface HandlerModule extends UserModule<Handler> {
+  readonly identify?: (frame: Uint8Array, pushed: boolean) => FrameIdentity | undefined;
+}
+
+export interface HandlerGauges extends MeshGauges {
+  ownedSessions: number;
+  rememberedStepIds: number;
+  /** Sessions that have ended while their handler is still running. It includes the zombies. */
+  lingering: number;
+  zombies: number;
+  /** Replies on their way to the main thread. */
+  replyLinkEntries: number;
+  replyLinkBytes: number;
+}
+
+const WARNING_BYTES = 1024;
+
+/** One handler thread: it owns its sessions, and serves the main thread's link and the mesh. */
+export class HandlerThread implements Owner, RouterHost {
+  readonly index: number;
+  readonly limits: PoolLimits;
+  readonly leases: Leases;
+  readonly tally: Tally;
+  readonly main: Link<MainMessage, HandlerMessage>;
+  readonly mesh: Mesh;
+  readonly scheduler: SchedulerClient | undefined;
+  readonly #module: HandlerModule;
+  readonly #sessions = new Map<number, OwnedSession>();
+  /** By lease, oldest first. It holds no session, so a zombie keeps only what its own code refers to. */
+  readonly #lingering = new Map<number, { id: string; sinceMs: number }>();
+  readonly #zombies = new Set<number>();
+  readonly #sweepMs: number;
+  #sweeper: NodeJS.Timeout | undefined;
+  #finished: Deferred<void> | undefined;
+  #askedToGo = false;
+  #sweeps = 0;
+
+  constructor(start: HandlerStart, module: HandlerModule, link: LinkEnd) {
+    const { limits } = start;
+    this.index = start.index;
+    this.limits = limits;
+    this.leases = new Leases(start.leases, limits);
+    this.tally = new Tally(start.tally);
+    this.main = new Link(link, (...event) => this.#receive(...event));
+    const held = { entries: limits.maxHeldPushes, bytes: limits.maxHeldPushBytes };
+    this.mesh = new Mesh(this, { link: linkBound(limits), held, holdMs: limits.holdPushMs });
+    this.scheduler = start.scheduler && new SchedulerClient(start.scheduler);
+    this.#module = module;
+    this.#sweepMs =
+      Math.min(limits.idleTimeoutMs, limits.lifetimeMs, limits.closeGraceMs, limits.zombieAfterMs, 4000) / 4;
+    // Sweeps run only while there are sessions, so they stand for work.
+    const tooLarge = `it holds over ${limits.recycleAboveBytes} bytes (recycleAboveBytes)`;
+    whenHeapAbove(
+      limits.recycleAboveBytes,
+      () => this.#sweeps,
+      () => this.#askToBeReplaced(tooLarge),
+    );
+  }
+
+  // Control calls from the main thread.
+
+  async gauges(): Promise<HandlerGauges & Record<string, number>> {
+    // Figures that include everything that was sent before the question.
+    this.main.drain();
+    await new Promise(setImmediate);
+    this.mesh.router.drain();
+    let rememberedStepIds = 0;
+    for (const session of this.#sessions.values()) rememberedStepIds += session.stepIds.remembered;
+    return {
+      ownedSessions: this.#sessions.size,
+      rememberedStepIds,
+      lingering: this.#lingering.size + this.#zombies.size,
+      zombies: this.#zombies.size,
+      replyLinkEntries: this.main.entries,
+      replyLinkBytes: this.main.bytes,
+      ...this.mesh.router.gauges(),
+      ...this.scheduler?.gauges(),
+    };
+  }
+
+  async broadcast(value: unknown): Promise<void> {
+    await this.#module.onBroadcast?.(value);
+  }
+
+  /** Its sessions have been ended. Their handlers get a moment for their `finally`, and then the module is torn down. */
+  async shutDown(graceMs: number): Promise<void> {
+    this.main.drain();
+    if (this.#lingering.size > 0) await settlesWithin((this.#finished = deferred()).promise, graceMs);
+    this.mesh.router.shutDown();
+    await this.#module.teardown?.();
+  }
+
+  // For the sessions and the mesh.
+
+  isLive(lease: number): boolean {
+    return this.leases.isLive(lease);
+  }
+
+  hasRoom(lease: number, bytes: number): boolean {
+    return this.leases.steps(lease).fits(bytes);
+  }
+
+  deliver(lease: number, stepId: StepId | undefined, payload: Uint8Array): PushOutcome {
+    return this.#sessions.get(lease)?.offer(stepId, payload) ?? 'unknown-session';
+  }
+
+  lose(lease: number, id: string): void {
+    this.#sessions.get(lease)?.end(idTaken(id));
+  }
+
+  crossed(): void {
+    this.tally.add('crossedMesh');
+  }
+
+  ended({ lease, id }: OwnedSession): void {
+    this.#sessions.delete(lease);
+    this.#lingering.set(lease, { id, sinceMs: performance.now() });
+  }
+
+  /** Dropped while the link is full: a blocked main thread must not make warnings pile up. */
+  warn(warning: SepalError): void {
+    if (!this.main.hasRoom(WARNING_BYTES)) return;
+    this.main.sendCharged(WARNING_BYTES, ToMain.WARNING, undefined, undefined, packError(warning), undefined);
+  }
+
+  #askToBeReplaced(why: string): void {
+    if (this.#askedToGo) return;
+    this.#askedToGo = true;
+    this.main.send(ToMain.REPLACE, why, undefined, undefined, undefined);
+  }
+
+  #receive(...[kind, a, b, value, payload]: Received<HandlerMessage>): void {
+    switch (kind) {
+      case ToHandler.OPEN:
+        return this.#open(a, b, value);
+      case ToHandler.STEP:
+        return this.#sessions.get(a)?.receive(b, payload);
+      case ToHandler.FRAME:
+        return this.#receiveFrame(a, payload);
+      case ToHandler.INTERRUPT:
+        return this.#sessions.get(a)?.steps.interrupt();
+      case ToHandler.TOUCH:
+        return this.#sessions.get(a)?.touch();
+      case ToHandler.REPLY_ROOM:
+        return this.#sessions.get(a)?.resume();
+      case ToHandler.CLOSE:
+        return this.#sessions.get(a)?.close(b, value);
+      case ToHandler.ABORT:
+        return this.#sessions.get(a)?.end(unpackEnding(value));
+      case ToHandler.PUSH:
+        if (typeof value === 'number') return this.#answer(a, this.deliver(value, b, payload));
+        return this.#route(a, value, b, payload);
+      case ToHandler.PUSH_FRAME:
+        return this.#routeFrame(a, payload);
+      case ToHandler.CONNECT:
+        return this.mesh.connect(value);
+      default:
+        return this.warn(
+          new SepalError('UNKNOWN_EVENT', `Handler ${this.index} ignored an unknown event: ${show(kind)}`),
+        );
+    }
+  }
+
+  #open(lease: number, id: string, metadata: unknown): void {
+    const session = new OwnedSession(this, lease, id, metadata);
+    this.#sessions.set(lease, session);
+    this.#sweeper ??= setInterval(() => this.#sweep(), this.#sweepMs);
+    void session.run(this.#module.default).then(() => {
+      if (!this.#lingering.delete(lease)) this.#zombies.delete(lease);
+      if (this.#lingering.size === 0) this.#finished?.resolve();
+    });
+  }
+
+  #identify(frame: Uint8Array, pushed: boolean): FrameIdentity {
+    if (!this.#module.identify)
+      throw new SepalError('HANDLER_FAILED', 'Frames need an `identify` export in the handler');
+    const { sessionId, stepId } = this.#module.identify(frame, pushed) ?? {};
+    return { sessionId: pushed ? checkId('sessionId', sessionId) : undefined, stepId: checkStepId(stepId) };
+  }
+
+  #receiveFrame(lease: number, frame: Uint8Array): void {
+    const session = this.#sessions.get(lease);
+    try {
+      session?.receive(this.#identify(frame, false).stepId, frame);
+    } catch (error) {
+      session?.end(toSepalError(error, 'INVALID_ARGUMENT'));
+    }
+  }
+
+  #routeFrame(push: number, frame: Uint8Array): void {
+    let identity: FrameIdentity;
+    try {
+      identity = this.#identify(frame, true);
+    } catch (error) {
+      const packed = packError(toSepalError(error, 'INVALID_ARGUMENT'));
+      return this.main.send(ToMain.PUSH_ANSWER, push, undefined, packed, undefined);
+    }
+    this.#route(push, identity.sessionId!, identity.stepId, frame);
+  }
+
+  #route(push: number, id: string, stepId: StepId | undefined, payload: Uint8Array): void {
+    this.mesh.push(id, stepId, payload.buffer as ArrayBuffer, (outcome) => this.#answer(push, outcome));
+  }
+
+  #answer(push: number, outcome: PushOutcome): void {
+    this.main.send(ToMain.PUSH_ANSWER, push, undefined, PUSH_OUTCOMES.indexOf(outcome), undefined);
+  }
+
+  /** One timer serves every time limit of every session, and stops when there are none. */
+  #sweep(): void {
+    this.main.drain(); // A step that is waiting in the port means that its session is not idle.
+    this.#sweeps++;
+    const nowMs = performance.now();
+    const { zombieAfterMs, maxZombies } = this.limits;
+    for (const session of this.#sessions.values()) session.checkLimits(nowMs);
+    for (const [lease, { id, sinceMs }] of this.#lingering) {
+      if (nowMs - sinceMs < zombieAfterMs) break;
+      this.#lingering.delete(lease);
+      this.#zombies.add(lease);
+      const message = `The handler of session "${id}" is still running ${zombieAfterMs} ms after the session ended`;
+      const warning = new SepalError('ZOMBIE_SESSION', `${message}. Pass session.signal to its long waits.`);
+      this.warn(Object.assign(warning, { sessionId: id }));
+    }
+    if (this.#zombies.size > maxZombies) this.#askToBeReplaced(`it has over ${maxZombies} zombies (maxZombies)`);
+    if (this.#sessions.size + this.#lingering.size > 0) return;
+    clearInterval(this.#sweeper);
+    this.#sweeper = undefined;
+  }
+}

@@ -1,0 +1,82 @@
+import { Fifo } from '../../fifo.js';
+import { type Bound, fits } from '../../threads/credit.js';
+import type { Link, Payload } from '../../threads/link.js';
+import { MeshEvent, type MeshMessage, type PushOutcome, type StepId } from './events.js';
+
+export type PeerLink = Pick<
+  Link<MeshMessage, MeshMessage>,
+  'send' | 'sendCharged' | 'hasRoom' | 'whenRoom' | 'drain' | 'close'
+>;
+
+export type OnOutcome = (outcome: PushOutcome) => void;
+
+type Announcement = Extract<MeshMessage, [MeshEvent.NEW_SESSION | MeshEvent.END_SESSION, ...unknown[]]>;
+
+const ANNOUNCEMENT_BYTES = 64;
+
+/** Another handler, as this one sees it: the link to it, and all that waits on that link. */
+export class Peer {
+  readonly link: PeerLink;
+  readonly #bound: Bound;
+  readonly #unanswered = new Fifo<{ bytes: number; done: OnOutcome }>();
+  #unansweredBytes = 0;
+  /**
+   * Announcements that wait for room, by claim number. A claim that ends before it was announced cancels out, so
+   * a peer that has stopped reading costs at most one entry for each claim that is open or that it knows of.
+   */
+  readonly #unsent = new Map<number, Announcement>();
+
+  constructor(link: PeerLink, bound: Bound) {
+    this.link = link;
+    this.#bound = bound;
+  }
+
+  get unansweredPushes(): number {
+    return this.#unanswered.size;
+  }
+
+  get unansweredBytes(): number {
+    return this.#unansweredBytes;
+  }
+
+  get unsentAnnouncements(): number {
+    return this.#unsent.size;
+  }
+
+  announce(event: Announcement): void {
+    if (this.link.hasRoom(ANNOUNCEMENT_BYTES)) return this.link.sendCharged(ANNOUNCEMENT_BYTES, ...event);
+    if (!this.#unsent.delete(event[1])) this.#unsent.set(event[1], event);
+    this.link.whenRoom(ANNOUNCEMENT_BYTES, this.#sendUnsent);
+  }
+
+  /** False if the link is full. Pushes are bounded by their answers, so they never crowd out an announcement. */
+  push(lease: number, stepId: StepId | undefined, payload: Payload, done: OnOutcome): boolean {
+    const bytes = payload.byteLength;
+    if (!fits(this.#bound, this.#unanswered.size, this.#unansweredBytes, bytes)) return false;
+    this.#unanswered.push({ bytes, done });
+    this.#unansweredBytes += bytes;
+    this.link.send(MeshEvent.PUSH, lease, stepId, undefined, payload);
+    return true;
+  }
+
+  answered(outcome: PushOutcome): void {
+    const push = this.#unanswered.shift();
+    if (!push) return;
+    this.#unansweredBytes -= push.bytes;
+    push.done(outcome);
+  }
+
+  close(): void {
+    this.link.close();
+    this.#unsent.clear();
+    while (this.#unanswered.size > 0) this.answered('lost');
+  }
+
+  readonly #sendUnsent = (): void => {
+    for (const [number, event] of this.#unsent) {
+      if (!this.link.hasRoom(ANNOUNCEMENT_BYTES)) return this.link.whenRoom(ANNOUNCEMENT_BYTES, this.#sendUnsent);
+      this.#unsent.delete(number);
+      this.link.sendCharged(ANNOUNCEMENT_BYTES, ...event);
+    }
+  };
+}
