@@ -1,6 +1,7 @@
 import { createRequire } from 'node:module';
 import { MessagePort, type Transferable } from 'node:worker_threads';
 import { noop } from '../async.js';
+import { type Backoff, backoffMs } from '../backoff.js';
 import { messageOf, SepalError } from '../errors.js';
 import { ownFile } from '../own-file.js';
 import { sendableStart } from './sendable.js';
@@ -39,8 +40,7 @@ export interface ThreadHealth extends ThreadInfo {
   readonly failing: boolean;
 }
 
-const FIRST_BACKOFF_MS = 25;
-const MAX_BACKOFF_MS = 5_000;
+const BACKOFF: Backoff = { firstMs: 25, maxMs: 5_000 };
 /** A thread that lived this long was healthy, so its death starts the backoff afresh. */
 const STABLE_MS = 10_000;
 const FAILING_AFTER = 3;
@@ -190,7 +190,6 @@ export class Supervisor<Control = object> {
     this.#readyAtMs = 0;
     this.#restarts++;
     if (reason.code === 'THREAD_REPLACED') return this.#launch();
-    const delayMs = Math.min(MAX_BACKOFF_MS, FIRST_BACKOFF_MS * 2 ** this.#failures++);
-    this.#backoff = setTimeout(() => this.#launch(), delayMs);
+    this.#backoff = setTimeout(() => this.#launch(), backoffMs(BACKOFF, ++this.#failures));
   }
 }
