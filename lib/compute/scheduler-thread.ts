@@ -1,7 +1,8 @@
 import type { ErrorCode } from '../errors.js';
 import { LARGEST_MS } from '../limits.js';
 import type { Bound } from '../threads/credit.js';
-import { Link, type LinkEnd } from '../threads/link.js';
+import { type LinkEnd } from '../threads/link.js';
+import { Link } from './tuple-link.js';
 import { beat, serveThread } from '../threads/serve.js';
 import type { Failure } from './failure.js';
 import { CallFlags } from './flags.js';

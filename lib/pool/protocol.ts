@@ -17,49 +17,35 @@ export interface HandlerStart {
   readonly scheduler: SchedulerEnd | undefined;
 }
 
-export enum ToHandler {
-  OPEN,
-  STEP,
-  FRAME,
-  INTERRUPT,
-  TOUCH,
-  REPLY_ROOM,
-  CLOSE,
-  ABORT,
-  PUSH,
-  PUSH_FRAME,
-  CONNECT,
-}
+/** From the main thread to a handler. `lease` names a session, and `push` a push that awaits its PUSH_ANSWER. */
+export type ToHandler =
+  | { kind: 'OPEN'; lease: number; id: string; metadata: unknown }
+  /** A FRAME is a step whose id the module's `identify` finds. */
+  | { kind: 'STEP' | 'FRAME'; lease: number; stepId: StepId | undefined; payload: Payload }
+  | { kind: 'INTERRUPT' | 'TOUCH'; lease: number }
+  /** The session's reply queue has room again. */
+  | { kind: 'REPLY_ROOM'; lease: number }
+  /** If `stepsFollow`, sends still wait for room, and another CLOSE comes after the last of them. */
+  | { kind: 'CLOSE'; lease: number; why: EndCode; stepsFollow: boolean }
+  | { kind: 'ABORT'; lease: number; ending: PackedEnding }
+  /** `target` is the lease of one of this handler's sessions, or an id to look up in the mesh. */
+  | { kind: 'PUSH'; push: number; target: number | string; stepId: StepId | undefined; payload: Payload }
+  | { kind: 'PUSH_FRAME'; push: number; payload: Payload }
+  /** One end of a link to another handler. */
+  | { kind: 'CONNECT'; end: LinkEnd };
 
-export enum ToMain {
-  OPENED,
-  REPLY,
-  STEP_ROOM,
-  /** The handler waits for the reader. */
-  STALLED,
+/** From a handler to the main thread. */
+export type ToMain =
+  | { kind: 'OPENED'; lease: number }
+  | { kind: 'REPLY'; lease: number; payload: Payload }
+  /** The session's step queue has room again. */
+  | { kind: 'STEP_ROOM'; lease: number }
+  /** The reply queue is full, so the handler waits for the reader. */
+  | { kind: 'STALLED'; lease: number }
   /** Exactly one for each OPEN. After it, the handler never touches that lease's slot. */
-  ENDED,
-  PUSH_ANSWER,
-  WARNING,
-  REPLACE,
-}
-
-type _ = undefined;
-
-export type HandlerMessage =
-  | [kind: ToHandler.OPEN, lease: number, id: string, metadata: unknown, _]
-  | [kind: ToHandler.STEP | ToHandler.FRAME, lease: number, stepId: StepId | _, _, payload: Payload]
-  | [kind: ToHandler.INTERRUPT | ToHandler.TOUCH | ToHandler.REPLY_ROOM, lease: number, _, _, _]
-  | [kind: ToHandler.CLOSE, lease: number, why: EndCode, stepsFollow: boolean, _]
-  | [kind: ToHandler.ABORT, lease: number, _, ending: PackedEnding, _]
-  | [kind: ToHandler.PUSH, push: number, stepId: StepId | _, leaseOrId: number | string, payload: Payload]
-  | [kind: ToHandler.PUSH_FRAME, push: number, _, _, frame: Payload]
-  | [kind: ToHandler.CONNECT, _, _, peer: LinkEnd, _];
-
-export type MainMessage =
-  | [kind: ToMain.OPENED | ToMain.STEP_ROOM | ToMain.STALLED, lease: number, _, _, _]
-  | [kind: ToMain.REPLY, lease: number, _, _, payload: Payload]
-  | [kind: ToMain.ENDED, lease: number, clean: boolean, ending: PackedEnding, _]
-  | [kind: ToMain.PUSH_ANSWER, push: number, _, outcome: number | PackedError, _]
-  | [kind: ToMain.WARNING, _, _, warning: PackedError, _]
-  | [kind: ToMain.REPLACE, why: string, _, _, _];
+  | { kind: 'ENDED'; lease: number; ending: PackedEnding; clean: boolean }
+  /** An index into PUSH_OUTCOMES, or why `identify` refused the frame. */
+  | { kind: 'PUSH_ANSWER'; push: number; outcome: number | PackedError }
+  | { kind: 'WARNING'; warning: PackedError }
+  /** The handler asks to be drained and replaced. */
+  | { kind: 'REPLACE'; why: string };

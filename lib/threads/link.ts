@@ -4,8 +4,7 @@ import { Fifo } from '../fifo.js';
 import { pendingPause } from './breathe.js';
 import { type Bound, Credit } from './credit.js';
 import { die, unreadable } from './fatal.js';
-
-type Primitive = number | string | boolean | undefined;
+import { type Message, MessageReader, MessageWriter } from './layouts.js';
 
 /** A view is copied when it is sent. An ArrayBuffer is given away. */
 export type Payload = Uint8Array | ArrayBuffer;
@@ -13,11 +12,10 @@ export type Payload = Uint8Array | ArrayBuffer;
 export const ownedBuffer = (payload: Payload): ArrayBuffer =>
   payload instanceof ArrayBuffer ? payload : new Uint8Array(payload).buffer;
 
-/** What a link carries. A protocol is a union of such tuples, told apart by `kind`. */
-export type LinkEvent = [kind: number, a: Primitive, b: Primitive, value: unknown, payload: Payload | undefined];
-
-/** An event as it arrives: the payload is a view of a buffer that nothing else uses. */
-export type Received<Event> = { [I in keyof Event]: Event[I] extends Payload ? Uint8Array : Event[I] };
+/** A message as it arrives: its `payload` is a view of a buffer that nothing else uses. */
+export type Received<Sent> = {
+  [Key in keyof Sent]: Key extends 'payload' ? Uint8Array | Extract<Sent[Key], undefined> : Sent[Key];
+};
 
 /** One end of a link, as it travels to its thread. `port` goes in the transfer list. */
 export interface LinkEnd {
@@ -27,24 +25,30 @@ export interface LinkEnd {
   readonly bound: Bound;
 }
 
-type Batch = [fields: unknown[], pack: ArrayBuffer | undefined, chargedEntries: number, chargedBytes: number];
+/** Messages that cross the port together. `pack` holds their small payloads, end to end. */
+type Batch = [values: unknown[], pack: ArrayBuffer | undefined, chargedEntries: number, chargedBytes: number];
 
-/** A string is the last message of a side that has lost one, and says why. */
-type Message = Batch | string;
+/** A string is the last thing that a side posts after it has lost a batch, and says why. */
+type Posted = Batch | string;
 
-const FIELDS = 5;
 /** Above this, moving a payload's own buffer is cheaper than copying it in and out of a pack. */
 const MAX_PACKED_BYTES = 16 * 1024;
 /** Small enough that a burst is read while it is still being written, and that malloc maps no pages for it. */
 const MAX_PACK_BYTES = 120 * 1024;
-const MAX_BATCH_EVENTS = 256;
+const MAX_BATCH_MESSAGES = 256;
+const UNCHARGED = -1;
 const NO_PACK = new Uint8Array();
 
 /** Whether sending the value can fail, or a later change to it could be seen. */
 export const needsCloning = (value: unknown): boolean =>
   typeof value === 'object' || typeof value === 'function' || typeof value === 'symbol';
 
-/** A copy, unless it is the whole pack, so that a payload that is kept never pins, or shows, its neighbours. */
+function hasFieldToClone(message: Message): boolean {
+  for (const key in message) if (key !== 'payload' && needsCloning(message[key as keyof Message])) return true;
+  return false;
+}
+
+/** Copies, unless the payload is the whole pack. A view would keep the other payloads alive, and expose them. */
 const takeOut = (pack: Uint8Array, start: number, end: number): Uint8Array =>
   end - start === pack.length && end > 0 ? pack : pack.slice(start, end);
 
@@ -58,25 +62,30 @@ export function createLink(bound: Bound): [LinkEnd, LinkEnd] {
 }
 
 /**
- * A MessagePort with packing and credit. Events keep their order. Those sent in one run of code travel as one
- * message, which leaves in a microtask, so a lone event never waits for company.
+ * A MessagePort with batching and backpressure. Messages keep their order. Those sent in one synchronous run of code
+ * cross the port as one batch, which leaves in a microtask, so no message waits for a later one.
  *
- * `send` never refuses. Events that nothing else bounds ask `hasRoom` and go with `sendCharged`.
+ * A message is a plain object with a string `kind`. A field named `payload` must hold a Payload, or undefined.
  *
- * A lost message ends the link and the worker at one end of it. Nobody knows whose events it held, and a death is
- * what every owner of a link recovers from.
+ * `send` never refuses. For messages whose number nothing else limits, ask `hasRoom` and use `sendCharged`.
+ *
+ * If a batch cannot be posted or read, the link closes and the worker at one end of it dies. Nobody knows which
+ * messages were lost, and every owner of a link already recovers from a dead thread.
  */
-export class Link<Out extends LinkEvent, In extends LinkEvent> {
+export class Link<Out extends Message, In extends Message> {
   readonly #port: MessagePort;
   readonly #outgoing: Credit;
   readonly #incoming: Credit;
-  readonly #onEvent: (...event: LinkEvent) => void;
+  readonly #onMessage: (message: Received<In>) => void;
   readonly #onClose: (() => void) | undefined;
+  readonly #writer = new MessageWriter();
+  readonly #reader = new MessageReader();
   /** Callbacks that wait for room, oldest first, with the bytes that each needs. */
   readonly #waiters = new Map<() => void, number>();
   /** Taken from the port during a pause. Their credit has not been given back, so the link's bound covers them. */
-  readonly #unread = new Fifo<Message>();
-  #fields: unknown[] = [];
+  readonly #unread = new Fifo<Posted>();
+  #values: unknown[] = [];
+  #messages = 0;
   #transfer: Transferable[] = [];
   #pack = NO_PACK;
   #packBytes = 0;
@@ -88,15 +97,15 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
   #waking = false;
   #closed = false;
 
-  /** Owns the end from here on. `onClose` is for the other side closing or dying, after its last event. */
-  constructor(end: LinkEnd, onEvent: (...event: Received<In>) => void, onClose?: () => void) {
+  /** Owns the end from here on. `onClose` is for the other side closing or dying, after its last message. */
+  constructor(end: LinkEnd, onMessage: (message: Received<In>) => void, onClose?: () => void) {
     this.#port = end.port;
     this.#outgoing = new Credit(end.cells, end.side * Credit.CELLS, end.bound);
     this.#incoming = new Credit(end.cells, (1 - end.side) * Credit.CELLS, end.bound);
-    this.#onEvent = onEvent as unknown as (...event: LinkEvent) => void;
+    this.#onMessage = onMessage;
     this.#onClose = onClose;
     this.#port.on('message', (batch) => {
-      // A port goes on for up to 1,000 messages, which would fill the queues of loops that only wait for their turn.
+      // Node delivers up to 1,000 batches in a row. While loops are paused in `breathe`, that would fill their queues.
       const pause = pendingPause();
       this.#unread.push(batch);
       if (pause) void pause.then(this.#readUnread);
@@ -118,7 +127,7 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
     return this.#closed;
   }
 
-  /** Charged events that the other side has not read yet. */
+  /** Charged messages that the other side has not read yet. */
   get entries(): number {
     return this.#outgoing.entries;
   }
@@ -127,37 +136,33 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
     return this.#outgoing.bytes;
   }
 
-  /** An object `value` is posted at once: later changes cannot reach it, and a failure to clone throws here. */
-  send(...event: Out): void;
-  send(kind: number, a: Primitive, b: Primitive, value: unknown, payload: Payload | undefined): void {
-    this.#add(-1, needsCloning(value), kind, a, b, value, payload);
+  /** A message with an object in a field is posted at once: later changes cannot reach it, and a failed clone throws. */
+  send(message: Out): void {
+    this.#add(message, UNCHARGED, hasFieldToClone(message));
   }
 
   /** As `send`, and counts `bytes` against the link until it is read. Only after `hasRoom`. */
-  sendCharged(bytes: number, ...event: Out): void;
-  sendCharged(bytes: number, kind: number, a: Primitive, b: Primitive, value: unknown, payload?: Payload): void {
-    this.#add(bytes, needsCloning(value), kind, a, b, value, payload);
+  sendCharged(bytes: number, message: Out): void {
+    this.#add(message, bytes, hasFieldToClone(message));
   }
 
-  /** As `send`, for a value that is sure to clone and that nobody will change. It travels with other events. */
-  sendPacked(...event: Out): void;
-  sendPacked(kind: number, a: Primitive, b: Primitive, value: unknown, payload: Payload | undefined): void {
-    this.#add(-1, false, kind, a, b, value, payload);
+  /** As `send`, for fields that are sure to clone and that nobody will change. It waits for the rest of its batch. */
+  sendPacked(message: Out): void {
+    this.#add(message, UNCHARGED, false);
   }
 
-  sendPackedCharged(bytes: number, ...event: Out): void;
-  sendPackedCharged(bytes: number, kind: number, a: Primitive, b: Primitive, value: unknown, payload?: Payload): void {
-    this.#add(bytes, false, kind, a, b, value, payload);
+  sendPackedCharged(bytes: number, message: Out): void {
+    this.#add(message, bytes, false);
   }
 
-  /** As `send`, for a value that holds ports or buffers to move. */
-  sendMoving(transfer: Transferable[], ...event: Out): void {
+  /** As `send`, for a message that holds ports or buffers to move. */
+  sendMoving(transfer: readonly Transferable[], message: Out): void {
     this.flush();
     if (!this.#closed) this.#transfer.push(...transfer);
-    this.send(...event);
+    this.send(message);
   }
 
-  /** False while others wait, so that small events cannot starve a large one. */
+  /** False while others wait, so that small messages cannot starve a large one. */
   hasRoom(bytes: number): boolean {
     return (this.#waiters.size === 0 || this.#waking) && this.#outgoing.fits(bytes);
   }
@@ -186,7 +191,7 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
   drain(): void {
     if (this.#receiving) return;
     this.#readUnread();
-    for (let message; !this.#closed && (message = this.#take()) !== undefined;) this.#receive(message);
+    for (let posted; !this.#closed && (posted = this.#take()) !== undefined;) this.#receive(posted);
   }
 
   /** What was sent still arrives; what was not read is dropped. */
@@ -197,9 +202,9 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
   }
 
   #post(): void {
-    if (this.#fields.length === 0) return;
+    if (this.#messages === 0) return;
     const pack = this.#pack === NO_PACK ? undefined : (this.#pack.buffer as ArrayBuffer);
-    const batch: Batch = [this.#fields, pack, this.#chargedEntries, this.#chargedBytes];
+    const batch: Batch = [this.#values, pack, this.#chargedEntries, this.#chargedBytes];
     const transfer = this.#transfer;
     if (pack) {
       transfer.push(pack);
@@ -210,13 +215,14 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
       this.#port.postMessage(batch, transfer);
     } catch (error) {
       this.#outgoing.give(batch[2], batch[3]);
+      this.#writer.forget();
       throw error;
     }
   }
 
-  #take(): Message | undefined {
+  #take(): Posted | undefined {
     try {
-      return receiveMessageOnPort(this.#port)?.message as Message | undefined;
+      return receiveMessageOnPort(this.#port)?.message as Posted | undefined;
     } catch (error) {
       return void this.#lose(error);
     }
@@ -225,32 +231,26 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
   #lose(cause: unknown): void {
     if (this.#closed) return;
     die(unreadable(cause));
-    // This is the main thread, so the other side must go. Later events would hide the gap, and are not read.
-    this.#port.postMessage(messageOf(cause) satisfies Message);
+    // `die` returns only on the main thread, so the other side must die. Later messages would hide the gap: read none.
+    this.#port.postMessage(messageOf(cause) satisfies Posted);
     this.#release();
     this.#port.close();
     this.#onClose?.();
   }
 
-  #add(
-    charge: number,
-    cloned: boolean,
-    kind: number,
-    a: Primitive,
-    b: Primitive,
-    value: unknown,
-    payload?: Payload,
-  ): void {
+  #add(message: Message & { readonly payload?: Payload }, charge: number, postNow: boolean): void {
     if (this.#closed) return;
-    if (cloned) this.flush();
+    if (postNow) this.flush(); // So that a failed clone loses only this message.
+    const { payload } = message;
     const stored = payload && this.#store(payload);
-    this.#fields.push(kind, a, b, value, stored);
-    if (charge >= 0 && this.#outgoing.take(charge)) {
+    this.#writer.write(this.#values, message, stored);
+    this.#messages++;
+    if (charge !== UNCHARGED && this.#outgoing.take(charge)) {
       this.#chargedEntries++;
       this.#chargedBytes += charge;
     }
-    if (cloned) this.#post();
-    else if (this.#fields.length >= FIELDS * MAX_BATCH_EVENTS) this.flush();
+    if (postNow) this.#post();
+    else if (this.#messages >= MAX_BATCH_MESSAGES) this.flush();
     else if (!this.#scheduled) {
       this.#scheduled = true;
       void Promise.resolve().then(this.#flushScheduled);
@@ -285,28 +285,25 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
   }
 
   readonly #readUnread = (): void => {
-    for (let message; (message = this.#unread.shift()) !== undefined;) this.#receive(message);
+    for (let posted; (posted = this.#unread.shift()) !== undefined;) this.#receive(posted);
   };
 
-  #receive(message: Message): void {
-    if (typeof message === 'string') return this.#lose(message);
-    const [fields, buffer, chargedEntries, chargedBytes] = message;
+  #receive(posted: Posted): void {
+    if (typeof posted === 'string') return this.#lose(posted);
+    const [values, buffer, chargedEntries, chargedBytes] = posted;
     const pack = buffer ? new Uint8Array(buffer) : NO_PACK;
     this.#receiving = true;
-    for (let i = 0, at = 0; i < fields.length && !this.#closed; i += FIELDS) {
-      const stored = fields[i + 4] as number | ArrayBuffer | undefined;
-      const payload = typeof stored === 'number' ? takeOut(pack, at, (at += stored)) : stored && new Uint8Array(stored);
-      this.#onEvent(
-        fields[i] as number,
-        fields[i + 1] as Primitive,
-        fields[i + 2] as Primitive,
-        fields[i + 3],
-        payload,
-      );
+    for (let at = 0, packAt = 0; at < values.length && !this.#closed;) {
+      const message: Record<string, unknown> = {};
+      at = this.#reader.read(values, at, message);
+      const stored = message.payload as number | ArrayBuffer | undefined;
+      if (typeof stored === 'number') message.payload = takeOut(pack, packAt, (packAt += stored));
+      else if (stored) message.payload = new Uint8Array(stored);
+      this.#onMessage(message as Received<In>);
     }
     this.#receiving = false;
     if (this.#closed) return;
-    // Any message makes the other side look at its room again.
+    // Any batch, even an empty one, makes the other side look at its room again.
     if (chargedEntries > 0 && this.#incoming.give(chargedEntries, chargedBytes)) {
       this.#port.postMessage([[], undefined, 0, 0] satisfies Batch);
     }
@@ -324,10 +321,10 @@ export class Link<Out extends LinkEvent, In extends LinkEvent> {
   }
 
   #reset(): void {
-    this.#fields = [];
+    this.#values = [];
     this.#transfer = [];
     this.#pack = NO_PACK;
-    this.#packBytes = this.#chargedEntries = this.#chargedBytes = 0;
+    this.#messages = this.#packBytes = this.#chargedEntries = this.#chargedBytes = 0;
   }
 
   #release(): void {

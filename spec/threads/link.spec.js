@@ -19,7 +19,7 @@ describe('Link', () => {
     const sender = new Link(near, () => {});
     const receiver = new Link(
       far,
-      (...event) => seen.events.push(event),
+      (event) => seen.events.push(event),
       () => seen.closes++,
     );
     links.push(sender, receiver);
@@ -30,16 +30,16 @@ describe('Link', () => {
     const [near, far] = createLink({ entries: 2, bytes: 100 });
     const order = [];
     const sender = new Link(near, () => {});
-    const onEvent = (kind) => {
-      order.push(kind);
-      if (kind > 0) return;
+    const onEvent = ({ n }) => {
+      order.push(n);
+      if (n > 0) return;
       let pause;
       while (!(pause = breathe()));
       void pause.then(() => order.push('turn'));
     };
     links.push(sender, new Link(far, onEvent, () => order.push('closed')));
-    for (const kind of [0, 1, 2]) {
-      sender.send(kind);
+    for (const n of [0, 1, 2]) {
+      sender.send({ kind: 'N', n });
       sender.flush();
     }
     await until(() => order.length === 4);
@@ -48,22 +48,53 @@ describe('Link', () => {
     assert.deepEqual(order, [0, 'turn', 1, 2, 'closed']);
   });
 
-  it('delivers any mix of events in order, each payload in a buffer of its own', () => {
+  it('delivers any mix of messages in order, each payload in a buffer of its own', () => {
     const size = fc.constantFrom(undefined, 0, 1, 700, 16_384, 16_385, 70_000);
-    const event = fc.tuple(fc.string(), fc.constantFrom(undefined, 3, null, { a: [1] }), size, fc.boolean());
+    const value = fc.constantFrom(undefined, 3, 'text', true, null, { a: [1] });
+    const fields = fc.dictionary(fc.constantFrom(...'abcdefg'), value);
+    const form = fc.constantFrom('send', 'sendPacked');
+    const event = fc.tuple(form, fc.constantFrom('A', 'B', ''), fields, size, fc.boolean());
     const { sender, receiver, seen } = pair();
     const property = fc.property(fc.array(event, { maxLength: 60, size: 'max' }), (events) => {
-      const expected = events.map(([text, value, length, move], kind) => {
-        const bytes = () => (length === undefined ? undefined : new Uint8Array(length).fill(kind + 1));
-        sender.send(kind, text, move, value, move ? bytes()?.buffer : bytes());
-        return [kind, text, move, value, bytes()];
+      const expected = events.map(([send, kind, rest, length, move], i) => {
+        const bytes = () => (length === undefined ? undefined : new Uint8Array(length).fill(i + 1));
+        sender[send](move ? { payload: bytes()?.buffer, ...rest, kind } : { kind, ...rest, payload: bytes() });
+        return { kind, ...rest, payload: bytes() };
       });
       sender.flush();
       receiver.drain();
-      for (const [, , , , payload] of seen.events) assert.equal(payload?.buffer.byteLength, payload?.length);
+      for (const { payload } of seen.events) assert.equal(payload?.buffer.byteLength, payload?.length);
       assert.deepEqual(seen.events.splice(0), expected);
     });
     fc.assert(property, { numRuns: 40 });
+  });
+
+  it('sends the keys of a message only the first time', () => {
+    const { sender, far } = pair();
+    const posted = [1, 2].map((count) => {
+      sender.send({ kind: 'COUNT', count });
+      sender.flush();
+      return JSON.stringify(receiveMessageOnPort(far.port).message);
+    });
+    assert.match(posted[0], /count/);
+    assert.doesNotMatch(posted[1], /count/i);
+  });
+
+  it('carries more kinds of message than it remembers', () => {
+    const { sender, receiver, seen } = pair();
+    const messages = Array.from({ length: 1800 }, (_, i) => ({ kind: `K${i % 600}`, [`field${i % 600}`]: i }));
+    for (const message of messages) sender.send(message);
+    sender.flush();
+    receiver.drain();
+    assert.deepEqual(seen.events, messages);
+  });
+
+  it('moves what it is told to move', () => {
+    const { sender, receiver, seen } = pair();
+    const numbers = Float32Array.of(1, 2);
+    sender.sendMoving([numbers.buffer], { kind: 'A', numbers });
+    receiver.drain();
+    assert.deepEqual([numbers.length, seen.events], [0, [{ kind: 'A', numbers: Float32Array.of(1, 2) }]]);
   });
 
   it('packs the events of one run of code into one message, up to the size of a pack', async () => {
@@ -72,7 +103,7 @@ describe('Link', () => {
       [10, 1],
       [16_384, 3],
     ]) {
-      for (let i = 0; i < 20; i++) sender.send(i, 0, 0, undefined, new Uint8Array(bytes));
+      for (let i = 0; i < 20; i++) sender.send({ kind: 'A', payload: new Uint8Array(bytes) });
       await Promise.resolve();
       let count = 0;
       while (receiveMessageOnPort(far.port)) count++;
@@ -83,38 +114,41 @@ describe('Link', () => {
   it('copies views and values as they are sent, and moves a large buffer', async () => {
     const { sender, seen } = pair();
     const [small, large, moved, value] = [Buffer.from('a'), Buffer.alloc(20_000, 1), new ArrayBuffer(20_000), { n: 1 }];
-    for (const payload of [small, large, moved]) sender.send(0, 0, 0, undefined, payload);
+    for (const payload of [small, large, moved]) sender.send({ kind: 'A', payload });
     small[0] = large[0] = 0;
-    sender.send(0, 0, 0, value, undefined);
+    sender.send({ kind: 'A', value });
     value.n = 2;
     await until(() => seen.events.length === 4, 'four events');
-    assert.deepEqual([seen.events[0][4][0], seen.events[1][4][0], seen.events[3][3]], [97, 1, { n: 1 }]);
+    assert.deepEqual([seen.events[0].payload[0], seen.events[1].payload[0], seen.events[3].value], [97, 1, { n: 1 }]);
     assert.deepEqual([large.length, moved.byteLength], [20_000, 0]);
   });
 
   it('throws for a value that cannot be cloned, and loses neither credit nor other events', async () => {
     const { sender, seen } = pair();
-    sender.send(1, 0, 0, undefined, undefined);
-    assert.throws(() => sender.sendCharged(10, 2, 0, 0, { f() {} }, undefined), { name: 'DataCloneError' });
+    sender.send({ kind: 'A', n: 1 });
+    assert.throws(() => sender.sendCharged(10, { kind: 'B', n: { f() {} } }), { name: 'DataCloneError' });
     assert.deepEqual([sender.entries, sender.bytes], [0, 0]);
-    sender.send(3, 0, 0, undefined, undefined);
+    sender.send({ kind: 'B', n: 3 });
     await until(() => seen.events.length === 2, 'both good events');
-    assert.deepEqual([seen.events[0][0], seen.events[1][0]], [1, 3]);
+    assert.deepEqual(seen.events, [
+      { kind: 'A', n: 1 },
+      { kind: 'B', n: 3 },
+    ]);
   });
 
   it('wakes those that wait for room in order, so a large event is not starved', async () => {
     const { sender, seen } = pair();
-    sender.sendCharged(60, 0, 0, 0, undefined, undefined);
+    sender.sendCharged(60, { kind: 'A', n: 0 });
     assert.deepEqual([sender.hasRoom(40), sender.hasRoom(41)], [true, false]);
     const cancelled = () => assert.fail('it had stopped waiting');
     sender.whenRoom(100, cancelled);
-    sender.whenRoom(500, () => sender.sendCharged(500, 1, 0, 0, undefined, undefined));
-    sender.whenRoom(1, () => sender.sendCharged(1, 2, 0, 0, undefined, undefined));
+    sender.whenRoom(500, () => sender.sendCharged(500, { kind: 'A', n: 1 }));
+    sender.whenRoom(1, () => sender.sendCharged(1, { kind: 'A', n: 2 }));
     sender.stopWaiting(cancelled);
     assert.equal(sender.hasRoom(1), false);
     await until(() => seen.events.length === 3, 'all three events');
     assert.deepEqual(
-      seen.events.map(([kind]) => kind),
+      seen.events.map(({ n }) => n),
       [0, 1, 2],
     );
     assert.deepEqual([sender.entries, sender.bytes], [0, 0]);
@@ -122,9 +156,9 @@ describe('Link', () => {
 
   it('tells the other side of a close once, after the last event', async () => {
     const { sender, seen } = pair();
-    sender.send(1, 0, 0, undefined, undefined);
+    sender.send({ kind: 'A', n: 1 });
     sender.close();
-    sender.send(2, 0, 0, undefined, undefined);
+    sender.send({ kind: 'A', n: 2 });
     await until(() => seen.closes > 0, 'the close');
     assert.deepEqual([seen.events.length, seen.closes], [1, 1]);
   });

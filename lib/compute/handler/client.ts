@@ -1,7 +1,8 @@
 import { type Deferred, deferred, noop, onAbort } from '../../async.js';
 import type { SepalError } from '../../errors.js';
 import { Fifo } from '../../fifo.js';
-import { Link, needsCloning } from '../../threads/link.js';
+import { needsCloning } from '../../threads/link.js';
+import { Link } from '../tuple-link.js';
 import { notCloneable, sendable } from '../../threads/sendable.js';
 import { DEFAULT_RETRY_MS } from '../rules/admission.js';
 import { CANCELLED, type Failure, toError } from '../failure.js';

@@ -1,7 +1,8 @@
 import { noop, settlesWithin } from '../../async.js';
 import { invalid, SepalError } from '../../errors.js';
 import { ownFile } from '../../own-file.js';
-import { createLink, Link } from '../../threads/link.js';
+import { createLink } from '../../threads/link.js';
+import { Link } from '../tuple-link.js';
 import { moduleUrl } from '../../threads/module.js';
 import { Supervisor } from '../../threads/supervisor.js';
 import type { Thread } from '../../threads/thread.js';

@@ -2,7 +2,7 @@ import { noop } from '../../async.js';
 import { invalid, type SepalError } from '../../errors.js';
 import { packError } from '../../threads/clone.js';
 import { whenHeapAbove } from '../../threads/heap.js';
-import { Link } from '../../threads/link.js';
+import { Link } from '../tuple-link.js';
 import { loadModule } from '../../threads/module.js';
 import { sendable } from '../../threads/sendable.js';
 import { serveThread } from '../../threads/serve.js';

@@ -3,7 +3,7 @@ import type { SepalError } from '../../errors.js';
 import { unpackError } from '../../threads/clone.js';
 import { Link } from '../../threads/link.js';
 import type { Thread } from '../../threads/thread.js';
-import { type Reply, type Request, Tell } from './protocol.js';
+import type { Reply, Request } from './protocol.js';
 
 /** Requests to one life of the head's thread. Sequences bound how many there are. */
 export class Channel {
@@ -13,12 +13,11 @@ export class Channel {
   #reason: SepalError | undefined;
 
   constructor(thread: Thread) {
-    this.#link = new Link<Request, Reply>(thread.link, (...event) => {
-      const [kind, request, , value] = event as Reply;
-      const pending = this.#pending.get(request);
-      this.#pending.delete(request);
-      if (kind === Tell.ERROR) pending?.reject(unpackError(value));
-      else pending?.resolve(value as never);
+    this.#link = new Link<Request, Reply>(thread.link, (reply) => {
+      const pending = this.#pending.get(reply.request);
+      this.#pending.delete(reply.request);
+      if (reply.kind === 'ERROR') pending?.reject(unpackError(reply.error));
+      else pending?.resolve(reply.value as never);
     });
     void thread.down.then((reason) => {
       this.#reason = reason;
@@ -33,11 +32,11 @@ export class Channel {
   }
 
   /** Nobody may change `value` afterwards. */
-  ask<Result>(kind: Request[0], sequence: number, value?: Request[3]): Promise<Result> {
+  ask<Result>(kind: Request['kind'], sequence: number, value?: Request['value']): Promise<Result> {
     if (this.#reason) return Promise.reject(this.#reason);
     const pending = deferred<never>();
     this.#pending.set(++this.#requests, pending);
-    this.#link.sendPacked(...([kind, this.#requests, sequence, value, undefined] as Request));
+    this.#link.sendPacked({ kind, request: this.#requests, sequence, value } as Request);
     return pending.promise;
   }
 }

@@ -8,7 +8,7 @@ import { tokensOf } from '../text/gguf.js';
 import { detokenizer, loadTokenizer } from '../text/index.js';
 import type { ModelConfig } from '../types.js';
 import type { OuterLayers } from './layers.js';
-import { Ask, type HeadData, MAX_BATCH_ROWS, type Reply, type Request, Tell, type Token } from './protocol.js';
+import { Ask, type HeadData, MAX_BATCH_ROWS, type Reply, type Request, type Token } from './protocol.js';
 import { Sampler } from './sampler.js';
 
 /** In place of the outer layers, where the blocks take token ids and give logits. */
@@ -37,9 +37,9 @@ export default serveThread(async ({ checkpoint, table, head }: HeadData, end) =>
 
   function answer(request: number, work: () => unknown): void {
     try {
-      link.sendPacked(Tell.VALUE, request, undefined, work(), undefined);
+      link.sendPacked({ kind: 'VALUE', request, value: work() });
     } catch (error) {
-      link.send(Tell.ERROR, request, undefined, packError(toSepalError(error, 'TASK_FAILED')), undefined);
+      link.send({ kind: 'ERROR', request, error: packError(toSepalError(error, 'TASK_FAILED')) });
     }
   }
 
@@ -63,8 +63,7 @@ export default serveThread(async ({ checkpoint, table, head }: HeadData, end) =>
     );
   }
 
-  const link: Link<Reply, Request> = new Link(end, (...event) => {
-    const [kind, request, sequence, value] = event as Request;
+  const link: Link<Reply, Request> = new Link<Reply, Request>(end, ({ kind, request, sequence, value }) => {
     switch (kind) {
       case Ask.OPEN:
         return answer(request, () => {

@@ -31,9 +31,9 @@ export interface Token {
   readonly embedding: Float32Array;
 }
 
-export const Ask = { OPEN: 0, EMBED: 1, NEXT: 2, FINISH: 3, COUNT: 4 } as const;
+export const Ask = { OPEN: 'OPEN', EMBED: 'EMBED', NEXT: 'NEXT', FINISH: 'FINISH', COUNT: 'COUNT' } as const;
 
-type Asking<Kind, Value> = [kind: Kind, request: number, sequence: number, value: Value, payload: undefined];
+type Asking<Kind, Value> = { kind: Kind; request: number; sequence: number; value: Value };
 
 export type Request =
   | Asking<typeof Ask.OPEN, { promptIds: readonly number[]; sampling: SamplingOptions }>
@@ -41,11 +41,8 @@ export type Request =
   | Asking<typeof Ask.NEXT, Float32Array>
   | Asking<typeof Ask.FINISH | typeof Ask.COUNT, undefined>;
 
-export const Tell = { VALUE: 0, ERROR: 1 } as const;
-
 export type Reply =
-  | [kind: typeof Tell.VALUE, request: number, b: undefined, value: unknown, payload: undefined]
-  | [kind: typeof Tell.ERROR, request: number, b: undefined, value: PackedError, payload: undefined];
+  { kind: 'VALUE'; request: number; value: unknown } | { kind: 'ERROR'; request: number; error: PackedError };
 
 /** Rows in one product. Each has a vocabulary's worth of logits. */
 export const MAX_BATCH_ROWS = 32;

@@ -1,5 +1,5 @@
 import { type Deferred, deferred, settlesWithin } from '../../async.js';
-import { SepalError, show } from '../../errors.js';
+import { fieldOf, SepalError, show } from '../../errors.js';
 import { PUSH_OUTCOMES, type PushOutcome, type StepId } from '../mesh/events.js';
 import { unpackError } from '../../threads/clone.js';
 import { fits } from '../../threads/credit.js';
@@ -9,7 +9,7 @@ import type { CallerSession, Placement } from './session.js';
 import { unpackEnding } from '../ending.js';
 import type { HandlerThread } from '../handler/thread.js';
 import { linkBound } from '../options.js';
-import { type HandlerMessage, type MainMessage, ToHandler, ToMain } from '../protocol.js';
+import type { ToHandler, ToMain } from '../protocol.js';
 import type { Sessions } from './sessions.js';
 
 /** A frame that `identify` refuses has an error in place of an outcome. */
@@ -24,7 +24,7 @@ export interface ProxyEvents {
 export class HandlerProxy implements Placement {
   readonly index: number;
   readonly thread: Thread<HandlerThread>;
-  readonly link: Link<HandlerMessage, MainMessage>;
+  readonly link: Link<ToHandler, ToMain>;
   readonly #table: Sessions;
   readonly #events: ProxyEvents;
   /** By lease, from `adopt` until the handler has confirmed the end. */
@@ -37,7 +37,7 @@ export class HandlerProxy implements Placement {
   constructor(thread: Thread<HandlerThread>, table: Sessions, events: ProxyEvents) {
     this.index = thread.info.index;
     this.thread = thread;
-    this.link = new Link(thread.link, (...event) => this.#receive(...event));
+    this.link = new Link(thread.link, (message) => this.#receive(message));
     this.#table = table;
     this.#events = events;
   }
@@ -55,8 +55,8 @@ export class HandlerProxy implements Placement {
   }
 
   /** Takes over one end of a mesh link. */
-  connect(peer: LinkEnd): void {
-    this.link.sendMoving([peer.port], ToHandler.CONNECT, undefined, undefined, peer, undefined);
+  connect(end: LinkEnd): void {
+    this.link.sendMoving([end.port], { kind: 'CONNECT', end });
   }
 
   adopt(session: CallerSession, metadata: unknown, bytes: number): void {
@@ -75,8 +75,8 @@ export class HandlerProxy implements Placement {
     const push = (this.#nextPush = (this.#nextPush + 1) | 0);
     this.#pushes.set(push, { bytes, done });
     this.#pushBytes += bytes;
-    if (target === undefined) this.link.send(ToHandler.PUSH_FRAME, push, undefined, undefined, payload);
-    else this.link.send(ToHandler.PUSH, push, stepId, target, payload);
+    if (target === undefined) this.link.send({ kind: 'PUSH_FRAME', push, payload });
+    else this.link.send({ kind: 'PUSH', push, target, stepId, payload });
   }
 
   /** Gives its sessions time to finish by themselves, and ends those that do not. */
@@ -107,31 +107,37 @@ export class HandlerProxy implements Placement {
     this.#sessions.clear();
   }
 
-  #receive(...[kind, a, b, value, payload]: Received<MainMessage>): void {
-    switch (kind) {
-      case ToMain.OPENED:
-        return this.#sessions.get(a)?.onOpened();
-      case ToMain.REPLY:
-        return this.#sessions.get(a)?.onReply(payload);
-      case ToMain.STEP_ROOM:
-        return this.#sessions.get(a)?.pump();
-      case ToMain.STALLED:
-        return this.#sessions.get(a)?.onStalled();
-      case ToMain.ENDED: {
-        const session = this.#sessions.get(a)!;
-        if (!session.hasEnded) session.end(unpackEnding(value), b);
-        this.#table.free(a);
-        return this.#forget(a);
+  #receive(message: Received<ToMain>): void {
+    switch (message.kind) {
+      case 'OPENED':
+        return this.#sessions.get(message.lease)?.onOpened();
+      case 'REPLY':
+        return this.#sessions.get(message.lease)?.onReply(message.payload);
+      case 'STEP_ROOM':
+        return this.#sessions.get(message.lease)?.pump();
+      case 'STALLED':
+        return this.#sessions.get(message.lease)?.onStalled();
+      case 'ENDED': {
+        const { lease, ending, clean } = message;
+        const session = this.#sessions.get(lease)!;
+        if (!session.hasEnded) session.end(unpackEnding(ending), clean);
+        this.#table.free(lease);
+        return this.#forget(lease);
       }
-      case ToMain.PUSH_ANSWER:
-        return this.#answered(a, typeof value === 'number' ? PUSH_OUTCOMES[value]! : unpackError(value));
-      case ToMain.WARNING:
-        return this.#events.warn(unpackError(value));
-      case ToMain.REPLACE:
-        return this.#events.replace(a);
+      case 'PUSH_ANSWER': {
+        const { push, outcome } = message;
+        return this.#answered(push, typeof outcome === 'number' ? PUSH_OUTCOMES[outcome]! : unpackError(outcome));
+      }
+      case 'WARNING':
+        return this.#events.warn(unpackError(message.warning));
+      case 'REPLACE':
+        return this.#events.replace(message.why);
       default:
         return this.#events.warn(
-          new SepalError('UNKNOWN_EVENT', `${this.thread.name} sent an unknown event: ${show(kind)}`),
+          new SepalError(
+            'UNKNOWN_EVENT',
+            `${this.thread.name} sent an unknown event: ${show(fieldOf(message, 'kind'))}`,
+          ),
         );
     }
   }

@@ -10,7 +10,7 @@ import { stepIdOf, toBytes, toPayload } from '../arguments.js';
 import { type EndCode, type Ending, errorOf, packEnding } from '../ending.js';
 import type { Leases } from '../leases.js';
 import type { PoolLimits } from '../options.js';
-import { type HandlerMessage, type MainMessage, ToHandler } from '../protocol.js';
+import type { ToHandler, ToMain } from '../protocol.js';
 import { ReplyQueue } from './reply-queue.js';
 import type { SendOptions, Session } from '../types.js';
 
@@ -25,11 +25,11 @@ export interface Registry {
 /** The handler that a session was given to. */
 export interface Placement {
   readonly index: number;
-  readonly link: Link<HandlerMessage, MainMessage>;
+  readonly link: Link<ToHandler, ToMain>;
 }
 
 interface WaitingSend extends Deferred<void> {
-  readonly kind: ToHandler.STEP | ToHandler.FRAME;
+  readonly kind: 'STEP' | 'FRAME';
   readonly stepId: StepId | undefined;
   readonly payload: ArrayBuffer;
 }
@@ -80,19 +80,19 @@ export class CallerSession implements Session {
   }
 
   send(payload: Uint8Array | string, options?: SendOptions): Promise<void> {
-    return this.#send(ToHandler.STEP, payload, options);
+    return this.#send('STEP', payload, options);
   }
 
   sendFrame(frame: Uint8Array, options?: Pick<SendOptions, 'transfer'>): Promise<void> {
-    return this.#send(ToHandler.FRAME, frame, options);
+    return this.#send('FRAME', frame, options);
   }
 
   interrupt(): void {
-    if (!this.#ending) this.#owner?.link.send(ToHandler.INTERRUPT, this.lease, undefined, undefined, undefined);
+    if (!this.#ending) this.#owner?.link.send({ kind: 'INTERRUPT', lease: this.lease });
   }
 
   touch(): void {
-    if (!this.#ending) this.#owner?.link.send(ToHandler.TOUCH, this.lease, undefined, undefined, undefined);
+    if (!this.#ending) this.#owner?.link.send({ kind: 'TOUCH', lease: this.lease });
   }
 
   close(): Promise<void> {
@@ -141,7 +141,7 @@ export class CallerSession implements Session {
   /** The owner's link has room for `bytes`. Returns false if the session ended instead. */
   open(owner: Placement, metadata: unknown, bytes: number): boolean {
     try {
-      owner.link.sendCharged(bytes, ToHandler.OPEN, this.lease, this.id, metadata, undefined);
+      owner.link.sendCharged(bytes, { kind: 'OPEN', lease: this.lease, id: this.id, metadata });
     } catch (error) {
       this.end(notCloneable('metadata', error));
       return false;
@@ -169,10 +169,11 @@ export class CallerSession implements Session {
   readonly pump = (): void => {
     if (this.#waiting.size === 0) return;
     for (let send; (send = this.#waiting.peek()); this.#waiting.shift()) {
-      const bytes = send.payload.byteLength;
+      const { kind, stepId, payload } = send;
+      const bytes = payload.byteLength;
       if (!this.#takeRoom(bytes)) return;
       this.#waitingBytes -= bytes;
-      this.#owner!.link.sendCharged(bytes, send.kind, this.lease, send.stepId, undefined, send.payload);
+      this.#owner!.link.sendCharged(bytes, { kind, lease: this.lease, stepId, payload });
       send.resolve();
     }
     this.#sendClose();
@@ -189,7 +190,7 @@ export class CallerSession implements Session {
   cancel(ending: Ending): void {
     if (this.#ending) return;
     this.end(ending);
-    this.#owner?.link.send(ToHandler.ABORT, this.lease, undefined, packEnding(ending), undefined);
+    this.#owner?.link.send({ kind: 'ABORT', lease: this.lease, ending: packEnding(ending) });
   }
 
   discard(ending: Ending): void {
@@ -228,7 +229,7 @@ export class CallerSession implements Session {
       this.#checkWaitingRoom(size); // First, so that a refused payload is never detached.
       const taken = toPayload(bytes, options?.transfer);
       if (this.#waiting.size > 0 || !this.#takeRoom(size)) return this.#wait(kind, stepId, taken);
-      this.#owner!.link.sendCharged(size, kind, this.lease, stepId, undefined, taken);
+      this.#owner!.link.sendCharged(size, { kind, lease: this.lease, stepId, payload: taken });
       return breathe() ?? SENT;
     } catch (error) {
       return Promise.reject(error);
@@ -264,14 +265,19 @@ export class CallerSession implements Session {
   }
 
   #sendClose(): void {
-    if (this.#closing)
-      this.#owner!.link.send(ToHandler.CLOSE, this.lease, this.#closing, this.#waiting.size > 0, undefined);
+    if (!this.#closing) return;
+    this.#owner!.link.send({
+      kind: 'CLOSE',
+      lease: this.lease,
+      why: this.#closing,
+      stepsFollow: this.#waiting.size > 0,
+    });
   }
 
   #replyRead(bytes: number): void {
     // After the end, the slot may belong to another session.
     if (this.#ending || !this.replyCredit.give(1, bytes)) return;
     this.#stalled = false;
-    this.#owner!.link.send(ToHandler.REPLY_ROOM, this.lease, undefined, undefined, undefined);
+    this.#owner!.link.send({ kind: 'REPLY_ROOM', lease: this.lease });
   }
 }

@@ -11,7 +11,7 @@ import { checkId, stepIdOf, toBytes, toPayload } from '../arguments.js';
 import { type EndCode, type Ending, errorOf, idTaken, packEnding } from '../ending.js';
 import type { Leases } from '../leases.js';
 import type { PoolLimits } from '../options.js';
-import { type HandlerMessage, type MainMessage, ToMain } from '../protocol.js';
+import type { ToHandler, ToMain } from '../protocol.js';
 import { StepIds } from './step-ids.js';
 import { LazySignal, StepQueue } from './step-queue.js';
 import type { Tally } from '../tally.js';
@@ -23,7 +23,7 @@ export interface Owner {
   readonly limits: PoolLimits;
   readonly leases: Leases;
   readonly tally: Tally;
-  readonly main: Link<MainMessage, HandlerMessage>;
+  readonly main: Link<ToMain, ToHandler>;
   readonly mesh: Mesh;
   readonly scheduler: SchedulerClient | undefined;
   /** Once for each session. Its handler may still be running. */
@@ -45,7 +45,7 @@ export class OwnedSession {
   readonly #stepCredit: Credit;
   readonly #replyCredit: Credit;
   readonly #openedAtMs = performance.now();
-  readonly #claims: [id: string, number: number][] = [];
+  readonly #claims: [id: string, sequence: number][] = [];
   #activeAtMs = this.#openedAtMs;
   #tasks: SessionTasks | undefined;
   #closing: EndCode | undefined;
@@ -72,7 +72,7 @@ export class OwnedSession {
   async run(handler: Handler): Promise<void> {
     try {
       this.claim(this.id, this.number);
-      this.#owner.main.send(ToMain.OPENED, this.lease, undefined, undefined, undefined);
+      this.#owner.main.send({ kind: 'OPENED', lease: this.lease });
       const result = handler(this.#view);
       const replies = result instanceof Promise ? (((await result) ?? []) as string[]) : result;
       if (typeof replies !== 'object')
@@ -94,13 +94,13 @@ export class OwnedSession {
     }
   }
 
-  claim(id: string, number = this.#owner.leases.nextNumber()): void {
+  claim(id: string, sequence = this.#owner.leases.nextNumber()): void {
     if (this.#ending) throw this.#reason();
     if (this.#claims.some(([claimed]) => claimed === id)) return;
     if (this.#claims.length === MAX_CLAIMS)
       throw new SepalError('INVALID_ARGUMENT', `A session may have ${MAX_CLAIMS} ids`);
-    if (!this.#owner.mesh.router.claim(id, number, this.lease)) throw idTaken(id);
-    this.#claims.push([id, number]);
+    if (!this.#owner.mesh.router.claim(id, sequence, this.lease)) throw idTaken(id);
+    this.#claims.push([id, sequence]);
   }
 
   /** The caller's copy of a step. The caller has taken its credit. */
@@ -160,10 +160,10 @@ export class OwnedSession {
     this.#ending = ending;
     const owner = this.#owner;
     owner.leases.revoke(this.lease);
-    for (const [id, number] of this.#claims) owner.mesh.router.release(id, number);
+    for (const [id, sequence] of this.#claims) owner.mesh.router.release(id, sequence);
     owner.main.stopWaiting(this.resume);
     owner.ended(this);
-    owner.main.send(ToMain.ENDED, this.lease, clean, packEnding(ending), undefined);
+    owner.main.send({ kind: 'ENDED', lease: this.lease, ending: packEnding(ending), clean });
     // The user's code comes last, and finds the session gone.
     this.#tasks?.end(this.#reason());
     LazySignal.fire(this.#view, this.#reason);
@@ -182,7 +182,7 @@ export class OwnedSession {
   #progress(freedBytes?: number): void {
     this.#activeAtMs = performance.now();
     if (freedBytes !== undefined && this.#stepCredit.give(1, freedBytes)) {
-      this.#owner.main.send(ToMain.STEP_ROOM, this.lease, undefined, undefined, undefined);
+      this.#owner.main.send({ kind: 'STEP_ROOM', lease: this.lease });
     }
   }
 
@@ -197,10 +197,10 @@ export class OwnedSession {
     }
     const size = bytes.byteLength;
     this.#activeAtMs = performance.now();
-    if (!this.#replyCredit.fitsOrWait(size)) main.send(ToMain.STALLED, this.lease, undefined, undefined, undefined);
+    if (!this.#replyCredit.fitsOrWait(size)) main.send({ kind: 'STALLED', lease: this.lease });
     else if (main.hasRoom(size)) {
       this.#replyCredit.take(size);
-      main.sendCharged(size, ToMain.REPLY, this.lease, undefined, undefined, bytes);
+      main.sendCharged(size, { kind: 'REPLY', lease: this.lease, payload: bytes });
       return undefined;
     } else main.whenRoom(size, this.resume);
     // Tried again inside the callback, while the link's room is still this session's.

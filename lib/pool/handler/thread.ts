@@ -1,5 +1,5 @@
 import { deferred, type Deferred, settlesWithin } from '../../async.js';
-import { SepalError, show, toSepalError } from '../../errors.js';
+import { fieldOf, SepalError, show, toSepalError } from '../../errors.js';
 import { PUSH_OUTCOMES, type PushOutcome, type StepId } from '../mesh/events.js';
 import { Mesh } from '../mesh/mesh.js';
 import type { MeshGauges, RouterHost } from '../mesh/router.js';
@@ -13,7 +13,7 @@ import { idTaken, unpackEnding } from '../ending.js';
 import { Leases } from '../leases.js';
 import { linkBound, type PoolLimits } from '../options.js';
 import { OwnedSession, type Owner } from './session.js';
-import { type HandlerMessage, type HandlerStart, type MainMessage, ToHandler, ToMain } from '../protocol.js';
+import type { HandlerStart, ToHandler, ToMain } from '../protocol.js';
 import { Tally } from '../tally.js';
 import type { FrameIdentity, Handler } from '../types.js';
 
@@ -40,7 +40,7 @@ export class HandlerThread implements Owner, RouterHost {
   readonly limits: PoolLimits;
   readonly leases: Leases;
   readonly tally: Tally;
-  readonly main: Link<MainMessage, HandlerMessage>;
+  readonly main: Link<ToMain, ToHandler>;
   readonly mesh: Mesh;
   readonly scheduler: SchedulerClient | undefined;
   readonly #module: HandlerModule;
@@ -60,7 +60,7 @@ export class HandlerThread implements Owner, RouterHost {
     this.limits = limits;
     this.leases = new Leases(start.leases, limits);
     this.tally = new Tally(start.tally);
-    this.main = new Link(link, (...event) => this.#receive(...event));
+    this.main = new Link(link, (message) => this.#receive(message));
     const held = { entries: limits.maxHeldPushes, bytes: limits.maxHeldPushBytes };
     this.mesh = new Mesh(this, { link: linkBound(limits), held, holdMs: limits.holdPushMs });
     this.scheduler = start.scheduler && new SchedulerClient(start.scheduler);
@@ -139,43 +139,48 @@ export class HandlerThread implements Owner, RouterHost {
   /** Dropped while the link is full: a blocked main thread must not make warnings pile up. */
   warn(warning: SepalError): void {
     if (!this.main.hasRoom(WARNING_BYTES)) return;
-    this.main.sendCharged(WARNING_BYTES, ToMain.WARNING, undefined, undefined, packError(warning), undefined);
+    this.main.sendCharged(WARNING_BYTES, { kind: 'WARNING', warning: packError(warning) });
   }
 
   #askToBeReplaced(why: string): void {
     if (this.#askedToGo) return;
     this.#askedToGo = true;
-    this.main.send(ToMain.REPLACE, why, undefined, undefined, undefined);
+    this.main.send({ kind: 'REPLACE', why });
   }
 
-  #receive(...[kind, a, b, value, payload]: Received<HandlerMessage>): void {
-    switch (kind) {
-      case ToHandler.OPEN:
-        return this.#open(a, b, value);
-      case ToHandler.STEP:
-        return this.#sessions.get(a)?.receive(b, payload);
-      case ToHandler.FRAME:
-        return this.#receiveFrame(a, payload);
-      case ToHandler.INTERRUPT:
-        return this.#sessions.get(a)?.steps.interrupt();
-      case ToHandler.TOUCH:
-        return this.#sessions.get(a)?.touch();
-      case ToHandler.REPLY_ROOM:
-        return this.#sessions.get(a)?.resume();
-      case ToHandler.CLOSE:
-        return this.#sessions.get(a)?.close(b, value);
-      case ToHandler.ABORT:
-        return this.#sessions.get(a)?.end(unpackEnding(value));
-      case ToHandler.PUSH:
-        if (typeof value === 'number') return this.#answer(a, this.deliver(value, b, payload));
-        return this.#route(a, value, b, payload);
-      case ToHandler.PUSH_FRAME:
-        return this.#routeFrame(a, payload);
-      case ToHandler.CONNECT:
-        return this.mesh.connect(value);
+  #receive(message: Received<ToHandler>): void {
+    switch (message.kind) {
+      case 'OPEN':
+        return this.#open(message.lease, message.id, message.metadata);
+      case 'STEP':
+        return this.#sessions.get(message.lease)?.receive(message.stepId, message.payload);
+      case 'FRAME':
+        return this.#receiveFrame(message.lease, message.payload);
+      case 'INTERRUPT':
+        return this.#sessions.get(message.lease)?.steps.interrupt();
+      case 'TOUCH':
+        return this.#sessions.get(message.lease)?.touch();
+      case 'REPLY_ROOM':
+        return this.#sessions.get(message.lease)?.resume();
+      case 'CLOSE':
+        return this.#sessions.get(message.lease)?.close(message.why, message.stepsFollow);
+      case 'ABORT':
+        return this.#sessions.get(message.lease)?.end(unpackEnding(message.ending));
+      case 'PUSH': {
+        const { push, target, stepId, payload } = message;
+        if (typeof target === 'number') return this.#answer(push, this.deliver(target, stepId, payload));
+        return this.#route(push, target, stepId, payload);
+      }
+      case 'PUSH_FRAME':
+        return this.#routeFrame(message.push, message.payload);
+      case 'CONNECT':
+        return this.mesh.connect(message.end);
       default:
         return this.warn(
-          new SepalError('UNKNOWN_EVENT', `Handler ${this.index} ignored an unknown event: ${show(kind)}`),
+          new SepalError(
+            'UNKNOWN_EVENT',
+            `Handler ${this.index} ignored an unknown event: ${show(fieldOf(message, 'kind'))}`,
+          ),
         );
     }
   }
@@ -212,7 +217,7 @@ export class HandlerThread implements Owner, RouterHost {
       identity = this.#identify(frame, true);
     } catch (error) {
       const packed = packError(toSepalError(error, 'INVALID_ARGUMENT'));
-      return this.main.send(ToMain.PUSH_ANSWER, push, undefined, packed, undefined);
+      return this.main.send({ kind: 'PUSH_ANSWER', push, outcome: packed });
     }
     this.#route(push, identity.sessionId!, identity.stepId, frame);
   }
@@ -222,7 +227,7 @@ export class HandlerThread implements Owner, RouterHost {
   }
 
   #answer(push: number, outcome: PushOutcome): void {
-    this.main.send(ToMain.PUSH_ANSWER, push, undefined, PUSH_OUTCOMES.indexOf(outcome), undefined);
+    this.main.send({ kind: 'PUSH_ANSWER', push, outcome: PUSH_OUTCOMES.indexOf(outcome) });
   }
 
   /** One timer serves every time limit of every session, and stops when there are none. */

@@ -14,20 +14,15 @@ export const PUSH_OUTCOMES = [
 
 export type PushOutcome = (typeof PUSH_OUTCOMES)[number];
 
-export enum MeshEvent {
-  NEW_SESSION,
-  END_SESSION,
-  PUSH,
-  /** The owner's answer to the oldest unanswered PUSH on this link. It also returns that push's room. */
-  PUSH_ANSWER,
-  SHUTDOWN,
-}
+/** A handler has claimed an id, or given it up. `sequence` tells claims to the same id apart. */
+export type Announcement =
+  | { kind: 'NEW_SESSION'; id: string; sequence: number; lease: number }
+  | { kind: 'END_SESSION'; id: string; sequence: number };
 
-type _ = undefined;
-
+/** From one handler to another. */
 export type MeshMessage =
-  | [kind: MeshEvent.NEW_SESSION, number: number, id: string, lease: number, _]
-  | [kind: MeshEvent.END_SESSION, number: number, id: string, _, _]
-  | [kind: MeshEvent.PUSH, lease: number, stepId: StepId | _, _, payload: Payload]
-  | [kind: MeshEvent.PUSH_ANSWER, outcome: number, _, _, _]
-  | [kind: MeshEvent.SHUTDOWN, _, _, _, _];
+  | Announcement
+  | { kind: 'PUSH'; lease: number; stepId: StepId | undefined; payload: Payload }
+  /** Answers the oldest unanswered PUSH on this link, with an index into PUSH_OUTCOMES, and frees its room. */
+  | { kind: 'PUSH_ANSWER'; outcome: number }
+  | { kind: 'SHUTDOWN' };

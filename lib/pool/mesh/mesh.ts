@@ -20,7 +20,7 @@ export class Mesh {
   connect(end: LinkEnd): void {
     const link = new Link<MeshMessage, MeshMessage>(
       end,
-      (...event) => this.router.receive(peer, ...event),
+      (message) => this.router.receive(peer, message),
       () => this.router.disconnect(peer),
     );
     const peer: Peer = this.router.connect(link);

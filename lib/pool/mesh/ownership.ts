@@ -2,7 +2,7 @@
 export interface Claim<Owner> {
   readonly id: string;
   /** From one counter for the whole pool, so a lower number is an earlier claim. */
-  readonly number: number;
+  readonly sequence: number;
   /** Names the session to its owner, and tells any thread whether it is still open. */
   readonly lease: number;
   readonly owner: Owner;
@@ -37,11 +37,11 @@ export class Ownership<Owner> {
   }
 
   /** Returns the open claims that this one beats. */
-  add({ id, number, lease, owner }: Claim<Owner>): Claim<Owner>[] {
+  add({ id, sequence, lease, owner }: Claim<Owner>): Claim<Owner>[] {
     let before: Entry<Owner> | undefined;
     let next = this.#byId.get(id);
-    for (; next && next.number < number; next = next.next) before = next;
-    const entry = { id, number, lease, owner, next };
+    for (; next && next.sequence < sequence; next = next.next) before = next;
+    const entry = { id, sequence, lease, owner, next };
     if (before) before.next = entry;
     else this.#byId.set(id, entry);
     this.#size++;
@@ -51,10 +51,10 @@ export class Ownership<Owner> {
     return beaten;
   }
 
-  remove(id: string, number: number): void {
+  remove(id: string, sequence: number): void {
     let before: Entry<Owner> | undefined;
     let entry = this.#byId.get(id);
-    for (; entry && entry.number !== number; entry = entry.next) before = entry;
+    for (; entry && entry.sequence !== sequence; entry = entry.next) before = entry;
     if (!entry) return;
     if (before) before.next = entry.next;
     else if (entry.next) this.#byId.set(id, entry.next);

@@ -1,7 +1,7 @@
 import { Fifo } from '../../fifo.js';
 import { type Bound, fits } from '../../threads/credit.js';
 import type { Link, Payload } from '../../threads/link.js';
-import { MeshEvent, type MeshMessage, type PushOutcome, type StepId } from './events.js';
+import type { Announcement, MeshMessage, PushOutcome, StepId } from './events.js';
 
 export type PeerLink = Pick<
   Link<MeshMessage, MeshMessage>,
@@ -9,8 +9,6 @@ export type PeerLink = Pick<
 >;
 
 export type OnOutcome = (outcome: PushOutcome) => void;
-
-type Announcement = Extract<MeshMessage, [MeshEvent.NEW_SESSION | MeshEvent.END_SESSION, ...unknown[]]>;
 
 const ANNOUNCEMENT_BYTES = 64;
 
@@ -21,7 +19,7 @@ export class Peer {
   readonly #unanswered = new Fifo<{ bytes: number; done: OnOutcome }>();
   #unansweredBytes = 0;
   /**
-   * Announcements that wait for room, by claim number. A claim that ends before it was announced cancels out, so
+   * Announcements that wait for room, by sequence number. A claim that ends before it was announced cancels out, so
    * a peer that has stopped reading costs at most one entry for each claim that is open or that it knows of.
    */
   readonly #unsent = new Map<number, Announcement>();
@@ -44,8 +42,8 @@ export class Peer {
   }
 
   announce(event: Announcement): void {
-    if (this.link.hasRoom(ANNOUNCEMENT_BYTES)) return this.link.sendCharged(ANNOUNCEMENT_BYTES, ...event);
-    if (!this.#unsent.delete(event[1])) this.#unsent.set(event[1], event);
+    if (this.link.hasRoom(ANNOUNCEMENT_BYTES)) return this.link.sendCharged(ANNOUNCEMENT_BYTES, event);
+    if (!this.#unsent.delete(event.sequence)) this.#unsent.set(event.sequence, event);
     this.link.whenRoom(ANNOUNCEMENT_BYTES, this.#sendUnsent);
   }
 
@@ -55,7 +53,7 @@ export class Peer {
     if (!fits(this.#bound, this.#unanswered.size, this.#unansweredBytes, bytes)) return false;
     this.#unanswered.push({ bytes, done });
     this.#unansweredBytes += bytes;
-    this.link.send(MeshEvent.PUSH, lease, stepId, undefined, payload);
+    this.link.send({ kind: 'PUSH', lease, stepId, payload });
     return true;
   }
 
@@ -73,10 +71,10 @@ export class Peer {
   }
 
   readonly #sendUnsent = (): void => {
-    for (const [number, event] of this.#unsent) {
+    for (const [sequence, event] of this.#unsent) {
       if (!this.link.hasRoom(ANNOUNCEMENT_BYTES)) return this.link.whenRoom(ANNOUNCEMENT_BYTES, this.#sendUnsent);
-      this.#unsent.delete(number);
-      this.link.sendCharged(ANNOUNCEMENT_BYTES, ...event);
+      this.#unsent.delete(sequence);
+      this.link.sendCharged(ANNOUNCEMENT_BYTES, event);
     }
   };
 }

@@ -1,7 +1,7 @@
-import { SepalError, show } from '../../errors.js';
+import { fieldOf, SepalError, show } from '../../errors.js';
 import type { Bound } from '../../threads/credit.js';
 import { ownedBuffer, type Payload, type Received } from '../../threads/link.js';
-import { MeshEvent, type MeshMessage, PUSH_OUTCOMES, type PushOutcome, type StepId } from './events.js';
+import { type MeshMessage, PUSH_OUTCOMES, type PushOutcome, type StepId } from './events.js';
 import { HeldPushes } from './held.js';
 import { type Claim, Ownership } from './ownership.js';
 import { type OnOutcome, Peer, type PeerLink } from './peer.js';
@@ -61,29 +61,29 @@ export class Router {
   connect(link: PeerLink): Peer {
     const peer = new Peer(link, this.#limits.link);
     this.#peers.add(peer);
-    for (const { number, id, lease } of this.#ownership.ownedBy(HERE)) {
-      peer.announce([MeshEvent.NEW_SESSION, number, id, lease, undefined]);
+    for (const { sequence, id, lease } of this.#ownership.ownedBy(HERE)) {
+      peer.announce({ kind: 'NEW_SESSION', id, sequence, lease });
     }
     return peer;
   }
 
   disconnect(peer: Peer): void {
     if (!this.#peers.delete(peer)) return;
-    for (const { id, number } of this.#ownership.ownedBy(peer)) this.#ownership.remove(id, number);
+    for (const { id, sequence } of this.#ownership.ownedBy(peer)) this.#ownership.remove(id, sequence);
     peer.close();
   }
 
   /** False if an open session is known to have this id. It never waits for another handler. */
-  claim(id: string, number: number, lease: number): boolean {
+  claim(id: string, sequence: number, lease: number): boolean {
     if (this.#ownership.find(id)) return false;
-    for (const peer of this.#peers) peer.announce([MeshEvent.NEW_SESSION, number, id, lease, undefined]);
-    this.#learn({ id, number, lease, owner: HERE });
+    for (const peer of this.#peers) peer.announce({ kind: 'NEW_SESSION', id, sequence, lease });
+    this.#learn({ id, sequence, lease, owner: HERE });
     return true;
   }
 
-  release(id: string, number: number): void {
-    this.#ownership.remove(id, number);
-    for (const peer of this.#peers) peer.announce([MeshEvent.END_SESSION, number, id, undefined, undefined]);
+  release(id: string, sequence: number): void {
+    this.#ownership.remove(id, sequence);
+    for (const peer of this.#peers) peer.announce({ kind: 'END_SESSION', id, sequence });
   }
 
   /** Calls `done` exactly once, perhaps before it returns. */
@@ -97,22 +97,24 @@ export class Router {
     else if (!this.#held.hold(id, stepId, payload, done, now() + this.#limits.holdMs)) done('unknown-session');
   }
 
-  receive(peer: Peer, ...[kind, a, b, value, payload]: Received<MeshMessage>): void {
-    switch (kind) {
-      case MeshEvent.NEW_SESSION:
-        return this.#learn({ id: b, number: a, lease: value, owner: peer });
-      case MeshEvent.END_SESSION:
-        return this.#ownership.remove(b, a);
-      case MeshEvent.PUSH: {
-        const outcome = PUSH_OUTCOMES.indexOf(this.#host.deliver(a, b, payload));
-        return peer.link.send(MeshEvent.PUSH_ANSWER, outcome, undefined, undefined, undefined);
+  receive(peer: Peer, message: Received<MeshMessage>): void {
+    switch (message.kind) {
+      case 'NEW_SESSION':
+        return this.#learn({ id: message.id, sequence: message.sequence, lease: message.lease, owner: peer });
+      case 'END_SESSION':
+        return this.#ownership.remove(message.id, message.sequence);
+      case 'PUSH': {
+        const outcome = this.#host.deliver(message.lease, message.stepId, message.payload);
+        return peer.link.send({ kind: 'PUSH_ANSWER', outcome: PUSH_OUTCOMES.indexOf(outcome) });
       }
-      case MeshEvent.PUSH_ANSWER:
-        return peer.answered(PUSH_OUTCOMES[a]!);
-      case MeshEvent.SHUTDOWN:
+      case 'PUSH_ANSWER':
+        return peer.answered(PUSH_OUTCOMES[message.outcome]!);
+      case 'SHUTDOWN':
         return this.disconnect(peer);
       default:
-        return this.#host.warn(new SepalError('UNKNOWN_EVENT', `Ignored an unknown mesh event: ${show(kind)}`));
+        return this.#host.warn(
+          new SepalError('UNKNOWN_EVENT', `Ignored an unknown mesh event: ${show(fieldOf(message, 'kind'))}`),
+        );
     }
   }
 
@@ -129,7 +131,7 @@ export class Router {
   shutDown(): void {
     this.expire(Infinity);
     for (const peer of this.#peers) {
-      peer.link.send(MeshEvent.SHUTDOWN, undefined, undefined, undefined, undefined);
+      peer.link.send({ kind: 'SHUTDOWN' });
       this.disconnect(peer);
     }
   }

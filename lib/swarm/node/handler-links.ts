@@ -1,7 +1,7 @@
 import type { Transferable } from 'node:worker_threads';
 import { SepalError } from '../../errors.js';
 import { createLink, Link } from '../../threads/link.js';
-import { type ChargeAnswer, type HandlerEvent, ToMain } from './events.js';
+import type { ChargeAnswer, HandlerEvent } from './events.js';
 import { OUTBOX_BOUND, type Outbox } from './outbox.js';
 import type { Peers } from './peers.js';
 
@@ -21,18 +21,20 @@ export class HandlerLinks {
     const [near, far] = createLink(OUTBOX_BOUND);
     const link: Link<ChargeAnswer, HandlerEvent> = new Link<ChargeAnswer, HandlerEvent>(
       near,
-      (...event) => {
-        if (event[0] === ToMain.DIAL || event[0] === ToMain.PUSH)
-          return this.#outbox.send(event[2], event[1], event[4]);
+      (event) => {
+        const { sessionId } = event;
+        if (event.kind === 'DIAL') return this.#outbox.send(event.address, sessionId, undefined);
+        if (event.kind === 'PUSH') return this.#outbox.send(event.address, sessionId, event.payload);
         const { holders, budget } = this.#peers;
-        const holder = holders.get(event[1]);
+        const holder = holders.get(sessionId);
         if (!holder) return; // It has ended, and its handler is about to hear so.
-        if (event[0] === ToMain.STANDING) return this.#peers.setStanding(holder, { sinceMs: event[2], kept: event[3] });
+        if (event.kind === 'STANDING')
+          return this.#peers.setStanding(holder, { sinceMs: event.sinceMs, kept: event.kept });
         const answer = (refusal?: SepalError): void =>
-          link.send(0, event[1], refusal?.code, refusal?.message ?? '', undefined);
+          link.send({ kind: 'CHARGE_ANSWER', sessionId, refusal: refusal?.code, message: refusal?.message ?? '' });
         if (holder.isLate)
           return answer(new SepalError('NODE_DRAINING', 'This node is draining, and takes no new requests'));
-        budget.ask(holder, { bytes: event[2], waits: event[3], answer });
+        budget.ask(holder, { bytes: event.bytes, waits: event.waits, answer });
       },
       () => this.#links.delete(link),
     );

@@ -2,7 +2,7 @@ import { type Deferred, deferred, onAbort } from '../../async.js';
 import { SepalError } from '../../errors.js';
 import type { HandlerSession } from '../../pool/types.js';
 import { Link, type LinkEnd } from '../../threads/link.js';
-import { type ChargeAnswer, type HandlerEvent, ToMain } from './events.js';
+import type { ChargeAnswer, HandlerEvent } from './events.js';
 import type { Standing } from './kv-budget.js';
 
 /** A handler's end of its link to the node's main thread. */
@@ -11,7 +11,7 @@ export class MainLink {
   readonly #charges = new Map<string, Deferred<void>>();
 
   constructor(end: LinkEnd) {
-    this.#link = new Link<HandlerEvent, ChargeAnswer>(end, (_, sessionId, refusal, message) => {
+    this.#link = new Link<HandlerEvent, ChargeAnswer>(end, ({ sessionId, refusal, message }) => {
       const charge = this.#charges.get(sessionId);
       if (refusal) charge?.reject(new SepalError(refusal, message));
       else charge?.resolve();
@@ -19,17 +19,17 @@ export class MainLink {
   }
 
   dial(sessionId: string, address: string): void {
-    if (this.#link.hasRoom(0)) this.#link.sendCharged(0, ToMain.DIAL, sessionId, address, undefined, undefined);
+    if (this.#link.hasRoom(0)) this.#link.sendCharged(0, { kind: 'DIAL', sessionId, address });
   }
 
   /** Dropped if the main thread is behind. The client's copy makes up for it. */
   push(sessionId: string, address: string, frame: ArrayBuffer): void {
     const bytes = frame.byteLength;
-    if (this.#link.hasRoom(bytes)) this.#link.sendCharged(bytes, ToMain.PUSH, sessionId, address, undefined, frame);
+    if (this.#link.hasRoom(bytes)) this.#link.sendCharged(bytes, { kind: 'PUSH', sessionId, address, payload: frame });
   }
 
   setStanding(sessionId: string, { sinceMs, kept }: Standing): void {
-    this.#link.send(ToMain.STANDING, sessionId, sinceMs, kept, undefined);
+    this.#link.send({ kind: 'STANDING', sessionId, sinceMs, kept });
   }
 
   /** Resolves once the KV budget lets the session hold `bytes`. After a rejection, the session must end. */
@@ -43,7 +43,7 @@ export class MainLink {
       );
     const timer = timeoutMs > 0 ? setTimeout(expire, timeoutMs) : undefined;
     this.#charges.set(id, charge);
-    this.#link.send(ToMain.CHARGE, id, bytes, timeoutMs > 0, undefined);
+    this.#link.send({ kind: 'CHARGE', sessionId: id, bytes, waits: timeoutMs > 0 });
     try {
       await charge.promise;
     } finally {

@@ -1,6 +1,5 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
-import { MeshEvent } from '#lib/pool/mesh/events.js';
 import { Router } from '#lib/pool/mesh/router.js';
 
 const LINK = { entries: 3, bytes: 1000 };
@@ -15,10 +14,10 @@ class Wire {
   get charged() {
     return this.events.filter(({ charged }) => charged).length;
   }
-  send(...event) {
+  send(event) {
     this.events.push({ event });
   }
-  sendCharged(_, ...event) {
+  sendCharged(_, event) {
     this.events.push({ event, charged: true });
   }
   hasRoom() {
@@ -30,7 +29,7 @@ class Wire {
   drain() {}
   close() {}
   deliver() {
-    this.receive(...this.events.shift().event);
+    this.receive(this.events.shift().event);
     const waiter = this.charged < LINK.entries && this.#waiter;
     if (!waiter) return;
     this.#waiter = undefined;
@@ -78,13 +77,11 @@ class World {
     for (const other of this.handlers.filter((_, i) => i !== index)) {
       const [out, back] = [new Wire(), new Wire()];
       const [them, us] = [handler.router.connect(out), other.router.connect(back)];
-      const carry =
-        (to, peer) =>
-        (...event) => {
-          if (event[0] === MeshEvent.PUSH) this.pushes[event[2]].hops++;
-          if (event[0] === 'closed') to.router.disconnect(peer);
-          else if (!to.dead) to.router.receive(peer, ...event);
-        };
+      const carry = (to, peer) => (event) => {
+        if (event.kind === 'PUSH') this.pushes[event.stepId].hops++;
+        if (event.kind === 'closed') to.router.disconnect(peer);
+        else if (!to.dead) to.router.receive(peer, event);
+      };
       this.wires.push(Object.assign(out, { from: handler, receive: carry(other, us) }));
       this.wires.push(Object.assign(back, { from: other, receive: carry(handler, them) }));
     }
@@ -128,7 +125,7 @@ class World {
     const handler = Object.assign(this.handlers[index], { dead: true });
     for (const [lease, session] of this.sessions) if (session.handler === handler) this.sessions.delete(lease);
     for (const wire of this.wires.filter(({ from }) => from === handler)) {
-      wire.send('closed');
+      wire.send({ kind: 'closed' });
       wire.send = wire.sendCharged = () => {};
       wire.hasRoom = () => true;
     }
@@ -220,7 +217,7 @@ describe('the router', () => {
 
   it('reports an unknown event, and goes on', () => {
     const world = new World(2);
-    for (const wire of world.wires) wire.send(99);
+    for (const wire of world.wires) wire.send({ kind: 'SURPRISE' });
     world.open(0, 'a');
     world.settle();
     const push = world.push(1, 'a');
