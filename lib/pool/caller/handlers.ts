@@ -11,7 +11,7 @@ import { HandlerProxy } from './handler-proxy.js';
 import { linkBound, type PoolOptions } from '../options.js';
 import type { HandlerStart } from '../protocol.js';
 import type { Sessions } from './sessions.js';
-import { Tally } from '../tally.js';
+import { Tally } from '../counters.js';
 
 /** For each index. */
 const MAX_DRAINING = 4;

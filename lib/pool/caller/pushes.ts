@@ -4,7 +4,7 @@ import type { Payload } from '../../threads/link.js';
 import type { HandlerProxy, OnAnswer } from './handler-proxy.js';
 import type { Handlers } from './handlers.js';
 import type { Sessions } from './sessions.js';
-import { Tally } from '../tally.js';
+import { Tally } from '../counters.js';
 
 /** Pushes that begin on the main thread. It only chooses the handler that each lands on. */
 export class Pushes {

@@ -7,7 +7,7 @@ import type { HandlerGauges } from '../handler/thread.js';
 import type { HandlerProxy } from './handler-proxy.js';
 import type { Handlers } from './handlers.js';
 import type { SessionGauges, Sessions } from './sessions.js';
-import type { Tally } from '../tally.js';
+import type { Tally } from '../counters.js';
 
 /** What is held now, summed over all threads. Every one is zero in a pool at rest with no session. */
 export type Gauges = SessionGauges &

@@ -14,7 +14,7 @@ import type { PoolLimits } from '../options.js';
 import type { ToHandler, ToMain } from '../protocol.js';
 import { StepIds } from './step-ids.js';
 import { LazySignal, StepQueue } from './step-queue.js';
-import type { Tally } from '../tally.js';
+import type { Tally } from '../counters.js';
 import type { Handler, HandlerSession, SendOptions, Step } from '../types.js';
 
 /** What the sessions of one handler thread share. */

@@ -14,7 +14,7 @@ import { Leases } from '../leases.js';
 import { linkBound, type PoolLimits } from '../options.js';
 import { OwnedSession, type Owner } from './session.js';
 import type { HandlerStart, ToHandler, ToMain } from '../protocol.js';
-import { Tally } from '../tally.js';
+import { Tally } from '../counters.js';
 import type { FrameIdentity, Handler } from '../types.js';
 
 export interface HandlerModule extends UserModule<Handler> {

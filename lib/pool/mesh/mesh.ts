@@ -1,6 +1,6 @@
 import { Link, type LinkEnd, type Payload } from '../../threads/link.js';
 import type { MeshMessage, StepId } from './events.js';
-import type { OnOutcome, Peer } from './peer.js';
+import type { OnOutcome, Peer } from './remote-handler.js';
 import { Router, type RouterHost, type RouterLimits } from './router.js';
 
 const now = (): number => performance.now();

@@ -2,9 +2,9 @@ import { fieldOf, SepalError, show } from '../../errors.js';
 import type { Bound } from '../../threads/credit.js';
 import { ownedBuffer, type Payload, type Received } from '../../threads/link.js';
 import { type MeshMessage, PUSH_OUTCOMES, type PushOutcome, type StepId } from './events.js';
-import { HeldPushes } from './held.js';
+import { HeldPushes } from './held-pushes.js';
 import { type Claim, Ownership } from './ownership.js';
-import { type OnOutcome, Peer, type PeerLink } from './peer.js';
+import { type OnOutcome, Peer, type PeerLink } from './remote-handler.js';
 
 /** What the router needs from the handler that it works for. */
 export interface RouterHost {

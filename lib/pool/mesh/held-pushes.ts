@@ -1,7 +1,7 @@
 import { type Bound, fits } from '../../threads/credit.js';
 import { ownedBuffer, type Payload } from '../../threads/link.js';
 import type { StepId } from './events.js';
-import type { OnOutcome } from './peer.js';
+import type { OnOutcome } from './remote-handler.js';
 
 interface HeldPush {
   readonly stepId: StepId | undefined;
