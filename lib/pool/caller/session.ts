@@ -194,8 +194,9 @@ export class CallerSession implements Session {
   }
 
   discard(ending: Ending): void {
-    // After a clean end too, a reader must not take part of the replies for all of them.
-    if (this.#replies.discard() && this.#ending) this.#replies.end(() => errorOf(ending, this.id));
+    // Even after a clean end, the reader must learn that replies were dropped.
+    if (this.#ending && this.#replies.size > 0) this.#replies.fail(() => errorOf(ending, this.id));
+    this.#replies.clear();
     this.cancel(ending);
   }
 
@@ -212,9 +213,11 @@ export class CallerSession implements Session {
       send.reject(this.#reason());
     }
     this.#waitingBytes = 0;
-    this.#replies.end(clean ? undefined : this.#reason);
     this.#closed?.resolve();
     this.#registry.ended(this, this.#ending, clean);
+    // Last, so that `sessionError` is emitted before the reader's loop throws.
+    if (clean) this.#replies.end();
+    else this.#replies.fail(this.#reason);
   }
 
   readonly #reason = (): SepalError => (this.#ending = errorOf(this.#ending!, this.id));

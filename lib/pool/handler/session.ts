@@ -13,7 +13,7 @@ import type { Leases } from '../leases.js';
 import type { PoolLimits } from '../options.js';
 import type { ToHandler, ToMain } from '../protocol.js';
 import { StepIds } from './step-ids.js';
-import { LazySignal, StepQueue } from './step-queue.js';
+import { LazySignal, QueuedStep, StepQueue } from './step-queue.js';
 import type { Tally } from '../counters.js';
 import type { Handler, HandlerSession, SendOptions, Step } from '../types.js';
 
@@ -111,7 +111,7 @@ export class OwnedSession {
   }
 
   offer(stepId: StepId | undefined, payload: Uint8Array): PushOutcome {
-    if (this.steps.isClosed) return 'unknown-session';
+    if (this.steps.hasEnded) return 'unknown-session';
     const verdict = this.stepIds.judge(stepId, true);
     if (verdict !== 'fresh') return verdict;
     if (!this.#stepCredit.take(payload.byteLength)) return 'queue-full';
@@ -122,7 +122,7 @@ export class OwnedSession {
   close(why: EndCode, stepsFollow: boolean): void {
     this.#closing ??= why;
     this.#progress();
-    if (!stepsFollow) this.steps.close();
+    if (!stepsFollow) this.steps.end();
   }
 
   touch(): void {
@@ -167,7 +167,7 @@ export class OwnedSession {
     // The user's code comes last, and finds the session gone.
     this.#tasks?.end(this.#reason());
     LazySignal.fire(this.#view, this.#reason);
-    this.steps.fail(this.#reason);
+    this.steps.abort(this.#reason);
     this.resume();
   }
 
@@ -176,7 +176,7 @@ export class OwnedSession {
   #enqueue(stepId: StepId | undefined, payload: Uint8Array, pushed: boolean): void {
     this.stepIds.record(stepId, pushed);
     this.#owner.tally.add(pushed ? 'pushedSteps' : 'sentSteps');
-    this.steps.add(payload, stepId, pushed);
+    this.steps.add(new QueuedStep(payload, stepId, pushed));
   }
 
   #progress(freedBytes?: number): void {

@@ -1,6 +1,5 @@
-import { type Deferred, deferred } from '../../async.js';
+import { AsyncQueue, DONE } from '../../async-queue.js';
 import { SepalError } from '../../errors.js';
-import { Fifo } from '../../fifo.js';
 import type { StepId } from '../mesh/events.js';
 import { breathe } from '../../threads/breathe.js';
 import { beat } from '../../threads/serve.js';
@@ -27,7 +26,7 @@ export class LazySignal {
   }
 }
 
-class QueuedStep extends LazySignal implements Step {
+export class QueuedStep extends LazySignal implements Step {
   constructor(
     readonly payload: Uint8Array,
     readonly id: StepId | undefined,
@@ -37,31 +36,32 @@ class QueuedStep extends LazySignal implements Step {
   }
 }
 
-class Taken implements IteratorYieldResult<Step> {
-  constructor(readonly value: Step) {}
+class StepResult implements IteratorYieldResult<QueuedStep> {
+  constructor(readonly value: QueuedStep) {}
 
-  /** Read just before a step runs. So a long row of short steps, which starves timers, does not look frozen. */
+  /**
+   * The loop reads this just before it runs the step, so the heartbeat is sent here. Many short steps in a row keep
+   * the heartbeat's timer from firing, and the thread would look frozen.
+   */
   get done(): false {
     beat();
     return false;
   }
 }
 
-const DONE: IteratorReturnResult<undefined> = Object.freeze({ done: true, value: undefined });
-
 const interrupted = (): SepalError => new SepalError('STEP_INTERRUPTED', 'The step was interrupted');
 
-/** A session's steps, on their way to its handler's loop. A step runs from when it is taken until the next is asked for. */
-export class StepQueue implements AsyncIterator<Step, undefined> {
-  readonly #steps = new Fifo<QueuedStep>();
-  readonly #readers = new Fifo<Deferred<IteratorResult<Step, undefined>>>();
+/**
+ * A session's steps, on their way to its handler's loop. A step runs from when it is taken until the next is asked
+ * for. Whoever adds a step has counted it against the queue's bound.
+ */
+export class StepQueue extends AsyncQueue<QueuedStep> {
   readonly #onProgress: (takenBytes?: number) => void;
   #running: QueuedStep | undefined;
-  #closed = false;
-  #failure: (() => SepalError) | undefined;
 
   /** `onProgress` is called when a step is taken, with its size, and when one is finished. */
   constructor(onProgress: (takenBytes?: number) => void) {
+    super();
     this.#onProgress = onProgress;
   }
 
@@ -69,71 +69,41 @@ export class StepQueue implements AsyncIterator<Step, undefined> {
     return this.#running !== undefined;
   }
 
-  get isClosed(): boolean {
-    return this.#closed;
-  }
-
   get isExhausted(): boolean {
-    return this.#closed && this.#steps.size === 0;
-  }
-
-  /** The caller has counted it against the queue's bound. */
-  add(payload: Uint8Array, id: StepId | undefined, pushed: boolean): void {
-    const step = new QueuedStep(payload, id, pushed);
-    const reader = this.#readers.shift();
-    if (reader) reader.resolve(this.#take(step));
-    else this.#steps.push(step);
+    return this.hasEnded && this.size === 0;
   }
 
   interrupt(): void {
-    const step = this.#running ?? this.#steps.peek();
+    const step = this.#running ?? this.peek();
     if (step) LazySignal.fire(step, interrupted);
   }
 
-  /** What is queued still runs, and then the loop ends normally. */
-  close(): void {
-    this.#closed = true;
-    while (this.#readers.size > 0) this.#readers.shift()!.resolve(DONE);
-  }
-
-  /** What is queued is dropped, and the loop throws, so that code after it never takes a broken input for a whole one. */
-  fail(reason: () => SepalError): void {
-    this.#closed = true;
-    this.#failure = reason;
-    this.#steps.clear();
-    while (this.#readers.size > 0) {
-      const reader = this.#readers.shift()!;
-      reader.promise.catch(() => {}); // The handler may have asked for a step and moved on.
-      reader.reject(reason());
-    }
+  /** Drops what is queued. The loop throws, so the code after it never mistakes part of the input for all of it. */
+  abort(reason: () => SepalError): void {
+    this.clear();
+    this.fail(reason);
     if (this.#running) LazySignal.fire(this.#running, reason);
     this.#running = undefined;
   }
 
-  next(): Promise<IteratorResult<Step, undefined>> {
-    if (this.#failure) return Promise.reject(this.#failure());
+  override next(): Promise<IteratorResult<QueuedStep, undefined>> {
     this.#finish();
-    const step = this.#steps.shift();
-    if (step) {
-      const taken = this.#take(step);
-      return breathe()?.then(() => (this.#failure ? this.next() : taken)) ?? Promise.resolve(taken);
-    }
-    if (this.#closed) return Promise.resolve(DONE);
-    const reader = deferred<IteratorResult<Step, undefined>>();
-    this.#readers.push(reader);
-    return reader.promise;
+    if (this.size === 0) return super.next();
+    // This read need not wait, so a long queue would starve the event loop. The session may end during the pause.
+    const step = super.next();
+    return breathe()?.then(() => (this.hasFailed ? this.next() : step)) ?? step;
   }
 
   /** Leaving the loop keeps the queue, so a handler can read its first step apart from the rest. */
-  return(): Promise<IteratorResult<Step, undefined>> {
+  return(): Promise<IteratorReturnResult<undefined>> {
     this.#finish();
     return Promise.resolve(DONE);
   }
 
-  #take(step: QueuedStep): Taken {
+  protected override take(step: QueuedStep): StepResult {
     this.#running = step;
     this.#onProgress(step.payload.byteLength);
-    return new Taken(step);
+    return new StepResult(step);
   }
 
   #finish(): void {
