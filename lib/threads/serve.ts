@@ -1,7 +1,8 @@
 import type { MessagePort } from 'node:worker_threads';
 import { type Endpoint, expose } from 'comlink';
 import { toSepalError } from '../errors.js';
-import { type PackedError, packError } from './clone.js';
+import { packError } from './clone.js';
+import { type Answer, anyMethods, type ThreadApi } from './control.js';
 import { die, reportUncaughtErrors, unreadable } from './fatal.js';
 import type { LinkEnd } from './link.js';
 
@@ -15,15 +16,6 @@ export interface ThreadTask<Data> {
   readonly pulseMs: number;
   /** 1 once `start` has settled. It is shared memory, because a thread that is down has no control port. */
   readonly started: Int32Array;
-}
-
-export type Answer = { value: unknown } | { error: PackedError };
-
-/** What comlink exposes. Errors are answers, because comlink would drop their code and cause. */
-export interface ThreadApi {
-  start(): Promise<Answer>;
-  call(method: string, args: unknown[]): Promise<Answer>;
-  probe(url: string, name: string, args: unknown[]): Promise<Answer>;
 }
 
 type Methods = Record<string, (...args: unknown[]) => unknown>;
@@ -62,7 +54,11 @@ export function serveThread<Data>(
           Atomics.store(task.started, 0, 1);
           Atomics.notify(task.started, 0);
         }),
-      call: (method, args) => answer(() => control[method]!(...args)),
+      control: anyMethods(
+        (name) =>
+          (...args) =>
+            answer(() => control[name]!(...args)),
+      ),
       probe: (url, name, args) => answer(async () => ((await import(url)) as Methods)[name]!(...args)),
     };
     expose(api, task.control as unknown as Endpoint);

@@ -1,14 +1,13 @@
 import { MessageChannel, type MessagePort, type Transferable, type Worker } from 'node:worker_threads';
-import { type Endpoint, releaseProxy, type Remote, wrap } from 'comlink';
 import type { Piscina } from 'piscina';
 import { deferred } from '../async.js';
 import { type ErrorCode, fieldOf, messageOf, SepalError } from '../errors.js';
-import { unpackError, unpackThrown } from './clone.js';
+import { unpackThrown } from './clone.js';
+import { type ControlCalls, ControlPort } from './control.js';
 import type { Bound } from './credit.js';
 import { type LastWords, unreadable } from './fatal.js';
 import { createLink, type LinkEnd } from './link.js';
-import { notCloneable, sendable } from './sendable.js';
-import type { Answer, ThreadApi, ThreadTask } from './serve.js';
+import type { ThreadTask } from './serve.js';
 import { allowStdioPipes } from './stdio.js';
 
 export interface ThreadInfo {
@@ -30,8 +29,6 @@ export interface ThreadOptions extends ThreadInfo {
   readonly beforeTerminate?: (() => Promise<void>) | undefined;
 }
 
-type Method<Control, Name extends keyof Control> = Extract<Control[Name], (...args: never[]) => unknown>;
-
 /** Checks are counted, not timed, so a main thread that was blocked sees one missed beat at most. */
 const CHECKS_PER_TIMEOUT = 4;
 /** Node 20 and 24 can abort the process when a thread is terminated in an import, so a start gets this long to end. */
@@ -48,13 +45,10 @@ export class Thread<Control = object> {
   readonly #exited = deferred();
   readonly #options: ThreadOptions;
   readonly #abort = new AbortController();
-  readonly #control: MessagePort;
-  readonly #api: ThreadApi;
+  readonly #port: ControlPort<Control>;
   readonly #worker: Worker;
   readonly #started = new Int32Array(new SharedArrayBuffer(4));
   readonly #graceEndsAtMs = performance.now() + START_GRACE_MS;
-  /** Rejects each call in flight; comlink never would. */
-  readonly #calls = new Set<(error: SepalError) => void>();
   #watchdog: NodeJS.Timeout | undefined;
   #excuses = 0;
   #reason: SepalError | undefined;
@@ -66,8 +60,7 @@ export class Thread<Control = object> {
     const [near, far] = createLink(options.link);
     const { port1, port2 } = new MessageChannel();
     this.link = near;
-    this.#control = port1;
-    this.#api = wrap<ThreadApi>(port1 as unknown as Endpoint);
+    this.#port = new ControlPort(port1);
 
     const pulse = new Int32Array(new SharedArrayBuffer(4));
     const pulseMs = options.freezeTimeoutMs / CHECKS_PER_TIMEOUT / 2;
@@ -123,22 +116,19 @@ export class Thread<Control = object> {
     return this.#exited.promise;
   }
 
-  /** A control call. It rejects if the thread goes down first, or an argument cannot be sent. */
-  call<Name extends keyof Control & string>(
-    method: Name,
-    ...args: Parameters<Method<Control, Name>>
-  ): Promise<Awaited<ReturnType<Method<Control, Name>>>> {
-    return this.#ask(async () =>
-      this.#api.call(
-        method,
-        args.map((value) => sendable('An argument', value).value),
-      ),
-    );
+  /** Calls the thread's methods. A call rejects if the thread goes down first, or an argument cannot be sent. */
+  get control(): ControlCalls<Control> {
+    return this.#port.calls;
+  }
+
+  /** Control calls that have no answer yet. */
+  get pendingCalls(): number {
+    return this.#port.pending;
   }
 
   /** Calls an export of any module on the thread. This is how its memory is sampled. */
   probe<Result>(module: URL, name: string, ...args: unknown[]): Promise<Result> {
-    return this.#ask(() => this.#api.probe(module.href, name, args));
+    return this.#port.ask((api) => api.probe(module.href, name, args));
   }
 
   /** Until `work` settles, the thread is not taken for frozen. A heap snapshot blocks it for as long as it takes. */
@@ -169,7 +159,7 @@ export class Thread<Control = object> {
       () => failed(`it was not ready within ${startTimeoutMs} ms (startTimeoutMs)`),
     );
     try {
-      await this.#ask(() => this.#api.start());
+      await this.#port.ask((api) => api.start());
     } catch (thrown) {
       const { code, message, cause } = thrown as SepalError;
       const error = code === 'START_FAILED' ? thrown : failed(message, code === 'HOOK_FAILED' ? cause : thrown);
@@ -198,19 +188,6 @@ export class Thread<Control = object> {
     }, timeoutMs / CHECKS_PER_TIMEOUT);
   }
 
-  #ask<Result>(request: () => Promise<Answer>): Promise<Result> {
-    if (this.#reason) return Promise.reject(this.#reason);
-    const { promise, resolve, reject } = deferred<Result>();
-    this.#calls.add(reject);
-    void request()
-      .then(
-        (answer) => ('error' in answer ? reject(unpackError(answer.error)) : resolve(answer.value as Result)),
-        (error: unknown) => reject(error instanceof SepalError ? error : notCloneable('A call or its answer', error)),
-      )
-      .finally(() => this.#calls.delete(reject));
-    return promise;
-  }
-
   #died(cause: unknown): void {
     this.#goDown(this.#deathBy(cause));
   }
@@ -224,12 +201,8 @@ export class Thread<Control = object> {
     if (this.#reason) return false;
     this.#reason = reason;
     clearInterval(this.#watchdog);
-    this.#control.close();
-    // Or comlink's registry keeps the port, its unanswered calls and, through them, this thread for ever.
-    (this.#api as unknown as Remote<ThreadApi>)[releaseProxy]();
     this.#down.resolve(reason);
-    for (const reject of this.#calls) reject(reason);
-    this.#calls.clear();
+    this.#port.close(reason);
     return true;
   }
 }

@@ -93,7 +93,7 @@ export class ProcessorHost {
     const [thread] = this.supervisor.threads;
     try {
       await thread?.ready;
-      await thread?.call('broadcast', value);
+      await thread?.control.broadcast(value);
     } catch (error) {
       if (!thread?.isDown) throw error;
     }
@@ -109,7 +109,7 @@ export class ProcessorHost {
 
   async teardown(): Promise<void> {
     const thread = this.#ready?.thread;
-    await thread?.call('close').catch((cause: SepalError) => thread.isDown || this.#warn('teardown', cause));
+    await thread?.control.close().catch((cause: SepalError) => thread.isDown || this.#warn('teardown', cause));
   }
 
   stop(reason: SepalError): Promise<void> {

@@ -80,7 +80,7 @@ export class SchedulerHost {
   }
 
   async stats(): Promise<SchedulerStats> {
-    const fresh = await this.#live?.thread.call('stats').catch(noop);
+    const fresh = await this.#live?.thread.control.stats().catch(noop);
     if (fresh) this.#lastStats = fresh;
     const stats = fresh ?? { ...this.#lastStats, gauges: { ...this.#atRest.gauges }, estimatedWaitMs: 0 };
     const rejected = stats.counts.rejected + Number(Atomics.load(this.#rejected, 0));
@@ -96,7 +96,7 @@ export class SchedulerHost {
     checkTaskId(id);
     if (typeof force !== 'boolean') throw invalid('force', 'true or false', force);
     // No task outlives the scheduler.
-    return (await this.#live?.thread.call('cancel', id, force).catch(noop)) ?? 'not-found';
+    return (await this.#live?.thread.control.cancel(id, force).catch(noop)) ?? 'not-found';
   }
 
   async broadcast(value: unknown): Promise<void> {
@@ -116,7 +116,7 @@ export class SchedulerHost {
   }
 
   async #drain(): Promise<void> {
-    this.#lastStats = (await this.#live?.thread.call('close').catch(noop)) ?? this.#lastStats;
+    this.#lastStats = (await this.#live?.thread.control.close().catch(noop)) ?? this.#lastStats;
     await Promise.all(this.#processors.map((processor) => processor.teardown()));
   }
 

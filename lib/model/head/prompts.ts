@@ -55,7 +55,7 @@ class Lane {
       const unwatch = signal ? onAbort(signal, () => reject(abortedError('The prompt', signal))) : noop;
       const work = async (): Promise<number[]> => {
         try {
-          return signal?.aborted ? [] : await (await this.#thread()).call('encode', prompt, how);
+          return signal?.aborted ? [] : await (await this.#thread()).control.encode(prompt, how);
         } finally {
           this.characters -= characters;
           unwatch();

@@ -87,7 +87,7 @@ export class HandlerProxy implements Placement {
 
   /** Lets the module tear down, then terminates the thread whatever it is doing. */
   async shutDown(timeoutMs: number, reason: SepalError): Promise<void> {
-    const tornDown = this.thread.call('shutDown', timeoutMs / 2).catch((error: SepalError) => {
+    const tornDown = this.thread.control.shutDown(timeoutMs / 2).catch((error: SepalError) => {
       if (!this.thread.isDown) this.#events.warn(error);
     });
     await settlesWithin(tornDown, timeoutMs);

@@ -140,7 +140,7 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
   async broadcast(value: unknown): Promise<void> {
     this.#checkOpen();
     const copy = sendable('The value', value).value;
-    const calls = [...this.#handlers.running].map(({ thread }) => thread.call('broadcast', copy));
+    const calls = [...this.#handlers.running].map(({ thread }) => thread.control.broadcast(copy));
     const results = await Promise.allSettled([...calls, this.#scheduler?.broadcast(copy)]);
     for (const result of results) if (result.status === 'rejected') throw result.reason;
   }

@@ -58,7 +58,7 @@ const NO_GAUGES: HandlerGauges = {
 async function gaugesOf(handler: HandlerProxy): Promise<HandlerGauges | undefined> {
   let gauges: HandlerGauges | undefined;
   handler.link.flush();
-  const asked = handler.thread.call('gauges').then((answer) => void (gauges = answer), noop);
+  const asked = handler.thread.control.gauges().then((answer) => void (gauges = answer), noop);
   await settlesWithin(asked, ANSWER_TIMEOUT_MS);
   handler.link.drain();
   return gauges;
