@@ -1,7 +1,7 @@
 import { type ErrorCode, fieldOf, messageOf, SepalError, statusOf, toSepalError } from '../errors.js';
 import { type PackedError, unpackError } from '../threads/clone.js';
 
-/** An error that the scheduler decides on. It has no stack, so that saying no is cheap. */
+/** An error that Sepal decides on, as plain data that any thread can read. */
 export interface PlainFailure {
   readonly code: ErrorCode;
   readonly message: string;
@@ -12,7 +12,12 @@ export interface PlainFailure {
 
 export type Failure = PlainFailure | PackedError;
 
-export const CANCELLED: PlainFailure = { code: 'TASK_CANCELLED', message: 'The task was cancelled' };
+export const WAS_CANCELLED: PlainFailure = { code: 'TASK_CANCELLED', message: 'The task was cancelled' };
+
+export const timedOut = (limitMs: number): PlainFailure => ({
+  code: 'TASK_TIMEOUT',
+  message: `The task ran past its time limit of ${limitMs} ms`,
+});
 
 /** `cause` is used where the failure has none of its own. */
 export function toError(failure: Failure, cause?: unknown): SepalError {

@@ -1,3 +1,4 @@
+import { isArrayBuffer } from 'node:util/types';
 import { checkSignal } from '../async.js';
 import { invalid } from '../errors.js';
 import { checkOptions, LARGEST_MS, MAX_ID_LENGTH, MB, type Ranges, resolveLimits } from '../limits.js';
@@ -27,21 +28,19 @@ const DEFAULTS: ProcessorLimits = {
 
 const RANGES: Ranges<ProcessorLimits> = {
   count: [1, 256],
-  // A processor has a shared flag for each task that it can run at once: the product of these two.
   concurrency: [1, 1024],
   maxBatchSize: [1, 4096],
   batchDelayMs: [0, 60_000],
   regroupPercent: [0, 100],
   // Choosing a batch may look at every waiting task.
   maxQueuedTasks: [1, 65_536],
-  // A link counts its bytes in 32 bits.
   maxQueuedBytes: [1, 1024 * MB],
   maxWaitMs: [0, Infinity],
   maxStreamParts: [1, 65_536],
   reserveTimeoutMs: [0, LARGEST_MS],
 };
 
-const RUN_OPTIONS = ['priority', 'cost', 'id', 'signal', 'timeoutMs', 'onProfile'];
+const RUN_OPTIONS = ['priority', 'cost', 'id', 'signal', 'timeoutMs', 'onProfile', 'transfer'];
 const RESERVE_OPTIONS = ['timeoutMs', 'signal'];
 const HOOKS = ['beforeStart', 'beforeTerminate', 'afterExit'] as const;
 
@@ -65,7 +64,10 @@ export function checkTaskId(id: unknown): void {
 export function processorLimits(options: ProcessorOptions): ProcessorLimits {
   checkObject('processor', options);
   for (const hook of HOOKS) checkFunction(`processor.${hook}`, Reflect.get(options, hook));
-  const limits = resolveLimits(options, DEFAULTS, ['module', 'data', ...HOOKS], RANGES);
+  if (![undefined, 'thread', 'process'].includes(options.isolation)) {
+    throw invalid('processor.isolation', "'thread' or 'process'", options.isolation);
+  }
+  const limits = resolveLimits(options, DEFAULTS, ['module', 'data', 'isolation', ...HOOKS], RANGES);
   if (limits.maxSliceCost !== Infinity && limits.maxSliceCost >= limits.maxBatchCost) {
     throw invalid('maxSliceCost', `below maxBatchCost (${limits.maxBatchCost})`, limits.maxSliceCost);
   }
@@ -75,7 +77,7 @@ export function processorLimits(options: ProcessorOptions): ProcessorLimits {
 /** Returns what it checked, because a getter may answer differently the next time. */
 export function checkRunOptions(options: RunOptions): RunOptions {
   checkOptions(options, RUN_OPTIONS);
-  const { priority, cost, id, signal, timeoutMs, onProfile } = options;
+  const { priority, cost, id, signal, timeoutMs, onProfile, transfer } = options;
   if (priority !== undefined && !(Number.isFinite(priority) && priority >= 0)) {
     throw invalid('priority', 'a finite number that is not negative', priority);
   }
@@ -86,7 +88,10 @@ export function checkRunOptions(options: RunOptions): RunOptions {
   }
   checkSignal(signal);
   checkFunction('onProfile', onProfile);
-  return { priority, cost, id, signal, timeoutMs, onProfile };
+  if (transfer !== undefined && !(Array.isArray(transfer) && transfer.every(isArrayBuffer))) {
+    throw invalid('transfer', 'a list of ArrayBuffers', transfer);
+  }
+  return { priority, cost, id, signal, timeoutMs, onProfile, transfer: transfer && [...new Set(transfer)] };
 }
 
 export function checkReservation(bytes: number, options: ReserveOptions): ReserveOptions {

@@ -2,140 +2,91 @@ import type { ErrorCode } from '../errors.js';
 import type { PackedError } from '../threads/clone.js';
 import type { Bound } from '../threads/credit.js';
 import type { LinkEnd } from '../threads/link.js';
-import type { Failure, PlainFailure } from './failure.js';
-import type { CancelResult, ProcessorLimits, SchedulerStats, TaskProfile } from './types.js';
+import type { PlainFailure } from './failure.js';
+import type { Measures } from './memory/measures.js';
+import type { ProcessorStatus } from './memory/status.js';
+import type { TaskTable } from './memory/table.js';
+import type { BudgetCells } from './rules/budget.js';
+import type { ProcessorLimits } from './types.js';
 
-export enum Event {
-  RUN,
-  RESERVE,
-  CANCEL,
-  READ,
-  END,
-  PART,
-  PROFILE,
-  DONE,
-  FAILED,
-  STATE_LOST,
-  HELLO,
-  CALL,
-  RELEASE,
-  RETURNED,
-  RELEASED,
-  RECYCLE,
-  HANDLER_UP,
-  PROCESSOR_UP,
-  PROCESSOR_DOWN,
-  PROCESSOR_EXITED,
-  PROCESSOR_UNAVAILABLE,
-  REPLACE,
-  WARNING,
+// A processor's index is its place in the pool. Each thread that has that place is a "life", with a number of its own.
+
+/** A task's other settings are in its slot. */
+export interface RunMessage {
+  kind: 'run';
+  slot: number;
+  serial: number;
+  session: number;
+  sessionId: string;
+  reservedBytes: number;
+  /** How long its session took to send it, after the last task had ended. */
+  turnaroundMs: number;
+  input: unknown;
+  id: string | undefined;
+  streamed: boolean;
+  profiled: boolean;
 }
 
-type Of<Kind, A = undefined, B = undefined, Value = undefined> = [Kind, A, B, Value, undefined];
+export type HandlerToProcessor =
+  | RunMessage
+  /** Its slot has been cancelled, or its stream has room. The table says which. */
+  | { kind: 'changed'; slot: number }
+  | { kind: 'release'; session: number; reason: ErrorCode };
 
-// What every task sends is a tuple, because an object's keys are cloned with it.
-export type TaskRequest = [
-  sessionId: string,
-  input: unknown,
-  bytes: number,
-  priority: number,
-  cost: number,
-  id: string | undefined,
-  timeoutMs: number | undefined,
-  streamed: boolean,
-  profiled: boolean,
-];
+/** Each `run` is answered once, in `completed`, `failed` or `dropped`. Only then may its slot be used again. */
+export type ProcessorToHandler =
+  | { kind: 'completed'; slots: number[]; outputs: unknown[] }
+  | { kind: 'failed'; slot: number; error: PackedError }
+  /** It was cancelled or ran out of time, as its slot says. */
+  | { kind: 'dropped'; slot: number }
+  | { kind: 'part'; slot: number; part: unknown; bytes: number }
+  | { kind: 'released'; session: number };
 
-/** A task's place in a call. Only its first slice has `first`, because the processor keeps it. */
-export type CallEntry = [
-  task: number,
-  cost: number,
-  sliceCost: number,
-  reservedBytes: number,
-  first: [session: number, sessionId: string, input: unknown, id: string | undefined, streamed: boolean] | undefined,
-];
+export type MainToHandler =
+  | { kind: 'table'; table: TaskTable }
+  | { kind: 'up'; index: number; life: number; end: LinkEnd; status: ProcessorStatus }
+  /** `blameInputs`: it died by itself outside any call, so reading an input may have killed it. */
+  | { kind: 'down'; index: number; failure: PlainFailure; blameInputs: boolean }
+  | { kind: 'exited'; life: number }
+  /** No replacement is to be expected. */
+  | { kind: 'unavailable'; index: number; failure: PlainFailure }
+  | { kind: 'cancelled'; slot: number };
 
-export enum Answer {
-  OUTPUT,
-  MORE,
-  ERROR,
-}
+export type MainToProcessor = { kind: 'handler'; handler: number; end: LinkEnd; table: TaskTable };
 
-export interface Usage {
-  readonly cpuMs: number | undefined;
-  readonly peakBytes: number;
-}
+export type ProcessorToMain =
+  | { kind: 'warning'; warning: PackedError }
+  /** A call's time limit comes before the main thread's next check. */
+  | { kind: 'deadline' }
+  /** It has let go of everything from a handler that is gone. */
+  | { kind: 'forgotten'; handler: number }
+  | { kind: 'draining' | 'drained' };
 
-/** Each value is an output, a remaining cost or a Failure, as its answer says. */
-export type CallResult = [answers: Answer[], values: unknown[], usage: Usage | undefined];
-
-/** A ticket names a task or a reservation among those of one handler. */
-type Ticket = number;
-type Session = number;
-type Task = number;
-type Slot = number;
-type Index = number;
-type Bytes = number;
-
-export type HandlerToScheduler =
-  | Of<Event.RUN, Ticket, Session, TaskRequest>
-  | Of<Event.RESERVE, Ticket, Session, [sessionId: string, bytes: number, timeoutMs: number | undefined]>
-  | Of<Event.CANCEL, Ticket, Session>
-  | Of<Event.READ, Ticket, Session, [parts: number, bytes: number]>
-  | Of<Event.END, undefined, Session, ErrorCode>;
-
-export type SchedulerToHandler =
-  | Of<Event.PART, Ticket, Bytes, unknown>
-  | Of<Event.PROFILE, Ticket, undefined, TaskProfile>
-  | Of<Event.DONE, Ticket, undefined, unknown>
-  | Of<Event.FAILED, Ticket, undefined, Failure>
-  | Of<Event.STATE_LOST, Session, undefined, Failure>;
-
-export type SchedulerToProcessor =
-  | Of<Event.CALL, Slot, /* profiled */ boolean, CallEntry[]>
-  | Of<Event.CANCEL, Task>
-  | Of<Event.READ, Task, /* parts */ number, Bytes>
-  | Of<Event.RELEASE, Session, ErrorCode>;
-
-export type ProcessorToScheduler =
-  | Of<Event.HELLO, /* keepsState */ boolean, undefined, { cost: number; ms: number } | undefined>
-  | Of<Event.PART, /* flag */ number, Bytes, unknown>
-  | Of<Event.RETURNED, Slot, undefined, CallResult>
-  | Of<Event.RELEASED, Session>
-  | Of<Event.RECYCLE>;
-
-export type MainToScheduler =
-  | Of<Event.HANDLER_UP, undefined, undefined, LinkEnd>
-  | Of<Event.PROCESSOR_UP, Index, /* life */ number, { link: LinkEnd; cells: Int32Array }>
-  | Of<Event.PROCESSOR_DOWN, Index, undefined, PlainFailure>
-  | Of<Event.PROCESSOR_EXITED, Index>
-  | Of<Event.PROCESSOR_UNAVAILABLE, Index, undefined, PlainFailure>;
-
-export type SchedulerToMain = Of<Event.REPLACE, Index, /* life */ number, /* why */ string>;
-
-export type ProcessorToMain = Of<Event.WARNING, undefined, undefined, PackedError>;
-
-export interface SchedulerData {
+interface Settings {
   readonly limits: ProcessorLimits;
   /** How far a stream runs ahead of its reader. */
   readonly window: Bound;
+  readonly measures: Measures;
 }
 
-export interface ProcessorData extends SchedulerData {
+/** What a handler starts with. `main.port` goes in the transfer list. */
+export interface ClientStart extends Settings {
+  readonly main: LinkEnd;
+  readonly table: TaskTable;
+  /** Every handler's, its own included. */
+  readonly tables: TaskTable[];
+  readonly budget: BudgetCells;
+  readonly maxInputBytes: number;
+}
+
+export interface ProcessorStart extends Settings {
   readonly index: number;
   readonly module: string;
+  readonly isolated: boolean;
   readonly data: unknown;
   /** What `beforeStart` returned. */
   readonly lifeData: unknown;
-  readonly link: LinkEnd;
-  readonly cells: Int32Array;
-}
-
-export interface SchedulerControl {
-  stats(): SchedulerStats;
-  cancel(id: string, force: boolean): CancelResult;
-  /** Ends every session that is left, and tells the processors. */
-  close(): SchedulerStats;
+  readonly status: ProcessorStatus;
 }
 
 export interface ProcessorControl {
@@ -143,16 +94,3 @@ export interface ProcessorControl {
   /** Waits for calls in flight, releases every session, and runs `teardown`. */
   close(): Promise<void>;
 }
-
-/** A handler's way to the scheduler. `link.port` goes in the transfer list. */
-export interface SchedulerEnd {
-  readonly link: LinkEnd;
-  readonly window: Bound;
-  readonly maxInputBytes: number;
-  /** Counts tasks that found the link full, which the scheduler never hears of. */
-  readonly rejected: BigInt64Array;
-}
-
-/** Whether a stream with this much unread must wait. The processor and the scheduler must agree on it. */
-export const isFull = (window: Bound, parts: number, bytes: number): boolean =>
-  parts >= window.entries || bytes >= window.bytes;

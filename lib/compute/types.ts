@@ -1,6 +1,6 @@
 import type { ErrorCode, SepalError } from '../errors.js';
 
-/** docs/scheduler.md has each default. */
+/** docs/processors.md has each default. */
 export interface ProcessorLimits {
   /** Processor threads. */
   count: number;
@@ -47,6 +47,8 @@ export interface ProcessorOptions<Data = unknown> extends Partial<ProcessorLimit
   module: string | URL;
   /** Reaches the module's `setup`. */
   data?: unknown;
+  /** With `'process'`, the module runs in a child process, whose crash costs only its tasks. */
+  isolation?: 'thread' | 'process' | undefined;
 }
 
 export interface RunOptions {
@@ -59,6 +61,8 @@ export interface RunOptions {
   signal?: AbortSignal | undefined;
   /** In place of the processor's `taskTimeoutMs`. */
   timeoutMs?: number | undefined;
+  /** Buffers of the input to move in place of copying. Such a task is not sent again if its processor dies. */
+  transfer?: readonly ArrayBuffer[] | undefined;
   /** Called once, just before the task's promise settles. */
   onProfile?: ((profile: TaskProfile) => void) | undefined;
 }

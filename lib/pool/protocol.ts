@@ -1,5 +1,5 @@
 import type { StepId } from './mesh/events.js';
-import type { SchedulerEnd } from '../compute/handler/client.js';
+import type { ClientStart } from '../compute/protocol.js';
 import type { PackedError } from '../threads/clone.js';
 import type { LinkEnd, Payload } from '../threads/link.js';
 import type { EndCode, PackedEnding } from './ending.js';
@@ -14,7 +14,7 @@ export interface HandlerStart {
   readonly limits: PoolLimits;
   readonly leases: SharedArrayBuffer;
   readonly tally: SharedArrayBuffer;
-  readonly scheduler: SchedulerEnd | undefined;
+  readonly tasks: ClientStart | undefined;
 }
 
 /** From the main thread to a handler. `lease` names a session, and `push` a push that awaits its PUSH_ANSWER. */

@@ -49,7 +49,7 @@ export async function investigate(report: SoakReport, { settings, target, record
   for (const [name, pool] of Object.entries(target.pools())) {
     for (const thread of pool.health().threads) {
       const owner = ownerName(name, thread);
-      if (thread.kind === 'scheduler' || !culprits.some((culprit) => culprit.owner === owner)) continue;
+      if (!culprits.some((culprit) => culprit.owner === owner)) continue;
       if (((await sampler.read(owner))?.heap ?? 0) <= RESTART_ABOVE_BYTES) continue;
       fresh = true;
       await pool.restart(thread);

@@ -13,8 +13,7 @@ export const PROBE = ownFile('soak/probe.js');
 /** A thread that is slower than this leaves a gap in its series. */
 const ANSWER_TIMEOUT_MS = 10_000;
 
-export const ownerName = (pool: string, { kind, index }: ThreadInfo): string =>
-  `${pool} ${kind === 'scheduler' ? kind : `${kind} ${index}`}`.trim();
+export const ownerName = (pool: string, { kind, index }: ThreadInfo): string => `${pool} ${kind} ${index}`.trim();
 
 /** Undefined where the system has no such folder. */
 function countEntries(folder: string): number | undefined {

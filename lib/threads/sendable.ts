@@ -24,6 +24,8 @@ export interface Sendable<Value = unknown> {
   readonly value: Value;
   /** About how many bytes a clone holds. A view counts its whole buffer, because that is what is cloned. */
   readonly bytes: number;
+  /** It holds a buffer or a date of the original's, so a later change to that would show. */
+  readonly isShared?: boolean;
 }
 
 const isDense = (array: unknown[], values: number): boolean => {
@@ -46,6 +48,8 @@ function bigIntBytes(value: bigint): number {
 export class Copier {
   /** Of everything that it has read so far, also in values that it refused. */
   bytes = 0;
+  /** Its last copy holds a buffer or a date of the original's. */
+  isShared = false;
   readonly #maxDepth: number;
   readonly #maxBytes: number;
   readonly #maxValues: number;
@@ -75,6 +79,7 @@ export class Copier {
     this.bytes = bytesBefore;
     this.#values = valuesBefore;
     this.#walk(clone, around);
+    this.isShared = false;
     return clone;
   }
 
@@ -162,7 +167,8 @@ export class Copier {
       inside = [ownValue(value, 'message'), value.stack, ownValue(value, 'cause')];
       this.#count(0, inside.length);
       this.#unsure = true;
-    } else if (!isDate(value)) {
+    } else if (isDate(value)) this.isShared = true;
+    else {
       this.#countKeys(Object.keys(value));
       inside = Object.values(value);
       this.#unsure = true;
@@ -176,6 +182,7 @@ export class Copier {
     if (this.#copies.has(buffer)) return;
     this.#copies.set(buffer, buffer);
     if (!isArrayBuffer(buffer)) return; // Shared memory is not cloned.
+    this.isShared = true;
     if (buffer.byteLength === 0) void new Uint8Array(buffer); // Throws if it is detached.
     this.#count(buffer.byteLength);
   }
@@ -191,7 +198,7 @@ export function sendable<Value>(what: string, value: Value, code?: ErrorCode, ma
   if (value === undefined || typeof value === 'number') return { value, bytes: 8 };
   const copier = new Copier(MAX_DEPTH, maxBytes);
   try {
-    return { value: copier.copy(value), bytes: copier.bytes };
+    return { value: copier.copy(value), bytes: copier.bytes, isShared: copier.isShared };
   } catch (error) {
     if (!copier.isFull) throw notCloneable(what, error, code);
     const message = `${what} of ${copier.bytes} bytes or more is over maxPayloadBytes (${maxBytes})`;

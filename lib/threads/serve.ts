@@ -27,7 +27,9 @@ export function beat(): void {
   pulse[0]!++;
 }
 
-async function answer(work: () => unknown): Promise<Answer> {
+export const userCall = <Result>(work: () => Result): Result => work();
+
+export async function answer(work: () => unknown): Promise<Answer> {
   try {
     return { value: await work() };
   } catch (error) {

@@ -18,6 +18,7 @@ export interface ThreadObserver {
 export interface Life<Control> {
   readonly data: unknown;
   readonly transfer?: readonly Transferable[] | undefined;
+  readonly ownsMemory?: boolean;
   readonly onReady?: (thread: Thread<Control>) => void;
   /** Only for a thread that was ready. It may still be running. */
   readonly onDown?: (reason: SepalError) => void;

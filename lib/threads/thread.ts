@@ -11,7 +11,7 @@ import type { ThreadTask } from './serve.js';
 import { allowStdioPipes } from './stdio.js';
 
 export interface ThreadInfo {
-  readonly kind: 'handler' | 'scheduler' | 'processor';
+  readonly kind: 'handler' | 'processor';
   /** Among the threads of its kind, from 0. A replacement keeps it. */
   readonly index: number;
 }
@@ -95,7 +95,7 @@ export class Thread<Control = object> {
 
   get name(): string {
     const { kind, index } = this.info;
-    return { handler: `Handler ${index}`, processor: `Processor ${index}`, scheduler: 'The scheduler' }[kind];
+    return { handler: `Handler ${index}`, processor: `Processor ${index}` }[kind];
   }
 
   get threadId(): number {

@@ -78,6 +78,40 @@ describe('a pool with a processor', () => {
     assert.equal(lines(/^setup/).length, 1);
   });
 
+  it('has one queue limit and one set of ids for all handlers, while the processor is blocked', async () => {
+    const { pool, open, gauge } = await start({ maxQueuedTasks: 2 }, { size: 2 });
+    const gate = cell();
+    const submit = async (input, options) => {
+      const session = await open(undefined, { input, options });
+      await session.send('run');
+      return session;
+    };
+    const blocking = await submit({ do: 'block', gate, name: 'done' });
+    await gauge('runningTasks', 1);
+    const named = await submit(1, { id: 'one' });
+    await gauge('queuedTasks', 1);
+    const namesake = await submit(1, { id: 'one' });
+    assert.notEqual(namesake.handlerIndex, named.handlerIndex);
+    assert.equal(await next(namesake), '"TASK_EXISTS"');
+    const second = await submit(2);
+    await gauge('queuedTasks', 2);
+    assert.equal(await next(await submit(3)), '"QUEUE_FULL"');
+    assert.equal(await pool.cancel('one'), 'cancelled');
+    assert.equal(await next(named), '"TASK_CANCELLED"');
+    openGate(gate);
+    assert.deepEqual([await next(blocking), await next(second)], ['"done"', '2']);
+  });
+
+  it('ends a call at its time limit also when its handler has died', async () => {
+    const { pool, open, noted, lines } = await start({ taskTimeoutMs: 500 });
+    const session = await open('hangs', { input: { do: 'hang', name: 'hang' } });
+    await session.send('run');
+    await noted('call hang');
+    await pool.restart({ kind: 'handler', index: session.handlerIndex });
+    await until(() => lines(/^setup/).length === 2, 'a replacement');
+    await assertAtRest(pool);
+  });
+
   it('goes on running tasks while the main thread is blocked', async () => {
     const { pool, open } = await start();
     const count = cell();
@@ -92,7 +126,7 @@ describe('a pool with a processor', () => {
     await assertAtRest(pool);
   });
 
-  it("tells a session's caller that its state died, and is unhealthy without its scheduler", async () => {
+  it("tells a session's caller that its state died, and heals", async () => {
     const { pool, open } = await start();
     const session = await open('first', { input: 1 });
     await ask(session, 'run');
@@ -101,10 +135,6 @@ describe('a pool with a processor', () => {
     const second = await open('second', { input: 1 });
     assert.equal(await ask(second, 'run'), '1');
     assert.ok(pool.health().healthy);
-
-    await pool.restart({ kind: 'scheduler', index: 0 });
-    assert.equal(await ask(second, 'run'), '"SCHEDULER_DIED"');
-    assert.ok(!pool.health().healthy);
     await pool.close();
   });
 });

@@ -1,12 +1,12 @@
 import assert from 'node:assert/strict';
 import { SepalError } from '#lib/errors.js';
 import { until } from '../support/until.js';
-import { cell, later, open, useScheduler, watchJournal } from './support.js';
+import { cell, later, open, useProcessors, watchJournal } from './support.js';
 
 const DIED = { code: 'PROCESSOR_DIED', status: 503 };
 
 describe('a processor', () => {
-  const start = useScheduler();
+  const start = useProcessors();
 
   /** Hooks that write to the journal, each after a turn of the event loop. */
   function hooks(watched = watchJournal()) {
@@ -91,7 +91,7 @@ describe('a processor', () => {
     for (const each of gone) await assert.rejects(each, { status: 499 });
     holder.close();
     await noted('release cursed SESSION_CLOSED');
-    assert.equal((await host.stats()).gauges.reservedBytes, 70);
+    assert.equal(host.stats().gauges.reservedBytes, 70);
     assert.deepEqual(granted, []);
     open(released);
     await Promise.all(waits);
@@ -116,12 +116,62 @@ describe('a processor', () => {
     open(gate);
     for (const task of [running, suspended]) await assert.rejects(task, { ...DIED, message: /exited with code 3/ });
     await assert.rejects(orphan, { code: 'STATE_LOST' });
-    assert.deepEqual([idle.lost.code, idle.lost.status, idle.lost.cause.code], ['STATE_LOST', 503, 'THREAD_DIED']);
-    assert.equal((await host.stats()).gauges.reservedBytes, 60);
+    assert.deepEqual(
+      [idle.lostWith.code, idle.lostWith.status, idle.lostWith.cause.code],
+      ['STATE_LOST', 503, 'THREAD_DIED'],
+    );
+    assert.equal(host.stats().gauges.reservedBytes, 60);
     open(freed);
     assert.equal(await queued, 'queued');
-    assert.equal((await host.stats()).gauges.reservedBytes, 10);
-    assert.deepEqual([unseen.lost, lines(/^release/)], [undefined, []]);
+    assert.equal(host.stats().gauges.reservedBytes, 10);
+    assert.deepEqual([unseen.lostWith, lines(/^release/)], [undefined, []]);
+    await atRest();
+  });
+
+  it('that dies leaves a queued input as it was given, and fails one whose buffers had moved', async () => {
+    const { run, occupy, processor, atRest } = await start();
+    await occupy();
+    const [copied, moved] = [new Uint8Array([1]), new Uint8Array([2])];
+    const tasks = [run(copied), run(moved, { transfer: [moved.buffer] })];
+    copied[0] = 9;
+    await processor().restart();
+    assert.deepEqual(await tasks[0], new Uint8Array([1]));
+    await assert.rejects(tasks[1], DIED);
+    await atRest();
+  });
+
+  it('that is killed by reading an input is given it only once more', async () => {
+    const { run, lines, atRest } = await start({ maxHeapMb: 24, maxPayloadBytes: 1e7 });
+    await assert.rejects(run(Array.from({ length: 500_000 }, () => ({}))), { code: 'OUT_OF_MEMORY' });
+    assert.equal(await run(1), 1);
+    assert.equal(lines(/^setup/).length, 3);
+    await atRest();
+  });
+
+  it('that is busy is passed over, and one that dies hands its queue to another', async () => {
+    const { run, occupy, processor, gauge, atRest } = await start({ count: 2 });
+    await occupy();
+    assert.equal((await run({ do: 'describe' })).index, 1);
+    const gate = cell();
+    const heavy = run({ do: 'block', gate }, { cost: 100 });
+    await gauge('runningTasks', 2);
+    const queued = run({ do: 'describe' });
+    await processor(0).restart();
+    open(gate);
+    assert.equal((await queued).index, 1);
+    await heavy;
+    await atRest();
+  });
+
+  it('lends its budget while it computes', async () => {
+    const { session, occupy, atRest } = await start({ budgetBytes: 10 });
+    const letGo = await occupy();
+    const [first, second] = [session(), session()];
+    await first.reserve(10, { timeoutMs: 0 });
+    const waiting = second.reserve(10);
+    first.close();
+    await waiting;
+    await letGo(0);
     await atRest();
   });
 
@@ -132,7 +182,7 @@ describe('a processor', () => {
     assert.equal(await survivor.run(1), 1);
     const restarted = processor().restart();
     assert.equal(await restarted.then(() => survivor.run(2)), 2);
-    assert.equal(survivor.lost, undefined);
+    assert.equal(survivor.lostWith, undefined);
     await atRest();
   });
 
@@ -145,12 +195,12 @@ describe('a processor', () => {
     await noted('call forced');
     stop.abort();
     await assert.rejects(forced, { status: 499 });
-    assert.equal(await host.cancel('stuck'), 'cancelled');
+    assert.equal(host.cancel('stuck'), 'cancelled');
     assert.deepEqual(lines(/Terminate/), []);
-    const answers = await Promise.all([host.cancel('stuck', { force: true }), host.cancel('stuck', { force: true })]);
+    const answers = [host.cancel('stuck', { force: true }), host.cancel('stuck', { force: true })];
     assert.equal(answers[0], 'cancelled');
     assert.equal(await run(2), 2);
-    assert.match(bystander.lost.message, /task 'stuck' was cancelled by force/);
+    assert.match(bystander.lostWith.message, /task 'stuck' was cancelled by force/);
 
     await assert.rejects(run({ do: 'hang' }, { timeoutMs: 50 }), { code: 'TASK_TIMEOUT', status: 504 });
     const last = session('last');
@@ -191,7 +241,7 @@ describe('a processor', () => {
       return probe.busy && [task];
     }, 'the drain');
     await gauge('queuedTasks', 1);
-    assert.equal((await host.stats()).counts.recycles, 0);
+    assert.equal(host.stats().counts.recycles, 0);
     holder.close();
     assert.equal(await waiting, 'new');
     assert.deepEqual(lines(/^setup|holder/), ['setup 0', 'release holder SESSION_CLOSED', 'setup 0']);
@@ -203,26 +253,7 @@ describe('a processor', () => {
     const { session } = await start({ module: 'stateful', recycleAboveBytes: 60e6, drainTimeoutMs: 20 });
     const holder = session();
     await holder.run({ do: 'hoard', bytes: 80e6 });
-    assert.match((await until(() => holder.lost, 'the end')).message, /recycleAboveBytes/);
-  });
-
-  it('outlives the scheduler only to release its sessions, and nothing hangs', async () => {
-    const { host, session, run, noted, gauge } = await start({ module: 'stateful', budgetBytes: 1 });
-    const holder = session('holder');
-    await holder.reserve(1);
-    const tasks = [later(holder.run({ do: 'spin', name: 'spin' }))];
-    await noted('call spin');
-    tasks.push(run('queued'), later(session().reserve(1)));
-    await gauge('waitingReservations', 1);
-    const [scheduler] = host.supervisors();
-    await scheduler.restart();
-    for (const task of [...tasks, run('late')]) await assert.rejects(task, { code: 'SCHEDULER_DIED', status: 503 });
-    await noted('release holder SCHEDULER_DIED');
-    assert.equal(scheduler.health().state, 'down');
-    assert.equal((await host.stats()).counts.admitted, 2);
-    assert.equal(await host.cancel('any'), 'not-found');
-    const { port } = host.connect().link;
-    await new Promise((resolve) => port.on('message', () => {}).once('close', resolve));
+    assert.match((await until(() => holder.lostWith, 'the end')).message, /recycleAboveBytes/);
   });
 
   describe('at its start and end', () => {

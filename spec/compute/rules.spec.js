@@ -1,75 +1,126 @@
 import assert from 'node:assert/strict';
+import { Slots } from '#lib/compute/handler/slots.js';
+import { createMeasures, latencyOf, recordLatency, recordWork, throughputOf } from '#lib/compute/memory/measures.js';
+import { cancelSlot, createTable, Phase, serialOf, setPhase } from '#lib/compute/memory/table.js';
 import { processorLimits } from '#lib/compute/options.js';
-import { Answer } from '#lib/compute/protocol.js';
-import { Scheduler } from '#lib/compute/scheduler.js';
-import { Simulation } from './simulation.js';
+import { leastLoaded, refusalOf } from '#lib/compute/rules/admission.js';
+import { Budget, createBudgetCells, reservedOn } from '#lib/compute/rules/budget.js';
+import { firstDeadline } from '#lib/compute/rules/deadlines.js';
+import { TaskQueue } from '#lib/compute/rules/queue.js';
 
-/** The rules with one ready processor, a clock that the spec moves, and a session for each task. */
-function rules(options) {
-  const world = { nowMs: 0, calls: [], outcomes: {}, replaced: [] };
-  const noop = () => {};
-  const scheduler = new Scheduler(processorLimits({ module: 'unused', ...options }), {
-    settle: (task, value) => (world.outcomes[task.id] = task.outcome === 'completed' ? 'completed' : value),
-    run: (call) => world.calls.push(call),
-    replace: (_processor, why) => world.replaced.push(why),
-    ...{ answer: noop, interrupt: noop, discard: noop, release: noop, lose: noop },
-  });
-  const { dispatcher, ledger } = scheduler;
-  for (const processor of ledger.processors) dispatcher.up(processor, false);
-  let tickets = 0;
-  return Object.assign(world, {
-    ledger,
-    next: () => dispatcher.next(world.nowMs),
-    submit(id, { priority = 0, cost = 1 } = {}) {
-      const request = [id, id, 8, priority, cost, id, undefined, false, false];
-      scheduler.submit(scheduler.session(null, tickets, id), tickets++, request, world.nowMs);
-    },
-    /** Answers the oldest call after `ms`, and returns its tasks' ids. `remaining` suspends those that it gives a cost. */
-    finish(ms = 0, remaining = () => undefined) {
-      world.next();
-      world.nowMs += ms;
-      const call = world.calls.shift();
-      const values = call.tasks.map(remaining);
-      const answers = values.map((value) => (value === undefined ? Answer.OUTPUT : Answer.MORE));
-      dispatcher.returned(call, [answers, values, undefined], world.nowMs);
-      return call.tasks.map((task) => task.id).join(' ');
-    },
-  });
+const limitsOf = (options) => processorLimits({ module: 'unused', ...options });
+const FIRST_SEED = Number(process.env.SEPAL_SEED ?? 1);
+
+function picker(seed) {
+  let state = seed;
+  return (list) => list[Math.floor(((state = (Math.imul(state, 1664525) + 1013904223) >>> 0) / 2 ** 32) * list.length)];
 }
 
-describe("the scheduler's rules", () => {
-  it('hold over 120,000 random events', () => {
-    const tight = { maxQueuedTasks: 24, maxQueuedBytes: 4000, budgetBytes: 100, agingMs: 50, drainTimeoutMs: 200 };
-    const configurations = [
-      { keepsState: true, maxBatchSize: 4, maxBatchCost: 8, maxSliceCost: 4, maxWaitMs: 300 },
-      { keepsState: false, maxBatchSize: 1, agingMs: Infinity, taskTimeoutMs: 70 },
-      { keepsState: true, count: 3, concurrency: 2, maxBatchSize: 3, maxBatchCost: 10, taskTimeoutMs: 200 },
-      { keepsState: false, count: 2, concurrency: 3, maxBatchSize: 8, batchDelayMs: 10 },
-    ];
-    const firstSeed = Number(process.env.SEPAL_SEED ?? 1);
-    const seen = new Set();
-    for (let seed = firstSeed; seed < firstSeed + 12; seed++) {
-      const simulation = new Simulation(seed, { ...tight, ...configurations[seed % configurations.length] });
-      try {
-        for (let event = 0; event < 10_000; event++) simulation.step();
-        simulation.windDown();
-      } catch (cause) {
-        throw new Error(`SEPAL_SEED=${seed}: ${cause.message}`, { cause });
+/** A processor's queue with a clock that the spec moves. Each task has a session of its own, unless it is given one. */
+function queueOf(options, keepsState = false) {
+  const queue = new TaskQueue(limitsOf(options), keepsState);
+  let number = 0;
+  const world = {
+    queue,
+    nowMs: 0,
+    session: () => ({ number: number++, waitingTasks: 0, runningTasks: 0 }),
+    next: () => queue.next(world.nowMs),
+    submit(id, settings) {
+      const task = { id, number: number++, session: world.session(), submittedAtMs: world.nowMs, wasSuspended: false };
+      Object.assign(task, { priority: 0, cost: 1, turnaroundMs: Infinity }, settings);
+      queue.add(task, world.nowMs);
+      return task;
+    },
+    /** Runs a batch for `ms`, and returns its tasks' ids. `remaining` suspends those that it gives a cost. */
+    finish(ms = 0, remaining = () => undefined) {
+      const tasks = world.next();
+      world.nowMs += ms;
+      for (const task of tasks) {
+        const cost = remaining(task);
+        if (cost !== undefined) queue.add(Object.assign(task, { cost, wasSuspended: true }), world.nowMs);
       }
-      for (const what of Object.keys(simulation.seen)) seen.add(what);
-    }
-    const codes = 'OVERLOADED QUEUE_FULL TASK_EXISTS TASK_CANCELLED TASK_TIMEOUT TASK_FAILED PROCESSOR_DIED STATE_LOST';
-    const wanted = [
-      ...codes.split(' '),
-      ...['BUDGET_FULL', 'BUDGET_EXCEEDED', 'reserved', 'started', 'completed', 'raised', 'taken back'],
-      ...['cancel: not-found', 'cancel: cancelled', 'cancel: failed'],
-      ...['rode with a slice', 'result crossed an early end'],
+      queue.awaitSessions(tasks, ms, world.nowMs);
+      return tasks.map((task) => task.id).join(' ');
+    },
+  };
+  return world;
+}
+
+describe("a processor's queue", () => {
+  it('gives the batch that a plain sort would, over 80,000 random events', () => {
+    const configurations = [
+      [{ maxBatchSize: 4, maxBatchCost: 8, maxSliceCost: 4, agingMs: 50 }, true],
+      [{ maxBatchSize: 1, agingMs: Infinity }, false],
+      [{ maxBatchSize: 3, maxBatchCost: 10, agingMs: 50 }, true],
+      [{ maxBatchSize: 8, agingMs: 50 }, false],
     ];
-    assert.deepEqual(seen, new Set(wanted));
+    for (let seed = FIRST_SEED; seed < FIRST_SEED + 8; seed++) {
+      const [options, keepsState] = configurations[seed % configurations.length];
+      const { maxBatchSize, maxBatchCost, maxSliceCost, agingMs } = limitsOf(options);
+      const [world, pick] = [queueOf(options, keepsState), picker(seed)];
+      const sessions = Array.from({ length: 8 }, world.session);
+      /** With the time at which each began to wait. */
+      const waiting = new Map();
+      const running = [];
+      const key = (task) => [
+        -task.priority - Math.floor((world.nowMs - waiting.get(task)) / agingMs),
+        Number(!task.wasSuspended),
+        task.number,
+      ];
+      const weigh = ({ cost, wasSuspended }) =>
+        Math.min(cost, maxSliceCost < Infinity || !wasSuspended ? maxSliceCost : Math.ceil(maxBatchCost / 2));
+      const isLong = (task) => weigh(task) < task.cost;
+
+      function expected() {
+        const keyed = [...waiting.keys()].map((task) => [key(task), task]);
+        const batch = [];
+        let cost = 0;
+        for (const [, task] of keyed.sort(([a], [b]) => a[0] - b[0] || a[1] - b[1] || a[2] - b[2])) {
+          const isBusy = keepsState && [...batch, ...running].some(({ session }) => session === task.session);
+          const fits = batch.length < maxBatchSize && cost < maxBatchCost && cost + weigh(task) <= maxBatchCost;
+          if (task.isStalled || isBusy || (batch.length > 0 && !fits) || (isLong(task) && batch.some(isLong))) continue;
+          batch.push(task);
+          cost += weigh(task);
+        }
+        return batch;
+      }
+
+      const events = {
+        submit() {
+          const settings = { session: pick(sessions), priority: pick([0, 0, 1, 3, 0.5]), cost: pick([0, 1, 1, 5, 40]) };
+          if (waiting.size < 24) waiting.set(world.submit('', settings), world.nowMs);
+        },
+        cancel(task = pick([...waiting.keys()])) {
+          if (waiting.delete(task)) world.queue.remove(task);
+        },
+        stall: (task = pick([...waiting.keys()]) ?? {}) => (task.isStalled = !task.isStalled),
+        wait: () => (world.nowMs += pick([1, 5, 60])),
+        run() {
+          const [wanted, batch] = [expected(), world.next()];
+          assert.deepEqual(batch, wanted.length > 0 ? wanted : Infinity, `SEPAL_SEED=${seed}`);
+          for (const task of wanted) {
+            waiting.delete(task);
+            task.session.runningTasks++;
+            running.push(task);
+          }
+        },
+        answer() {
+          for (const task of running.splice(0, pick([1, 8]))) {
+            task.session.runningTasks--;
+            if (task.cost < 5) continue;
+            world.queue.add(Object.assign(task, { cost: task.cost - 4, wasSuspended: true }), world.nowMs);
+            waiting.set(task, world.nowMs);
+          }
+        },
+      };
+      const names = ['submit', 'submit', 'submit', 'answer', ...Object.keys(events)];
+      for (let i = 0; i < 10_000; i++) events[pick(names)]();
+      assert.equal(world.queue.size, waiting.size);
+    }
   });
 
-  it('run a higher priority first, then suspended work, then the oldest', () => {
-    const world = rules({ maxBatchSize: 1 });
+  it('runs a higher priority first, then suspended work, then the oldest', () => {
+    const world = queueOf({ maxBatchSize: 1 });
     world.submit('1');
     world.finish(1, () => 1);
     world.submit('2', { priority: 3 });
@@ -83,8 +134,8 @@ describe("the scheduler's rules", () => {
     [100, 30],
     [Infinity, -1],
   ]) {
-    it(`${expected < 0 ? 'never run' : 'run'} a low priority amid high ones, with agingMs ${agingMs}`, () => {
-      const world = rules({ maxBatchSize: 1, agingMs });
+    it(`${expected < 0 ? 'never runs' : 'runs'} a low priority amid high ones, with agingMs ${agingMs}`, () => {
+      const world = queueOf({ maxBatchSize: 1, agingMs });
       world.submit('low');
       const order = Array.from({ length: 100 }, (_, i) => {
         world.submit(`high ${i}`, { priority: 3 });
@@ -94,16 +145,16 @@ describe("the scheduler's rules", () => {
     });
   }
 
-  it('give new work a turn beside a task that never stops asking for more', () => {
-    const world = rules({ maxBatchSize: 1, agingMs: 100 });
+  it('gives new work a turn beside a task that never stops asking for more', () => {
+    const world = queueOf({ maxBatchSize: 1, agingMs: 100 });
     world.submit('endless');
     world.submit('new');
     const order = Array.from({ length: 20 }, () => world.finish(10, ({ id }) => (id === 'endless' ? 1 : undefined)));
     assert.equal(order.indexOf('new'), 10);
   });
 
-  it('leave room for short tasks however many long ones wait', () => {
-    const world = rules({ maxBatchCost: 10, maxSliceCost: 8 });
+  it('leaves room for short tasks however many long ones wait', () => {
+    const world = queueOf({ maxBatchCost: 10, maxSliceCost: 8 });
     for (const id of ['A', 'B', 'C']) world.submit(id, { cost: 100 });
     for (let i = 0; i < 5; i++) {
       world.submit(`x${i}`);
@@ -113,90 +164,197 @@ describe("the scheduler's rules", () => {
     }
   });
 
-  it('run a task above maxBatchCost alone until it shows that it slices', () => {
-    const world = rules({ maxBatchCost: 10 });
+  it('runs a task above maxBatchCost alone until it shows that it slices', () => {
+    const world = queueOf({ maxBatchCost: 10 });
     world.submit('long', { cost: 100 });
     world.submit('short');
     assert.deepEqual([world.finish(1, () => 90), world.finish()], ['long', 'long short']);
   });
 
-  it('count batchDelayMs from the first task, and do not delay a full batch', () => {
-    const world = rules({ batchDelayMs: 50, maxBatchSize: 3 });
+  it('counts batchDelayMs from the first task, and does not delay a full batch', () => {
+    const world = queueOf({ batchDelayMs: 50, maxBatchSize: 3 });
     world.submit('a');
     world.nowMs = 30;
     world.submit('b');
     assert.equal(world.next(), 50);
-    assert.equal(world.calls.length, 0);
     world.nowMs = 50;
     assert.equal(world.finish(), 'a b');
     for (const id of ['c', 'd', 'e']) world.submit(id);
     assert.equal(world.finish(), 'c d e');
   });
 
-  it('share waiting tasks among free processors', () => {
-    const world = rules({ count: 2 });
-    for (const id of ['a', 'b', 'c', 'd']) world.submit(id);
-    assert.deepEqual([world.finish(), world.finish()], ['a b', 'c d']);
+  it("waits a share of a call's time for its sessions, but only for those that came back quickly before", () => {
+    const world = queueOf({ regroupPercent: 10 });
+    const quick = world.submit('quick', { turnaroundMs: 5 });
+    world.submit('slow', { turnaroundMs: 50 });
+    world.finish(100);
+    world.submit('other');
+    assert.equal(world.next(), 110);
+    world.submit('quick', { session: quick.session });
+    assert.equal(world.finish(), 'other quick');
+  });
+});
+
+/** Two handlers' tables, and a way to put a task in either. */
+function tablesOf(processors = 1) {
+  const tables = [createTable(64, processors), createTable(64, processors)];
+  const slots = tables.map((table) => new Slots(table));
+  function add(handler, { phase = Phase.QUEUED, ...settings } = {}) {
+    const table = tables[handler];
+    const slot = slots[handler].take({ bytes: 8, cost: 1, priority: 0, limitMs: Infinity, ...settings }, 0);
+    setPhase(table, slot, serialOf(table.state[slot]), phase);
+    if (phase === Phase.RUNNING) [table.life[slot], table.sinceMs[slot]] = [1, 0];
+    return { table, slot };
+  }
+  return { tables, slots, add };
+}
+
+describe('admission', () => {
+  it("counts every handler's waiting tasks, and none that runs or was cancelled", () => {
+    const { tables, add } = tablesOf();
+    const limits = limitsOf({ maxQueuedTasks: 3, maxQueuedBytes: 100 });
+    const refusal = (bytes) => refusalOf(tables, createMeasures(1), limits, bytes)?.message;
+    add(0, { phase: Phase.RUNNING, bytes: 1000 });
+    add(0, { phase: Phase.SUSPENDED, bytes: 1000 });
+    assert.equal(refusal(1000), undefined);
+    const queued = add(1, { bytes: 60 });
+    assert.match(refusal(41), /maxQueuedBytes/);
+    assert.equal(refusal(40), undefined);
+    add(0);
+    assert.match(refusal(0), /maxQueuedTasks/);
+    cancelSlot(queued.table, queued.slot);
+    assert.equal(refusal(92), undefined);
   });
 
-  it('refuse by the estimated wait, but not while idle or while the throughput is unknown', () => {
-    const world = rules({ maxBatchSize: 1 });
-    world.submit('first', { cost: 10 });
-    world.submit('unknown', { cost: 1e6 });
-    world.finish(1000);
-    world.finish(1e8);
-    world.submit('idle', { cost: 400 });
-    assert.equal(world.ledger.stats().estimatedWaitMs, 40_000);
-    world.submit('late');
-    const { code, retryAfterMs } = world.outcomes.late;
-    assert.deepEqual({ code, retryAfterMs }, { code: 'OVERLOADED', retryAfterMs: 10_000 });
-    const { admitted, rejected, started } = world.ledger.stats().counts;
-    assert.deepEqual({ admitted, rejected, started }, { admitted: 3, rejected: 1, started: 2 });
+  it('refuses by the estimated wait, but not while idle or while the throughput is unknown', () => {
+    const [{ tables, add }, measures] = [tablesOf(), createMeasures(1)];
+    const refusal = () => refusalOf(tables, measures, limitsOf({}), 8);
+    const { table, slot } = add(0, { cost: 400 });
+    assert.equal(refusal(), undefined);
+    recordWork(measures, 0, 10, 1000);
+    assert.deepEqual([refusal().code, refusal().retryAfterMs], ['OVERLOADED', 10_000]);
+    cancelSlot(table, slot);
+    assert.equal(refusal(), undefined);
   });
 
-  it('measure the throughput of calls that overlap, and follow a change of speed', () => {
-    const world = rules({ maxBatchSize: 1, concurrency: 4 });
-    const round = (ms) => {
-      for (let i = 0; i < 4; i++) world.submit(`task ${i}`);
-      for (let i = 0; i < 4; i++) world.finish(i === 0 ? ms : 0);
-    };
-    round(100);
-    assert.equal(world.ledger.stats().throughput, 40);
-    world.nowMs += 60_000;
-    for (let i = 0; i < 100; i++) round(400);
-    assert.equal(Math.round(world.ledger.stats().throughput), 10);
+  it('follows a change of speed, and counts every processor', () => {
+    const measures = createMeasures(2);
+    recordWork(measures, 0, 4, 100);
+    assert.equal(throughputOf(measures), 80);
+    for (let i = 0; i < 100; i++) recordWork(measures, 0, 4, 400);
+    assert.equal(Math.round(throughputOf(measures)), 20);
   });
 
-  it('end a task whose slices add up to its time limit, and keep its processor', () => {
-    const world = rules({ taskTimeoutMs: 100 });
-    world.submit('long');
-    for (let i = 0; i < 3; i++) world.finish(40, () => 1);
-    assert.equal(world.outcomes.long.code, 'TASK_TIMEOUT');
-    assert.deepEqual(world.replaced, []);
-  });
-
-  it("stop a call's clock while its stream waits for the reader", () => {
-    const world = rules({ taskTimeoutMs: 100 });
-    world.submit('stream');
-    assert.equal(world.next(), 100);
-    const [task] = world.calls[0].tasks;
-    world.ledger.stall(task, true, 60);
-    world.nowMs = 5000;
-    assert.equal(world.next(), Infinity);
-    world.ledger.stall(task, false, 5000);
-    assert.equal(world.next(), 5040);
-    world.nowMs = 5040;
-    world.next();
-    assert.equal(world.outcomes.stream.code, 'TASK_TIMEOUT');
-    assert.equal(world.replaced.length, 1);
-  });
-
-  it('report percentiles of the latest completed tasks', () => {
-    const world = rules({});
-    for (let ms = 1; ms <= 2024; ms++) {
-      world.submit('task');
-      world.finish(ms);
+  it('chooses a processor by cost, then by tasks, then by sessions', () => {
+    const { tables } = tablesOf(3);
+    const chosen = [];
+    for (const [column, processor] of [
+      ['loadSessions', 0],
+      ['loadTasks', 1],
+      ['loadCost', 2],
+    ]) {
+      tables[processor % 2][column][processor] = 1;
+      chosen.push(leastLoaded(tables, [0, 1, 2]));
     }
-    assert.deepEqual(world.ledger.stats().latencyMs.total, { p50: 1512, p90: 1922, p99: 2014, max: 2024 });
+    assert.deepEqual(chosen, [1, 2, 0]);
+  });
+
+  it("gives an id to one of the handlers' wanted tasks at a time", () => {
+    const { tables, slots, add } = tablesOf();
+    const [first, second] = [add(0), add(1)];
+    assert.deepEqual([slots[0].name(first.slot, 7, tables), slots[1].name(second.slot, 7, tables)], [true, false]);
+    cancelSlot(first.table, first.slot);
+    assert.ok(slots[1].name(second.slot, 7, tables));
+  });
+
+  it('reports percentiles of the latest completed tasks', () => {
+    const measures = createMeasures(1);
+    for (let ms = 1; ms <= 2024; ms++) recordLatency(measures, 0, ms);
+    assert.deepEqual(latencyOf(measures).total, { p50: 1512, p90: 1922, p99: 2014, max: 2024 });
+  });
+});
+
+describe("a call's deadline", () => {
+  const window = { entries: 2, bytes: 1000 };
+
+  it('is the shortest limit that is still wanted, or else the longest', () => {
+    const { tables, add } = tablesOf();
+    const tasks = [100, 300, 200].map((limitMs, i) => add(i % 2, { phase: Phase.RUNNING, limitMs }));
+    const deadlines = [tasks[0], tasks[1], tasks[2]].map(({ table, slot }) => {
+      const { atMs } = firstDeadline(tables, 1, window, 0);
+      cancelSlot(table, slot);
+      return atMs;
+    });
+    assert.deepEqual([...deadlines, firstDeadline(tables, 1, window, 0).atMs], [100, 200, 200, 300]);
+    assert.equal(firstDeadline(tables, 2, window, 0), undefined);
+  });
+
+  it('moves while a stream waits for its reader, and no longer once it has room, even if its processor hangs', () => {
+    const { tables, add } = tablesOf();
+    const { table, slot } = add(0, { phase: Phase.RUNNING, limitMs: 100 });
+    [table.unreadParts[slot], table.pausedAtMs[slot]] = [2, 60];
+    assert.ok(firstDeadline(tables, 1, window, 5000).atMs > 5000);
+    [table.unreadParts[slot], table.roomAtMs[slot]] = [1, 5000];
+    assert.equal(firstDeadline(tables, 1, window, 9000).atMs, 5040);
+  });
+});
+
+describe('the budget', () => {
+  it('is never overcommitted, and serves the reservations of two handlers in order, over 40,000 random events', () => {
+    const seen = new Set();
+    for (let seed = FIRST_SEED; seed < FIRST_SEED + 4; seed++) {
+      const count = 1 + (seed % 2);
+      const [{ tables }, pick, cells] = [tablesOf(count), picker(seed), createBudgetCells()];
+      const limits = limitsOf({ count, budgetBytes: 100, maxQueuedTasks: 6 });
+      const budgets = tables.map((table) => new Budget({ limits, budget: cells, table, tables }, () => true));
+      const sessions = Array.from({ length: 12 }, (_, i) => ({ budget: budgets[i % 2], reservedBytes: 0 }));
+      const waiting = new Set();
+      let nowMs = 0;
+
+      const events = {
+        reserve(session = pick(sessions)) {
+          const reservation = {
+            session,
+            bytes: pick([1, 10, 30, 200]),
+            untilMs: nowMs + pick([0, 30, 300]),
+            grant(processor) {
+              for (const older of waiting) {
+                if (older === reservation) break;
+                assert.notEqual(older.session.processor ?? processor, processor, `SEPAL_SEED=${seed}: out of turn`);
+              }
+              assert.ok(waiting.delete(reservation));
+              assert.equal((session.processor ??= processor), processor);
+              session.reservedBytes += reservation.bytes;
+              seen.add('granted');
+            },
+            refuse: ({ code }) => (assert.ok(waiting.delete(reservation)), seen.add(code)),
+          };
+          waiting.add(reservation);
+          session.budget.request(reservation, nowMs);
+        },
+        end(session = pick(sessions)) {
+          for (const each of waiting) if (each.session === session) session.budget.refuse(each, { code: 'ended' });
+          if (session.reservedBytes > 0) session.budget.giveBack(session.processor, session.reservedBytes);
+          Object.assign(session, { processor: undefined, reservedBytes: 0 });
+        },
+        wait: () => (nowMs += pick([1, 20])),
+      };
+      for (let i = 0; i < 10_000; i++) {
+        events[pick(['reserve', ...Object.keys(events)])]();
+        let wakeMs;
+        // Each handler looks again for as long as one of them wakes the others.
+        for (let version; version !== cells.version[0];) {
+          version = cells.version[0];
+          wakeMs = Math.min(...budgets.map((budget) => budget.next(nowMs)));
+        }
+        for (const { untilMs } of waiting) assert.ok(nowMs < wakeMs && wakeMs <= untilMs, 'every wait has an end');
+        const held = (processor) =>
+          sessions.reduce((sum, each) => sum + (each.processor === processor) * each.reservedBytes, 0);
+        for (let p = 0; p < count; p++) assert.ok(reservedOn(tables, p) === held(p) && held(p) <= 100);
+        const [first] = waiting;
+        if (first) assert.ok(held(first.session.processor ?? 0) + first.bytes > 100, 'the first in line does not fit');
+      }
+    }
+    assert.deepEqual(seen, new Set(['granted', 'ended', 'BUDGET_FULL', 'BUDGET_EXCEEDED']));
   });
 });

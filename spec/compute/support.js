@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { SepalError } from '#lib/errors.js';
-import { SchedulerClient } from '#lib/compute/handler/client.js';
-import { SchedulerHost } from '#lib/compute/main/processors.js';
+import { TaskClient } from '#lib/compute/handler/client.js';
+import { Processors } from '#lib/compute/main/processors.js';
 import { until } from '../support/until.js';
 import { createJournal, read, write } from './fixtures/journal.js';
 
@@ -20,20 +20,24 @@ export function watchJournal() {
 }
 
 /**
- * Returns a function that starts a scheduler and its processors, with this thread as their only handler.
+ * Returns a function that starts processors, with this thread as their only handler.
  * They are destroyed after each spec.
  */
-export function useScheduler() {
+export function useProcessors() {
   const hosts = [];
-  afterEach(() => Promise.all(hosts.splice(0).map((host) => host.close(0))));
+  const connections = [];
+  afterEach(async () => {
+    await Promise.all(hosts.splice(0).map((host) => host.close(0)));
+    for (const connection of connections.splice(0)) connection.exited();
+  });
 
-  function create({ module = 'stateless', data, watched = watchJournal(), startTimeoutMs = 20_000, ...options } = {}) {
+  function create({ module = 'stateless', data, watched = watchJournal(), maxPayloadBytes = 1e6, ...options } = {}) {
     const warnings = [];
     const observer = { ready() {}, exited() {}, warn: (warning) => warnings.push(warning) };
     const link = { entries: 1024, bytes: 1_000_000 };
-    const host = new SchedulerHost(
+    const host = new Processors(
       { module: fixture(module), data: { journal: watched.journal, ...data }, ...options },
-      { link, startTimeoutMs, freezeTimeoutMs: 20_000, maxPayloadBytes: 1_000_000, observer },
+      { link, startTimeoutMs: 20_000, maxPayloadBytes, observer },
     );
     hosts.push(host);
     return { host, warnings, ...watched };
@@ -43,29 +47,31 @@ export function useScheduler() {
     const made = create(options);
     const { host } = made;
     await host.start();
-    const client = new SchedulerClient(host.connect());
+    const connection = host.connect();
+    connections.push(connection);
+    const client = new TaskClient(connection.start);
     const sessions = [];
 
     function session(id = `session ${sessions.length}`) {
-      const end = (error) => tasks.end((tasks.lost = error));
+      const end = (error) => tasks.end((tasks.lostWith = error));
       const tasks = client.attach({ number: sessions.length, id, end });
       tasks.close = () => tasks.end(new SepalError('SESSION_CLOSED', 'Closed'));
       sessions.push(tasks);
       return tasks;
     }
     const run = (input, runOptions) => later(session().run(input, runOptions));
-    const gauge = (name, value) => until(async () => (await host.stats()).gauges[name] === value, `${name} ${value}`);
+    const gauge = (name, value) => until(() => host.stats().gauges[name] === value, `${name} ${value}`);
 
     return {
       ...made,
       session,
       run,
       gauge,
-      processor: (index = 0) => host.supervisors()[1 + index],
-      /** Occupies the processor. The function that it returns lets go, once `queued` tasks wait behind it. */
+      processor: (index = 0) => host.supervisors()[index],
+      /** Blocks the processor's thread. The function that it returns lets go, once `queued` tasks wait behind it. */
       occupy: async () => {
         const gate = cell();
-        const done = run({ do: 'wait', gate });
+        const done = run({ do: 'block', gate });
         await gauge('runningTasks', 1);
         return async (queued) => {
           await gauge('queuedTasks', queued);
@@ -76,12 +82,10 @@ export function useScheduler() {
       /** Ends every session, and checks that nothing is held and that the counts add up. */
       atRest: async () => {
         for (const each of sessions) each.close();
-        const held = async () =>
-          Object.entries({ ...(await host.stats()).gauges, ...client.gauges() }).filter(([, value]) => value !== 0);
-        await until(async () => (await held()).length === 0, 'rest').catch(async () =>
-          assert.deepEqual(await held(), []),
-        );
-        const { counts } = await host.stats();
+        const held = () =>
+          Object.entries({ ...host.stats().gauges, ...client.gauges() }).filter(([, value]) => value !== 0);
+        await until(() => held().length === 0, 'rest').catch(() => assert.deepEqual(held(), []));
+        const { counts } = host.stats();
         assert.equal(counts.admitted, counts.completed + counts.failed + counts.cancelled + counts.timedOut);
         return counts;
       },

@@ -1,12 +1,12 @@
 import assert from 'node:assert/strict';
 import { getEventListeners } from 'node:events';
 import { until } from '../support/until.js';
-import { cell, later, open, useScheduler } from './support.js';
+import { cell, later, open, useProcessors } from './support.js';
 
 const CANCELLED = { code: 'TASK_CANCELLED', status: 499 };
 
 describe('a task', () => {
-  const start = useScheduler();
+  const start = useProcessors();
 
   it('carries any value that can be cloned, and is refused with a reason otherwise', async () => {
     const { run, atRest } = await start();
@@ -61,7 +61,7 @@ describe('a task', () => {
   });
 
   it('waits for a free processor, then joins a batch in order, with one task for each session', async () => {
-    const { session, run, occupy, lines, atRest } = await start({ maxBatchSize: 3 });
+    const { session, run, occupy, lines, atRest } = await start({ module: 'stateful', maxBatchSize: 3 });
     const letGo = await occupy();
     const twice = session();
     const tasks = [twice.run({ name: 'a1' }), twice.run({ name: 'a2' }), run({ name: 'b' }), run({ name: 'c' })];
@@ -74,6 +74,54 @@ describe('a task', () => {
     await atRest();
   });
 
+  it("shares a batch with its session's other tasks, where the module keeps no state", async () => {
+    const { host, session, atRest } = await start();
+    const [one, inputs] = [session(), Array.from({ length: 32 }, (_, i) => ({ values: new Float32Array([i]) }))];
+    assert.deepEqual(await Promise.all(inputs.map((input) => one.run(input))), inputs);
+    assert.equal(host.stats().counts.batches, 1);
+    await atRest();
+  });
+
+  it('moves the buffers that it is told to, unless it is refused', async () => {
+    const { run, occupy, atRest } = await start({ maxQueuedTasks: 1 });
+    const letGo = await occupy();
+    const [moved, refused] = [new Uint8Array([1, 2]), new Uint8Array([3])];
+    const task = run({ moved }, { transfer: [moved.buffer] });
+    await assert.rejects(run(refused, { transfer: [refused.buffer] }), { code: 'QUEUE_FULL' });
+    assert.deepEqual([moved.length, refused.length], [0, 1]);
+    await letGo(1);
+    assert.deepEqual(await task, { moved: new Uint8Array([1, 2]) });
+    await assert.rejects(run(refused, { transfer: [refused] }), { status: 400, message: /transfer must be/ });
+    await assert.rejects(run(moved, { transfer: [moved.buffer] }), { status: 400, message: /input cannot be sent/ });
+    await atRest();
+  });
+
+  it('is refused while too many cancelled ones have not reached a busy processor', async () => {
+    const { run, occupy, atRest } = await start({ maxQueuedTasks: 2, maxBatchSize: 1 });
+    const letGo = await occupy();
+    const codes = [];
+    for (let i = 0; i < 5; i++) {
+      const stop = new AbortController();
+      const task = run(i, { signal: stop.signal });
+      stop.abort();
+      codes.push(await task.catch(({ code }) => code));
+    }
+    assert.deepEqual(codes, [...Array(4).fill('TASK_CANCELLED'), 'QUEUE_FULL']);
+    await letGo(0);
+    assert.equal((await atRest()).started, 1);
+  });
+
+  it('ends between two slices once they add up to its time limit, and keeps its processor', async () => {
+    const { run, lines, atRest } = await start({ maxSliceCost: 1 });
+    await assert.rejects(run({ do: 'slices' }, { cost: 1e12, timeoutMs: 300 }), { code: 'TASK_TIMEOUT' });
+    assert.equal((await atRest()).timedOut, 1);
+    await run('after the discard');
+    assert.deepEqual(
+      lines(/^setup|^discard/).map((line) => line.split(' ')[0]),
+      ['setup', 'discard'],
+    );
+  });
+
   it('waits batchDelayMs for company', async () => {
     const { run, gauge, lines } = await start({ batchDelayMs: 60_000, maxBatchSize: 2 });
     const first = run({ name: 'a' });
@@ -83,7 +131,7 @@ describe('a task', () => {
   });
 
   it('overlaps others up to the concurrency, and is answered when it is done', async () => {
-    const { session, gauge, noted, lines, atRest } = await start({ concurrency: 2 });
+    const { session, gauge, noted, lines, atRest } = await start({ concurrency: 2, maxBatchSize: 1 });
     const gates = [cell(), cell(), cell()];
     const one = session();
     const [a, b, c] = ['a', 'b', 'c'].map((name, i) => one.run({ do: 'wait', name, gate: gates[i] }));
@@ -103,7 +151,6 @@ describe('a task', () => {
     const letGo = await occupy();
     const profiles = [];
     const onProfile = ({ outcome }) => profiles.push(outcome);
-    // The third finds the link full, and the fourth the queue.
     const tasks = [run(1), run(2), run(3, { onProfile })];
     await gauge('queuedTasks', 2);
     for (const refused of [tasks.pop(), run(4, { onProfile })]) {
@@ -124,7 +171,7 @@ describe('a task', () => {
     const { host, run, lines, atRest } = await start({ module: 'sampled', data: { sample }, maxSliceCost: 2 });
     const once = ['call sample', 'call sample', 'release sample SESSION_CLOSED'];
     assert.deepEqual(lines(/^call|^release/), [...once, ...once]);
-    assert.ok((await host.stats()).throughput > 0);
+    assert.ok(host.stats().throughput > 0);
     const gate = cell();
     const huge = run({ do: 'wait', gate }, { cost: 1e12 });
     await assert.rejects(
@@ -165,7 +212,7 @@ describe('a task', () => {
     assert.ok(heavy.queuedMs > 0 && heavy.runningMs > 0);
     if (process.platform === 'linux') assert.ok(heavy.cpuMs > light.cpuMs, `${heavy.cpuMs} ms, ${light.cpuMs} ms`);
     assert.ok(heavy.peakBytes > 20e6 && light.peakBytes < 5e6, `${heavy.peakBytes} bytes, ${light.peakBytes} bytes`);
-    assert.ok((await host.stats()).latencyMs.total.max >= light.runningMs);
+    assert.ok(host.stats().latencyMs.total.max >= light.runningMs);
   });
 
   describe('that is cancelled', () => {
@@ -184,9 +231,9 @@ describe('a task', () => {
       await gauge('queuedTasks', 5);
       stop.abort('bored');
       ending.close();
-      assert.deepEqual([await host.cancel('z'), await host.cancel('z')], ['cancelled', 'not-found']);
+      assert.deepEqual([host.cancel('z'), host.cancel('z')], ['cancelled', 'not-found']);
       await assert.rejects(gone[0], { ...CANCELLED, cause: 'bored' });
-      for (const task of [...gone, ending.run(1), run(1, { signal: stop.signal })])
+      for (const task of [...gone, later(ending.run(1)), run(1, { signal: stop.signal })])
         await assert.rejects(task, CANCELLED);
       await letGo(2);
       await Promise.all([first, last]);
@@ -203,7 +250,7 @@ describe('a task', () => {
       const neighbour = run({ name: 'b' }, { id: 'b' });
       await letGo(2);
       await noted('call a b');
-      assert.equal(await host.cancel('b'), 'failed');
+      assert.equal(host.cancel('b'), 'failed');
       ending.close();
       await assert.rejects(cancelled, CANCELLED);
       await noted('aborted 499 one');
@@ -241,7 +288,7 @@ describe('a task', () => {
       await gauge('queuedTasks', 1);
       open(slice);
       await gauge('suspendedTasks', 1);
-      assert.equal(await host.cancel('long'), 'cancelled');
+      assert.equal(host.cancel('long'), 'cancelled');
       await assert.rejects(long, CANCELLED);
       owner.close();
       open(other);
@@ -299,6 +346,19 @@ describe('a task', () => {
       await atRest();
     });
 
+    it('is not timed out by its reader, but is if it hangs after the reader has made room', async () => {
+      const { session, lines, atRest } = await start({ maxStreamParts: 2, taskTimeoutMs: 300 });
+      const reader = session().stream({ do: 'emitAndHang', parts: 4 })[Symbol.asyncIterator]();
+      await reader.next();
+      const readAtMs = performance.now();
+      await until(() => performance.now() > readAtMs + 700, 'the limit to pass twice');
+      const parts = [];
+      await assert.rejects(drain(reader, parts), { code: 'TASK_TIMEOUT' });
+      assert.deepEqual(parts, [1, 2, 3]);
+      await until(() => lines(/^setup/).length === 2, 'a replacement');
+      await atRest();
+    });
+
     it('runs only so far ahead of its reader, holds its place, and stops when the reader leaves', async () => {
       const { host, session, run, gauge, atRest } = await start({ maxStreamParts: 8 });
       for (const [input, ahead] of [
@@ -320,7 +380,7 @@ describe('a task', () => {
         await reader.return();
         assert.equal(await behind, 'behind');
       }
-      assert.equal((await host.stats()).counts.cancelled, 3);
+      assert.equal(host.stats().counts.cancelled, 3);
 
       const stop = new AbortController();
       const reader = session().stream({ do: 'emit', parts: 1e9 }, { signal: stop.signal })[Symbol.asyncIterator]();

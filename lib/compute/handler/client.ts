@@ -1,271 +1,436 @@
-import { type Deferred, deferred, noop, onAbort } from '../../async.js';
-import type { SepalError } from '../../errors.js';
-import { Fifo } from '../../fifo.js';
-import { needsCloning } from '../../threads/link.js';
-import { Link } from '../tuple-link.js';
+import { noop, onAbort } from '../../async.js';
+import { show } from '../../errors.js';
+import type { Bound } from '../../threads/credit.js';
+import { Link } from '../../threads/link.js';
 import { notCloneable, sendable } from '../../threads/sendable.js';
-import { DEFAULT_RETRY_MS } from '../rules/admission.js';
-import { CANCELLED, type Failure, toError } from '../failure.js';
-import { checkReservation, checkRunOptions } from '../options.js';
+import { type Failure, type PlainFailure, timedOut, toError, WAS_CANCELLED } from '../failure.js';
+import { sharedNow } from '../memory/clock.js';
+import { recordLatency } from '../memory/measures.js';
 import {
-  Event,
-  type HandlerToScheduler,
-  isFull,
-  type SchedulerEnd,
-  type SchedulerToHandler,
-  type TaskRequest,
-} from '../protocol.js';
-import type { ReserveOptions, RunOptions, TaskOutcome, TaskProfile } from '../types.js';
+  CANCELLED,
+  cancelSlot,
+  COUNTS,
+  giveRoom,
+  hasBegun,
+  hashId,
+  serialOf,
+  type TaskTable,
+  TIMED_OUT,
+  Total,
+} from '../memory/table.js';
+import type { ClientStart, MainToHandler, ProcessorToHandler } from '../protocol.js';
+import { DEFAULT_RETRY_MS, leastLoaded, refusalOf } from '../rules/admission.js';
+import type { Reservation } from '../rules/budget.js';
+import type { ProcessorLimits, RunOptions, TaskOutcome, TaskProfile } from '../types.js';
+import { ProcessorLink } from './processor-link.js';
+import { Reservations } from './reservations.js';
+import { type AttachedSession, SessionTasks } from './session-tasks.js';
+import { Slots } from './slots.js';
+import { type OnPart, Task } from './task.js';
 
-export type { SchedulerEnd };
-
-export interface AttachedSession {
-  /** Unique in the pool, for ever. */
-  readonly number: number;
-  readonly id: string;
-  /** Called when its state died with a processor. */
-  end(error: SepalError): void;
-}
-
-export interface SessionTasks {
-  run<T>(input: unknown, options?: RunOptions): Promise<T>;
-  /** The task is submitted by the first read. */
-  stream<T>(input: unknown, options?: RunOptions): AsyncIterable<T>;
-  /** `bytes` more of the processor's budget, until the session ends. */
-  reserve(bytes: number, options?: ReserveOptions): Promise<void>;
-  /** A task or a reservation is outstanding. */
-  readonly busy: boolean;
-  /** Once, when the session ends. */
-  end(reason: SepalError): void;
-}
-
-/** A task or a reservation that the scheduler has not answered. Only the scheduler decides its outcome. */
-interface Pending {
-  readonly tasks: Tasks;
-  readonly result: Deferred<unknown>;
-  readonly options: RunOptions;
-  readonly onPart: ((part: unknown, bytes: number) => void) | undefined;
-  readonly unwatch: (() => void) | undefined;
-  profile: TaskProfile | undefined;
-}
-
-const NO_OPTIONS = {};
-const DIED: Failure = { code: 'SCHEDULER_DIED', message: "The scheduler's thread is gone" };
-const LINK_FULL: Failure = {
+const UNREAD: PlainFailure = {
   code: 'QUEUE_FULL',
-  message: "The scheduler's queue is full (maxQueuedTasks, maxQueuedBytes)",
+  message: 'Too many tasks are on their way to the processor or back (maxQueuedTasks, maxQueuedBytes)',
   retryAfterMs: DEFAULT_RETRY_MS,
 };
 
-/** For a task whose outcome did not come from the scheduler. */
-const emptyProfile = (outcome: TaskOutcome): TaskProfile => ({
-  outcome,
+const NEVER_RAN: Omit<TaskProfile, 'outcome'> = {
   queuedMs: 0,
   runningMs: 0,
   slices: 0,
   cpuMs: undefined,
   peakBytes: undefined,
-});
+};
 
-/** One handler's link to the scheduler, and what is outstanding on it. */
-class Connection {
-  readonly end: SchedulerEnd;
-  readonly link: Link<HandlerToScheduler, SchedulerToHandler>;
-  readonly pending = new Map<number, Pending>();
-  /** The open sessions of which the scheduler has a record. */
-  readonly sessions = new Map<number, AttachedSession>();
-  tickets = 0;
-  unreadParts = 0;
-  dead = false;
+/** A handler's tasks: it admits each, sends it straight to a processor, and alone decides its outcome. */
+export class TaskClient {
+  readonly limits: ProcessorLimits;
+  readonly window: Bound;
+  readonly reservations: Reservations;
+  readonly #start: ClientStart;
+  readonly #table: TaskTable;
+  readonly #slots: Slots;
+  readonly #main: Link<never, MainToHandler>;
+  /** By slot. */
+  readonly #tasks: (Task | undefined)[] = [];
+  /** Tasks for which no processor is running, the oldest first. */
+  readonly #unsent = new Set<Task>();
+  /** By number: the sessions that are open, or that a processor still holds. */
+  readonly #sessions = new Map<number, SessionTasks>();
+  readonly #indexes: readonly number[];
+  /** By index. */
+  readonly #processors: (ProcessorLink | undefined)[] = [];
+  readonly #unavailable: (PlainFailure | undefined)[] = [];
+  /** By life: processors that are down, and have not exited. */
+  readonly #exiting = new Map<number, ProcessorLink>();
+  #withdrawnBytes = 0;
 
-  constructor(end: SchedulerEnd) {
-    this.end = end;
-    this.link = new Link(
-      end.link,
-      (...event) => this.#receive(event as SchedulerToHandler),
-      () => {
-        this.dead = true;
-        for (const ticket of this.pending.keys()) this.#settle(ticket, DIED);
-      },
-    );
+  /** Owns `start.main` from here on. The main thread closes it after the last processor has gone down. */
+  constructor(start: ClientStart) {
+    this.limits = start.limits;
+    this.window = start.window;
+    this.#start = start;
+    this.#table = start.table;
+    this.#slots = new Slots(start.table);
+    this.#indexes = Array.from({ length: start.limits.count }, (_, index) => index);
+    this.reservations = new Reservations(start, this.#takesNewSessions);
+    this.#main = new Link(start.main, (message) => this.#fromMain(message));
+    this.#main.drain();
   }
 
-  #receive([kind, ticket, bytes, value]: SchedulerToHandler): void {
-    switch (kind) {
-      case Event.DONE:
-        return this.#settle(ticket, undefined, value);
-      case Event.FAILED:
-        return this.#settle(ticket, value);
-      case Event.PART:
-        return this.pending.get(ticket)!.onPart!(value, bytes);
-      case Event.PROFILE:
-        this.pending.get(ticket)!.profile = value;
-        return;
-      case Event.STATE_LOST:
-        return this.sessions.get(ticket)?.end(toError(value));
-    }
-  }
-
-  #settle(ticket: number, failure: Failure | undefined, output?: unknown): void {
-    const { tasks, result, options, unwatch, profile } = this.pending.get(ticket)!;
-    this.pending.delete(ticket);
-    tasks.outstanding--;
-    unwatch?.();
-    try {
-      options.onProfile?.(profile ?? emptyProfile('failed'));
-    } catch (error) {
-      return result.reject(error);
-    }
-    if (!failure) return result.resolve(output);
-    if (tasks.endReason) result.promise.catch(noop); // Its handler may never reach the `await` now.
-    const cancelled = 'code' in failure && failure.code === 'TASK_CANCELLED';
-    result.reject(toError(failure, cancelled ? (options.signal?.reason ?? tasks.endReason) : undefined));
-  }
-}
-
-class Tasks implements SessionTasks {
-  outstanding = 0;
-  endReason: SepalError | undefined;
-  readonly #connection: Connection;
-  readonly #session: AttachedSession;
-
-  constructor(connection: Connection, session: AttachedSession) {
-    this.#connection = connection;
-    this.#session = session;
-  }
-
-  get busy(): boolean {
-    return this.outstanding > 0;
-  }
-
-  run<T>(input: unknown, options: RunOptions = NO_OPTIONS): Promise<T> {
-    try {
-      return this.#submit(this.#connection.tickets++, input, options) as Promise<T>;
-    } catch (error) {
-      return Promise.reject(error);
-    }
-  }
-
-  async *stream<T>(input: unknown, options: RunOptions = NO_OPTIONS): AsyncGenerator<T, unknown> {
-    const connection = this.#connection;
-    const { window } = connection.end;
-    const ticket = connection.tickets++;
-    const parts = new Fifo<[part: unknown, bytes: number]>();
-    let arrival = deferred();
-    let ended = false;
-    const result = this.#submit(ticket, input, options, (part, bytes) => {
-      parts.push([part, bytes]);
-      connection.unreadParts++;
-      arrival.resolve();
-    });
-    // From here on the parts are the reader's own, and go with it if it is dropped.
-    const onEnd = (): void => {
-      ended = true;
-      connection.unreadParts -= parts.size;
-      arrival.resolve();
-    };
-    result.then(onEnd, onEnd);
-
-    let readParts = 0;
-    let readBytes = 0;
-    try {
-      while (parts.size > 0 || !ended) {
-        const next = parts.shift();
-        if (!next) {
-          await (arrival = deferred()).promise;
-          continue;
-        }
-        if (!ended) connection.unreadParts--;
-        if (options.signal?.aborted || this.endReason) {
-          await result; // A cancelled stream throws at once. One that had completed is read to its end.
-        } else if (!ended && isFull(window, 2 * ++readParts, 2 * (readBytes += next[1]))) {
-          connection.link.sendPacked(Event.READ, ticket, this.#session.number, [readParts, readBytes], undefined);
-          readParts = readBytes = 0;
-        }
-        yield next[0] as T;
-      }
-      return await result;
-    } finally {
-      if (!ended) this.#cancel(ticket);
-    }
-  }
-
-  async reserve(bytes: number, options: ReserveOptions = NO_OPTIONS): Promise<void> {
-    const { signal, timeoutMs } = checkReservation(bytes, options);
-    const { link } = this.#connection;
-    const { number, id } = this.#session;
-    const refusal = this.#refusal(signal, 0);
-    if (refusal) throw refusal;
-    const ticket = this.#connection.tickets++;
-    link.sendPackedCharged(0, Event.RESERVE, ticket, number, [id, bytes, timeoutMs], undefined);
-    await this.#track(ticket, { signal });
-  }
-
-  end(reason: SepalError): void {
-    const { link, sessions } = this.#connection;
-    const { number } = this.#session;
-    this.endReason ??= reason;
-    if (sessions.delete(number)) link.send(Event.END, undefined, number, reason.code, undefined);
-  }
-
-  #submit(ticket: number, given: unknown, asked: RunOptions, onPart?: Pending['onPart']): Promise<unknown> {
-    const options = asked === NO_OPTIONS ? asked : checkRunOptions(asked);
-    const { priority = 0, cost = 1, id, timeoutMs, signal, onProfile } = options;
-    const { link, end } = this.#connection;
-    const session = this.#session;
-    const { value: input, bytes } = sendable('An input', given, 'INVALID_ARGUMENT', end.maxInputBytes);
-    const refusal = this.#refusal(signal, bytes);
-    if (refusal) {
-      if (refusal.code === 'QUEUE_FULL') Atomics.add(end.rejected, 0, 1n);
-      onProfile?.(emptyProfile(refusal.code === 'TASK_CANCELLED' ? 'cancelled' : 'rejected'));
-      throw refusal;
-    }
-    const request: TaskRequest = [session.id, input, bytes, priority, cost, id, timeoutMs, !!onPart, !!onProfile];
-    try {
-      if (needsCloning(input)) link.sendCharged(bytes, Event.RUN, ticket, session.number, request, undefined);
-      else link.sendPackedCharged(bytes, Event.RUN, ticket, session.number, request, undefined);
-    } catch (error) {
-      throw notCloneable('An input', error);
-    }
-    return this.#track(ticket, options, onPart);
-  }
-
-  #refusal(signal: AbortSignal | undefined, bytes: number): SepalError | undefined {
-    if (signal?.aborted || this.endReason) return toError(CANCELLED, signal?.reason ?? this.endReason);
-    if (this.#connection.dead) return toError(DIED);
-    return this.#connection.link.hasRoom(bytes) ? undefined : toError(LINK_FULL);
-  }
-
-  #track(ticket: number, options: RunOptions, onPart?: Pending['onPart']): Promise<unknown> {
-    const { pending, sessions } = this.#connection;
-    const result = deferred<unknown>();
-    const unwatch = options.signal && onAbort(options.signal, () => this.#cancel(ticket));
-    pending.set(ticket, { tasks: this, result, options, onPart, unwatch, profile: undefined });
-    sessions.set(this.#session.number, this.#session);
-    this.outstanding++;
-    return result.promise;
-  }
-
-  #cancel(ticket: number): void {
-    this.#connection.link.send(Event.CANCEL, ticket, this.#session.number, undefined, undefined);
-  }
-}
-
-/** A handler thread's side of the scheduler. */
-export class SchedulerClient {
-  readonly #connection: Connection;
-
-  /** Owns the end from here on. It closes with the thread. */
-  constructor(end: SchedulerEnd) {
-    this.#connection = new Connection(end);
-  }
-
-  attach(session: AttachedSession): SessionTasks {
-    return new Tasks(this.#connection, session);
+  attach(owner: AttachedSession): SessionTasks {
+    return new SessionTasks(this, owner);
   }
 
   gauges(): Record<string, number> {
-    const { pending, sessions, unreadParts } = this.#connection;
-    return { pendingTasks: pending.size, scheduledSessions: sessions.size, unreadParts };
+    return { pendingTasks: this.#table.totals[Total.TASKS]!, scheduledSessions: this.#sessions.size };
+  }
+
+  // The rest is for a session's tasks and streams.
+
+  /** Throws if the task is refused. */
+  submit(session: SessionTasks, given: unknown, options: RunOptions, onPart?: OnPart): Task {
+    const { signal, id, onProfile } = options;
+    const input = sendable('An input', given, 'INVALID_ARGUMENT', this.#start.maxInputBytes);
+    if (signal?.aborted || session.endReason) {
+      onProfile?.({ ...NEVER_RAN, outcome: 'cancelled' });
+      throw toError(WAS_CANCELLED, signal?.reason ?? session.endReason);
+    }
+    if (id !== undefined) this.#main.drain(); // A new handler's table may have the id.
+    if (session.tasks.size === 0) this.#unpinIfEmpty(session);
+    const task = new Task(session, options, input.bytes, this.limits.taskTimeoutMs, onPart);
+    const nowMs = sharedNow();
+    const refusal = this.#refusal(task) ?? this.#takeSlot(task, nowMs);
+    if (refusal) {
+      this.#table.counts[COUNTS.rejected]!++;
+      onProfile?.({ ...NEVER_RAN, outcome: 'rejected' });
+      throw toError(refusal);
+    }
+    this.#keepInput(task, input.value, input.isShared);
+    this.#table.counts[COUNTS.admitted]!++;
+    this.#tasks[task.slot] = task;
+    this.#remember(session);
+    session.tasks.add(task);
+    session.outstanding++;
+    task.turnaroundMs = nowMs - session.lastEndMs;
+    task.unwatch = signal && onAbort(signal, () => this.cancel(task));
+    this.#send(task);
+    return task;
+  }
+
+  cancel(task: Task, failure = WAS_CANCELLED): void {
+    if (task.hasOutcome) return;
+    // The flag goes up first, so that a caller who has heard of the end knows that the processor can see it.
+    const state = cancelSlot(this.#table, task.slot);
+    task.processor?.link.send({ kind: 'changed', slot: task.slot });
+    task.input = undefined;
+    if (hasBegun(state)) task.session.hasState ||= task.processor!.keepsState;
+    else {
+      task.isWithdrawn = true;
+      this.#withdrawnBytes += task.bytes;
+    }
+    if (state & TIMED_OUT) this.#settle(task, 'timedOut', timedOut(task.limitMs));
+    else if (state & CANCELLED) this.#settle(task, 'cancelled', WAS_CANCELLED);
+    else this.#settle(task, failure === WAS_CANCELLED ? 'cancelled' : 'failed', failure);
+    if (!task.processor) this.#forget(task);
+  }
+
+  makeRoom(task: Task, parts: number, bytes: number): void {
+    giveRoom(this.#table, task.slot, parts, bytes);
+    task.processor?.link.send({ kind: 'changed', slot: task.slot });
+  }
+
+  reserve(session: SessionTasks, reservation: Reservation): void {
+    this.#main.drain(); // A new handler's table may hold part of the budget.
+    if (session.lost) return reservation.refuse(session.lost);
+    this.#remember(session);
+    this.reservations.request(reservation);
+  }
+
+  /** From here on, the session's tasks go only to this processor. */
+  pin(session: SessionTasks, processor: number): void {
+    if (session.processor !== undefined) return;
+    session.processor = processor;
+    this.#table.loadSessions[processor]!++;
+  }
+
+  end(session: SessionTasks): void {
+    this.#withdrawAll(session, WAS_CANCELLED);
+    if (!session.hasState) return this.#sweep(session);
+    const { owner, endReason } = session;
+    this.#processors[session.processor!]!.link.send({
+      kind: 'release',
+      session: owner.number,
+      reason: endReason!.code,
+    });
+  }
+
+  #refusal({ session, bytes }: Task): PlainFailure | undefined {
+    const { tables, measures, limits, maxInputBytes } = this.#start;
+    const isBackedUp = !this.#slots.hasFree || this.#withdrawnBytes > limits.maxQueuedBytes + maxInputBytes;
+    return (
+      session.lost ??
+      this.#unavailableFor(session) ??
+      refusalOf(tables, measures, limits, bytes) ??
+      (isBackedUp ? UNREAD : undefined)
+    );
+  }
+
+  #takeSlot(task: Task, nowMs: number): PlainFailure | undefined {
+    const { id } = task.options;
+    task.slot = this.#slots.take(task, nowMs);
+    if (id === undefined || this.#slots.name(task.slot, hashId(id), this.#start.tables)) return undefined;
+    this.#dropSlot(task);
+    return { code: 'TASK_EXISTS', message: `Task ${show(id)} has not finished` };
+  }
+
+  /** Last, so that the buffers of a task that is refused are never detached. */
+  #keepInput(task: Task, value: unknown, isShared = false): void {
+    const { transfer } = task.options;
+    try {
+      if (!transfer?.length) task.input = isShared ? structuredClone(value) : value;
+      else
+        [task.input, task.transfer] = structuredClone([value, [...transfer]] as const, { transfer: [...transfer] }) as [
+          unknown,
+          ArrayBuffer[],
+        ];
+    } catch (error) {
+      this.#dropSlot(task);
+      throw notCloneable('An input', error);
+    }
+  }
+
+  #dropSlot(task: Task): void {
+    this.#slots.clear(task.slot, task);
+    this.#slots.free(task.slot);
+  }
+
+  readonly #takesNewSessions = (index: number): boolean => this.#processors[index]?.takesNewSessions ?? false;
+
+  #processorFor(session: SessionTasks): ProcessorLink | undefined {
+    const index = session.processor ?? (this.#indexes.length === 1 ? 0 : this.#leastLoaded());
+    const processor = index === undefined ? undefined : this.#processors[index];
+    if (!processor || processor.takesNewSessions) return processor;
+    // One that is being recycled goes on only with the sessions that it has, or is about to have, state for.
+    const isHere = session.hasState || [...session.tasks].some((task) => task.processor === processor);
+    return processor.isRunning && processor.keepsState && isHere ? processor : undefined;
+  }
+
+  #leastLoaded(): number | undefined {
+    return leastLoaded(this.#start.tables, this.#indexes.filter(this.#takesNewSessions));
+  }
+
+  #send(task: Task): void {
+    const { session, slot, options } = task;
+    const processor = this.#processorFor(session);
+    if (!processor) return void this.#unsent.add(task);
+    if (this.#unsent.size > 0) this.#unsent.delete(task);
+    if (processor.keepsState) this.pin(session, processor.index);
+    task.processor = processor;
+    this.#countLoad(task, 1);
+    this.#table.life[slot] = processor.life;
+    const message = {
+      kind: 'run',
+      slot,
+      serial: serialOf(this.#table.state[slot]!),
+      session: session.owner.number,
+      sessionId: session.owner.id,
+      reservedBytes: session.reservedBytes,
+      turnaroundMs: task.turnaroundMs,
+      input: task.input,
+      id: options.id,
+      streamed: task.onPart !== undefined,
+      profiled: options.onProfile !== undefined,
+    } as const;
+    if (task.transfer) processor.link.sendMoving(task.transfer, message);
+    else processor.link.sendPacked(message);
+  }
+
+  #countLoad({ processor, cost }: Task, change: 1 | -1): void {
+    const { loadTasks, loadCost } = this.#table;
+    const { index } = processor!;
+    loadTasks[index]! += change;
+    loadCost[index] = loadTasks[index] === 0 ? 0 : loadCost[index]! + change * cost;
+  }
+
+  #unavailableFor({ processor }: SessionTasks): PlainFailure | undefined {
+    if (this.#unavailable.length === 0) return undefined;
+    if (processor !== undefined) return this.#unavailable[processor];
+    return this.#indexes.every((index) => this.#unavailable[index]) ? this.#unavailable[0] : undefined;
+  }
+
+  #fromProcessor(message: ProcessorToHandler): void {
+    if (message.kind === 'completed') {
+      return message.slots.forEach((slot, i) => this.#answered(slot, 'completed', message.outputs[i]));
+    }
+    if (message.kind === 'released') {
+      const session = this.#sessions.get(message.session)!;
+      session.hasState = false;
+      return this.#sweep(session);
+    }
+    const task = this.#tasks[message.slot]!;
+    if (message.kind === 'failed') this.#answered(message.slot, 'failed', message.error);
+    else if (message.kind === 'part') {
+      if (!task.hasOutcome) task.onPart!(message.part, message.bytes);
+    } else {
+      this.cancel(task);
+      this.#forget(task);
+    }
+  }
+
+  #answered(slot: number, outcome: TaskOutcome, value: unknown): void {
+    const task = this.#tasks[slot]!;
+    if (!task.hasOutcome) {
+      task.session.hasState ||= task.processor!.keepsState;
+      task.session.lastEndMs = this.#table.sinceMs[slot]!;
+      this.#settle(task, outcome, value);
+    }
+    this.#forget(task);
+  }
+
+  /** `value` is the output of a task that completed, and a Failure otherwise. */
+  #settle(task: Task, outcome: TaskOutcome, value: unknown): void {
+    const { session, options, result } = task;
+    const profile = this.#slots.profile(task.slot, outcome);
+    task.hasOutcome = true;
+    task.unwatch?.();
+    session.outstanding--;
+    this.#table.counts[COUNTS[outcome]]!++;
+    if (outcome === 'completed') recordLatency(this.#start.measures, profile.queuedMs, profile.runningMs);
+    const cause = outcome === 'cancelled' ? (options.signal?.reason ?? session.endReason) : undefined;
+    const finish = (): void => {
+      try {
+        options.onProfile?.(profile);
+      } catch (error) {
+        return result.reject(error);
+      }
+      if (outcome === 'completed') return result.resolve(value);
+      if (session.endReason) result.promise.catch(noop); // Its handler may never reach the `await` now.
+      result.reject(toError(value as Failure, cause));
+    };
+    // The user's code may submit or cancel tasks, so it must not run in the middle of a change.
+    if (options.onProfile) queueMicrotask(finish);
+    else finish();
+  }
+
+  /** For a task that has its outcome, and that its processor has answered or never will. */
+  #forget(task: Task, exiting?: ProcessorLink): void {
+    const { session, slot } = task;
+    if (task.processor) this.#countLoad(task, -1);
+    else this.#unsent.delete(task);
+    if (task.isWithdrawn) this.#withdrawnBytes -= task.bytes;
+    this.#tasks[slot] = task.input = undefined;
+    this.#slots.clear(slot, task);
+    if (exiting) exiting.heldSlots.push(slot);
+    else this.#slots.free(slot);
+    session.tasks.delete(task);
+    if (session.endReason) this.#sweep(session);
+  }
+
+  #remember(session: SessionTasks): void {
+    this.#sessions.set(session.owner.number, session);
+    this.#table.totals[Total.SESSIONS] = this.#sessions.size;
+  }
+
+  #withdrawAll(session: SessionTasks, failure: PlainFailure): void {
+    for (const reservation of session.reservations) this.reservations.refuse(reservation, failure);
+    for (const task of session.tasks) this.cancel(task, failure);
+  }
+
+  /** Drops a session that has ended, once no processor can be using its bytes. */
+  #sweep(session: SessionTasks): void {
+    if (session.hasState) return;
+    for (const task of session.tasks) if (!task.isWithdrawn) return;
+    if (session.processor !== undefined) this.reservations.giveBack(session.processor, session.reservedBytes);
+    session.reservedBytes = 0;
+    this.#unpinIfEmpty(session);
+    this.#sessions.delete(session.owner.number);
+    this.#table.totals[Total.SESSIONS] = this.#sessions.size;
+  }
+
+  #unpinIfEmpty(session: SessionTasks): void {
+    if (session.processor === undefined || session.hasState || session.reservedBytes > 0) return;
+    this.#table.loadSessions[session.processor]!--;
+    session.processor = undefined;
+  }
+
+  #fromMain(message: MainToHandler): void {
+    switch (message.kind) {
+      case 'table':
+        return void this.#start.tables.push(message.table);
+      case 'up':
+        this.#processors[message.index] = new ProcessorLink(message, (answer) => this.#fromProcessor(answer));
+        if (this.#unavailable[message.index]) this.#unavailable[message.index] = undefined;
+        for (const task of this.#unsent) this.#send(task);
+        return;
+      case 'down':
+        return this.#recover(this.#processors[message.index]!, message.failure, message.blameInputs);
+      case 'exited': {
+        const processor = this.#exiting.get(message.life);
+        if (!processor) return; // It was down before this handler began.
+        this.#exiting.delete(message.life);
+        for (const slot of processor.heldSlots) this.#slots.free(slot);
+        return this.reservations.giveBack(processor.index, processor.heldBytes);
+      }
+      case 'unavailable':
+        this.#unavailable[message.index] = message.failure;
+        for (const task of this.#unsent) if (this.#unavailableFor(task.session)) this.cancel(task, message.failure);
+        return;
+      case 'cancelled': {
+        const task = this.#tasks[message.slot];
+        // The slot may have gone to another task meanwhile.
+        if (task && Atomics.load(this.#table.state, message.slot) & CANCELLED) this.cancel(task);
+      }
+    }
+  }
+
+  /** Fails what had begun on a processor that went down, ends the sessions with state there, and sends the rest on. */
+  #recover(processor: ProcessorLink, failure: PlainFailure, blameInputs: boolean): void {
+    processor.link.drain(); // What it answered before still counts.
+    processor.link.close();
+    const spared: Task[] = [];
+    for (const task of this.#tasks) {
+      if (task?.processor !== processor) continue;
+      const state = this.#slots.takeBack(task.slot);
+      if (hasBegun(state) || state & CANCELLED || task.transfer || (blameInputs && task.isSuspect)) {
+        this.cancel(task, failure);
+        this.#forget(task, processor);
+        continue;
+      }
+      this.#countLoad(task, -1);
+      task.processor = undefined;
+      task.isSuspect ||= blameInputs;
+      spared.push(task);
+    }
+    this.#processors[processor.index] = undefined;
+    this.#exiting.set(processor.life, processor);
+    for (const session of this.#sessions.values()) {
+      if (session.processor !== processor.index) continue;
+      if (session.hasState) this.#lose(session, processor, failure);
+      else this.#unpinIfEmpty(session);
+    }
+    // In the order in which they were submitted, together with those that were waiting already.
+    const { submittedAtMs } = this.#table;
+    const waiting = [...spared, ...this.#unsent].filter((task) => !task.hasOutcome);
+    this.#unsent.clear();
+    for (const task of waiting.sort((a, b) => submittedAtMs[a.slot]! - submittedAtMs[b.slot]!)) this.#send(task);
+  }
+
+  #lose(session: SessionTasks, processor: ProcessorLink, { code, message, cause }: PlainFailure): void {
+    processor.heldBytes += session.reservedBytes;
+    session.reservedBytes = 0;
+    session.hasState = false;
+    if (session.endReason) return this.#sweep(session);
+    const status = code === 'OUT_OF_MEMORY' ? 507 : undefined;
+    const lost: PlainFailure = {
+      code: 'STATE_LOST',
+      message: `The session's state was lost. ${message}`,
+      status,
+      cause,
+    };
+    this.#withdrawAll(session, lost);
+    // Later, because it runs the user's listeners. Until then the session's tasks are refused.
+    session.lost = lost;
+    queueMicrotask(() => session.owner.end(toError(lost)));
   }
 }

@@ -1,94 +1,122 @@
-import { noop } from '../../async.js';
-import { invalid, type SepalError } from '../../errors.js';
+import type { SepalError } from '../../errors.js';
 import { packError } from '../../threads/clone.js';
-import { whenHeapAbove } from '../../threads/heap.js';
-import { Link } from '../tuple-link.js';
-import { loadModule } from '../../threads/module.js';
+import { Link } from '../../threads/link.js';
 import { sendable } from '../../threads/sendable.js';
 import { serveThread } from '../../threads/serve.js';
-import { CallFlags } from '../flags.js';
-import {
-  Event,
-  type ProcessorControl,
-  type ProcessorData,
-  type ProcessorToMain,
-  type ProcessorToScheduler,
-  type SchedulerToProcessor,
+import { Status } from '../memory/status.js';
+import type {
+  HandlerToProcessor,
+  MainToProcessor,
+  ProcessorControl,
+  ProcessorStart,
+  ProcessorToHandler,
+  ProcessorToMain,
 } from '../protocol.js';
-import { Runner } from './runner.js';
+import { ProcessorLoop } from './loop.js';
+import { loadHere } from './module.js';
 import { measureSample } from './sample.js';
-import type { ProcessorModule } from '../types.js';
+import type { TaskSource } from './task.js';
 
-export default serveThread(async (data: ProcessorData, mainEnd): Promise<ProcessorControl> => {
-  const { index, limits, window } = data;
-  const main = new Link<ProcessorToMain, never>(mainEnd, noop);
-  const warn = (warning: SepalError): void => {
+interface HandlerSource extends TaskSource {
+  readonly link: Link<ProcessorToHandler, HandlerToProcessor>;
+}
+
+/** A processor's thread: it loads the module, and joins the loop to the handlers and to the main thread. */
+export default serveThread(async (start: ProcessorStart, mainEnd): Promise<ProcessorControl> => {
+  const { cells, nextCheckAtMs } = start.status;
+  /** By number. A handler that is gone stays until its sessions are released. */
+  const handlers = new Map<number, HandlerSource>();
+  /** Set while something waits for the last session to go. */
+  let onEmpty: (() => void) | undefined;
+  let isClosing = false;
+
+  const main = new Link<ProcessorToMain, MainToProcessor>(mainEnd, ({ handler, end, table }) => {
+    const onClose = (): void => {
+      loop.endAll(source, 'THREAD_DIED');
+      onForget(source);
+    };
+    const link: HandlerSource['link'] = new Link(end, (message) => isClosing || loop.receive(source, message), onClose);
+    const source: HandlerSource = {
+      link,
+      table,
+      tasks: [],
+      sessions: new Map(),
+      send: (message) => link.send(message),
+      flush: () => link.flush(),
+    };
+    handlers.set(handler, source);
+  });
+
+  function tell(message: ProcessorToMain): void {
+    main.send(message);
+    main.flush(); // The code that runs next may never yield.
+  }
+
+  function warn(warning: SepalError): void {
     const packed = packError(warning);
     const { bytes } = sendable('A warning', packed);
     // A main thread that has a link's worth of unread warnings needs no more.
-    if (main.hasRoom(bytes)) main.sendCharged(bytes, Event.WARNING, undefined, undefined, packed, undefined);
-  };
-
-  const module = await loadModule<ProcessorModule>(data.module);
-  for (const name of ['release', 'discard'] as const) {
-    if (module[name] !== undefined && typeof module[name] !== 'function') {
-      throw invalid(`Its export ${name}`, 'a function', module[name]);
-    }
+    if (main.hasRoom(bytes)) main.sendCharged(bytes, { kind: 'warning', warning: packed });
   }
-  await module.setup?.(data.data, { index, data: data.lifeData });
-  const measured = await measureSample(module, data, warn);
 
-  const flags = new CallFlags(data.cells, limits);
-  const runner = new Runner(module, index, {
-    flags,
-    window,
-    warn,
-    poll: () => link.drain(),
-    // Parts and results leave at once, because the code that runs next may never yield.
-    sendPart(flag, bytes, part) {
-      link.send(Event.PART, flag, bytes, part, undefined);
-      link.flush();
-    },
-    returned: (slot, result) => link.send(Event.RETURNED, slot, undefined, result, undefined),
-    released: (session) => link.send(Event.RELEASED, session, undefined, undefined, undefined),
-  });
+  function poll(): void {
+    for (const { link } of handlers.values()) link.drain();
+  }
 
-  let calls = 0;
-  const onEvent = (...[kind, a, b, value]: SchedulerToProcessor): void => {
-    switch (kind) {
-      case Event.CALL:
-        calls++;
-        if (flags.take(a)) void runner.call(a, b, value);
-        return;
-      case Event.CANCEL:
-        return runner.cancel(a);
-      case Event.READ:
-        return runner.read(a, b, value);
-      case Event.RELEASE:
-        return runner.end(a, b);
+  function onDeadline(atMs: number): void {
+    Atomics.or(cells, Status.RUNNING_CALLS, 0); // A barrier: a check that this misses sees the call's slots.
+    if (atMs >= nextCheckAtMs[0]!) return;
+    nextCheckAtMs[0] = atMs;
+    tell({ kind: 'deadline' });
+  }
+
+  function onForget({ sessions }: TaskSource): void {
+    if (sessions.size > 0) return;
+    for (const [handler, source] of handlers) {
+      if (!source.link.closed || source.sessions.size > 0) continue;
+      handlers.delete(handler);
+      tell({ kind: 'forgotten', handler });
     }
-  };
-  const link: Link<ProcessorToScheduler, SchedulerToProcessor> = new Link(data.link, onEvent, () =>
-    runner.endAll('SCHEDULER_DIED'),
-  );
-  link.send(Event.HELLO, module.release !== undefined, undefined, measured, undefined);
-  link.flush();
+    checkEmpty();
+  }
 
-  whenHeapAbove(
-    limits.recycleAboveBytes,
-    () => calls,
-    () => link.send(Event.RECYCLE, undefined, undefined, undefined, undefined),
-  );
+  function checkEmpty(): void {
+    if (!onEmpty || [...handlers.values()].some(({ sessions }) => sessions.size > 0)) return;
+    onEmpty();
+    onEmpty = undefined;
+  }
+
+  const module = start.isolated ? await (await import('./isolated.js')).loadInChild(start) : await loadHere(start);
+  await measureSample(module, start, warn);
+  const loop = new ProcessorLoop(module, start, { poll, onDeadline, onForget, warn });
+  Atomics.store(cells, Status.KEEPS_STATE, Number(module.keepsState));
+
+  module.whenTooLarge(() => {
+    if (isClosing) return;
+    Atomics.store(cells, Status.DRAINING, 1);
+    tell({ kind: 'draining' });
+    poll();
+    onEmpty = (): void => {
+      Atomics.store(cells, Status.STOPPED, 1); // A task that is still on its way goes to the next life.
+      tell({ kind: 'drained' });
+    };
+    checkEmpty();
+  });
 
   return {
     async broadcast(value) {
-      await module.onBroadcast?.(value);
+      await module.broadcast(value);
     },
     async close() {
-      link.drain();
-      runner.endAll('POOL_CLOSED');
-      await runner.idle();
-      await module.teardown?.();
+      main.drain();
+      poll();
+      isClosing = true;
+      await new Promise<void>((resolve) => {
+        onEmpty = resolve;
+        for (const source of handlers.values()) loop.endAll(source, 'POOL_CLOSED');
+        checkEmpty();
+      });
+      await module.teardown();
     },
   };
 });

@@ -1,7 +1,11 @@
 import { readFileSync } from 'node:fs';
 import { GCProfiler } from 'node:v8';
 import { heldBytes } from '../../threads/heap.js';
-import type { Usage } from '../protocol.js';
+
+export interface Usage {
+  readonly cpuMs: number | undefined;
+  readonly peakBytes: number;
+}
 
 const threadCpuUsage = (process as { threadCpuUsage?: () => NodeJS.CpuUsage }).threadCpuUsage;
 

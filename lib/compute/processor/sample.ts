@@ -1,53 +1,54 @@
-import { noop } from '../../async.js';
-import { invalid, messageOf, SepalError } from '../../errors.js';
-import { type Failure, toError } from '../failure.js';
-import { CallFlags } from '../flags.js';
-import { checkAmount } from '../options.js';
-import { Answer, type CallEntry, type CallResult, type ProcessorData } from '../protocol.js';
-import { Runner } from './runner.js';
-import type { ProcessorModule } from '../types.js';
+import { deferred, noop } from '../../async.js';
+import { messageOf, SepalError } from '../../errors.js';
+import { type PackedError, unpackError } from '../../threads/clone.js';
+import { sharedNow } from '../memory/clock.js';
+import { createMeasures, recordWork } from '../memory/measures.js';
+import { createStatus } from '../memory/status.js';
+import { createTable, Phase } from '../memory/table.js';
+import { type LoopHost, type LoopSettings, ProcessorLoop } from './loop.js';
+import type { LoadedModule } from './module.js';
+import type { TaskSource } from './task.js';
 
-/** Runs the module's sample twice, each time in a session of its own, and times the second. The first warms up. */
+/** Runs the module's sample twice, each time in a session of its own. The first warms up, and the second is timed. */
 export async function measureSample(
-  module: ProcessorModule,
-  { index, limits, window }: ProcessorData,
-  warn: (warning: SepalError) => void,
-): Promise<{ cost: number; ms: number } | undefined> {
-  if (module.sample === undefined) return undefined;
-  const sample = typeof module.sample === 'function' ? await module.sample() : module.sample;
-  if (!Object.hasOwn(Object(sample) as object, 'input')) throw invalid('sample', 'an object with an input', sample);
-  const { input, cost = 1, reservedBytes = 0 } = sample;
-  checkAmount('sample.cost', cost);
+  module: LoadedModule,
+  settings: LoopSettings,
+  warn: LoopHost['warn'],
+): Promise<void> {
+  const sample = await module.sample();
+  if (!sample) return;
+  const { cost, reservedBytes } = sample;
+  // With a loop and figures of its own, so that the sample is counted nowhere and waits for no company.
+  const limits = { ...settings.limits, maxBatchSize: 1 };
+  const own = { ...settings, limits, measures: createMeasures(limits.count), status: createStatus() };
 
-  let result!: CallResult;
-  const shape = { concurrency: 1, maxBatchSize: 1 };
-  const runner = new Runner(module, index, {
-    flags: new CallFlags(CallFlags.allocate(shape), shape),
-    window,
-    sendPart: noop,
-    poll: noop,
-    returned: (_slot, returned) => (result = returned),
-    released: noop,
-    warn,
-  });
-
-  let ms = 0;
-  for (const session of [-1, -2]) {
-    let first: CallEntry[4] = [session, 'sample', structuredClone(input), undefined, false];
-    let remaining = cost;
-    const startMs = performance.now();
-    do {
-      await runner.call(0, false, [[0, remaining, Math.min(remaining, limits.maxSliceCost), reservedBytes, first]]);
-      first = undefined;
-      remaining = result[1][0] as number;
-    } while (result[0][0] === Answer.MORE);
-    ms = performance.now() - startMs;
-    runner.end(session, 'SESSION_CLOSED');
-    await runner.idle();
-    if (result[0][0] === Answer.ERROR) {
-      const cause = toError(result[1][0] as Failure);
-      throw new SepalError('TASK_FAILED', `its sample failed: ${messageOf(cause)}`, { cause });
-    }
+  async function run(session: number, input: unknown): Promise<number> {
+    const [answered, forgotten] = [deferred<PackedError | undefined>(), deferred()];
+    const loop = new ProcessorLoop(module, own, {
+      poll: noop,
+      onDeadline: noop,
+      onForget: () => forgotten.resolve(),
+      warn,
+    });
+    const table = createTable(1, 1);
+    const send: TaskSource['send'] = (message) =>
+      answered.resolve(message.kind === 'failed' ? message.error : undefined);
+    const source: TaskSource = { table, tasks: [], sessions: new Map(), send, flush: noop };
+    table.state[0] = Phase.QUEUED;
+    table.cost[0] = cost;
+    table.limitMs[0] = Infinity;
+    table.submittedAtMs[0] = sharedNow();
+    const task = { slot: 0, serial: 0, id: undefined, streamed: false, profiled: false, turnaroundMs: Infinity };
+    loop.receive(source, { kind: 'run', ...task, session, sessionId: 'sample', reservedBytes, input });
+    const error = await answered.promise;
+    loop.endAll(source, 'SESSION_CLOSED');
+    await forgotten.promise;
+    if (!error) return table.runningMs[0]!;
+    const cause = unpackError(error);
+    throw new SepalError('TASK_FAILED', `its sample failed: ${messageOf(cause)}`, { cause });
   }
-  return { cost, ms };
+
+  await run(-1, structuredClone(sample.input));
+  const ms = await run(-2, structuredClone(sample.input));
+  if (cost > 0) recordWork(settings.measures, settings.index, cost, ms);
 }

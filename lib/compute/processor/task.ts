@@ -1,162 +1,211 @@
 import { type Deferred, deferred } from '../../async.js';
-import { packError } from '../../threads/clone.js';
+import type { ErrorCode } from '../../errors.js';
+import { type PackedError, packError } from '../../threads/clone.js';
 import type { Bound } from '../../threads/credit.js';
 import { notCloneable, sendable } from '../../threads/sendable.js';
-import { CANCELLED, classify, toError } from '../failure.js';
-import type { CallFlags } from '../flags.js';
+import { classify, toError, WAS_CANCELLED } from '../failure.js';
+import { changeState, isStreamFull, Phase, type TaskTable } from '../memory/table.js';
 import { checkAmount } from '../options.js';
-import { Answer, type CallEntry, isFull } from '../protocol.js';
-import type { PredictContext, PredictTask, ProcessorSession } from '../types.js';
+import type { ProcessorToHandler, RunMessage } from '../protocol.js';
+import type { QueuedSession, QueuedTask } from '../rules/queue.js';
+import type { PredictTask } from '../types.js';
+import type { Call } from './call.js';
 
-/** What a task needs of its thread. */
-export interface Outlet {
-  readonly flags: CallFlags;
-  readonly window: Bound;
-  sendPart(flag: number, bytes: number, part: unknown): void;
-  /** Reads what the scheduler has sent, without the event loop. */
-  poll(): void;
+/** Where tasks come from: a handler, or the sample. */
+export interface TaskSource {
+  readonly table: TaskTable;
+  /** By slot, until each is answered. */
+  readonly tasks: (ProcessorTask | undefined)[];
+  /** By number. */
+  readonly sessions: Map<number, SessionRecord>;
+  /** Throws if the message cannot be cloned. One that holds no object leaves in a microtask. */
+  send(message: ProcessorToHandler): void;
+  flush(): void;
 }
 
-const POLL_MS = 2;
+/** A session on its processor, for as long as it has tasks or state there. */
+export class SessionRecord implements QueuedSession {
+  readonly number: number;
+  /** What the module sees of it. */
+  readonly view: { readonly id: string; readonly number: number; reservedBytes: number };
+  readonly source: TaskSource;
+  waitingTasks = 0;
+  runningTasks = 0;
+  hasState = false;
+  isReleasing = false;
+  endReason: ErrorCode | undefined;
+
+  constructor(source: TaskSource, number: number, id: string) {
+    this.source = source;
+    this.number = number;
+    this.view = { id, number, reservedBytes: 0 };
+  }
+}
+
 const ROOM = Promise.resolve();
 
-/** A task on its processor, from its first slice to its last. Only the members of PredictTask are for users. */
-export class RunningTask implements PredictTask {
+/** A task on its processor, from its arrival to its answer. */
+export class ProcessorTask implements QueuedTask {
+  readonly session: SessionRecord;
+  readonly table: TaskTable;
+  readonly request: RunMessage;
   readonly number: number;
-  readonly session: ProcessorSession;
-  readonly input: unknown;
-  readonly id: string | undefined;
-  cost = 0;
+  readonly priority: number;
+  readonly submittedAtMs: number;
+  readonly turnaroundMs: number;
+  readonly view: PredictTask = new TaskView(this);
+  cost: number;
   sliceCost = 0;
   slice = -1;
-  state: unknown;
-  /** What `suspend` or `fail` said in this slice. */
-  answer = Answer.OUTPUT;
-  value: unknown;
+  rank = 0;
+  rankedAtMs = 0;
   wasSuspended = false;
-  readonly #outlet: Outlet;
-  readonly #streamed: boolean;
-  /** Only while it is in a call. Afterwards the flag is another task's. */
-  #flag: number | undefined;
-  #context: CallContext | undefined;
-  #cancelled = false;
+  /** What `suspend` or `fail` said in this slice. */
+  remainingCost: number | undefined;
+  error: PackedError | undefined;
+  /** Its running time, less the time in which its calls waited for readers. */
+  chargedMs = 0;
+  call: Call | undefined;
+  /** For a module that runs elsewhere, and must be told of each change to the slot. */
+  onChange: (() => void) | undefined;
+  readonly #window: Bound;
+  #wasCancelled = false;
   #abort: AbortController | undefined;
-  #unreadParts = 0;
-  #unreadBytes = 0;
+  /** Set while its stream is full. */
   #room: Deferred<void> | undefined;
 
-  constructor(number: number, session: ProcessorSession, first: NonNullable<CallEntry[4]>, outlet: Outlet) {
-    this.number = number;
+  constructor(session: SessionRecord, request: RunMessage, number: number, window: Bound) {
+    const { table } = session.source;
     this.session = session;
-    this.input = first[2];
-    this.id = first[3];
-    this.#streamed = first[4];
-    this.#outlet = outlet;
+    this.table = table;
+    this.request = request;
+    this.number = number;
+    this.priority = table.priority[request.slot]!;
+    this.submittedAtMs = table.submittedAtMs[request.slot]!;
+    this.cost = table.cost[request.slot]!;
+    this.turnaroundMs = request.turnaroundMs;
+    this.#window = window;
   }
 
-  get cancelled(): boolean {
-    return this.#cancelled || (this.#flag !== undefined && this.#outlet.flags.isCancelled(this.#flag));
+  /** In a call it reads the slot. Afterwards the slot may be another task's. */
+  get isCancelled(): boolean {
+    const { slot, serial } = this.request;
+    if (this.call) this.#wasCancelled ||= Atomics.load(this.table.state, slot) !== (serial | Phase.RUNNING);
+    return this.#wasCancelled;
+  }
+
+  get isStalled(): boolean {
+    return this.#room !== undefined;
   }
 
   get signal(): AbortSignal {
     this.#abort ??= new AbortController();
-    if (this.cancelled) this.#abort.abort(toError(CANCELLED));
+    if (this.isCancelled) this.#abort.abort(toError(WAS_CANCELLED));
     return this.#abort.signal;
   }
 
-  get isRunning(): boolean {
-    return this.#flag !== undefined;
+  /** False if it was cancelled, or its handler took it back. */
+  begin(): boolean {
+    const { slot, serial } = this.request;
+    const from = serial | (this.wasSuspended ? Phase.SUSPENDED : Phase.QUEUED);
+    if (!changeState(this.table, slot, from, serial | Phase.RUNNING)) return false;
+    this.table.slices[slot] = ++this.slice + 1;
+    this.remainingCost = this.error = undefined;
+    return true;
   }
 
   emit(part: unknown): Promise<void> {
-    const outlet = this.#outlet;
-    const flag = this.#flag;
-    if (!this.#streamed || flag === undefined) return ROOM;
+    const { table, request, call } = this;
+    const { slot } = request;
+    if (!request.streamed || !call) return ROOM;
     // Code that did not wait for room can only be held back by stopping its thread.
-    while (this.#isFull() && !this.cancelled) {
-      outlet.flags.sleep(flag, POLL_MS);
-      outlet.poll();
+    for (let unread; (unread = Atomics.load(table.unreadParts, slot)) > 0 && this.#isFull();) {
+      Atomics.wait(table.unreadParts, slot, unread);
     }
-    if (this.cancelled) return ROOM;
+    this.checkRoom();
+    if (this.isCancelled) return ROOM;
     const { value, bytes } = sendable('A part', part, 'BAD_OUTPUT');
     try {
-      outlet.sendPart(flag, bytes, value);
-      this.#unreadParts++;
-      this.#unreadBytes += bytes;
+      this.session.source.send({ kind: 'part', slot, part: value, bytes });
     } catch (error) {
       throw notCloneable('A part', error, 'BAD_OUTPUT');
     }
-    return this.#isFull() ? (this.#room ??= deferred()).promise : ROOM;
+    this.session.source.flush(); // At once, because the code that runs next may never yield.
+    Atomics.add(table.unreadBytes, slot, bytes);
+    Atomics.add(table.unreadParts, slot, 1);
+    if (!this.#isFull()) return ROOM;
+    call.countFullStreams(1);
+    return (this.#room = deferred()).promise;
+  }
+
+  /** Lets its stream go on, if the reader has made room. */
+  checkRoom(): void {
+    if (!this.#room || this.#isFull()) return;
+    this.#room.resolve();
+    this.#room = undefined;
+    this.call?.countFullStreams(-1);
+  }
+
+  /** Tells the module's listeners that it is cancelled. */
+  interrupt(): void {
+    this.#wasCancelled = true;
+    this.checkRoom();
+    this.#abort?.abort(toError(WAS_CANCELLED));
+    this.call?.checkSignal();
+  }
+
+  #isFull(): boolean {
+    return !this.isCancelled && isStreamFull(this.table, this.request.slot, this.#window);
+  }
+}
+
+/** All that a module sees of a task. */
+export class TaskView implements PredictTask {
+  state: unknown;
+  readonly #task: ProcessorTask;
+
+  constructor(task: ProcessorTask) {
+    this.#task = task;
+  }
+
+  get session(): PredictTask['session'] {
+    return this.#task.session.view;
+  }
+
+  get id(): string | undefined {
+    return this.#task.request.id;
+  }
+
+  get cost(): number {
+    return this.#task.cost;
+  }
+
+  get sliceCost(): number {
+    return this.#task.sliceCost;
+  }
+
+  get slice(): number {
+    return this.#task.slice;
+  }
+
+  get cancelled(): boolean {
+    return this.#task.isCancelled;
+  }
+
+  get signal(): AbortSignal {
+    return this.#task.signal;
+  }
+
+  emit(part: unknown): Promise<void> {
+    return this.#task.emit(part);
   }
 
   suspend(remainingCost = this.cost): void {
     checkAmount('remainingCost', remainingCost);
-    if (this.answer === Answer.ERROR) return;
-    this.wasSuspended = true;
-    this.answer = Answer.MORE;
-    this.value = remainingCost;
+    if (!this.#task.error) this.#task.remainingCost = remainingCost;
   }
 
   fail(error: unknown): void {
-    if (this.answer === Answer.ERROR) return;
-    this.answer = Answer.ERROR;
-    this.value = packError(classify(error));
-  }
-
-  enter(context: CallContext, flag: number, cost: number, sliceCost: number): void {
-    this.#context = context;
-    this.#flag = flag;
-    this.cost = cost;
-    this.sliceCost = sliceCost;
-    this.slice++;
-    this.answer = Answer.OUTPUT;
-    this.value = undefined;
-  }
-
-  leave(): void {
-    this.#cancelled = this.cancelled;
-    this.#flag = this.#context = undefined;
-  }
-
-  read(parts: number, bytes: number): void {
-    this.#unreadParts -= parts;
-    this.#unreadBytes -= bytes;
-    if (!this.#isFull()) this.#makeRoom();
-  }
-
-  interrupt(): void {
-    this.#cancelled = true;
-    this.#makeRoom();
-    this.#abort?.abort(toError(CANCELLED));
-    this.#context?.check();
-  }
-
-  #isFull(): boolean {
-    return isFull(this.#outlet.window, this.#unreadParts, this.#unreadBytes);
-  }
-
-  #makeRoom(): void {
-    this.#room?.resolve();
-    this.#room = undefined;
-  }
-}
-
-export class CallContext implements PredictContext {
-  readonly tasks: RunningTask[] = [];
-  readonly processorIndex: number;
-  #abort: AbortController | undefined;
-
-  constructor(processorIndex: number) {
-    this.processorIndex = processorIndex;
-  }
-
-  get signal(): AbortSignal {
-    this.#abort ??= new AbortController();
-    this.check();
-    return this.#abort.signal;
-  }
-
-  check(): void {
-    if (this.#abort && this.tasks.every((task) => task.cancelled)) this.#abort.abort(toError(CANCELLED));
+    this.#task.error ??= packError(classify(error));
   }
 }

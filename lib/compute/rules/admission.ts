@@ -1,70 +1,74 @@
 import { fits } from '../../threads/credit.js';
 import type { PlainFailure } from '../failure.js';
+import { type Measures, waitMsFor } from '../memory/measures.js';
+import { forEachTask, isWaiting, Phase, phaseOf, type TaskTable, Total, total } from '../memory/table.js';
 import type { ProcessorLimits } from '../types.js';
 
-/** Measurements fade with this much later busy time. */
-const MEMORY_MS = 5_000;
 /** The advice when nothing is known about speed. */
 export const DEFAULT_RETRY_MS = 1_000;
 
-/** Knows how much work is unfinished and how fast it gets done, and so when to say no. */
-export class Admission {
-  readonly #limits: ProcessorLimits;
-  #tasks = 0;
-  #cost = 0;
-  #doneCost = 0;
-  #busyMs = 0;
-  /** Busy time of slices that reported no progress. It is counted with the progress that follows. */
-  #carriedMs = 0;
+/** The work that a new task finds before it. */
+export interface Backlog {
+  /** Queued or suspended. */
+  tasks: number;
+  /** Of the inputs of tasks that have not begun. */
+  bytes: number;
+  /** Of running tasks too. */
+  cost: number;
+}
 
-  constructor(limits: ProcessorLimits) {
-    this.#limits = limits;
-  }
+/** Exact, at the price of reading every slot. */
+export function countBacklog(tables: readonly TaskTable[]): Backlog {
+  const backlog = { tasks: 0, bytes: 0, cost: 0 };
+  forEachTask(tables, (table, slot, state) => {
+    if (isWaiting(state)) backlog.tasks++;
+    else if (phaseOf(state) !== Phase.RUNNING) return;
+    if (phaseOf(state) === Phase.QUEUED) backlog.bytes += table.bytes[slot]!;
+    backlog.cost += table.cost[slot]!;
+  });
+  return backlog;
+}
 
-  get unfinishedCost(): number {
-    return this.#cost;
-  }
+/** Why a task with an input of `bytes` cannot be admitted now, if it cannot. */
+export function refusalOf(
+  tables: readonly TaskTable[],
+  measures: Measures,
+  limits: ProcessorLimits,
+  bytes: number,
+): PlainFailure | undefined {
+  // The handlers' totals are quick to read and never too low, so only a refusal needs the exact figures.
+  const atMost = {
+    tasks: total(tables, Total.TASKS),
+    bytes: total(tables, Total.BYTES),
+    cost: total(tables, Total.COST),
+  };
+  return judge(atMost, measures, limits, bytes) && judge(countBacklog(tables), measures, limits, bytes);
+}
 
-  /** Cost per second of all processors together. */
-  get throughput(): number | undefined {
-    return this.#busyMs > 0 ? (1000 * this.#limits.count * this.#doneCost) / this.#busyMs : undefined;
+function judge(backlog: Backlog, measures: Measures, limits: ProcessorLimits, bytes: number): PlainFailure | undefined {
+  const { maxQueuedTasks, maxQueuedBytes, maxWaitMs } = limits;
+  const waitMs = waitMsFor(measures, backlog.cost);
+  if (waitMs > maxWaitMs) {
+    const message = `The estimated wait is ${Math.ceil(waitMs)} ms, above ${maxWaitMs} ms (maxWaitMs)`;
+    return { code: 'OVERLOADED', message, retryAfterMs: Math.ceil(waitMs - maxWaitMs) };
   }
+  // Suspended tasks alone do not keep a large input out.
+  const bound = { entries: maxQueuedTasks, bytes: backlog.bytes === 0 ? Infinity : maxQueuedBytes };
+  if (fits(bound, backlog.tasks, backlog.bytes, bytes)) return undefined;
+  const limit =
+    backlog.tasks >= maxQueuedTasks
+      ? `${maxQueuedTasks} tasks (maxQueuedTasks)`
+      : `${maxQueuedBytes} bytes (maxQueuedBytes)`;
+  const retryAfterMs = Math.ceil(waitMs / 2) || DEFAULT_RETRY_MS;
+  return { code: 'QUEUE_FULL', message: `The queue of tasks is at its limit of ${limit}`, retryAfterMs };
+}
 
-  get estimatedWaitMs(): number {
-    return (1000 * this.#cost) / (this.throughput ?? Infinity);
-  }
-
-  /** One processor got `cost` done in `ms` of being busy, with however many calls at once. */
-  learn(cost: number, ms: number): void {
-    this.#carriedMs += ms;
-    if (cost <= 0) return;
-    const kept = Math.exp(-this.#carriedMs / MEMORY_MS);
-    this.#doneCost = this.#doneCost * kept + cost;
-    this.#busyMs = this.#busyMs * kept + this.#carriedMs;
-    this.#carriedMs = 0;
-  }
-
-  count(tasks: number, cost: number): void {
-    this.#tasks += tasks;
-    // Sums of fractions leave a remainder.
-    this.#cost = this.#tasks === 0 ? 0 : Math.max(0, this.#cost + cost);
-  }
-
-  refusal(queuedTasks: number, queuedBytes: number, bytes: number): PlainFailure | undefined {
-    const { maxQueuedTasks, maxQueuedBytes, maxWaitMs } = this.#limits;
-    const waitMs = this.estimatedWaitMs;
-    if (waitMs > maxWaitMs) {
-      const message = `The estimated wait is ${Math.ceil(waitMs)} ms, above ${maxWaitMs} ms (maxWaitMs)`;
-      return { code: 'OVERLOADED', message, retryAfterMs: Math.ceil(waitMs - maxWaitMs) };
-    }
-    // Suspended tasks hold no bytes here, so they alone do not keep a large input out.
-    const bound = { entries: maxQueuedTasks, bytes: queuedBytes === 0 ? Infinity : maxQueuedBytes };
-    if (fits(bound, queuedTasks, queuedBytes, bytes)) return undefined;
-    const limit =
-      queuedTasks >= maxQueuedTasks
-        ? `${maxQueuedTasks} tasks (maxQueuedTasks)`
-        : `${maxQueuedBytes} bytes (maxQueuedBytes)`;
-    const retryAfterMs = Math.ceil(waitMs / 2) || DEFAULT_RETRY_MS;
-    return { code: 'QUEUE_FULL', message: `The scheduler's queue is at its limit of ${limit}`, retryAfterMs };
-  }
+/** The candidate with the least unanswered cost, then the fewest tasks, then the fewest sessions that stay on it. */
+export function leastLoaded(tables: readonly TaskTable[], candidates: readonly number[]): number | undefined {
+  if (candidates.length < 2) return candidates[0];
+  const excess = (column: 'loadCost' | 'loadTasks' | 'loadSessions', a: number, b: number): number =>
+    tables.reduce((sum, table) => sum + table[column][a]! - table[column][b]!, 0);
+  return candidates.reduce((a, b) =>
+    (excess('loadCost', a, b) || excess('loadTasks', a, b) || excess('loadSessions', a, b)) > 0 ? b : a,
+  );
 }

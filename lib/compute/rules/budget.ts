@@ -1,103 +1,169 @@
-import { DEFAULT_RETRY_MS } from './admission.js';
 import type { PlainFailure } from '../failure.js';
-import type { ProcessorRecord, Reservation, SessionRecord } from '../records.js';
+import { sharedBigInts, sharedInts } from '../memory/arrays.js';
+import { COUNTS, type TaskTable, Total, total } from '../memory/table.js';
 import type { ProcessorLimits } from '../types.js';
+import { DEFAULT_RETRY_MS } from './admission.js';
 
-type Answer = (reservation: Reservation, failure?: PlainFailure) => void;
+export interface BudgetCells {
+  /** Numbers the reservations of all handlers, so that they are served in one order. */
+  readonly lastNumber: BigInt64Array;
+  /** Changes whenever a reservation that waits may have become possible. */
+  readonly version: Int32Array;
+}
 
-const busy = (message: string): PlainFailure => ({ code: 'BUDGET_FULL', message, retryAfterMs: DEFAULT_RETRY_MS });
+/** A session, as the budget sees it. */
+export interface BudgetHolder {
+  /** The index of the processor that it must stay on, once there is one. */
+  readonly processor: number | undefined;
+  readonly reservedBytes: number;
+}
 
-/** Each processor's bytes, and the one line of reservations that wait for them. Each gets one answer. */
+export interface Reservation {
+  readonly session: BudgetHolder;
+  readonly bytes: number;
+  readonly untilMs: number;
+  /** Exactly one of these is called. After `grant`, the session must hold the bytes on that processor. */
+  grant(processor: number): void;
+  refuse(failure: PlainFailure): void;
+}
+
+export const createBudgetCells = (): BudgetCells => ({ lastNumber: sharedBigInts(1), version: sharedInts(1) });
+
+export function wakeReservations({ version }: BudgetCells): void {
+  Atomics.add(version, 0, 1);
+  Atomics.notify(version, 0);
+}
+
+export const reservedOn = (tables: readonly TaskTable[], processor: number): number =>
+  tables.reduce((sum, table) => sum + Number(Atomics.load(table.reservedBytes, processor)), 0);
+
+const full = (message: string): PlainFailure => ({ code: 'BUDGET_FULL', message, retryAfterMs: DEFAULT_RETRY_MS });
+
+/**
+ * One handler's part of the processors' budgets, and its reservations that wait. Each handler books its own bytes
+ * and reads the others', so a reservation is answered while `predict` computes. It has no timer and no clock.
+ */
 export class Budget {
   readonly #limits: ProcessorLimits;
-  readonly #processors: readonly ProcessorRecord[];
-  readonly #answer: Answer;
-  readonly #line = new Set<Reservation>();
-  /** Nobody's wait ends before this. */
+  readonly #cells: BudgetCells;
+  readonly #table: TaskTable;
+  readonly #tables: readonly TaskTable[];
+  readonly #isReady: (processor: number) => boolean;
+  readonly #processors: readonly number[];
+  /** With their numbers, the oldest first. */
+  readonly #waiting = new Map<Reservation, bigint>();
+  /** No wait ends before this. */
   #nextExpiryMs = Infinity;
 
-  constructor(limits: ProcessorLimits, processors: readonly ProcessorRecord[], answer: Answer) {
-    this.#limits = limits;
-    this.#processors = processors;
-    this.#answer = answer;
-  }
-
-  get waiting(): number {
-    return this.#line.size;
+  constructor(
+    start: { limits: ProcessorLimits; budget: BudgetCells; table: TaskTable; tables: readonly TaskTable[] },
+    isReady: (processor: number) => boolean,
+  ) {
+    this.#limits = start.limits;
+    this.#cells = start.budget;
+    this.#table = start.table;
+    this.#tables = start.tables;
+    this.#isReady = isReady;
+    this.#processors = Array.from({ length: start.limits.count }, (_, index) => index);
   }
 
   request(reservation: Reservation, nowMs: number): void {
-    const { budgetBytes, maxQueuedTasks } = this.#limits;
-    const total = reservation.session.reservedBytes + reservation.bytes;
-    if (total > budgetBytes) {
-      const message = `A session cannot hold ${total} bytes: the whole budget is ${budgetBytes} (budgetBytes)`;
-      return this.#answer(reservation, { code: 'BUDGET_EXCEEDED', message });
+    const { maxQueuedTasks } = this.#limits;
+    const budgetBytes = Math.min(this.#limits.budgetBytes, Number.MAX_SAFE_INTEGER);
+    const wanted = reservation.session.reservedBytes + reservation.bytes;
+    if (wanted > budgetBytes) {
+      const message = `A session cannot hold ${wanted} bytes: the whole budget is ${budgetBytes} (budgetBytes)`;
+      this.#table.counts[COUNTS.refusedReservations]!++;
+      return reservation.refuse({ code: 'BUDGET_EXCEEDED', message });
     }
-    if (reservation.bytes === 0) return this.#answer(reservation);
-    this.#line.add(reservation);
-    this.#grant();
-    if (!this.#line.has(reservation)) return;
+    this.#waiting.set(reservation, Atomics.add(this.#cells.lastNumber, 0, 1n) + 1n);
+    this.#serve();
+    if (!this.#waiting.has(reservation)) return;
     if (reservation.untilMs <= nowMs) return this.#expire(reservation);
-    if (this.#line.size > maxQueuedTasks) {
-      return this.refuse(reservation, busy(`${maxQueuedTasks} reservations are waiting already (maxQueuedTasks)`));
+    if (total(this.#tables, Total.WAITING_RESERVATIONS) > maxQueuedTasks) {
+      return this.refuse(reservation, full(`${maxQueuedTasks} reservations are waiting already (maxQueuedTasks)`));
     }
     this.#nextExpiryMs = Math.min(this.#nextExpiryMs, reservation.untilMs);
   }
 
+  /** Call `next` afterwards: the one behind it may need less. */
   refuse(reservation: Reservation, failure: PlainFailure): void {
-    if (this.#line.delete(reservation)) this.#answer(reservation, failure);
+    if (!this.#waiting.delete(reservation)) return;
+    if (failure.code === 'BUDGET_FULL') this.#table.counts[COUNTS.refusedReservations]!++;
+    this.#table.totals[Total.WAITING_RESERVATIONS] = this.#waiting.size;
+    reservation.refuse(failure);
   }
 
-  /** Takes back all that the session holds. */
-  free(session: SessionRecord): void {
-    if (session.processor) session.processor.reservedBytes -= session.reservedBytes;
-    session.reservedBytes = 0;
+  giveBack(processor: number, bytes: number): void {
+    Atomics.sub(this.#table.reservedBytes, processor, BigInt(bytes));
+    wakeReservations(this.#cells);
   }
 
-  /** Grants what fits, refuses what has waited too long, and returns when to do so again. */
+  /** Grants what fits and refuses what has waited too long. Returns when the next wait ends, or Infinity. */
   next(nowMs: number): number {
-    if (this.#line.size === 0) return (this.#nextExpiryMs = Infinity);
-    this.#grant();
-    if (nowMs < this.#nextExpiryMs) return this.#nextExpiryMs;
-    this.#nextExpiryMs = Infinity;
-    for (const reservation of this.#line) {
-      if (reservation.untilMs > nowMs) {
-        this.#nextExpiryMs = Math.min(this.#nextExpiryMs, reservation.untilMs);
-        continue;
+    this.#serve();
+    if (nowMs >= this.#nextExpiryMs) {
+      this.#nextExpiryMs = Infinity;
+      for (const reservation of this.#waiting.keys()) {
+        if (reservation.untilMs > nowMs) this.#nextExpiryMs = Math.min(this.#nextExpiryMs, reservation.untilMs);
+        else {
+          this.#expire(reservation);
+          this.#serve();
+        }
       }
-      this.#expire(reservation);
-      this.#grant(); // The next in line may need less.
     }
-    return this.#nextExpiryMs;
+    return this.#waiting.size === 0 ? (this.#nextExpiryMs = Infinity) : this.#nextExpiryMs;
   }
 
   #expire(reservation: Reservation): void {
     const { budgetBytes } = this.#limits;
-    this.refuse(reservation, busy(`No room for ${reservation.bytes} more bytes in ${budgetBytes} (budgetBytes)`));
+    this.refuse(reservation, full(`No room for ${reservation.bytes} more bytes in ${budgetBytes} (budgetBytes)`));
   }
 
   /** A reservation that does not fit holds up those behind it, on every processor that it could use. */
-  #grant(): void {
-    let open = this.#processors;
-    for (const reservation of this.#line) {
+  #serve(): void {
+    const firstWaiting = new Map<number, bigint>();
+    for (const [reservation, number] of this.#waiting) {
       const { session, bytes } = reservation;
-      const processor = session.processor ?? this.#roomiest(open);
-      if (!open.includes(processor)) continue;
-      if (processor.reservedBytes + bytes > this.#limits.budgetBytes) {
-        open = session.processor ? open.filter((other) => other !== processor) : [];
-        if (open.length === 0) return;
+      const usable = session.processor === undefined ? this.#processors : [session.processor];
+      const open = usable.filter((processor) => !firstWaiting.has(processor) && !this.#isBehind(processor, number));
+      const processor = this.#roomiest(open);
+      if (processor !== undefined && this.#take(processor, bytes)) {
+        this.#waiting.delete(reservation);
+        reservation.grant(processor);
         continue;
       }
-      session.processor = processor;
-      session.reservedBytes += bytes;
-      processor.reservedBytes += bytes;
-      this.#line.delete(reservation);
-      this.#answer(reservation);
+      for (const each of usable) if (!firstWaiting.has(each)) firstWaiting.set(each, number);
+      if (firstWaiting.size === this.#processors.length) break;
+    }
+    this.#table.totals[Total.WAITING_RESERVATIONS] = this.#waiting.size;
+    for (const processor of this.#processors) {
+      const first = firstWaiting.get(processor) ?? 0n;
+      if (Atomics.exchange(this.#table.firstWaiting, processor, first) !== first) wakeReservations(this.#cells);
     }
   }
 
-  #roomiest(processors: readonly ProcessorRecord[]): ProcessorRecord {
-    const ready = processors.filter(({ state }) => state === 'ready');
-    return (ready.length > 0 ? ready : processors).reduce((a, b) => (b.reservedBytes < a.reservedBytes ? b : a));
+  /** Whether an older reservation of another handler waits for this processor. */
+  #isBehind(processor: number, number: bigint): boolean {
+    return this.#tables.some((table) => {
+      const first = Atomics.load(table.firstWaiting, processor);
+      return table !== this.#table && first > 0n && first < number;
+    });
+  }
+
+  #roomiest(processors: readonly number[]): number | undefined {
+    const ready = processors.filter(this.#isReady);
+    const byRoom = (a: number, b: number): number => reservedOn(this.#tables, a) - reservedOn(this.#tables, b);
+    return (ready.length > 0 ? ready : processors).toSorted(byRoom)[0];
+  }
+
+  #take(processor: number, bytes: number): boolean {
+    const { budgetBytes } = this.#limits;
+    if (reservedOn(this.#tables, processor) + bytes > budgetBytes) return false;
+    Atomics.add(this.#table.reservedBytes, processor, BigInt(bytes));
+    // Two handlers may have seen the same room. Each looks again after booking, so at least one of them backs out.
+    if (reservedOn(this.#tables, processor) <= budgetBytes) return true;
+    this.giveBack(processor, bytes);
+    return false;
   }
 }

@@ -1,107 +1,139 @@
-import type { ProcessorRecord, SessionRecord, Task } from '../records.js';
 import type { ProcessorLimits } from '../types.js';
 
+export interface QueuedSession {
+  waitingTasks: number;
+  readonly runningTasks: number;
+  readonly number: number;
+}
+
+export interface QueuedTask {
+  readonly session: QueuedSession;
+  readonly priority: number;
+  readonly submittedAtMs: number;
+  /** In order of arrival, for tasks of the same age. */
+  readonly number: number;
+  /** How long its session took to send it, after the last task had ended. */
+  readonly turnaroundMs: number;
+  readonly cost: number;
+  readonly wasSuspended: boolean;
+  /** Its stream waits for the reader. */
+  readonly isStalled: boolean;
+  sliceCost: number;
+  /** Its priority, raised by waiting, and when it was last raised. */
+  rank: number;
+  rankedAtMs: number;
+}
+
 /** A higher rank runs first, then suspended work, then the oldest. */
-function runsBefore(a: Task, b: Task): boolean {
+function runsBefore(a: QueuedTask, b: QueuedTask): boolean {
   if (a.rank !== b.rank) return a.rank > b.rank;
-  if (!a.home !== !b.home) return !b.home;
-  return a.number < b.number;
+  if (a.wasSuspended !== b.wasSuspended) return a.wasSuspended;
+  return a.submittedAtMs === b.submittedAtMs ? a.number < b.number : a.submittedAtMs < b.submittedAtMs;
 }
 
-function mayRunOn(task: Task, processor: ProcessorRecord): boolean {
-  const { session } = task;
-  if (task.stalled || (session.hasState && session.runningTasks > 0)) return false;
-  if (task.home) return task.home === processor;
-  if (session.processor && session.processor !== processor) return false;
-  return processor.state === 'ready' || session.hasState;
-}
-
-export interface Batch {
-  readonly tasks: Task[];
-  /** Waiting for more would add nothing. */
-  readonly full: boolean;
-}
-
-/** The tasks that wait, new or suspended, in the order in which they will run. */
-export class TaskQueue {
+/** The tasks that wait on one processor, new or suspended, and the choice of each batch. It has no clock. */
+export class TaskQueue<Task extends QueuedTask> {
   readonly #limits: ProcessorLimits;
+  readonly #keepsState: boolean;
+  /** In the order in which they will run. */
   readonly #tasks: Task[] = [];
   #sessions = 0;
-  #bytes = 0;
   /** No task is due for a raise before this. */
   #nextRaiseMs = Infinity;
+  /** The sessions of the last call that the next batch waits for, and until when. */
+  readonly #awaited = new Set<number>();
+  #awaitedUntilMs = 0;
 
-  constructor(limits: ProcessorLimits) {
+  constructor(limits: ProcessorLimits, keepsState: boolean) {
     this.#limits = limits;
+    this.#keepsState = keepsState;
   }
 
-  get tasks(): readonly Task[] {
-    return this.#tasks;
+  get size(): number {
+    return this.#tasks.length;
   }
 
-  /** Of new tasks. A suspended task's input is on its processor. */
-  get bytes(): number {
-    return this.#bytes;
-  }
-
-  /** Waiting counts from now, so that a task that keeps getting slices does not outrank those that get none. */
-  add(task: Task, nowMs: number): void {
+  /** `sinceMs` is when this wait began. It begins anew after each slice, so sliced work does not outrank the rest. */
+  add(task: Task, sinceMs: number): void {
     task.rank = task.priority;
-    task.rankedAtMs = nowMs;
-    this.#nextRaiseMs = Math.min(this.#nextRaiseMs, nowMs + this.#limits.agingMs);
-    this.#insert(task);
+    task.rankedAtMs = sinceMs;
+    this.#nextRaiseMs = Math.min(this.#nextRaiseMs, sinceMs + this.#limits.agingMs);
+    const last = this.#tasks.at(-1);
+    if (!last || runsBefore(last, task)) this.#tasks.push(task);
+    else this.#tasks.splice(this.#placeOf(task), 0, task);
     if (task.session.waitingTasks++ === 0) this.#sessions++;
-    if (!task.home) this.#bytes += task.bytes;
+    this.stopAwaiting(task.session.number);
   }
 
   remove(task: Task): void {
-    const at = this.#placeOf(task);
-    if (at === 0) this.#tasks.shift();
-    else this.#tasks.splice(at, 1);
+    if (this.#tasks[0] === task) this.#tasks.shift();
+    else this.#tasks.splice(this.#placeOf(task), 1);
     if (--task.session.waitingTasks === 0) this.#sessions--;
-    if (!task.home) this.#bytes -= task.bytes;
   }
 
-  /**
-   * The batch that `processor` would run now; its tasks stay in the queue. The first that may run is always in it.
-   * Tasks that could run anywhere are shared among the `takers`: the processors that are free.
-   */
-  choose(processor: ProcessorRecord, takers: number, nowMs: number): Batch {
+  /** Takes the batch that is due out of the queue. If there is none, returns when to ask again should nothing arrive. */
+  next(nowMs: number): Task[] | number {
     if (nowMs >= this.#nextRaiseMs) this.#raise(nowMs);
-    const { maxBatchSize, maxBatchCost } = this.#limits;
     const tasks: Task[] = [];
-    const sessions = new Set<SessionRecord>();
-    let share = Math.ceil(this.#tasks.length / takers);
+    if (!this.#choose(tasks)) {
+      const firstAtMs = tasks.reduce((first, task) => Math.min(first, task.submittedAtMs), Infinity);
+      const { batchDelayMs } = this.#limits;
+      const delayedMs = batchDelayMs === 0 && tasks.length > 0 ? nowMs : firstAtMs + batchDelayMs;
+      const dueMs = Math.max(delayedMs, this.#awaited.size > 0 ? this.#awaitedUntilMs : nowMs);
+      if (dueMs > nowMs) return dueMs;
+    }
+    for (const task of tasks) this.remove(task);
+    if (this.#awaited.size > 0) this.#awaited.clear();
+    return tasks;
+  }
+
+  /** Sessions that take turns with their callers would otherwise settle into two batches, each missing the other. */
+  awaitSessions(tasks: readonly Task[], callMs: number, nowMs: number): void {
+    const waitMs = (callMs * this.#limits.regroupPercent) / 100;
+    if (waitMs === 0) return;
+    this.#awaited.clear();
+    this.#awaitedUntilMs = nowMs + waitMs;
+    for (const { session, turnaroundMs } of tasks) {
+      if (turnaroundMs < waitMs && session.waitingTasks + session.runningTasks === 0) this.#awaited.add(session.number);
+    }
+  }
+
+  stopAwaiting(session: number): void {
+    if (this.#awaited.size > 0) this.#awaited.delete(session);
+  }
+
+  /** Fills `tasks`, always with the first that may run. Returns whether waiting for more would add nothing. */
+  #choose(tasks: Task[]): boolean {
+    const { maxBatchSize, maxBatchCost } = this.#limits;
+    // A session with state is in one call at a time, with one task.
+    const sessions = this.#keepsState ? new Set<QueuedSession>() : undefined;
     let cost = 0;
     let hasLongTask = false;
-    let full = false;
+    let isFull = false;
     for (const task of this.#tasks) {
-      if (sessions.has(task.session) || !mayRunOn(task, processor)) continue;
-      const movable = !task.home && !task.session.processor;
+      if (task.isStalled || (sessions && (task.session.runningTasks > 0 || sessions.has(task.session)))) continue;
       const sliceCost = this.#sliceCostOf(task);
       const isLong = sliceCost < task.cost;
       // Suspended work goes first, so two long tasks in a batch would soon leave no room for short ones.
-      if ((isLong && hasLongTask) || (movable && share === 0)) continue;
+      if (isLong && hasLongTask) continue;
       if (tasks.length > 0 && cost + sliceCost > maxBatchCost) {
-        full = true;
+        isFull = true;
         continue;
       }
       task.sliceCost = sliceCost;
       tasks.push(task);
-      sessions.add(task.session);
       cost += sliceCost;
       hasLongTask ||= isLong;
-      if (movable) share--;
-      if (tasks.length === maxBatchSize || cost >= maxBatchCost) return { tasks, full: true };
-      if (sessions.size === this.#sessions) break;
+      if (tasks.length === maxBatchSize || cost >= maxBatchCost) return true;
+      if (sessions?.add(task.session).size === this.#sessions) break;
     }
-    return { tasks, full };
+    return isFull;
   }
 
   #sliceCostOf(task: Task): number {
     const { maxSliceCost, maxBatchCost } = this.#limits;
     // Without a stated size, only a task that has been suspended is known to work in slices.
-    const limit = maxSliceCost === Infinity && task.home ? Math.ceil(maxBatchCost / 2) : maxSliceCost;
+    const limit = maxSliceCost === Infinity && task.wasSuspended ? Math.ceil(maxBatchCost / 2) : maxSliceCost;
     return Math.min(task.cost, limit);
   }
 
@@ -109,19 +141,13 @@ export class TaskQueue {
     const { agingMs } = this.#limits;
     this.#nextRaiseMs = Infinity;
     for (const task of this.#tasks) {
-      const periods = Math.floor((nowMs - task.rankedAtMs) / agingMs);
+      const periods = Math.max(0, Math.floor((nowMs - task.rankedAtMs) / agingMs));
       task.rank += periods;
       task.rankedAtMs += periods * agingMs;
       this.#nextRaiseMs = Math.min(this.#nextRaiseMs, task.rankedAtMs + agingMs);
     }
     // Nearly sorted already, which the engine's merge sort takes in about one pass.
     this.#tasks.sort((a, b) => (runsBefore(a, b) ? -1 : 1));
-  }
-
-  #insert(task: Task): void {
-    const at = this.#placeOf(task);
-    if (at === this.#tasks.length) this.#tasks.push(task);
-    else this.#tasks.splice(at, 0, task);
   }
 
   #placeOf(task: Task): number {

@@ -1,7 +1,7 @@
 import PQueue from 'p-queue';
 import { SepalError } from '../../errors.js';
 import { ownFile } from '../../own-file.js';
-import type { SchedulerHost } from '../../compute/main/processors.js';
+import type { Processors } from '../../compute/main/processors.js';
 import { createLink } from '../../threads/link.js';
 import { moduleName, moduleUrl } from '../../threads/module.js';
 import { type Life, Supervisor, type ThreadObserver } from '../../threads/supervisor.js';
@@ -25,7 +25,7 @@ export class Handlers {
   readonly #options: PoolOptions;
   readonly #module: string;
   readonly #sessions: Sessions;
-  readonly #scheduler: SchedulerHost | undefined;
+  readonly #processors: Processors | undefined;
   readonly #observer: ThreadObserver;
   /** By index: the handler that takes new sessions, unless it is down. */
   readonly #ready: (HandlerProxy | undefined)[] = [];
@@ -38,17 +38,12 @@ export class Handlers {
   #last = -1;
   #closing = false;
 
-  constructor(
-    options: PoolOptions,
-    sessions: Sessions,
-    scheduler: SchedulerHost | undefined,
-    observer: ThreadObserver,
-  ) {
+  constructor(options: PoolOptions, sessions: Sessions, processors: Processors | undefined, observer: ThreadObserver) {
     const { limits } = sessions;
     this.#options = options;
     this.#module = moduleUrl('handler', options.handler);
     this.#sessions = sessions;
-    this.#scheduler = scheduler;
+    this.#processors = processors;
     this.#observer = observer;
     this.supervisors = Array.from({ length: limits.size }, (_, index) => {
       const { startTimeoutMs, freezeTimeoutMs, maxHeapMb } = limits;
@@ -123,7 +118,7 @@ export class Handlers {
 
   #prepare(index: number): Life<HandlerThread> {
     const own = this.#options.handlerData?.(index);
-    const scheduler = this.#scheduler?.connect();
+    const connection = this.#processors?.connect();
     const tally = new Tally();
     const { limits, memory: leases } = this.#sessions;
     const { data } = this.#options;
@@ -135,13 +130,13 @@ export class Handlers {
       limits,
       leases,
       tally: tally.memory,
-      scheduler,
+      tasks: connection?.start,
     };
     let handler: HandlerProxy | undefined;
     this.#tallies.add(tally);
     return {
       data: start satisfies HandlerStart,
-      transfer: [...(own?.transfer ?? []), ...(scheduler ? [scheduler.link.port] : [])],
+      transfer: [...(own?.transfer ?? []), ...(connection ? [connection.start.main.port] : [])],
       onReady: (thread) => {
         const warn = (warning: SepalError): void => this.#observer.warn(warning);
         handler = new HandlerProxy(thread, this.#sessions, { warn, replace: (why) => this.#retire(handler!, why) });
@@ -154,6 +149,7 @@ export class Handlers {
       },
       afterExit: () => {
         handler?.onExit();
+        connection?.exited();
         tally.add('lost', tally.pendingPushes);
         this.#pastTally.absorb(tally);
         this.#tallies.delete(tally);

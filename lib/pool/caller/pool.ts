@@ -4,7 +4,7 @@ import { onAbort, settlesWithin } from '../../async.js';
 import { invalid, SepalError } from '../../errors.js';
 import { checkOptions } from '../../limits.js';
 import type { PushOutcome } from '../mesh/events.js';
-import { SchedulerHost } from '../../compute/main/processors.js';
+import { Processors } from '../../compute/main/processors.js';
 import type { CancelResult } from '../../compute/types.js';
 import { sendable } from '../../threads/sendable.js';
 import type { Supervisor, ThreadHealth, ThreadObserver } from '../../threads/supervisor.js';
@@ -46,7 +46,7 @@ export let supervisorsOf: (pool: HandlerPool) => Supervisor[];
 export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDisposable {
   readonly limits: Readonly<PoolLimits>;
   readonly #sessions: Sessions;
-  readonly #scheduler: SchedulerHost | undefined;
+  readonly #processors: Processors | undefined;
   readonly #handlers: Handlers;
   readonly #pushes: Pushes;
   #closed: Promise<void> | undefined;
@@ -65,7 +65,7 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
     };
     try {
       checkWanted();
-      await pool.#scheduler?.start();
+      await pool.#processors?.start();
       checkWanted();
       await Promise.all(pool.#handlers.supervisors.map((supervisor) => supervisor.start()));
       checkWanted();
@@ -89,11 +89,11 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
       exited: (thread, reason) => queueMicrotask(() => this.emit('threadExit', thread, reason)),
       warn: (warning) => queueMicrotask(() => this.emit('warning', warning)),
     };
-    const { startTimeoutMs, freezeTimeoutMs, maxPayloadBytes } = limits;
-    const shared = { link: linkBound(limits), startTimeoutMs, freezeTimeoutMs, maxPayloadBytes, observer };
+    const { startTimeoutMs, maxPayloadBytes } = limits;
+    const shared = { link: linkBound(limits), startTimeoutMs, maxPayloadBytes, observer };
     this.#sessions = new Sessions(limits, (error, id) => queueMicrotask(() => this.emit('sessionError', error, id)));
-    this.#scheduler = options.processor === undefined ? undefined : new SchedulerHost(options.processor, shared);
-    this.#handlers = new Handlers(options, this.#sessions, this.#scheduler, observer);
+    this.#processors = options.processor === undefined ? undefined : new Processors(options.processor, shared);
+    this.#handlers = new Handlers(options, this.#sessions, this.#processors, observer);
     this.#pushes = new Pushes(this.#sessions, this.#handlers);
   }
 
@@ -132,8 +132,8 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
 
   /** Cancels the task that was given this `id` in `session.run` or `session.stream`. */
   async cancel(id: string, options?: { force?: boolean }): Promise<CancelResult> {
-    if (!this.#scheduler) throw new SepalError('NO_PROCESSOR', 'This pool was started without a `processor`');
-    return this.#scheduler.cancel(id, options);
+    if (!this.#processors) throw new SepalError('NO_PROCESSOR', 'This pool was started without a `processor`');
+    return this.#processors.cancel(id, options);
   }
 
   /** Calls `onBroadcast(value)` in the module of every running handler and processor, and waits for them all. */
@@ -141,7 +141,7 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
     this.#checkOpen();
     const copy = sendable('The value', value).value;
     const calls = [...this.#handlers.running].map(({ thread }) => thread.control.broadcast(copy));
-    const results = await Promise.allSettled([...calls, this.#scheduler?.broadcast(copy)]);
+    const results = await Promise.allSettled([...calls, this.#processors?.broadcast(copy)]);
     for (const result of results) if (result.status === 'rejected') throw result.reason;
   }
 
@@ -157,7 +157,7 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
   }
 
   stats(): Promise<PoolStats> {
-    return collectStats(this.#sessions, this.#handlers, this.#pushes.tally, this.#scheduler);
+    return collectStats(this.#sessions, this.#handlers, this.#pushes.tally, this.#processors);
   }
 
   health(): PoolHealth {
@@ -183,7 +183,7 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
   }
 
   #supervisors(): Supervisor[] {
-    return [...(this.#handlers.supervisors as Supervisor[]), ...(this.#scheduler?.supervisors() ?? [])];
+    return [...(this.#handlers.supervisors as Supervisor[]), ...(this.#processors?.supervisors() ?? [])];
   }
 
   #checkOpen(): void {
@@ -194,11 +194,11 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
     const deadlineMs = performance.now() + timeoutMs;
     const leftMs = (): number => Math.max(0, deadlineMs - performance.now());
     this.#handlers.stopReplacing();
-    this.#scheduler?.stopReplacing();
+    this.#processors?.stopReplacing();
     if (timeoutMs > 0) await settlesWithin(this.#sessions.drain(), timeoutMs * DRAIN_SHARE);
     for (const session of this.#sessions.byId.values()) session.cancel('POOL_CLOSED');
-    const handlersMs = this.#scheduler ? leftMs() / 2 : leftMs();
+    const handlersMs = this.#processors ? leftMs() / 2 : leftMs();
     await this.#handlers.stop(handlersMs, new SepalError('POOL_CLOSED', 'The pool closed'));
-    await this.#scheduler?.close(leftMs());
+    await this.#processors?.close(leftMs());
   }
 }

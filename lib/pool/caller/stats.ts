@@ -1,7 +1,7 @@
 import { noop, settlesWithin } from '../../async.js';
 import type { ErrorCode } from '../../errors.js';
 import type { PushOutcome } from '../mesh/events.js';
-import type { SchedulerHost } from '../../compute/main/processors.js';
+import type { Processors } from '../../compute/main/processors.js';
 import type { SchedulerStats } from '../../compute/types.js';
 import type { HandlerGauges } from '../handler/thread.js';
 import type { HandlerProxy } from './handler-proxy.js';
@@ -68,11 +68,11 @@ export async function collectStats(
   sessions: Sessions,
   handlers: Handlers,
   mainTally: Tally,
-  schedulerHost: SchedulerHost | undefined,
+  processors: Processors | undefined,
 ): Promise<PoolStats> {
   const running = [...handlers.running].sort((a, b) => a.index - b.index);
   const answers = await Promise.all(running.map(gaugesOf));
-  const scheduler = await schedulerHost?.stats();
+  const scheduler = processors?.stats();
 
   const gauges: Gauges = {
     ...sessions.gauges(),

@@ -2,7 +2,8 @@ import { noop } from '../../async.js';
 import { fieldOf, isSepalError, messageOf, SepalError, show, toSepalError } from '../../errors.js';
 import type { PushOutcome, StepId } from '../mesh/events.js';
 import type { Mesh } from '../mesh/mesh.js';
-import type { SchedulerClient, SessionTasks } from '../../compute/handler/client.js';
+import type { TaskClient } from '../../compute/handler/client.js';
+import type { SessionTasks } from '../../compute/handler/session-tasks.js';
 import type { ReserveOptions, RunOptions } from '../../compute/types.js';
 import { breathe, resolveFairly } from '../../threads/breathe.js';
 import type { Credit } from '../../threads/credit.js';
@@ -25,7 +26,7 @@ export interface Owner {
   readonly tally: Tally;
   readonly main: Link<ToMain, ToHandler>;
   readonly mesh: Mesh;
-  readonly scheduler: SchedulerClient | undefined;
+  readonly tasks: TaskClient | undefined;
   /** Once for each session. Its handler may still be running. */
   ended(session: OwnedSession): void;
   warn(warning: SepalError): void;
@@ -137,8 +138,8 @@ export class OwnedSession {
 
   tasks(): SessionTasks {
     if (this.#ending) throw this.#reason();
-    if (!this.#owner.scheduler) throw new SepalError('NO_PROCESSOR', 'This pool was started without a `processor`');
-    return (this.#tasks ??= this.#owner.scheduler.attach(this));
+    if (!this.#owner.tasks) throw new SepalError('NO_PROCESSOR', 'This pool was started without a `processor`');
+    return (this.#tasks ??= this.#owner.tasks.attach(this));
   }
 
   /** Ends the session if it has passed a time limit. */

@@ -3,7 +3,7 @@ import { fieldOf, SepalError, show, toSepalError } from '../../errors.js';
 import { PUSH_OUTCOMES, type PushOutcome, type StepId } from '../mesh/events.js';
 import { Mesh } from '../mesh/mesh.js';
 import type { MeshGauges, RouterHost } from '../mesh/router.js';
-import { SchedulerClient } from '../../compute/handler/client.js';
+import { TaskClient } from '../../compute/handler/client.js';
 import { packError } from '../../threads/clone.js';
 import { whenHeapAbove } from '../../threads/heap.js';
 import { Link, type LinkEnd, type Received } from '../../threads/link.js';
@@ -42,7 +42,7 @@ export class HandlerThread implements Owner, RouterHost {
   readonly tally: Tally;
   readonly main: Link<ToMain, ToHandler>;
   readonly mesh: Mesh;
-  readonly scheduler: SchedulerClient | undefined;
+  readonly tasks: TaskClient | undefined;
   readonly #module: HandlerModule;
   readonly #sessions = new Map<number, OwnedSession>();
   /** By lease, oldest first. It holds no session, so a zombie keeps only what its own code refers to. */
@@ -63,7 +63,7 @@ export class HandlerThread implements Owner, RouterHost {
     this.main = new Link(link, (message) => this.#receive(message));
     const held = { entries: limits.maxHeldPushes, bytes: limits.maxHeldPushBytes };
     this.mesh = new Mesh(this, { link: linkBound(limits), held, holdMs: limits.holdPushMs });
-    this.scheduler = start.scheduler && new SchedulerClient(start.scheduler);
+    this.tasks = start.tasks && new TaskClient(start.tasks);
     this.#module = module;
     this.#sweepMs =
       Math.min(limits.idleTimeoutMs, limits.lifetimeMs, limits.closeGraceMs, limits.zombieAfterMs, 4000) / 4;
@@ -93,7 +93,7 @@ export class HandlerThread implements Owner, RouterHost {
       replyLinkEntries: this.main.entries,
       replyLinkBytes: this.main.bytes,
       ...this.mesh.router.gauges(),
-      ...this.scheduler?.gauges(),
+      ...this.tasks?.gauges(),
     };
   }
 

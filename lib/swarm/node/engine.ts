@@ -30,7 +30,7 @@ interface EngineSettings {
 
 /** A client has a few steps in flight at most, so a session's queues need far less than the pool's default. */
 const MAX_QUEUED_STEPS = 64;
-/** The most that the scheduler takes. */
+/** The most that a processor takes. */
 const MAX_QUEUED_TASKS = 65_536;
 /** A wait this short costs little where larger batches gain nothing, and halves the calls where they do. */
 const REGROUP_PERCENT = 15;
@@ -132,9 +132,8 @@ export class Engine {
       logger[code === 'BAD_OUTPUT' ? 'warn' : 'info']({ code, session }, message),
     );
     pool.on('threadExit', (thread, { code, message }) => this.#closed || logger.warn({ ...thread, code }, message));
-    // The scheduler is never replaced.
     const isLost = ({ kind, state, failing }: ThreadHealth): boolean =>
-      state !== 'ready' && (kind === 'scheduler' || (kind === 'processor' && failing));
+      state !== 'ready' && kind === 'processor' && failing;
     const checkHealth = (): unknown => this.#closed || onHealth(!pool.health().threads.some(isLost));
     pool.on('threadExit', checkHealth).on('threadReady', checkHealth).on('warning', checkHealth);
     const stallMs = Math.max(
