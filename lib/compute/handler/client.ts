@@ -19,12 +19,14 @@ import {
   Total,
 } from '../memory/table.js';
 import type { ClientStart, MainToHandler, ProcessorToHandler } from '../protocol.js';
-import { DEFAULT_RETRY_MS, leastLoaded, refusalOf } from '../rules/admission.js';
+import { DEFAULT_RETRY_MS, refusalOf } from '../rules/admission.js';
 import type { Reservation } from '../rules/budget.js';
 import type { ProcessorLimits, RunOptions, TaskOutcome, TaskProfile } from '../types.js';
 import { ProcessorLink } from './processor-link.js';
 import { Reservations } from './reservations.js';
+import { Routes } from './routes.js';
 import { type AttachedSession, SessionTasks } from './session-tasks.js';
+import { TaskSessions } from './sessions.js';
 import { Slots } from './slots.js';
 import { type OnPart, Task } from './task.js';
 
@@ -47,6 +49,7 @@ export class TaskClient {
   readonly limits: ProcessorLimits;
   readonly window: Bound;
   readonly reservations: Reservations;
+  readonly sessions: TaskSessions;
   readonly #start: ClientStart;
   readonly #table: TaskTable;
   readonly #slots: Slots;
@@ -55,12 +58,7 @@ export class TaskClient {
   readonly #tasks: (Task | undefined)[] = [];
   /** Tasks for which no processor is running, the oldest first. */
   readonly #unsent = new Set<Task>();
-  /** By number: the sessions that are open, or that a processor still holds. */
-  readonly #sessions = new Map<number, SessionTasks>();
-  readonly #indexes: readonly number[];
-  /** By index. */
-  readonly #processors: (ProcessorLink | undefined)[] = [];
-  readonly #unavailable: (PlainFailure | undefined)[] = [];
+  readonly #routes: Routes;
   /** By life: processors that are down, and have not exited. */
   readonly #exiting = new Map<number, ProcessorLink>();
   #withdrawnBytes = 0;
@@ -72,8 +70,9 @@ export class TaskClient {
     this.#start = start;
     this.#table = start.table;
     this.#slots = new Slots(start.table);
-    this.#indexes = Array.from({ length: start.limits.count }, (_, index) => index);
-    this.reservations = new Reservations(start, this.#takesNewSessions);
+    this.#routes = new Routes(start.limits.count, start.tables);
+    this.reservations = new Reservations(start, this.#routes.takesNewSessions);
+    this.sessions = new TaskSessions(start.table, this.reservations);
     this.#main = new Link(start.main, (message) => this.#fromMain(message));
     this.#main.drain();
   }
@@ -83,7 +82,7 @@ export class TaskClient {
   }
 
   gauges(): Record<string, number> {
-    return { pendingTasks: this.#table.totals[Total.TASKS]!, scheduledSessions: this.#sessions.size };
+    return { pendingTasks: this.#table.totals[Total.TASKS]!, scheduledSessions: this.sessions.byNumber.size };
   }
 
   // The rest is for a session's tasks and streams.
@@ -97,7 +96,7 @@ export class TaskClient {
       throw toError(WAS_CANCELLED, signal?.reason ?? session.endReason);
     }
     if (id !== undefined) this.#main.drain(); // A new handler's table may have the id.
-    if (session.tasks.size === 0) this.#unpinIfEmpty(session);
+    if (session.tasks.size === 0) this.sessions.unpinIfEmpty(session);
     const task = new Task(session, options, input.bytes, this.limits.taskTimeoutMs, onPart);
     const nowMs = sharedNow();
     const refusal = this.#refusal(task) ?? this.#takeSlot(task, nowMs);
@@ -109,7 +108,7 @@ export class TaskClient {
     this.#keepInput(task, input.value, input.isShared);
     this.#table.counts[COUNTS.admitted]!++;
     this.#tasks[task.slot] = task;
-    this.#remember(session);
+    this.sessions.add(session);
     session.tasks.add(task);
     session.outstanding++;
     task.turnaroundMs = nowMs - session.lastEndMs;
@@ -143,22 +142,15 @@ export class TaskClient {
   reserve(session: SessionTasks, reservation: Reservation): void {
     this.#main.drain(); // A new handler's table may hold part of the budget.
     if (session.lost) return reservation.refuse(session.lost);
-    this.#remember(session);
+    this.sessions.add(session);
     this.reservations.request(reservation);
-  }
-
-  /** From here on, the session's tasks go only to this processor. */
-  pin(session: SessionTasks, processor: number): void {
-    if (session.processor !== undefined) return;
-    session.processor = processor;
-    this.#table.loadSessions[processor]!++;
   }
 
   end(session: SessionTasks): void {
     this.#withdrawAll(session, WAS_CANCELLED);
-    if (!session.hasState) return this.#sweep(session);
+    if (!session.hasState) return this.sessions.sweep(session);
     const { owner, endReason } = session;
-    this.#processors[session.processor!]!.link.send({
+    this.#routes.at(session.processor!)!.link.send({
       kind: 'release',
       session: owner.number,
       reason: endReason!.code,
@@ -170,7 +162,7 @@ export class TaskClient {
     const isBackedUp = !this.#slots.hasFree || this.#withdrawnBytes > limits.maxQueuedBytes + maxInputBytes;
     return (
       session.lost ??
-      this.#unavailableFor(session) ??
+      this.#routes.failureFor(session) ??
       refusalOf(tables, measures, limits, bytes) ??
       (isBackedUp ? UNREAD : undefined)
     );
@@ -205,27 +197,12 @@ export class TaskClient {
     this.#slots.free(task.slot);
   }
 
-  readonly #takesNewSessions = (index: number): boolean => this.#processors[index]?.takesNewSessions ?? false;
-
-  #processorFor(session: SessionTasks): ProcessorLink | undefined {
-    const index = session.processor ?? (this.#indexes.length === 1 ? 0 : this.#leastLoaded());
-    const processor = index === undefined ? undefined : this.#processors[index];
-    if (!processor || processor.takesNewSessions) return processor;
-    // One that is being recycled goes on only with the sessions that it has, or is about to have, state for.
-    const isHere = session.hasState || [...session.tasks].some((task) => task.processor === processor);
-    return processor.isRunning && processor.keepsState && isHere ? processor : undefined;
-  }
-
-  #leastLoaded(): number | undefined {
-    return leastLoaded(this.#start.tables, this.#indexes.filter(this.#takesNewSessions));
-  }
-
   #send(task: Task): void {
     const { session, slot, options } = task;
-    const processor = this.#processorFor(session);
+    const processor = this.#routes.choose(session);
     if (!processor) return void this.#unsent.add(task);
     if (this.#unsent.size > 0) this.#unsent.delete(task);
-    if (processor.keepsState) this.pin(session, processor.index);
+    if (processor.keepsState) this.sessions.pin(session, processor.index);
     task.processor = processor;
     this.#countLoad(task, 1);
     this.#table.life[slot] = processor.life;
@@ -253,20 +230,14 @@ export class TaskClient {
     loadCost[index] = loadTasks[index] === 0 ? 0 : loadCost[index]! + change * cost;
   }
 
-  #unavailableFor({ processor }: SessionTasks): PlainFailure | undefined {
-    if (this.#unavailable.length === 0) return undefined;
-    if (processor !== undefined) return this.#unavailable[processor];
-    return this.#indexes.every((index) => this.#unavailable[index]) ? this.#unavailable[0] : undefined;
-  }
-
   #fromProcessor(message: ProcessorToHandler): void {
     if (message.kind === 'completed') {
       return message.slots.forEach((slot, i) => this.#answered(slot, 'completed', message.outputs[i]));
     }
     if (message.kind === 'released') {
-      const session = this.#sessions.get(message.session)!;
+      const session = this.sessions.byNumber.get(message.session)!;
       session.hasState = false;
-      return this.#sweep(session);
+      return this.sessions.sweep(session);
     }
     const task = this.#tasks[message.slot]!;
     if (message.kind === 'failed') this.#answered(message.slot, 'failed', message.error);
@@ -324,12 +295,7 @@ export class TaskClient {
     if (exiting) exiting.heldSlots.push(slot);
     else this.#slots.free(slot);
     session.tasks.delete(task);
-    if (session.endReason) this.#sweep(session);
-  }
-
-  #remember(session: SessionTasks): void {
-    this.#sessions.set(session.owner.number, session);
-    this.#table.totals[Total.SESSIONS] = this.#sessions.size;
+    this.sessions.sweep(session);
   }
 
   #withdrawAll(session: SessionTasks, failure: PlainFailure): void {
@@ -337,34 +303,16 @@ export class TaskClient {
     for (const task of session.tasks) this.cancel(task, failure);
   }
 
-  /** Drops a session that has ended, once no processor can be using its bytes. */
-  #sweep(session: SessionTasks): void {
-    if (session.hasState) return;
-    for (const task of session.tasks) if (!task.isWithdrawn) return;
-    if (session.processor !== undefined) this.reservations.giveBack(session.processor, session.reservedBytes);
-    session.reservedBytes = 0;
-    this.#unpinIfEmpty(session);
-    this.#sessions.delete(session.owner.number);
-    this.#table.totals[Total.SESSIONS] = this.#sessions.size;
-  }
-
-  #unpinIfEmpty(session: SessionTasks): void {
-    if (session.processor === undefined || session.hasState || session.reservedBytes > 0) return;
-    this.#table.loadSessions[session.processor]!--;
-    session.processor = undefined;
-  }
-
   #fromMain(message: MainToHandler): void {
     switch (message.kind) {
       case 'table':
         return void this.#start.tables.push(message.table);
       case 'up':
-        this.#processors[message.index] = new ProcessorLink(message, (answer) => this.#fromProcessor(answer));
-        if (this.#unavailable[message.index]) this.#unavailable[message.index] = undefined;
+        this.#routes.add(new ProcessorLink(message, (answer) => this.#fromProcessor(answer)));
         for (const task of this.#unsent) this.#send(task);
         return;
       case 'down':
-        return this.#recover(this.#processors[message.index]!, message.failure, message.blameInputs);
+        return this.#recover(this.#routes.at(message.index)!, message.failure, message.blameInputs);
       case 'exited': {
         const processor = this.#exiting.get(message.life);
         if (!processor) return; // It was down before this handler began.
@@ -373,8 +321,8 @@ export class TaskClient {
         return this.reservations.giveBack(processor.index, processor.heldBytes);
       }
       case 'unavailable':
-        this.#unavailable[message.index] = message.failure;
-        for (const task of this.#unsent) if (this.#unavailableFor(task.session)) this.cancel(task, message.failure);
+        this.#routes.giveUp(message.index, message.failure);
+        for (const task of this.#unsent) if (this.#routes.failureFor(task.session)) this.cancel(task, message.failure);
         return;
       case 'cancelled': {
         const task = this.#tasks[message.slot];
@@ -402,12 +350,12 @@ export class TaskClient {
       task.isSuspect ||= blameInputs;
       spared.push(task);
     }
-    this.#processors[processor.index] = undefined;
+    this.#routes.remove(processor);
     this.#exiting.set(processor.life, processor);
-    for (const session of this.#sessions.values()) {
+    for (const session of this.sessions.byNumber.values()) {
       if (session.processor !== processor.index) continue;
       if (session.hasState) this.#lose(session, processor, failure);
-      else this.#unpinIfEmpty(session);
+      else this.sessions.unpinIfEmpty(session);
     }
     // In the order in which they were submitted, together with those that were waiting already.
     const { submittedAtMs } = this.#table;
@@ -420,7 +368,7 @@ export class TaskClient {
     processor.heldBytes += session.reservedBytes;
     session.reservedBytes = 0;
     session.hasState = false;
-    if (session.endReason) return this.#sweep(session);
+    if (session.endReason) return this.sessions.sweep(session);
     const status = code === 'OUT_OF_MEMORY' ? 507 : undefined;
     const lost: PlainFailure = {
       code: 'STATE_LOST',

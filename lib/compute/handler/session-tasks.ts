@@ -27,7 +27,7 @@ export class SessionTasks implements BudgetHolder {
   readonly reservations = new Set<Reservation>();
   /** Its tasks and reservations that have no outcome. */
   outstanding = 0;
-  /** Where its state and its reserved bytes are. Only the client changes these three. */
+  /** Where its state and its reserved bytes are.  */
   processor: number | undefined;
   reservedBytes = 0;
   hasState = false;
@@ -79,7 +79,7 @@ export class SessionTasks implements BudgetHolder {
       untilMs: sharedNow() + timeoutMs,
       grant: (processor) => {
         answered();
-        client.pin(this, processor);
+        client.sessions.pin(this, processor);
         this.reservedBytes += bytes;
         resolve();
       },
