@@ -1,9 +1,9 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { messageOf, SepalError } from '../errors.js';
 import type { Progress, SoakOptions, SoakReport } from '../soak/index.js';
-import { EXIT_CODES } from '../soak/report.js';
-import { type ScenarioName, SCENARIOS } from '../soak/scenarios/names.js';
-import { bytesText, timeText, whole } from '../soak/text.js';
+import { EXIT_CODES } from '../soak/report/types.js';
+import { type ScenarioName, SCENARIOS } from '../soak/load/scenarios/names.js';
+import { bytesText, timeText, whole } from '../soak/report/text.js';
 import { weightsOption } from './flags.js';
 
 interface Flags extends SoakOptions {

@@ -6,9 +6,9 @@ import { invalid, SepalError } from '../errors.js';
 import { MB, resolveLimits } from '../limits.js';
 import type { WeightType } from '../model/types.js';
 import { moduleName, moduleUrl } from '../threads/module.js';
-import type { Thresholds, Verdict } from './report.js';
-import { type ScenarioName, SCENARIOS } from './scenarios/names.js';
-import { DEFAULT_THRESHOLDS } from './verdict.js';
+import type { Thresholds, Verdict } from './report/types.js';
+import { type ScenarioName, SCENARIOS } from './load/scenarios/names.js';
+import { DEFAULT_THRESHOLDS } from './judge/verdict.js';
 
 export interface Progress {
   phase: 'load' | 'blame';

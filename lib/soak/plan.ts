@@ -1,7 +1,7 @@
 // When a run samples, injects faults and ends. All of it is in terms of progress, from 0 to 1.
 import type { Settings } from './options.js';
-import { type Random, seeded } from './random.js';
-import { type FaultKind, MAX_SAMPLES } from './report.js';
+import { type Random, seeded } from './load/random.js';
+import { type FaultKind, MAX_SAMPLES } from './report/types.js';
 
 type Length = Pick<Settings, 'sessions' | 'durationMs'>;
 

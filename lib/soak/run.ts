@@ -2,18 +2,18 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { settlesWithin } from '../async.js';
 import { messageOf } from '../errors.js';
 import { MB } from '../limits.js';
-import { Chaos } from './chaos.js';
-import { investigate } from './investigate.js';
-import { Load } from './load.js';
-import { reportOpenFiles } from './open-files.js';
+import { Chaos } from './load/chaos.js';
+import { investigate } from './heap/investigate.js';
+import { Load } from './load/load.js';
+import { reportOpenFiles } from './measure/open-files.js';
 import type { Progress, Settings } from './options.js';
 import { longestGapMs, progress, SAMPLE_STREAM, samplePlan } from './plan.js';
-import { seeded } from './random.js';
-import type { Recorder } from './recorder.js';
-import { FINDING_VERDICTS, type Verdict } from './report.js';
-import type { Target } from './scenarios/target.js';
-import { bytesText } from './text.js';
-import { judge } from './verdict.js';
+import { seeded } from './load/random.js';
+import type { Recorder } from './measure/recorder.js';
+import { FINDING_VERDICTS, type Verdict } from './report/types.js';
+import type { Target } from './load/target.js';
+import { bytesText } from './report/text.js';
+import { judge } from './judge/verdict.js';
 
 const TICK_MS = 250;
 /** A sample waits this long for the sessions in flight, because what they hold is noise. */

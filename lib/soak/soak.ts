@@ -1,13 +1,13 @@
 import { messageOf, SepalError } from '../errors.js';
 import { moduleName } from '../threads/module.js';
 import { type Settings, settingsOf, type SoakOptions } from './options.js';
-import { Findings } from './record.js';
-import { Recorder, type RunSetup } from './recorder.js';
-import type { SoakReport } from './report.js';
+import { Findings } from './measure/record.js';
+import { Recorder, type RunSetup } from './measure/recorder.js';
+import type { SoakReport } from './report/types.js';
 import { Run } from './run.js';
-import { startTarget } from './scenarios/start.js';
-import { Store } from './store.js';
-import { judge } from './verdict.js';
+import { startTarget } from './load/start.js';
+import { Store } from './report/store.js';
+import { judge } from './judge/verdict.js';
 
 function setupOf({ seed, scenarios, chaos = false, thresholds, ...settings }: Settings): RunSetup {
   const [handler, processor, workload] = [settings.handler, settings.processor, settings.workload].map(

@@ -3,11 +3,11 @@ import { invalid, messageOf } from '../errors.js';
 import { resolveLimits } from '../limits.js';
 import { HandlerPool } from '../pool/caller/pool.js';
 import { checkReportOptions, REPORT_OPTIONS, type ReportOptions } from './options.js';
-import { Recorder } from './recorder.js';
-import type { SoakReport } from './report.js';
-import { culpritsOf, Snapshots } from './snapshots.js';
-import { Store } from './store.js';
-import { judge } from './verdict.js';
+import { Recorder } from './measure/recorder.js';
+import type { SoakReport } from './report/types.js';
+import { culpritsOf, Snapshots } from './heap/snapshot-pairs.js';
+import { Store } from './report/store.js';
+import { judge } from './judge/verdict.js';
 
 export interface WatchOptions extends ReportOptions {
   /** The mean time between samples. Each pauses every thread for two full collections. */

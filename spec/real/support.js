@@ -4,8 +4,8 @@ import { openCheckpoint } from 'sepal/model';
 import { headThreadsOf } from '#lib/model/head/index.js';
 import { headOf } from '#lib/swarm/client/client.js';
 import { returnFreedPages } from '#lib/model/engine/pages.js';
-import { Findings } from '#lib/soak/record.js';
-import { Sampler } from '#lib/soak/sampler.js';
+import { Findings } from '#lib/soak/measure/record.js';
+import { Sampler } from '#lib/soak/measure/memory-reader.js';
 import { Swarm } from '../swarm/support.js';
 
 export const SMALL = 'HuggingFaceTB/SmolLM2-135M-Instruct';

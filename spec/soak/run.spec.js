@@ -4,9 +4,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { HandlerPool } from 'sepal';
 import { deferred, noop } from '#lib/async.js';
 import { settingsOf } from '#lib/soak/options.js';
-import { Recorder } from '#lib/soak/recorder.js';
+import { Recorder } from '#lib/soak/measure/recorder.js';
 import { Run } from '#lib/soak/run.js';
-import { judge } from '#lib/soak/verdict.js';
+import { judge } from '#lib/soak/judge/verdict.js';
 import { inline, MB } from './support.js';
 
 const DURATION_MS = 400;

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { soak } from 'sepal/soak';
 import { faultPlan } from '#lib/soak/plan.js';
-import { FINDING_VERDICTS } from '#lib/soak/report.js';
+import { FINDING_VERDICTS } from '#lib/soak/report/types.js';
 import { inline, MB, temporaryFolder } from './support.js';
 
 const ECHO = new URL('./corpus/clean/echo.js', import.meta.url);

@@ -1,8 +1,8 @@
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { History } from '#lib/soak/history.js';
-import { DEFAULT_THRESHOLDS } from '#lib/soak/verdict.js';
+import { History } from '#lib/soak/measure/history.js';
+import { DEFAULT_THRESHOLDS } from '#lib/soak/judge/verdict.js';
 
 export const KB = 1024;
 export const MB = 1024 * KB;

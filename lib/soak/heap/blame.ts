@@ -3,10 +3,10 @@ import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { type ErrorCode, SepalError } from '../../errors.js';
 import { ownFile } from '../../own-file.js';
-import type { Suspect } from '../report.js';
-import { Snapshot } from './snapshot.js';
+import type { Suspect } from '../report/types.js';
+import { Snapshot } from './child/snapshot.js';
 
-const CHILD = fileURLToPath(ownFile('soak/heap/child.js'));
+const CHILD = fileURLToPath(ownFile('soak/heap/child/entry.js'));
 const MAX_HEAP_MB = 4_096;
 const TIMEOUT_MS = 600_000;
 

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { guessLocal, lineOfVariable, readLines } from '#lib/soak/heap/source.js';
+import { guessLocal, lineOfVariable, readLines } from '#lib/soak/heap/child/source.js';
 import { useFolder } from './support.js';
 
 describe('the line of a blamed variable', () => {

@@ -1,0 +1,151 @@
+import { setImmediate } from 'node:timers/promises';
+import PQueue from 'p-queue';
+import { settlesWithin } from '../../async.js';
+import { messageOf, SepalError } from '../../errors.js';
+import type { Settings } from '../options.js';
+import { below, seeded } from './random.js';
+import type { Recorder } from '../measure/recorder.js';
+import type { FaultKind } from '../report/types.js';
+import type { Target } from './target.js';
+import { timeText, whole } from '../report/text.js';
+
+/** The share of sessions that chaos aborts. */
+const ABORTED = 0.03;
+const IMPATIENT_MS = 50;
+/** What a killed thread or a cut connection may do to a session. */
+const CHAOS_CODES = /^(THREAD_|PEER_)|^(PROCESSOR_DIED|STATE_LOST|NO_HANDLER|BLOCKS_MISSING)$/;
+const STOPPED = new SepalError('SESSION_ABORTED', 'The soak gave the session up');
+
+export const isFromChaos = (error: unknown): boolean => error instanceof SepalError && CHAOS_CODES.test(error.code);
+
+/** Runs the target's sessions, within the caps on concurrency and rate, and sorts out how they end. */
+export class Load {
+  begun = 0;
+  /** Abort every session soon after it starts, for a handler that would hang them. */
+  impatient = false;
+  /** Off for load that comes after the last sample. */
+  counting = true;
+  readonly #target: Target;
+  readonly #recorder: Recorder;
+  readonly #settings: Settings;
+  readonly #queue: PQueue;
+  /** The rate is kept over twentieths of a second. */
+  readonly #burst: number;
+  /** With the time at which each began, oldest first. */
+  readonly #running = new Map<AbortController, number>();
+  readonly #countFault: ((kind: FaultKind) => void) | undefined;
+  #roomFound: Promise<void> | undefined;
+  #succeeded = 0;
+  #firstFailure = '';
+  #typicalMs = 1;
+
+  constructor(target: Target, recorder: Recorder, settings: Settings) {
+    this.#target = target;
+    this.#recorder = recorder;
+    this.#settings = settings;
+    this.#countFault = settings.chaos ? (kind): void => void (this.counting && recorder.countFault(kind)) : undefined;
+    const { concurrency, rate } = settings;
+    const burst = (this.#burst = Math.ceil(rate / 20));
+    const pace = rate === Infinity ? {} : { intervalCap: burst, interval: (1000 * burst) / rate };
+    this.#queue = new PQueue({ concurrency, ...pace });
+  }
+
+  /** Whether more sessions have failed than have run to their end, once there are `atLeast` of both together. */
+  mostlyFails(atLeast: number): boolean {
+    const failed = this.#recorder.failedSessions;
+    return failed > this.#succeeded && failed + this.#succeeded >= atLeast;
+  }
+
+  /** Begins a few sessions, up to number `last`, unless there is no room within `waitMs`. */
+  async begin(waitMs: number, last = Infinity): Promise<void> {
+    if (this.#queue.size > 0 && !(await this.#room(waitMs))) return;
+    // Sessions that start in one turn of the loop share their messages. And any that fail at once let timers in.
+    await setImmediate();
+    const free = Math.min(this.#burst, this.#queue.concurrency - this.#queue.pending + 1);
+    for (const end = Math.min(last, this.begun + free); this.begun < end;) {
+      const number = this.begun++;
+      void this.#queue.add(() => this.#drive(number));
+    }
+  }
+
+  idle(): Promise<void> {
+    return this.#queue.onIdle();
+  }
+
+  /** Waits for the sessions in flight, for at most `timeoutMs`. */
+  async rest(timeoutMs: number, giveUp: () => boolean): Promise<void> {
+    const idle = this.idle();
+    const untilMs = performance.now() + timeoutMs;
+    while (!(await settlesWithin(idle, 250)) && performance.now() < untilMs && !giveUp());
+  }
+
+  checkForHangs(): void {
+    const { hangTimeoutMs } = this.#settings;
+    for (const [controller, sinceMs] of this.#running) {
+      if (performance.now() - sinceMs < hangTimeoutMs) return;
+      this.#recorder.findings.add('hang', `A session had not ended after ${timeText(hangTimeoutMs)} (--hang-timeout)`);
+      this.#running.delete(controller);
+      controller.abort(STOPPED);
+    }
+  }
+
+  /** Drops the session that waits, and aborts those in flight. */
+  abort(): void {
+    this.#queue.clear(); // Nobody awaits what `add` returned.
+    for (const controller of this.#running.keys()) controller.abort(STOPPED);
+    this.#running.clear();
+  }
+
+  reportFailures(): void {
+    const { findings, failedSessions: failed } = this.#recorder;
+    if (failed === 0) return;
+    const share = `${whole(failed)} of the ${whole(failed + this.#succeeded)} sessions that were left to finish`;
+    const message = `${share} failed. The first: ${this.#firstFailure}`;
+    findings.add(this.mostlyFails(1) ? 'sessions-failed' : 'note', message, 'sessions');
+  }
+
+  #room(waitMs: number): Promise<boolean> {
+    // One promise serves every try, or a long stall would collect listeners.
+    this.#roomFound ??= this.#queue.onEmpty().then(() => (this.#roomFound = undefined));
+    return settlesWithin(this.#roomFound, waitMs);
+  }
+
+  async #drive(number: number): Promise<void> {
+    const random = seeded(this.#settings.seed, number);
+    const controller = new AbortController();
+    const { signal } = controller;
+    const startMs = performance.now();
+    const doomed = this.#settings.chaos && random() < ABORTED;
+    const delayMs = doomed ? below(random, 1.5 * this.#typicalMs) : IMPATIENT_MS;
+    const abort = (): void => {
+      this.#countFault?.('abort');
+      controller.abort(STOPPED);
+    };
+    const timer = doomed || this.impatient ? setTimeout(abort, delayMs) : undefined;
+    this.#running.set(controller, startMs);
+    try {
+      const cutShort = await this.#target.drive({ number, random, signal, fault: this.#countFault });
+      if (cutShort || signal.aborted) return;
+      const ms = performance.now() - startMs;
+      this.#succeeded++;
+      this.#typicalMs += (ms - this.#typicalMs) / 16;
+      this.#recorder.sessionTook(ms);
+    } catch (error) {
+      if (!signal.aborted && !(this.#settings.chaos && isFromChaos(error))) this.#failed(error);
+    } finally {
+      clearTimeout(timer);
+      this.#running.delete(controller);
+    }
+  }
+
+  #failed(error: unknown): void {
+    if (!this.counting) return;
+    const { findings } = this.#recorder;
+    const message = messageOf(error);
+    if (!(error instanceof SepalError)) return findings.add('wrong-reply', `The workload threw: ${message}`);
+    if (error.code === 'CLOSE_TIMEOUT') return findings.add('hang', message);
+    if (/\bEMFILE\b/.test(message)) findings.add('unclosed-file', `The process ran out of descriptors: ${message}`);
+    this.#recorder.failedSessions++;
+    this.#firstFailure ||= `${error.code}: ${message}`;
+  }
+}

@@ -1,0 +1,71 @@
+import { ownFile } from '../../own-file.js';
+import type { PoolOptions } from '../../pool/options.js';
+import { HandlerPool } from '../../pool/caller/pool.js';
+import type { Settings } from '../options.js';
+import type { Findings } from '../measure/record.js';
+import type { Stage } from './scenarios/checked-session.js';
+import { Residents } from './scenarios/long-sessions.js';
+import { churn, overload, pushStorm, slowReader, surge } from './scenarios/short-sessions.js';
+import type { Target } from './target.js';
+import { startWorkload } from './workload.js';
+
+const HANDLER = ownFile('soak/load/handler/module.js');
+const PROCESSOR = ownFile('soak/load/processor/module.js');
+const DRIVERS = { churn, pushes: pushStorm, 'slow-readers': slowReader, overload };
+
+/** What every soaked pool has, unless a workload says otherwise. */
+function poolDefaults({ handlers, hangTimeoutMs, chaos, processor }: Settings): Partial<PoolOptions> {
+  return {
+    size: handlers,
+    closeGraceMs: hangTimeoutMs,
+    closeTimeoutMs: 3000,
+    maxZombies: Infinity, // Replacing the thread would destroy the evidence.
+    ...(chaos && { freezeTimeoutMs: 3000 }),
+    ...(processor && { processor: { module: processor, count: chaos ? 2 : 1 } }),
+  };
+}
+
+function ownProcessor({ scenarios, chaos }: Settings): PoolOptions['processor'] {
+  const tight = scenarios.includes('overload') ? { maxQueuedTasks: 32, maxBatchSize: 8, budgetBytes: 32 * 1024 } : {};
+  return { module: PROCESSOR, count: chaos ? 2 : 1, ...tight };
+}
+
+async function startScenarios(settings: Settings, findings: Findings): Promise<Target> {
+  const { handler, processor, scenarios, chaos = false, hangTimeoutMs } = settings;
+  const own = handler === undefined;
+  const long = scenarios.includes('long');
+  const pool = await HandlerPool.start({
+    handler: handler ?? HANDLER,
+    ...(own && { data: { ownProcessor: processor === undefined } }),
+    ...((own || scenarios.includes('overload')) && { processor: ownProcessor(settings) }),
+    ...(scenarios.includes('churn') && { idleTimeoutMs: 5000, ...(own && !long && { lifetimeMs: 15_000 }) }),
+    ...(scenarios.includes('slow-readers') && { maxQueueEntries: 8 }),
+    ...poolDefaults(settings),
+  });
+  const stage: Stage = { pool, findings, own, echo: own || settings.echo === true, runAll: own && !!processor };
+  const drivers = scenarios.flatMap((name) => (name === 'long' || name === 'swarm' ? [] : [DRIVERS[name]]));
+  if (scenarios.includes('churn') && !settings.capped) await surge(stage, 2 * settings.concurrency * settings.handlers);
+  const residents = new Residents(stage, { long, churn: scenarios.includes('churn'), chaos, hangTimeoutMs });
+  await residents.open();
+  const pushes = scenarios.includes('churn') || scenarios.includes('pushes');
+  return {
+    pools: () => ({ '': pool }),
+    sessionFaults: pushes ? ['dropped-push', 'doubled-push', 'late-push'] : [],
+    drive(turn) {
+      if (drivers.length === 0) return residents.drive(turn);
+      if (long) residents.step(1);
+      return drivers[turn.number % drivers.length]!(stage, turn);
+    },
+    endSessions: () => residents.close(),
+    close() {
+      residents.abort();
+      return pool.close();
+    },
+  };
+}
+
+export async function startTarget(settings: Settings, findings: Findings): Promise<Target> {
+  if (settings.scenarios.includes('swarm')) return (await import('./scenarios/swarm.js')).startSwarm(settings);
+  if (settings.workload !== undefined) return startWorkload(settings, poolDefaults(settings), HANDLER);
+  return startScenarios(settings, findings);
+}
