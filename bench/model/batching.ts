@@ -14,20 +14,18 @@ export default async function* (): AsyncIterable<Comparison> {
     await Promise.all(sessions.map((step) => step(rig.filler(PROMPT_TOKENS), 0)));
     const token = rig.filler(1);
 
-    async function decode(count: number): Promise<number> {
-      const startMs = performance.now();
+    async function decode(count: number): Promise<void> {
       await Promise.all(
         sessions.slice(0, count).map(async (step) => {
           for (let i = 0; i < STEPS; i++) await step(token, PROMPT_TOKENS + i);
         }),
       );
-      return (count * STEPS * 1000) / (performance.now() - startMs);
     }
 
     const title = `Decoding after ${PROMPT_TOKENS} tokens, the blocks of ${checkpoint.name} in ${weights}, one thread`;
     yield await compare({ title, unit: 'steps/s', rounds: 5 }, [
-      { name: 'one session', round: () => decode(1) },
-      { name: `${SESSIONS} sessions together`, round: () => decode(SESSIONS) },
+      { name: 'one session', work: STEPS, round: () => decode(1) },
+      { name: `${SESSIONS} sessions together`, work: SESSIONS * STEPS, round: () => decode(SESSIONS) },
     ]);
   }
 }

@@ -4,9 +4,10 @@ import { join } from 'node:path';
 import { type Checkpoint, openCheckpoint } from 'sepal/model';
 import type { SwarmClient } from 'sepal/swarm';
 import { writeSeededCheckpoint } from '../../lib/model/checkpoint/seeded.js';
-import { compare, type Comparison, median } from '../compare.js';
+import { compare, type Comparison } from '../compare.js';
 import { type Direct, startDirect } from '../model/direct.js';
 import { tabulate } from '../model/figures.js';
+import { statisticsOf } from '../statistics.js';
 import { LocalSwarm } from '../swarm/nodes.js';
 import { PetalsSwarm } from './petals.js';
 
@@ -56,7 +57,7 @@ async function steps(client: SwarmClient, direct: Direct): Promise<Steps> {
       calls.push(performance.now() - startMs);
     }
   }
-  return { tripMs: median(trips), blockMs: median(calls) };
+  return { tripMs: statisticsOf(trips).p50, blockMs: statisticsOf(calls).p50 };
 }
 
 async function sessions(client: SwarmClient): Promise<number> {

@@ -1,5 +1,6 @@
 import type { HandlerPool } from 'sepal';
-import { compare, type Comparison, type Contender, median } from '../compare.js';
+import { compare, type Comparison, type Contender } from '../compare.js';
+import { medianMicros } from '../statistics.js';
 import { heldBytes } from './held.js';
 import { type Caller, callerOf, drive, openSessions, startEcho } from './rig.js';
 
@@ -7,15 +8,8 @@ const KB = 1024;
 const SMALL = new Uint8Array(64);
 
 /** The median time of a step, with nothing else in flight. */
-async function stepMicros(call: Caller, payload: Uint8Array, steps: number): Promise<number> {
-  const micros: number[] = [];
-  while (micros.length < steps) {
-    const startMs = performance.now();
-    await call(payload);
-    micros.push((performance.now() - startMs) * 1000);
-  }
-  return median(micros);
-}
+const stepMicros = (call: Caller, payload: Uint8Array, steps: number): Promise<number> =>
+  medianMicros(steps, () => call(payload));
 
 const visitors = (pool: HandlerPool): Caller[] =>
   Array.from({ length: 64 }, () => async (payload) => {

@@ -1,4 +1,4 @@
-import { median } from '../../compare.js';
+import { medianMicros } from '../../statistics.js';
 
 /** One hidden state of a 576-wide model, in float32. */
 export const PAYLOAD = new Uint8Array(2304);
@@ -19,16 +19,14 @@ export type Relayed =
 
 /** The same senders for every contender. Returns the median time from a push to its answer, if one is in flight. */
 export async function drive({ pushes, inFlight }: Load, push: () => Promise<unknown>): Promise<number> {
-  const micros: number[] = [];
+  const check = (outcome: unknown): void => {
+    if (outcome !== 'delivered') throw new Error(`A push was ${String(outcome)}`);
+  };
+  if (inFlight === 1) return medianMicros(pushes, async () => check(await push()));
   let left = pushes;
   const sender = async (): Promise<void> => {
-    while (left-- > 0) {
-      const startMs = inFlight === 1 ? performance.now() : 0;
-      const outcome = await push();
-      if (outcome !== 'delivered') throw new Error(`A push was ${String(outcome)}`);
-      if (inFlight === 1) micros.push((performance.now() - startMs) * 1000);
-    }
+    while (left-- > 0) check(await push());
   };
   await Promise.all(Array.from({ length: inFlight }, sender));
-  return median(micros) ?? 0;
+  return 0;
 }
