@@ -15,11 +15,12 @@ const SUITES: Record<string, () => Promise<{ default: () => AsyncIterable<Compar
   threads: () => import('./swarm/threads.js'),
   failover: () => import('./swarm/failover.js'),
   delay: () => import('./swarm/delay.js'),
+  tasks: () => import('./pool/tasks/index.js'),
   llama: () => import('./llama/index.js'),
   petals: () => import('./petals/index.js'),
 };
 /** They build or install another program, so they run only by name or with --peers. */
-const PEERS = ['llama', 'petals'];
+const PEERS = ['tasks', 'llama', 'petals'];
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,

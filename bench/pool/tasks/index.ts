@@ -1,0 +1,63 @@
+// Tasks through an echo processor with default options, beside the last release.
+import type { Session } from 'sepal';
+import { compare, type Comparison } from '../../compare.js';
+import { type Build, releaseBuild, thisBuild } from '../../release.js';
+import { openSessions } from '../rig.js';
+import type { Order } from './handler.js';
+
+const HANDLERS = 2;
+const SESSIONS = 64;
+const TOGETHER = 32;
+
+interface Side extends AsyncDisposable {
+  readonly name: string;
+  readonly sessions: Session[];
+}
+
+async function start(build: Build): Promise<Side> {
+  const { HandlerPool } = await build.import('sepal');
+  const pool = await HandlerPool.start({
+    handler: new URL('./handler.js', import.meta.url),
+    size: HANDLERS,
+    processor: { module: new URL('./processor.js', import.meta.url) },
+  });
+  return { name: build.name, sessions: await openSessions(pool, SESSIONS), [Symbol.asyncDispose]: () => pool.close() };
+}
+
+async function ask(session: Session, order: Order): Promise<number> {
+  await session.send(JSON.stringify(order));
+  const reply = await session[Symbol.asyncIterator]().next();
+  if (reply.done) throw new Error('A session ended without a reply');
+  return Number(new TextDecoder().decode(reply.value));
+}
+
+export default async function* (): AsyncIterable<Comparison> {
+  await using release = await start(releaseBuild());
+  await using checkout = await start(thisBuild());
+  const sides = [release, checkout];
+
+  const idle: Order = { input: 'string', tasks: 2000, timed: true };
+  yield await compare(
+    { title: 'One session.run and its result, idle', unit: 'microseconds', rounds: 9 },
+    sides.map(({ name, sessions }) => ({ name, round: () => ask(sessions[0]!, idle) })),
+  );
+
+  for (const input of ['string', 'object'] as const) {
+    const busy: Order = { input, tasks: 500 };
+    const title = `Tasks with a small ${input}, from ${SESSIONS} sessions on ${HANDLERS} handlers`;
+    yield await compare(
+      { title, unit: 'tasks/s', work: SESSIONS * busy.tasks, rounds: 9 },
+      sides.map(({ name, sessions }) => ({
+        name,
+        round: async () => void (await Promise.all(sessions.map((session) => ask(session, busy)))),
+      })),
+    );
+  }
+
+  const grouped: Order = { input: 'string', tasks: 200 * TOGETHER, together: TOGETHER };
+  const title = `Promise.all over ${TOGETHER} tasks of one session`;
+  yield await compare(
+    { title, unit: 'tasks/s', work: grouped.tasks, rounds: 9 },
+    sides.map(({ name, sessions }) => ({ name, round: async () => void (await ask(sessions[0]!, grouped)) })),
+  );
+}

@@ -1,0 +1,1 @@
+export default (inputs: unknown[]): unknown[] => inputs;
