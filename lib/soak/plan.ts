@@ -5,7 +5,7 @@ import { type FaultKind, MAX_SAMPLES } from './report/types.js';
 
 type Length = Pick<Settings, 'sessions' | 'durationMs'>;
 
-/** Sessions have the streams from 0 up. */
+/** Stream numbers for `seeded`. They are negative because each session uses its own number. */
 export const SAMPLE_STREAM = -1;
 const FAULT_STREAM = -2;
 
@@ -22,15 +22,15 @@ export function progress({ sessions, durationMs }: Length, begun: number, elapse
   return Math.max(...DEFAULT_ENDS.map((end) => Math.min(begun / end.sessions, elapsedMs / end.ms)));
 }
 
-/** Roughly how many spells of half a minute the run has. */
-function spells({ sessions, durationMs }: Length): number {
+/** The run's rough length in half minutes, at 100,000 sessions for each. */
+function halfMinutes({ sessions, durationMs }: Length): number {
   if (sessions < Infinity) return sessions / 100_000;
   return durationMs < Infinity ? durationMs / 30_000 : 1;
 }
 
-/** The points at which to sample. They are uneven, or a periodic flush could beat with them and look like a slope. */
+/** When to sample. Even gaps could line up with a cache's periodic flush and show a false slope, so they vary. */
 export function samplePlan(length: Length, random: Random): number[] {
-  const size = spells(length);
+  const size = halfMinutes(length);
   const count = Math.ceil(Math.min(MAX_SAMPLES / 2, length.sessions / 50, size < 0.5 ? 24 : Math.max(48, size)));
   return Array.from({ length: count - 1 }, (_, i) => (i + 1 + 0.9 * (random() - 0.5)) / count);
 }
@@ -46,21 +46,21 @@ export interface PlannedFault {
   random: Random;
 }
 
-/** In this share of a run, any thread may be hit. */
-export const EARLY = 0.2;
+/** The first part of a run, in which chaos may kill more threads than it does later. */
+export const EARLY_SHARE = 0.2;
 const MAX_ROUNDS = 500;
 
 /** Every kind comes once early, and then once in each round. A freeze stalls the load, so it skips most rounds. */
 export function faultPlan(length: Length, seed: number, kinds: readonly FaultKind[]): PlannedFault[] {
   const random = seeded(seed, FAULT_STREAM);
-  const rounds = Math.ceil(Math.min(MAX_ROUNDS, Math.max(3, spells(length))));
+  const rounds = Math.ceil(Math.min(MAX_ROUNDS, Math.max(3, halfMinutes(length))));
   const plan: PlannedFault[] = [];
   const add = (kind: FaultKind, at: number): number =>
     plan.push({ at, kind, random: seeded(seed, FAULT_STREAM - 1 - plan.length) });
   for (const kind of kinds) {
-    add(kind, EARLY * (0.1 + 0.8 * random()));
+    add(kind, EARLY_SHARE * (0.1 + 0.8 * random()));
     for (let round = 0; round < rounds; round++) {
-      if (kind !== 'frozen-handler' || round % 4 === 3) add(kind, EARLY + (0.75 * (round + random())) / rounds);
+      if (kind !== 'frozen-handler' || round % 4 === 3) add(kind, EARLY_SHARE + (0.75 * (round + random())) / rounds);
     }
   }
   return plan.sort((a, b) => a.at - b.at);

@@ -16,12 +16,12 @@ import { bytesText } from './report/text.js';
 import { judge } from './judge/verdict.js';
 
 const TICK_MS = 250;
-/** A sample waits this long for the sessions in flight, because what they hold is noise. */
-const REST_MS = 10_000;
-/** A fast leak may end the run long before the plan has its samples. */
+/** A sample waits this long for the sessions in flight, because their memory would be noise in it. */
+const IDLE_WAIT_MS = 10_000;
+/** Growth of this much forces a sample, because a fast leak may end the run before the planned ones. */
 const SAMPLE_EVERY_BYTES = 64 * MB;
 const FAILURES_TO_STOP = 500;
-/** How long gauges have to reach zero, beyond the time that makes a zombie. */
+/** How long gauges have to reach zero, in addition to the pools' `zombieAfterMs`. */
 const RELEASE_MS = 2500;
 /** How long aborted sessions have to end. Short, because someone may be waiting after Ctrl-C. */
 const WIND_DOWN_MS = 2000;
@@ -38,7 +38,7 @@ export class Run {
   #residentBytes = this.#startBytes;
   #verdict: Verdict = 'inconclusive';
   #phase: Progress['phase'] = 'load';
-  #broken = false;
+  #verdictIsFinal = false;
 
   constructor(settings: Settings, target: Target, recorder: Recorder) {
     this.#settings = settings;
@@ -53,9 +53,10 @@ export class Run {
     const ticker = setInterval(() => this.#tick(), TICK_MS);
     try {
       await this.#measure();
-      // A leak is looked at while the long sessions are open. A zombie may show only once they have ended.
+      // Snapshots come first, while the long sessions still hold what they leaked. But a session whose handler never
+      // returns (a zombie) may show only after they have ended, so there is a second chance.
       const investigated = await this.#investigate();
-      await this.#release(!investigated);
+      await this.#checkRelease(!investigated);
       if (!investigated) await this.#investigate();
     } catch (error) {
       recorder.ended = 'stopped-early';
@@ -82,18 +83,18 @@ export class Run {
     return progress(this.#settings, this.#load.begun, this.#recorder.elapsedMs);
   }
 
-  readonly #mustStop = (): boolean => this.#broken || this.#settings.signal?.aborted === true;
+  readonly #mustStop = (): boolean => this.#verdictIsFinal || this.#settings.signal?.aborted === true;
 
   #tick(): void {
     const { findings, elapsedMs } = this.#recorder;
     const { maxGrowthBytes, onProgress } = this.#settings;
     const residentBytes = (this.#residentBytes = process.memoryUsage.rss());
     this.#load.checkForHangs();
-    if (!this.#broken && residentBytes - this.#startBytes > maxGrowthBytes) {
+    if (!this.#verdictIsFinal && residentBytes - this.#startBytes > maxGrowthBytes) {
       findings.add('out-of-memory', `Resident memory grew by over ${bytesText(maxGrowthBytes)} (--max-growth)`);
     }
-    // More load would not change a verdict that rests on something that happened.
-    this.#broken ||=
+    // A hang, a wrong reply or a dead thread decides the verdict, so more load would not change it.
+    this.#verdictIsFinal ||=
       this.#load.mostlyFails(FAILURES_TO_STOP) ||
       findings.list().some(({ kind }) => FINDING_VERDICTS[kind] !== 'clean');
     const done = Math.min(1, this.#progress());
@@ -101,8 +102,8 @@ export class Run {
     onProgress?.({ phase: this.#phase, done, elapsedMs, sessions, residentBytes, verdict: this.#verdict });
   }
 
-  async #sample(restMs = REST_MS): Promise<void> {
-    await this.#load.rest(restMs, this.#mustStop);
+  async #sample(idleWaitMs = IDLE_WAIT_MS): Promise<void> {
+    await this.#load.waitUntilIdle(idleWaitMs, this.#mustStop);
     if (!this.#mustStop()) await this.#chaos.running;
     await this.#recorder.sample();
     this.#sampledBytes = Math.max(this.#sampledBytes, (this.#residentBytes = process.memoryUsage.rss()));
@@ -116,7 +117,8 @@ export class Run {
     await this.#sample();
     let dueMs = nextSampleMs();
     for (let done; (done = this.#progress()) < 1 && !this.#mustStop();) {
-      // The clock does not wait for a slow fault, so a timed run keeps its load going until the fault has ended.
+      // A sample or the next fault would wait for the fault in progress, with no load. A timed run would lose that
+      // time, so it puts both off.
       if (this.#settings.durationMs === Infinity || !this.#chaos.running) {
         const grown = this.#residentBytes > this.#sampledBytes + SAMPLE_EVERY_BYTES;
         if (done >= plan[0]! || this.#recorder.elapsedMs > dueMs || grown) {
@@ -128,36 +130,36 @@ export class Run {
       }
       await this.#load.begin(TICK_MS, (plan[0] ?? 1) * this.#settings.sessions);
     }
-    await this.#load.rest(Infinity, this.#mustStop);
+    await this.#load.waitUntilIdle(Infinity, this.#mustStop);
     const stopped = this.#settings.signal?.aborted ? 'interrupted' : 'stopped-early';
     const ended = this.#mustStop() ? stopped : 'finished';
     this.#load.abort();
     // What unfinished work holds would pass for growth, so it is never sampled here.
-    if (ended === 'finished' || (await this.#windsDown())) {
+    if (ended === 'finished' || (await this.#workEnds())) {
       // Twice, because growth counts only if two samples have it.
       await this.#sample(0);
       await this.#sample(0);
     } else {
-      this.#recorder.count((await this.#recorder.sampler.gauges()).stats);
+      this.#recorder.count((await this.#recorder.reader.gauges()).stats);
     }
     this.#load.reportFailures();
     reportOpenFiles(judge(this.#recorder.record()), this.#recorder.findings);
     this.#recorder.ended = ended;
   }
 
-  #windsDown(): Promise<boolean> {
+  #workEnds(): Promise<boolean> {
     return settlesWithin(Promise.all([this.#load.idle(), this.#chaos.running]), WIND_DOWN_MS);
   }
 
   /** Ends the sessions that are left, and sees that every gauge returns to zero. */
-  async #release(recount: boolean): Promise<void> {
+  async #checkRelease(recount: boolean): Promise<void> {
     const recorder = this.#recorder;
     if (recorder.ended !== 'finished') return;
     await this.#target.endSessions?.();
     const zombieMs = Math.max(...Object.values(this.#target.pools()).map(({ limits }) => limits.zombieAfterMs));
     const untilMs = performance.now() + Math.min(zombieMs, 60_000) + RELEASE_MS;
     for (;;) {
-      const { stats, gauges } = await recorder.sampler.gauges();
+      const { stats, gauges } = await recorder.reader.gauges();
       if (recount) recorder.count(stats);
       const held = Object.entries((recorder.held = gauges)).filter(([, value]) => value !== 0);
       if (held.length === 0 || this.#mustStop()) return;

@@ -5,7 +5,7 @@ import { HandlerPool } from '../pool/caller/pool.js';
 import { checkReportOptions, REPORT_OPTIONS, type ReportOptions } from './options.js';
 import { Recorder } from './measure/recorder.js';
 import type { SoakReport } from './report/types.js';
-import { culpritsOf, Snapshots } from './heap/snapshot-pairs.js';
+import { leakingThreads, SnapshotPairs } from './heap/snapshot-pairs.js';
 import { Store } from './report/store.js';
 import { judge } from './judge/verdict.js';
 
@@ -15,7 +15,7 @@ export interface WatchOptions extends ReportOptions {
 }
 
 export interface Watcher extends AsyncDisposable {
-  /** Takes a sample now, beside those of the timer. A quiet moment gives the least noise. */
+  /** Takes a sample now, in addition to the timed ones. A quiet moment gives the least noise. */
   sample(): Promise<void>;
   /** The verdict so far. It takes no sample, and names no variable. */
   report(): SoakReport;
@@ -32,7 +32,7 @@ export function watch(pool: HandlerPool, options: WatchOptions = {}): Watcher {
   const store = options.report === undefined ? undefined : new Store(options.report);
   const run = { mode: 'watch' as const, seed: null, scenarios: [], chaos: false, thresholds };
   const recorder = new Recorder({ pools: () => ({ '': pool }) }, run, store);
-  const snapshots = options.snapshots === false ? undefined : new Snapshots(recorder, options.snapshots);
+  const snapshots = options.snapshots === false ? undefined : new SnapshotPairs(recorder, options.snapshots);
   const report = (): SoakReport => judge(recorder.record());
   const isClosed = (): boolean => pool.health().threads.some(({ state }) => state === 'stopped');
   let timer: NodeJS.Timeout | undefined;
@@ -45,8 +45,8 @@ export function watch(pool: HandlerPool, options: WatchOptions = {}): Watcher {
     if (!snapshots || stopped) return;
     // A thread gets its first snapshot when it first looks like a leak, and its second from `stop`.
     const sofar = report();
-    for (const { owner } of culpritsOf(sofar)) {
-      if (!snapshots.standIn(owner)) await snapshots.before(owner, sofar.totals.sessions);
+    for (const { owner } of leakingThreads(sofar)) {
+      if (!snapshots.threadWithSnapshot(owner)) await snapshots.before(owner, sofar.totals.sessions);
     }
   }
 
@@ -58,7 +58,7 @@ export function watch(pool: HandlerPool, options: WatchOptions = {}): Watcher {
 
   function again(): void {
     if (stopped || isClosed() || intervalMs === Infinity) return;
-    // Uneven, or a periodic flush could beat with the samples and look like a slope.
+    // Even gaps could line up with a cache's periodic flush and show a false slope.
     const delayMs = Math.min(2 ** 31 - 1, intervalMs * (0.5 + Math.random()));
     timer = setTimeout(() => void sample().then(again), delayMs).unref();
   }
@@ -69,9 +69,9 @@ export function watch(pool: HandlerPool, options: WatchOptions = {}): Watcher {
     await sample();
     await sample();
     const last = report();
-    const culprits = culpritsOf(last);
-    for (const { owner } of culprits) await snapshots?.after(owner, last.totals.sessions);
-    if (culprits.length === 0) snapshots?.discard();
+    const leaks = leakingThreads(last);
+    for (const { owner } of leaks) await snapshots?.after(owner, last.totals.sessions);
+    if (leaks.length === 0) snapshots?.discard();
     recorder.ended = 'finished';
     recorder.stop();
     recorder.save();

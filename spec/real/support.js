@@ -5,7 +5,7 @@ import { headThreadsOf } from '#lib/model/head/index.js';
 import { headOf } from '#lib/swarm/client/client.js';
 import { returnFreedPages } from '#lib/model/engine/pages.js';
 import { Findings } from '#lib/soak/measure/record.js';
-import { Sampler } from '#lib/soak/measure/memory-reader.js';
+import { MemoryReader } from '#lib/soak/measure/memory-reader.js';
 import { Swarm } from '../swarm/support.js';
 
 export const SMALL = 'HuggingFaceTB/SmolLM2-135M-Instruct';
@@ -61,15 +61,15 @@ export const residentMb = () => process.memoryUsage.rss() / 2 ** 20;
  */
 export async function settledMb({ nodes }, client) {
   const pools = () => Object.fromEntries(nodes.map(({ pool }, i) => [`node ${i}`, pool]));
-  const sampler = new Sampler({ pools, threads: () => headThreadsOf(headOf(client)) }, new Findings());
+  const reader = new MemoryReader({ pools, threads: () => headThreadsOf(headOf(client)) }, new Findings());
   let empty = 0;
   try {
-    for (const owner of [...sampler.threads().keys(), 'main']) {
-      const { physical, heap } = await sampler.read(owner);
+    for (const owner of [...reader.threads().keys(), 'main']) {
+      const { physical, heap } = await reader.read(owner);
       empty += physical - heap;
     }
   } finally {
-    sampler.stop();
+    reader.stop();
   }
   returnFreedPages();
   const resident = residentMb();

@@ -24,7 +24,7 @@ export async function blame(before: string, after: string, workBetween: number):
   const running = promisify(execFile)(
     process.execPath,
     [`--max-old-space-size=${MAX_HEAP_MB}`, CHILD, before, after, String(workBetween)],
-    // What the user preloads into their server may print, or keep the process alive.
+    // A module that the user preloads may print, or keep the process alive.
     { env: { ...process.env, NODE_OPTIONS: '' }, timeout: TIMEOUT_MS, killSignal: 'SIGKILL' },
   );
   let answer: Answer;

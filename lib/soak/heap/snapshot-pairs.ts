@@ -12,30 +12,30 @@ import { bytesText } from '../report/text.js';
 export const MAX_SNAPSHOT_HEAP_BYTES = 256 * MB;
 const MAX_THREADS = 3;
 
-export interface Culprit {
+export interface LeakingThread {
   owner: string;
   /** What it kept in the second half of the run. Undefined if no series showed it. */
   grownBytes: number | undefined;
 }
 
 /** The threads worth a snapshot: the worst of each kind, worst first. */
-export function culpritsOf({ findings, series }: SoakReport): Culprit[] {
-  const culprits = new Map<string, Culprit>();
+export function leakingThreads({ findings, series }: SoakReport): LeakingThread[] {
+  const leaks = new Map<string, LeakingThread>();
   const threads = series.filter(({ metric }) => metric === 'heap').map(({ owner }) => owner);
   for (const { kind, metric, owner } of findings) {
-    if (!owner || !threads.includes(owner) || culprits.has(kindOf(owner))) continue;
+    if (!owner || !threads.includes(owner) || leaks.has(kindOf(owner))) continue;
     if (kind !== 'leak' && kind !== 'out-of-memory' && kind !== 'zombie') continue;
     const found = series.find((each) => each.owner === owner && each.metric === metric && each.unit === 'bytes')?.trend;
-    culprits.set(kindOf(owner), { owner, grownBytes: found ? found.to.value - found.from.value : undefined });
+    leaks.set(kindOf(owner), { owner, grownBytes: found ? found.to.value - found.from.value : undefined });
   }
-  return [...culprits.values()].slice(0, MAX_THREADS);
+  return [...leaks.values()].slice(0, MAX_THREADS);
 }
 
 /** Takes two heap snapshots of a thread, and records what grew between them. A failure is a note, never a verdict. */
-export class Snapshots {
+export class SnapshotPairs {
   readonly #recorder: Recorder;
   readonly #parent: string | undefined;
-  readonly #firsts = new Map<string, { path: string; life: number | undefined; work: number }>();
+  readonly #firstSnapshots = new Map<string, { path: string; life: number | undefined; work: number }>();
   #folder: string | undefined;
 
   constructor(recorder: Recorder, parent: string | undefined) {
@@ -43,15 +43,15 @@ export class Snapshots {
     this.#parent = parent;
   }
 
-  /** Whether this life of the thread has its first snapshot. */
+  /** Whether the thread has its first snapshot, and has not been replaced since. */
   has(owner: string): boolean {
-    const first = this.#firsts.get(owner);
+    const first = this.#firstSnapshots.get(owner);
     return first !== undefined && first.life === this.#lifeOf(owner);
   }
 
-  /** A thread of the same kind whose present life has a first snapshot. They all run the same code. */
-  standIn(owner: string): string | undefined {
-    return [...this.#firsts.keys()].find((other) => kindOf(other) === kindOf(owner) && this.has(other));
+  /** A thread of the same kind that has its first snapshot. They run the same code, so any of them shows the leak. */
+  threadWithSnapshot(owner: string): string | undefined {
+    return [...this.#firstSnapshots.keys()].find((other) => kindOf(other) === kindOf(owner) && this.has(other));
   }
 
   /** Deletes every snapshot, after a false alarm. */
@@ -60,35 +60,35 @@ export class Snapshots {
     this.#recorder.snapshots.length = 0;
   }
 
-  /** `work` is the number of sessions so far. A later life's snapshot replaces an earlier one's. */
+  /** `work` is the number of sessions so far. A replacement's snapshot overwrites that of the thread before it. */
   before(owner: string, work: number): Promise<void> {
     return this.#attempt(owner, async () => {
-      if (!this.#firsts.has(owner) && this.#firsts.size === MAX_THREADS) return;
+      if (!this.#firstSnapshots.has(owner) && this.#firstSnapshots.size === MAX_THREADS) return;
       const life = this.#lifeOf(owner);
-      this.#firsts.set(owner, { path: await this.#take(owner, 'before'), life, work });
+      this.#firstSnapshots.set(owner, { path: await this.#take(owner, 'before'), life, work });
     });
   }
 
-  after(accused: string, work: number): Promise<void> {
-    const owner = this.standIn(accused) ?? accused;
+  after(leaking: string, work: number): Promise<void> {
+    const owner = this.threadWithSnapshot(leaking) ?? leaking;
     return this.#attempt(owner, async () => {
-      const first = this.#firsts.get(owner);
+      const first = this.#firstSnapshots.get(owner);
       if (!first) return;
       if (!this.has(owner)) throw new Error('it was replaced between the two snapshots');
       const path = await this.#take(owner, 'after');
       const { blame } = await import('./blame.js');
-      const suspects = (this.#recorder.suspects[accused] = await blame(first.path, path, work - first.work));
+      const suspects = (this.#recorder.suspects[leaking] = await blame(first.path, path, work - first.work));
       if (suspects.length === 0) throw new Error('nothing grew between its snapshots. A longer run may be clean');
     });
   }
 
   #lifeOf(owner: string): number | undefined {
-    return this.#recorder.sampler.threads().get(owner)?.threadId;
+    return this.#recorder.reader.threads().get(owner)?.threadId;
   }
 
   async #take(owner: string, when: string): Promise<string> {
-    const { sampler, snapshots } = this.#recorder;
-    const reading = await sampler.read(owner);
+    const { reader, snapshots } = this.#recorder;
+    const reading = await reader.read(owner);
     if (!reading) throw new Error('it did not answer');
     if (reading.heap > MAX_SNAPSHOT_HEAP_BYTES) {
       throw new Error(`its heap is over ${bytesText(MAX_SNAPSHOT_HEAP_BYTES)}, too large for a snapshot`);
@@ -97,7 +97,7 @@ export class Snapshots {
     // Only its user can open a folder that is made this way.
     this.#folder ??= mkdtempSync(join(resolve(this.#parent ?? tmpdir()), 'sepal-snapshots-'));
     const path = join(this.#folder, `${owner.replaceAll(' ', '-')}-${when}.heapsnapshot`);
-    await sampler.snapshot(owner, path);
+    await reader.snapshot(owner, path);
     if (!snapshots.includes(path)) snapshots.push(path);
     return path;
   }

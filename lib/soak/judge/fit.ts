@@ -8,6 +8,7 @@ interface Fit {
   start: number;
   /** The least growth that would have counted as kept. */
   detectable: number;
+  /** The growth is real, and not noise or a sawtooth. */
   kept: boolean;
 }
 
@@ -21,7 +22,7 @@ export interface FitRules {
 /** Samples rarely catch both the top and the bottom of a sawtooth, so its height is taken to be larger. */
 const FALL_MARGIN = 1.5;
 const Z_95 = 1.96;
-/** Dozens of series are judged in each run, and one false alarm fails it. */
+/** Far stricter than 95%: dozens of series are judged in each run, and one false alarm fails it. */
 const Z_SURE = 4.5;
 const BLOCKS = 4;
 
@@ -60,7 +61,7 @@ function fallsThroughout(ys: readonly number[], fall: number): boolean {
 /**
  * Growth is kept if the window ends higher than it began by more than the series has been seen to fall, which finds
  * a single jump and clears a sawtooth. Under frequent noise, a slope that is surely above zero counts too.
- * `xs` never falls, and ends above its start.
+ * `xs` must never fall, and must end above its start.
  */
 export function fit(xs: readonly number[], ys: readonly number[], { floor, steady }: FitRules): Fit {
   const span = xs.at(-1)! - xs[0]!;
@@ -75,7 +76,8 @@ export function fit(xs: readonly number[], ys: readonly number[], { floor, stead
 
   const byRise = floor + FALL_MARGIN * fall;
   const bySlope = fallsThroughout(ys, fall) ? floor + at(0) - at(-Z_SURE) : Infinity;
-  // The ends may lie anywhere on a sawtooth. The slope does not depend on that, but can overshoot one long tooth.
+  // On a sawtooth, `rise` depends on where the window begins and ends. The slope does not, but one long tooth can
+  // exaggerate it, so it is capped by the range of the values.
   const climb = Math.max(rise, Math.min(at(0), Math.max(...ys) - Math.min(...ys)));
   const kept = (climb > byRise || at(0) > bySlope) && (inBothHalves || !steady);
   const detectable = Math.min(byRise, bySlope) + Math.min(fall, at(0) - at(-Z_95));

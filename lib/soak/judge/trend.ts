@@ -1,3 +1,5 @@
+// A series has one life for each thread that held its name, and only the second half of its longest life, the window,
+// is judged. Growth below a floor never counts. Work is the number of sessions plus the number of steps.
 import { MB } from '../../limits.js';
 import { fit, type FitRules } from './fit.js';
 import type { RunRecord } from '../measure/record.js';
@@ -11,15 +13,15 @@ const MIN_SAMPLES = 4;
 /** With fewer samples than this in its window, a series can leak but cannot be clean. */
 const CLEAN_SAMPLES = 8;
 const FEW_SAMPLES_FLOOR = 8;
-/** With less work than this, the clock measures a life. */
+/** With less work than this, progress is measured in time. */
 const MIN_WORK = 100;
 const HEAP_FLOOR = 64 * KB;
 const WARM_WORK = 25_000;
 const LONG_WORK = 200_000;
 
 /**
- * A heap holds V8's notes on the code that it runs. Most are written in the first WARM_WORK sessions and steps. After
- * that, each doubling of the work warms up some rarer paths.
+ * A heap holds V8's type feedback for the code that runs. Most is written in the first WARM_WORK sessions and steps.
+ * After that, each doubling of the work warms up some rarer paths.
  */
 function heapFloor(work: number): number {
   if (work < WARM_WORK) return Math.min(MB, (HEAP_FLOOR * WARM_WORK) / work);
@@ -30,14 +32,14 @@ function heapFloor(work: number): number {
  * The harness's own code runs on the main thread, and some of it so seldom that it never finishes warming up. A node's
  * handler first meets the code for pushes whenever a new push stream lands on it, which may be late in a run.
  */
-const lateWarmUp = (owner: string): number =>
+const lateWarmUpBytes = (owner: string): number =>
   owner === 'main' ? HEAP_FLOOR : /^node \d+ handler/.test(owner) ? 3 * HEAP_FLOOR : 0;
 
 /**
  * Nodes come and go on the main thread. Each host's Kademlia remembers up to 20 of them, in ids that pin Node's 8 KB
  * buffer pools, and libp2p's timeouts hold one that has left for some seconds.
  */
-const departedNodes = (owner: string, { chaos, scenarios }: RunInfo): number =>
+const departedNodeBytes = (owner: string, { chaos, scenarios }: RunInfo): number =>
   owner === 'main' && chaos && scenarios.includes('swarm') ? MB : 0;
 
 export const isThreadMemory = ({ metric, owner }: Pick<Observed, 'metric' | 'owner'>): boolean =>
@@ -54,7 +56,7 @@ function heapsRise({ series }: RunRecord, native: Observed, window: number[]): n
   return Math.max(...heaps) - heaps[0]!;
 }
 
-/** `work` came before the window, and `restarts` threads were replaced in it. Undefined for what is only shown. */
+/** `work` was done before the window, and `restarts` threads were replaced in it. Undefined if it is not judged. */
 function rulesFor(
   { owner, metric, unit }: Observed,
   run: RunInfo,
@@ -65,11 +67,11 @@ function rulesFor(
   switch (metric) {
     case 'heap':
       return {
-        floor: heapFloor(work) + lateWarmUp(owner) + departedNodes(owner, run) + restarts * 4 * KB,
+        floor: heapFloor(work) + lateWarmUpBytes(owner) + departedNodeBytes(owner, run) + restarts * 4 * KB,
         steady: false,
       };
     case 'external':
-      return { floor: 48 * KB + departedNodes(owner, run), steady: false };
+      return { floor: 48 * KB + departedNodeBytes(owner, run), steady: false };
     case 'native':
       // malloc keeps what it has been given back, and more so for each thread that has come and gone.
       return { floor: (24 + 2 * restarts) * MB, steady: true };
@@ -89,7 +91,7 @@ function ratesOf(amount: number, { sessions, steps, atMs }: Timeline, from: numb
   return { perSession: per(sessions), perStep: per(steps), perHour: per(atMs, HOUR_MS) };
 }
 
-/** The samples of the life that saw the most. */
+/** The sample indexes of the life that covers the most progress. */
 function longestLife({ values, restarts }: Observed, xs: number[]): number[] {
   const starts = [0, ...restarts];
   const lives = starts.map((start, i) =>

@@ -17,7 +17,7 @@ export const DEFAULT_THRESHOLDS: Thresholds = { bytesPerSession: 1, bytesPerStep
 
 const THRESHOLD_OF = { perSession: 'bytesPerSession', perStep: 'bytesPerStep', perHour: 'bytesPerHour' } as const;
 /** Under the default thresholds, a run is clean only if it would have seen a leak of one of these sizes. */
-const MUST_SEE: Thresholds = { bytesPerSession: 2048, bytesPerStep: 64 };
+const MUST_DETECT: Thresholds = { bytesPerSession: 2048, bytesPerStep: 64 };
 const GRAVEST_FIRST: Verdict[] = ['wrong', 'leak', 'failed', 'inconclusive', 'clean'];
 /** A series whose longest life is shorter than this share of a sibling's may still have been warming up. */
 const MIN_LIFE_SHARE = 0.7;
@@ -53,7 +53,7 @@ function groupBy<T>(items: T[], keyOf: (item: T) => string): T[][] {
   return keys.map((key) => items.filter((item) => keyOf(item) === key));
 }
 
-/** Threads of one kind share the work, so each group is one metric of all of them. */
+/** Groups the series by metric and kind of thread, because threads of one kind share the work and any leak. */
 const siblings = (series: Series[]): Series[][] => groupBy(series, ({ owner, metric }) => `${kindOf(owner)} ${metric}`);
 
 function withTrends(record: RunRecord): Series[] {
@@ -83,14 +83,14 @@ function leaks(series: Series[], thresholds: Thresholds): Finding[] {
     .map((group) => ({ group, members: group.filter(isJudged).filter(({ trend }) => trend.verdict === 'leak') }))
     .filter(({ members }) => members.length > 0)
     .map(({ group, members }) => ({ group, members, first: members[0]!, slope: groupTotal(group, members, 'slope') }));
-  const excuse = (excused: typeof growing): void => {
-    for (const { trend } of excused.flatMap(({ members }) => members)) trend.verdict = 'clean';
-    growing = growing.filter((each) => !excused.includes(each));
+  const markClean = (groups: typeof growing): void => {
+    for (const { trend } of groups.flatMap(({ members }) => members)) trend.verdict = 'clean';
+    growing = growing.filter((each) => !groups.includes(each));
   };
   const memory = growing.filter(({ first }) => isThreadMemory(first));
   const native = growing.filter(({ first }) => first.metric === 'native');
   const total = sum([...memory, ...native].map(({ slope }) => slope));
-  if (!multiples(total, thresholds).some((multiple) => multiple > 1)) excuse([...memory, ...native]);
+  if (!multiples(total, thresholds).some((multiple) => multiple > 1)) markClean([...memory, ...native]);
 
   const size = ({ first, slope }: (typeof growing)[number]): number => (isThreadMemory(first) ? slope.perHour! : 0);
   return growing
@@ -105,7 +105,7 @@ function leaks(series: Series[], thresholds: Thresholds): Finding[] {
     });
 }
 
-/** A leak is spread over the threads of its kind, so the kind that hides the most sets the figure. */
+/** The smallest leak that would have shown on every kind of thread: the figure of the least sensitive kind. */
 function smallestVisible(series: Series[]): Rates | null {
   const groups = siblings(series.filter(isThreadMemory));
   const judged = groups.map((group) => group.filter(isJudged).filter(({ trend }) => trend.verdict !== 'inconclusive'));
@@ -116,13 +116,14 @@ function smallestVisible(series: Series[]): Rates | null {
 
 function tooLittleData({ run, totals }: RunRecord, detectable: Rates | null): Finding[] {
   const byDefault = Object.values(THRESHOLD_OF).every((name) => run.thresholds[name] === DEFAULT_THRESHOLDS[name]);
-  const found = detectable ? multiples(detectable, byDefault ? MUST_SEE : run.thresholds) : [];
+  const found = detectable ? multiples(detectable, byDefault ? MUST_DETECT : run.thresholds) : [];
   const shortBy = byDefault ? Math.min(...found) : Math.max(...found);
   if (found.length > 0 && shortBy <= 1) return [];
   const seen = detectable
     ? `This run could only have seen a leak above ${ratesText(detectable, 'bytes')}`
     : 'This run has too few samples';
-  // The defaults fall short while heaps are warming up, and their floors fall fast. Later on, floors rise slowly.
+  // How many times longer a run must be. One that misses the default thresholds was still warming up, and gains
+  // sensitivity quickly, so its factor is capped.
   const times = found.length === 0 ? 4 : byDefault ? Math.min(5, 2 * shortBy) : 2 * shortBy;
   const sessions = Math.max(5000, Number((totals.sessions * times).toPrecision(2)));
   const time = totals.sessions > 0 ? ` (about ${timeText((totals.durationMs * sessions) / totals.sessions)})` : '';

@@ -3,13 +3,13 @@ import { noop } from '../../async.js';
 import { messageOf } from '../../errors.js';
 import type { HandlerPool } from '../../pool/caller/pool.js';
 import type { ThreadInfo } from '../../threads/thread.js';
-import { EARLY, faultPlan, type PlannedFault } from '../plan.js';
+import { EARLY_SHARE, faultPlan, type PlannedFault } from '../plan.js';
 import type { Settings } from '../options.js';
 import { pick } from './random.js';
 import type { Recorder } from '../measure/recorder.js';
 import type { FaultKind } from '../report/types.js';
 import { ownerName, PROBE } from '../measure/memory-reader.js';
-import type { Measured, Target } from './target.js';
+import type { SampledTarget, Target } from './target.js';
 
 const RECOVERY_MS = 30_000;
 
@@ -45,7 +45,7 @@ export class Chaos {
   async inject(): Promise<void> {
     await this.#running;
     const fault = this.#plan.shift()!;
-    this.#running = this.#strike(fault)
+    this.#running = this.#carryOut(fault)
       .catch((error: unknown) => {
         this.#recorder.findings.add('note', `The fault ${fault.kind} failed: ${messageOf(error)}`, fault.kind);
       })
@@ -57,7 +57,7 @@ export class Chaos {
 
   /**
    * A new thread has a new heap, which would hide a leak. So after the early part only the last thread of a kind is
-   * hit, and not even that if it is the only one. The others live long enough to be judged.
+   * hit, and not even that if it is the only one. The other threads then live long enough to be judged.
    */
   #victims(kind: ThreadInfo['kind'], early: boolean): { owner: string; pool: HandlerPool; info: ThreadInfo }[] {
     return Object.entries(this.#target.pools()).flatMap(([name, pool]) => {
@@ -67,16 +67,16 @@ export class Chaos {
     });
   }
 
-  async #strike({ at, kind, random }: PlannedFault): Promise<void> {
+  async #carryOut({ at, kind, random }: PlannedFault): Promise<void> {
     const own = this.#target.faults?.[kind];
     if (own) {
       this.#recorder.markFault(kind);
       return own(random);
     }
-    const victims = this.#victims(kind === 'killed-processor' ? 'processor' : 'handler', at < EARLY);
+    const victims = this.#victims(kind === 'killed-processor' ? 'processor' : 'handler', at < EARLY_SHARE);
     if (victims.length === 0) return;
     const { owner, pool, info } = pick(random, victims);
-    const thread = this.#recorder.sampler.threads().get(owner);
+    const thread = this.#recorder.reader.threads().get(owner);
     if (!thread) return;
     this.#recorder.markFault(kind);
     if (kind === 'frozen-handler') {
@@ -89,7 +89,7 @@ export class Chaos {
 }
 
 /** Resolves when no thread is waiting to be replaced, or at a deadline. */
-export async function poolsReady(target: Measured): Promise<void> {
+export async function poolsReady(target: SampledTarget): Promise<void> {
   const untilMs = performance.now() + RECOVERY_MS;
   const recovering = (pool: HandlerPool): boolean =>
     pool.health().threads.some(({ state }) => state === 'starting' || state === 'down');

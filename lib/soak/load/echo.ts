@@ -39,7 +39,7 @@ export class EchoCheck {
     else this.#report('wrong-reply', `answered step ${due} with ${show(text)}`);
   }
 
-  /** After a clean end. */
+  /** Call it after a clean end, with the number of steps that should have been answered. */
   ended(steps: number): void {
     if (this.#next < steps) this.#report('lost-step', `ended without answering step ${this.#next}`);
   }

@@ -10,28 +10,28 @@ import type { Target } from './target.js';
 import { timeText, whole } from '../report/text.js';
 
 /** The share of sessions that chaos aborts. */
-const ABORTED = 0.03;
-const IMPATIENT_MS = 50;
+const ABORTED_SHARE = 0.03;
+const ABORT_AFTER_MS = 50;
 /** What a killed thread or a cut connection may do to a session. */
 const CHAOS_CODES = /^(THREAD_|PEER_)|^(PROCESSOR_DIED|STATE_LOST|NO_HANDLER|BLOCKS_MISSING)$/;
 const STOPPED = new SepalError('SESSION_ABORTED', 'The soak gave the session up');
 
 export const isFromChaos = (error: unknown): boolean => error instanceof SepalError && CHAOS_CODES.test(error.code);
 
-/** Runs the target's sessions, within the caps on concurrency and rate, and sorts out how they end. */
+/** Runs the target's sessions, within the caps on concurrency and rate, and classifies how they end. */
 export class Load {
   begun = 0;
   /** Abort every session soon after it starts, for a handler that would hang them. */
-  impatient = false;
-  /** Off for load that comes after the last sample. */
+  abortsSessions = false;
+  /** Whether failures and faults are recorded. It is off for the load that runs between heap snapshots. */
   counting = true;
   readonly #target: Target;
   readonly #recorder: Recorder;
   readonly #settings: Settings;
   readonly #queue: PQueue;
-  /** The rate is kept over twentieths of a second. */
+  /** How many sessions may begin in a twentieth of a second, to keep to the rate. */
   readonly #burst: number;
-  /** With the time at which each began, oldest first. */
+  /** The sessions in flight and when each began, oldest first. */
   readonly #running = new Map<AbortController, number>();
   readonly #countFault: ((kind: FaultKind) => void) | undefined;
   #roomFound: Promise<void> | undefined;
@@ -59,7 +59,8 @@ export class Load {
   /** Begins a few sessions, up to number `last`, unless there is no room within `waitMs`. */
   async begin(waitMs: number, last = Infinity): Promise<void> {
     if (this.#queue.size > 0 && !(await this.#room(waitMs))) return;
-    // Sessions that start in one turn of the loop share their messages. And any that fail at once let timers in.
+    // Yields to the event loop, or sessions that fail at once would starve timers. Then several start together, which
+    // lets the pool pack their messages.
     await setImmediate();
     const free = Math.min(this.#burst, this.#queue.concurrency - this.#queue.pending + 1);
     for (const end = Math.min(last, this.begun + free); this.begun < end;) {
@@ -73,7 +74,7 @@ export class Load {
   }
 
   /** Waits for the sessions in flight, for at most `timeoutMs`. */
-  async rest(timeoutMs: number, giveUp: () => boolean): Promise<void> {
+  async waitUntilIdle(timeoutMs: number, giveUp: () => boolean): Promise<void> {
     const idle = this.idle();
     const untilMs = performance.now() + timeoutMs;
     while (!(await settlesWithin(idle, 250)) && performance.now() < untilMs && !giveUp());
@@ -115,13 +116,13 @@ export class Load {
     const controller = new AbortController();
     const { signal } = controller;
     const startMs = performance.now();
-    const doomed = this.#settings.chaos && random() < ABORTED;
-    const delayMs = doomed ? below(random, 1.5 * this.#typicalMs) : IMPATIENT_MS;
+    const abortedByChaos = this.#settings.chaos && random() < ABORTED_SHARE;
+    const delayMs = abortedByChaos ? below(random, 1.5 * this.#typicalMs) : ABORT_AFTER_MS;
     const abort = (): void => {
       this.#countFault?.('abort');
       controller.abort(STOPPED);
     };
-    const timer = doomed || this.impatient ? setTimeout(abort, delayMs) : undefined;
+    const timer = abortedByChaos || this.abortsSessions ? setTimeout(abort, delayMs) : undefined;
     this.#running.set(controller, startMs);
     try {
       const cutShort = await this.#target.drive({ number, random, signal, fault: this.#countFault });

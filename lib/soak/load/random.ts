@@ -7,7 +7,7 @@ function scramble(value: number): number {
   return (value ^ (value >>> 15)) >>> 0;
 }
 
-/** One of a seed's streams. Each session has its own, so what it draws does not depend on how threads interleave. */
+/** An independent sequence for each `stream`. Each session has its own, so thread timing cannot change its draws. */
 export function seeded(seed: number, stream: number): Random {
   let state = scramble(scramble(seed) ^ stream);
   return () => scramble((state = (state + 0x9e3779b9) | 0)) / 2 ** 32;

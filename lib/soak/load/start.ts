@@ -3,8 +3,8 @@ import type { PoolOptions } from '../../pool/options.js';
 import { HandlerPool } from '../../pool/caller/pool.js';
 import type { Settings } from '../options.js';
 import type { Findings } from '../measure/record.js';
-import type { Stage } from './scenarios/checked-session.js';
-import { Residents } from './scenarios/long-sessions.js';
+import type { ScenarioPool } from './scenarios/checked-session.js';
+import { LongSessions } from './scenarios/long-sessions.js';
 import { churn, overload, pushStorm, slowReader, surge } from './scenarios/short-sessions.js';
 import type { Target } from './target.js';
 import { startWorkload } from './workload.js';
@@ -19,7 +19,7 @@ function poolDefaults({ handlers, hangTimeoutMs, chaos, processor }: Settings): 
     size: handlers,
     closeGraceMs: hangTimeoutMs,
     closeTimeoutMs: 3000,
-    maxZombies: Infinity, // Replacing the thread would destroy the evidence.
+    maxZombies: Infinity, // Replacing the thread would free the memory that the soak is looking for.
     ...(chaos && { freezeTimeoutMs: 3000 }),
     ...(processor && { processor: { module: processor, count: chaos ? 2 : 1 } }),
   };
@@ -32,33 +32,40 @@ function ownProcessor({ scenarios, chaos }: Settings): PoolOptions['processor'] 
 
 async function startScenarios(settings: Settings, findings: Findings): Promise<Target> {
   const { handler, processor, scenarios, chaos = false, hangTimeoutMs } = settings;
-  const own = handler === undefined;
+  const ownHandler = handler === undefined;
   const long = scenarios.includes('long');
   const pool = await HandlerPool.start({
     handler: handler ?? HANDLER,
-    ...(own && { data: { ownProcessor: processor === undefined } }),
-    ...((own || scenarios.includes('overload')) && { processor: ownProcessor(settings) }),
-    ...(scenarios.includes('churn') && { idleTimeoutMs: 5000, ...(own && !long && { lifetimeMs: 15_000 }) }),
+    ...(ownHandler && { data: { ownProcessor: processor === undefined } }),
+    ...((ownHandler || scenarios.includes('overload')) && { processor: ownProcessor(settings) }),
+    ...(scenarios.includes('churn') && { idleTimeoutMs: 5000, ...(ownHandler && !long && { lifetimeMs: 15_000 }) }),
     ...(scenarios.includes('slow-readers') && { maxQueueEntries: 8 }),
     ...poolDefaults(settings),
   });
-  const stage: Stage = { pool, findings, own, echo: own || settings.echo === true, runAll: own && !!processor };
+  const scenario: ScenarioPool = {
+    pool,
+    findings,
+    ownHandler,
+    echo: ownHandler || settings.echo === true,
+    runAll: ownHandler && !!processor,
+  };
   const drivers = scenarios.flatMap((name) => (name === 'long' || name === 'swarm' ? [] : [DRIVERS[name]]));
-  if (scenarios.includes('churn') && !settings.capped) await surge(stage, 2 * settings.concurrency * settings.handlers);
-  const residents = new Residents(stage, { long, churn: scenarios.includes('churn'), chaos, hangTimeoutMs });
-  await residents.open();
+  if (scenarios.includes('churn') && !settings.capped)
+    await surge(scenario, 2 * settings.concurrency * settings.handlers);
+  const longSessions = new LongSessions(scenario, { long, churn: scenarios.includes('churn'), chaos, hangTimeoutMs });
+  await longSessions.open();
   const pushes = scenarios.includes('churn') || scenarios.includes('pushes');
   return {
     pools: () => ({ '': pool }),
     sessionFaults: pushes ? ['dropped-push', 'doubled-push', 'late-push'] : [],
-    drive(turn) {
-      if (drivers.length === 0) return residents.drive(turn);
-      if (long) residents.step(1);
-      return drivers[turn.number % drivers.length]!(stage, turn);
+    drive(context) {
+      if (drivers.length === 0) return longSessions.drive(context);
+      if (long) longSessions.step(1);
+      return drivers[context.number % drivers.length]!(scenario, context);
     },
-    endSessions: () => residents.close(),
+    endSessions: () => longSessions.close(),
     close() {
-      residents.abort();
+      longSessions.abort();
       return pool.close();
     },
   };

@@ -3,21 +3,21 @@ import type { Supervisor } from '../../threads/supervisor.js';
 import type { Random } from './random.js';
 import type { FaultKind } from '../report/types.js';
 
-/** What is sampled. */
-export interface Measured {
-  /** A name goes before those of its pool's threads; a lone pool's is ''. The first pool's sessions are counted. */
+/** The pools and threads whose memory is sampled. */
+export interface SampledTarget {
+  /** By name, which prefixes the names of its threads and is '' for a lone pool. Totals come from the first pool. */
   pools(): Record<string, HandlerPool>;
   /** Threads outside the pools, by name. */
   threads?(): Record<string, Supervisor>;
-  /** Beyond the pools' own. Each is zero when no session is open, and a name that ends in `Bytes` is of bytes. */
+  /** Gauges beside the pools' own. Each is zero when no session is open. A name ending in `Bytes` counts bytes. */
   gauges?(): Record<string, number> | Promise<Record<string, number>>;
   /** Gives freed native memory back to the system. It is called just before resident memory is read. */
   trim?(): void;
 }
 
-/** One session's share of the run. */
-export interface Turn {
-  /** From 0. */
+/** What `Target.drive` is given for one session. */
+export interface SessionContext {
+  /** The session's place in the run, from 0. */
   readonly number: number;
   readonly random: Random;
   /** Fires for an abort by chaos, a hang, or the end of the run. What the session throws after that is ignored. */
@@ -27,17 +27,17 @@ export interface Turn {
 }
 
 /** What a soak puts load on. */
-export interface Target extends Measured {
+export interface Target extends SampledTarget {
   /**
    * Drives one session, and resolves to true if it cut the session short on purpose. A SepalError is a failed session,
    * and any other throw a wrong reply.
    */
-  drive(turn: Turn): Promise<boolean | void>;
-  /** The kinds that `drive` injects through `turn.fault`. */
+  drive(context: SessionContext): Promise<boolean | void>;
+  /** The kinds that `drive` injects through `context.fault`. */
   readonly sessionFaults?: readonly FaultKind[];
   /** Faults for the plan, beyond killed and frozen threads. Each resolves when the target has recovered. */
   readonly faults?: { [Kind in FaultKind]?: (random: Random) => Promise<void> };
-  /** Ends the sessions that outlive their turns, after the last sample. */
+  /** Ends the sessions that stay open between calls of `drive`. It is called after the last sample. */
   endSessions?(): Promise<void>;
   close(): Promise<void>;
 }

@@ -22,7 +22,7 @@ interface WorkloadModule {
   readonly teardown?: () => unknown;
 }
 
-/** The workload's own options come before the defaults, and modules named in the settings before both. */
+/** The workload's pool options override the defaults. A handler or processor in `settings` overrides both. */
 export async function startWorkload(settings: Settings, defaults: Partial<PoolOptions>, echo: URL): Promise<Target> {
   const url = settings.workload!;
   const attempt = async <T>(what: string, work: () => T | Promise<T>): Promise<T> => {

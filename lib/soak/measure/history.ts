@@ -30,8 +30,8 @@ const MOMENT: (keyof Timeline)[] = [
 const blank = (): Float64Array => new Float64Array(MAX_SAMPLES).fill(NaN);
 
 /**
- * The samples of a run. Each column is allocated whole when it is first seen, because the main thread is measured
- * too. When they are full, every other sample is dropped, and half as many are kept from then on.
+ * The samples of a run. Each column is allocated at its full size, because a growing one would look like a leak on the
+ * main thread. When the columns are full, every other sample is dropped, and half as many are kept from then on.
  */
 export class History {
   readonly #moments = new Map(MOMENT.map((name) => [name, blank()]));
@@ -39,7 +39,7 @@ export class History {
   #kept = 0;
   #added = 0;
   #stride = 1;
-  /** The newest sample is always there. If it is not one to keep, the next takes its place. */
+  /** Includes the newest sample even if the stride skips it. The next sample then overwrites it. */
   #length = 0;
 
   add(moment: Moment, readings: readonly Reading[]): void {

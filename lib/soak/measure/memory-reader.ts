@@ -7,7 +7,7 @@ import type { Thread, ThreadInfo } from '../../threads/thread.js';
 import type { Reading } from './history.js';
 import * as probe from './every-thread/probe.js';
 import type { Findings } from './record.js';
-import type { Measured } from '../load/target.js';
+import type { SampledTarget } from '../load/target.js';
 
 export const PROBE = ownFile('soak/measure/every-thread/probe.js');
 /** A thread that is slower than this leaves a gap in its series. */
@@ -25,14 +25,14 @@ function countEntries(folder: string): number | undefined {
 }
 
 /** Reads the memory of every thread and of the process, and the gauges. */
-export class Sampler {
-  readonly #target: Measured;
+export class MemoryReader {
+  readonly #target: SampledTarget;
   readonly #findings: Findings;
   readonly #listening = new WeakSet<Thread>();
-  /** Asked, and yet to answer. They are not asked again, so questions cannot pile up. */
+  /** Threads that have not answered the last request. They are skipped, so requests cannot pile up. */
   readonly #busy = new WeakSet<Thread>();
 
-  constructor(target: Measured, findings: Findings) {
+  constructor(target: SampledTarget, findings: Findings) {
     this.#target = target;
     this.#findings = findings;
     probe.listen();
@@ -69,7 +69,7 @@ export class Sampler {
     const owners = ['main', ...this.threads().keys()];
     const lives = [0, ...[...this.threads().values()].map((thread) => thread.threadId)];
     const workers = await Promise.all(owners.slice(1).map((owner) => this.read(owner)));
-    // Last, so that the questions above are garbage by now.
+    // The main thread is read last, so that its collection frees what the requests above allocated.
     const answers = [await this.read('main'), ...workers];
 
     const readings: Reading[] = [];
@@ -85,9 +85,9 @@ export class Sampler {
       add(owners[i]!, 'handles', 'count', answer?.handles, lives[i]);
       native -= answer ? answer.physical + answer.external : NaN;
     }
-    const whole = this.#pools().every(([, pool]) => pool.health().threads.every(({ state }) => state === 'ready'));
+    const allReady = this.#pools().every(([, pool]) => pool.health().threads.every(({ state }) => state === 'ready'));
     add('process', 'resident', 'bytes', resident);
-    if (whole) {
+    if (allReady) {
       add('process', 'native', 'bytes', native);
       add('process', 'descriptors', 'count', countEntries('/dev/fd'));
       add('process', 'threads', 'count', countEntries('/proc/self/task'));

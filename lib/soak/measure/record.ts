@@ -1,12 +1,12 @@
 import type { Faults, Finding, FindingKind, RunInfo, Series, SoakReport, Suspect, Timeline } from '../report/types.js';
 
-/** All that a run observed, and nothing that was concluded. It is what lies on disk, and what `judge` reads. */
+/** A run's raw observations, without a verdict. It is stored as samples.json, and `judge` makes a report of it. */
 export interface RunRecord {
   format: SoakReport['format'];
   run: RunInfo;
   ended: SoakReport['ended'];
   totals: SoakReport['totals'];
-  /** What was seen to happen, as opposed to what the series show. */
+  /** Events such as a hang or a wrong reply. `judge` adds the findings that come from the series. */
   findings: Finding[];
   held: SoakReport['held'];
   faults: Faults;
@@ -35,5 +35,5 @@ export class Findings {
   }
 }
 
-/** `node 3 handler 1` is a `handler`. All nodes run the same code, so those that stay speak for one that is replaced. */
+/** The kind of `node 3 handler 1` is `handler`. Threads of one kind run the same code, and are judged together. */
 export const kindOf = (owner: string): string => owner.replace(/^node \d+ | \d+$/g, '');

@@ -6,8 +6,8 @@ import { VERSION } from '../../version.js';
 import { History } from './history.js';
 import { Findings, type RunRecord } from './record.js';
 import { type FaultKind, type Faults, type FindingKind, REPORT_FORMAT, type RunInfo } from '../report/types.js';
-import { ownerName, Sampler } from './memory-reader.js';
-import type { Measured } from '../load/target.js';
+import { ownerName, MemoryReader } from './memory-reader.js';
+import type { SampledTarget } from '../load/target.js';
 import type { Store } from '../report/store.js';
 
 export type RunSetup = Omit<RunInfo, 'startedAt' | 'sepalVersion' | 'nodeVersion'>;
@@ -18,7 +18,7 @@ const DEATHS: { [Code in ErrorCode]?: FindingKind } = { OUT_OF_MEMORY: 'out-of-m
 /** Builds the record of a run from samples and from the pools' events, and keeps a copy on disk. */
 export class Recorder {
   readonly findings: Findings;
-  readonly sampler: Sampler;
+  readonly reader: MemoryReader;
   readonly faults: Faults = { counts: {}, marks: [] };
   /** Threads that chaos has frozen, whose deaths are therefore no finding. */
   readonly frozen = new Set<string>();
@@ -27,7 +27,7 @@ export class Recorder {
   ended: RunRecord['ended'] = 'unfinished';
   held: RunRecord['held'] = null;
   failedSessions = 0;
-  readonly #target: Measured;
+  readonly #target: SampledTarget;
   readonly #run: RunInfo;
   readonly #store: Store | undefined;
   readonly #history = new History();
@@ -39,9 +39,9 @@ export class Recorder {
   #resumedMs = this.#startMs;
   #stopped = false;
 
-  constructor(target: Measured, run: RunSetup, store: Store | undefined, findings = new Findings()) {
+  constructor(target: SampledTarget, run: RunSetup, store: Store | undefined, findings = new Findings()) {
     this.findings = findings;
-    this.sampler = new Sampler(target, findings);
+    this.reader = new MemoryReader(target, findings);
     this.#run = { ...run, startedAt: new Date().toISOString(), sepalVersion: VERSION, nodeVersion: process.version };
     this.#store = store;
     this.#target = target;
@@ -56,7 +56,7 @@ export class Recorder {
     for (const [name, pool] of Object.entries(this.#target.pools())) {
       const onExit = (thread: ThreadInfo, reason: SepalError): void => this.#exited(ownerName(name, thread), reason);
       const onWarning = ({ code, message }: SepalError): void => {
-        // Every handler runs the same code, so the first stands for the one that has the zombie.
+        // The warning names no thread. All handlers run the same code, so a snapshot of the first will do.
         if (code === 'ZOMBIE_SESSION') findings.add('zombie', message, ownerName(name, { kind: 'handler', index: 0 }));
         else findings.add('note', message);
       };
@@ -84,7 +84,7 @@ export class Recorder {
 
   async sample(): Promise<void> {
     const seconds = (performance.now() - this.#resumedMs) / 1000;
-    const { stats, readings } = await this.sampler.sample();
+    const { stats, readings } = await this.reader.sample();
     const last = this.#totals;
     const { durationMs: atMs, sessions, steps } = this.count(stats);
     const rate = (work: number): number | null => (work > 0 ? Number((work / seconds).toPrecision(4)) : null);
@@ -100,7 +100,7 @@ export class Recorder {
     this.#resumedMs = performance.now();
   }
 
-  /** Brings the totals up to date. They count from the first call, because a watched pool has a past. */
+  /** Brings the totals up to date. They count from the first call, because a watched pool may have run before. */
   count(stats: PoolStats): Omit<RunRecord['totals'], 'failedSessions'> {
     const before = (this.#before ??= stats);
     const since = (now: Record<string, number>, then: Record<string, number>): Record<string, number> =>
@@ -134,7 +134,7 @@ export class Recorder {
   stop(): void {
     this.#stopped = true;
     this.#leavePools();
-    this.sampler.stop();
+    this.reader.stop();
   }
 
   #leavePools(): void {

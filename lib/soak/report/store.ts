@@ -7,13 +7,13 @@ import { FINDING_VERDICTS, type FindingKind, MAX_SAMPLES, REPORT_FORMAT, type So
 
 const SAMPLES = 'samples.json';
 
-/** A kill between the two calls leaves the last whole file. */
+/** Writes and then renames, so a process that is killed never leaves half a file. */
 function replaceFile(path: string, text: string): void {
   writeFileSync(`${path}.part`, text);
   renameSync(`${path}.part`, path);
 }
 
-/** The folder of a run. Without one from the user it is temporary, and outlives only a run that is killed. */
+/** The folder of a run. Without one from the user it is temporary, and is left behind only if the run is killed. */
 export class Store {
   readonly folder: string;
   readonly #temporary: boolean;

@@ -50,7 +50,7 @@ export interface Timeline {
   latencyP99Ms: (number | null)[];
 }
 
-/** What one series did in the second half of its longest life. */
+/** The growth of one series, in the second half of its longest stretch without a restart. */
 export interface Trend {
   verdict: 'clean' | 'leak' | 'inconclusive';
   /** The fitted line runs between these two samples of the timeline. */
@@ -75,7 +75,7 @@ export interface Series {
   unit: 'bytes' | 'count';
   /** One for each sample of the timeline. Null where it could not be measured. */
   values: (number | null)[];
-  /** The samples at which a new life begins. A line should not join them to the sample before. */
+  /** The first sample after each restart of its thread. A line should not join them to the sample before. */
   restarts: number[];
   /** Null if it is not judged, or has too few samples. */
   trend: Trend | null;
@@ -113,7 +113,7 @@ export interface Suspect {
   line?: number;
 }
 
-/** What each kind of finding makes of the verdict. */
+/** The verdict that each kind of finding leads to. */
 export const FINDING_VERDICTS = {
   leak: 'leak',
   'out-of-memory': 'leak',
@@ -165,7 +165,7 @@ export interface SoakReport {
     ends: Record<string, number>;
     pushes: Record<string, number>;
   };
-  /** The gravest first. */
+  /** The most serious first. */
   findings: Finding[];
   /** The smallest leak of heap or buffers, in bytes, that this run could have seen. Null with too few samples. */
   detectable: Rates | null;

@@ -1,11 +1,11 @@
 import type { Snapshot } from './snapshot.js';
-import { isEngines, isGlobal, NONE, type RetainerTree } from './tree.js';
+import { isV8Internal, isGlobal, NONE, type RetainerTree } from './tree.js';
 
-/** Past these, objects count towards the place of their retainer. */
+/** Beyond these limits, an object is counted in the place of its retainer. */
 const MAX_PLACES = 1_000_000;
 const MAX_DEPTH = 60;
 
-const MAX_NEWCOMERS = 25;
+const MAX_NEW_NODES = 25;
 
 /** An object with more edges is taken for a table, whose keys are data. */
 const MAX_FIELDS = 96;
@@ -32,7 +32,7 @@ export class Place {
   numbersBytes = 0;
   /** One of its nodes in the later snapshot, and some that only the later one has. */
   example = NONE;
-  readonly newcomers: number[] = [];
+  readonly newNodes: number[] = [];
   /** Its objects hold one another. */
   isChain = false;
 
@@ -55,7 +55,7 @@ const isString = (heap: Snapshot, node: number): boolean => heap.type(node).ends
 /** Backing stores, boxes and the pieces of a string are part of what holds them. */
 function isPart({ heap, parents, exportNames }: RetainerTree, node: number): boolean {
   const type = heap.type(node);
-  if (type === 'array' || isEngines(heap, node)) return true;
+  if (type === 'array' || isV8Internal(heap, node)) return true;
   if (isString(heap, node)) return isString(heap, parents[node]!);
   if (type !== 'hidden' && type !== 'native') return false;
   return (
@@ -84,7 +84,7 @@ function linkOf(tree: RetainerTree, node: number): [Link, string] {
   if (heap.type(parent) === 'synthetic' && !heap.name(parent).startsWith('Node /')) return ['root', ''];
   const exported = tree.exportNames.get(parent);
   if (exported !== undefined) return ['variable', exported];
-  if (isEngines(heap, parent)) return ['internal', ''];
+  if (isV8Internal(heap, parent)) return ['internal', ''];
   if (isPart(tree, parent)) {
     const via = edges[parent]!;
     if (heap.edgeName(via) === 'parameters_and_registers') return ['local', heap.edgeName(edge)];
@@ -139,7 +139,7 @@ class Places {
   }
 }
 
-const sizeOf = (heap: Snapshot, node: number): number => (isEngines(heap, node) ? 0 : heap.sizes[node]!);
+const sizeOf = (heap: Snapshot, node: number): number => (isV8Internal(heap, node) ? 0 : heap.sizes[node]!);
 
 export interface Comparison {
   /** Parents come before their children, so the root is the first. */
@@ -149,8 +149,8 @@ export interface Comparison {
 }
 
 /**
- * Books both snapshots to one tree of places. An object that is in both goes where the later one has it, so a path
- * that merely changed shows no growth. One that died is booked below its last retainer, against what replaced it.
+ * Counts the objects of both snapshots in one tree of places. An object that is in both counts where the later one has
+ * it, so a changed path shows no growth. A freed object counts below its last retainer, which offsets its replacement.
  */
 export function compare(before: RetainerTree, after: RetainerTree): Comparison {
   const places = new Places();
@@ -190,7 +190,7 @@ export function compare(before: RetainerTree, after: RetainerTree): Comparison {
     if (isPart(after, node)) continue;
     place.count++;
     place.example = node;
-    if (!survived[node] && place.newcomers.length < MAX_NEWCOMERS) place.newcomers.push(node);
+    if (!survived[node] && place.newNodes.length < MAX_NEW_NODES) place.newNodes.push(node);
   }
 
   for (const place of places.all.toReversed()) {

@@ -1,11 +1,11 @@
 import { basename } from 'node:path';
 import type { Suspect } from '../../report/types.js';
 import type { Site } from './code.js';
-import { byBytes, findGrowth, type Growth, letsGo, swells } from './growth.js';
+import { byBytes, findGrowth, type Growth, mostlyDied, growsInPlace } from './growth.js';
 import { compare, type Place } from './places.js';
 import type { Snapshot } from './snapshot.js';
 import { guessLocal, lineOfVariable, readLines } from './source.js';
-import { isEngines, NONE, RetainerTree } from './tree.js';
+import { isV8Internal, NONE, RetainerTree } from './tree.js';
 
 const MAX_SUSPECTS = 5;
 const MAX_CANDIDATES = 50;
@@ -27,7 +27,7 @@ const chainTo = (place: Place): Place[] => (place.parent ? [...chainTo(place.par
 const repeats = (place: Place): boolean => place.isChain && place.kind === place.parent!.kind;
 
 /** A step that the user cannot find in any source text. */
-const isPlumbing = (place: Place): boolean =>
+const isHiddenStep = (place: Place): boolean =>
   repeats(place) ||
   (place.link === 'internal' && /^(scope|function$|PromiseReaction)/.test(place.kind)) ||
   place.kind === '(GC roots)';
@@ -36,7 +36,7 @@ function culprit(variable: string | undefined, file?: string, line?: number): Cu
   return { ...(variable && { variable: clip(variable) }), ...(file && { file }), ...(line && { line }) };
 }
 
-/** Puts the growth in the later snapshot into the user's words. */
+/** Describes growth by the variables, files and lines of the user's code. */
 class Explainer {
   constructor(
     readonly tree: RetainerTree,
@@ -54,27 +54,27 @@ class Explainer {
     );
   }
 
-  /** Sepal's tables swell and shrink with the sessions in flight. */
+  /** Sepal's tables grow and shrink with the sessions in flight. */
   isSepals(place: Place): boolean {
     return !this.variableAbove(place, 'user') && chainTo(place).some((step) => this.siteOf(step)?.author === 'sepal');
   }
 
-  /** More sessions in flight are no leak, but what swells inside them may be. */
+  /** More sessions in flight are no leak, but the user's data that grows inside them may be. */
   withinSessions(growth: Growth): Growth[] {
     if (!this.isSepals(growth.place)) return [growth];
     const search = (place: Place): Growth[] => {
       if (place.growth < growth.bytes / 4) return [];
-      if (this.variableAbove(place, 'user')) return swells(place) ? findGrowth(place) : [];
+      if (this.variableAbove(place, 'user')) return growsInPlace(place) ? findGrowth(place) : [];
       return [...place.children.values()].flatMap(search);
     };
     const inside = search(growth.place);
-    return inside.length > 0 || letsGo(growth.place) ? inside : [growth];
+    return inside.length > 0 || mostlyDied(growth.place) ? inside : [growth];
   }
 
   weightOf(place: Place): number {
     // A session's locals die with it, however much they grow while it lasts.
-    const isPassing = letsGo(place) && this.variableAbove(place, 'user')?.link !== 'local';
-    return (isPassing ? 0.01 : 1) * (this.isSepals(place) ? 0.1 : 1);
+    const isTemporary = mostlyDied(place) && this.variableAbove(place, 'user')?.link !== 'local';
+    return (isTemporary ? 0.01 : 1) * (this.isSepals(place) ? 0.1 : 1);
   }
 
   explain({ place, count, bytes }: Growth): Suspect {
@@ -88,7 +88,7 @@ class Explainer {
       found = culprit(callback.name === 'default' ? undefined : callback.name, callback.file, callback.line);
 
     const last = repeats(place) ? place.parent : place;
-    const shown = chain.filter((step) => step === variable || step === last || !isPlumbing(step));
+    const shown = chain.filter((step) => step === variable || step === last || !isHiddenStep(step));
     const path = shown.map((step) => this.#describe(step, step === variable ? found.variable : undefined));
     // How Node comes to hold Sepal's own state tells the user nothing.
     const sepals = shown.indexOf(this.variableAbove(place, 'sepal')!);
@@ -127,20 +127,20 @@ class Explainer {
   }
 
   /** The function of the user's that most of the new objects lead to. */
-  #callbackOf({ newcomers }: Place): Site | undefined {
-    const sites = newcomers.map((node) => this.#nearestCallback(node)).filter((site) => site !== undefined);
+  #callbackOf({ newNodes }: Place): Site | undefined {
+    const sites = newNodes.map((node) => this.#nearestCallback(node)).filter((site) => site !== undefined);
     const votes = (site: Site): number => sites.filter((other) => other === site).length;
     return sites.toSorted((a, b) => votes(b) - votes(a))[0];
   }
 
-  /** It goes only through new objects: an old one is shared, and leads everywhere. */
+  /** Searches only through new objects, because an old one is shared and leads to unrelated code. */
   #nearestCallback(start: number): Site | undefined {
     const { heap, code } = this.tree;
     const seen = new Set([start]);
     for (const node of seen) {
       const site = code.isScope(node) ? undefined : code.siteOf(node);
       if (site?.author === 'user') return site;
-      if (this.survived[node] || isEngines(heap, node)) continue;
+      if (this.survived[node] || isV8Internal(heap, node)) continue;
       for (const edge of heap.edges(node)) {
         if (seen.size >= MAX_SEARCHED_NODES) break;
         if (heap.edgeType(edge) !== 'weak') seen.add(heap.targets[edge]!);
@@ -182,7 +182,7 @@ export function findSuspects(before: Snapshot, after: Snapshot, workBetween: num
   // A full array grows its store by half, and a snapshot shows neither its length nor its numbers. So between two
   // jumps, an array of numbers is known only by its size.
   const isUsers = (place: Place): boolean => explainer.variableAbove(place, 'user') !== undefined;
-  if (!scored.some(({ growth: { place } }) => isUsers(place) && !letsGo(place))) {
+  if (!scored.some(({ growth: { place } }) => isUsers(place) && !mostlyDied(place))) {
     const [place] = places
       .filter(({ kind, numbersBytes }) => kind === 'Array' && numbersBytes >= Math.max(16_384, 4 * workBetween))
       .filter((array) => array.count === 1 && array.diedBytes === 0 && isUsers(array))

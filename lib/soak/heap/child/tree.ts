@@ -4,7 +4,7 @@ import type { Snapshot } from './snapshot.js';
 /** How well an edge explains to a programmer why its target lives. Lower is better. */
 const DATA = 0;
 const RUNTIME = 1;
-const PASSING = 2;
+const TEMPORARY = 2;
 const ENGINE = 3;
 const WEAK = 4;
 
@@ -34,12 +34,13 @@ export class RetainerTree {
     this.#attach(0, 0, NONE);
     this.#attachModules(true);
     this.#spread(1, DATA);
-    // The runtime goes on its own first, or the user's reference to one of its objects would claim all the rest.
+    // The runtime's objects are attached from its own roots first. Otherwise a user's reference to one of them would
+    // seem to retain all the others.
     const others = this.#reached;
     this.#attachModules(false);
     this.#visit(0, RUNTIME);
     this.#spread(others, RUNTIME);
-    for (const worst of [RUNTIME, PASSING, ENGINE]) this.#spread(0, worst);
+    for (const worst of [RUNTIME, TEMPORARY, ENGINE]) this.#spread(0, worst);
   }
 
   /** Parents come before their children. */
@@ -82,7 +83,7 @@ export class RetainerTree {
     const edgeType = heap.edgeType(edge);
     const type = heap.type(target);
     if (edgeType === 'weak' || (type === 'synthetic' && heap.name(target).endsWith(' strings)'))) return WEAK;
-    if (isEngines(heap, target)) return ENGINE;
+    if (isV8Internal(heap, target)) return ENGINE;
     if (type === 'synthetic')
       return heap.name(target).startsWith('(') && !HANDLES.has(heap.name(target)) ? ENGINE : RUNTIME;
     if (type === 'hidden' && heap.name(target).includes('NativeContext')) return ENGINE;
@@ -91,9 +92,9 @@ export class RetainerTree {
     if (edgeType === 'internal' && heap.type(node) === 'array' && name.includes('WeakMap')) return ENGINE;
     // Node links the timers of one duration both ways, so the user's one timer would seem to hold all the others.
     if (name === '_idlePrev') return ENGINE;
-    if (name === '_idleNext') return PASSING;
-    // What Sepal happens to be waiting for leads to all its state, but does not own it.
-    if (name === 'extension' && code.siteOf(target)?.author === 'sepal') return PASSING;
+    if (name === '_idleNext') return TEMPORARY;
+    // A promise that Sepal is awaiting leads to all of Sepal's state, but is not what keeps it alive.
+    if (name === 'extension' && code.siteOf(target)?.author === 'sepal') return TEMPORARY;
     if (name === '__proto__' || name === 'extension') return RUNTIME;
     if (code.isScope(target)) return code.siteOf(target)?.author === 'user' ? DATA : RUNTIME;
     return isGlobal(heap, target) ? RUNTIME : DATA;
@@ -104,7 +105,7 @@ export const isGlobal = (heap: Snapshot, node: number): boolean =>
   heap.type(node) === 'object' && /^global\b/.test(heap.name(node));
 
 /** Compiled code and hidden classes, which come and go with the optimiser. */
-export function isEngines(heap: Snapshot, node: number): boolean {
+export function isV8Internal(heap: Snapshot, node: number): boolean {
   const type = heap.type(node);
   return type === 'code' || type === 'object shape' || (type === 'hidden' && heap.name(node).includes('WeakArrayList'));
 }

@@ -3,7 +3,7 @@ import { SepalError } from '../../../errors.js';
 import type { FrameIdentity, HandlerSession, Step } from '../../../pool/types.js';
 import { parsePayload } from '../echo.js';
 
-export interface Orders {
+export interface Instructions {
   /** How to end by itself, after the first step. */
   end?: 'return' | 'throw' | undefined;
   /** Pushes each step to this session, and replies with the outcome. */
@@ -11,7 +11,7 @@ export interface Orders {
   task?: 'run' | 'stream' | 'reserve' | 'burst' | undefined;
 }
 
-export const ORDERED_FAILURE = 'This session was told to fail';
+export const REQUESTED_FAILURE = 'This session was told to fail';
 
 const decoder = new TextDecoder();
 let ownProcessor = false;
@@ -22,7 +22,11 @@ export function setup(data: unknown): void {
 
 export const identify = (frame: Uint8Array): FrameIdentity | undefined => parsePayload(decoder.decode(frame));
 
-async function compute(session: HandlerSession, { payload, id }: Step, task: Orders['task']): Promise<Uint8Array> {
+async function compute(
+  session: HandlerSession,
+  { payload, id }: Step,
+  task: Instructions['task'],
+): Promise<Uint8Array> {
   if (!ownProcessor) return session.run(payload).then(() => payload);
   if (task === 'reserve') await session.reserve(1024, { timeoutMs: 5 });
   if (task === 'stream') {
@@ -38,12 +42,12 @@ async function compute(session: HandlerSession, { payload, id }: Step, task: Ord
     session.run({ payload }, { signal: cancel.signal }),
   ]);
   return session.run<Uint8Array>({ payload }, { priority: 2 }).finally(() => {
-    cancel.abort(ORDERED_FAILURE);
+    cancel.abort(REQUESTED_FAILURE);
     return others;
   });
 }
 
-export default async function* (session: HandlerSession<Orders | undefined>): AsyncIterable<Uint8Array | string> {
+export default async function* (session: HandlerSession<Instructions | undefined>): AsyncIterable<Uint8Array | string> {
   const { end, relayTo, task } = session.metadata ?? {};
   for await (const step of session) {
     const unlessRefused = (error: unknown): Uint8Array => {
@@ -53,6 +57,6 @@ export default async function* (session: HandlerSession<Orders | undefined>): As
     if (relayTo) yield await session.push(relayTo, step.payload, { stepId: step.id });
     else yield task ? await compute(session, step, task).catch(unlessRefused) : step.payload;
     if (end === 'return') return;
-    if (end === 'throw') throw new Error(ORDERED_FAILURE);
+    if (end === 'throw') throw new Error(REQUESTED_FAILURE);
   }
 }

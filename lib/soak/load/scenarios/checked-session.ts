@@ -5,15 +5,16 @@ import type { Session } from '../../../pool/types.js';
 import { below, pick } from '../random.js';
 import type { Findings } from '../../measure/record.js';
 import { EchoCheck, payloadOf } from '../echo.js';
-import type { Orders } from '../handler/module.js';
-import type { Turn } from '../target.js';
+import type { Instructions } from '../handler/module.js';
+import type { SessionContext } from '../target.js';
 
-export interface Stage {
+/** The pool that the scenarios run on, and what they may assume about its modules. */
+export interface ScenarioPool {
   readonly pool: HandlerPool;
   readonly findings: Findings;
-  /** The handler is the harness's own, and takes orders. */
-  readonly own: boolean;
-  /** Its replies are its steps. */
+  /** The handler is the harness's own, and follows the `Instructions` in a session's metadata. */
+  readonly ownHandler: boolean;
+  /** The handler echoes each step, so replies can be checked. */
   readonly echo: boolean;
   /** Every step goes to a processor of the user's. */
   readonly runAll: boolean;
@@ -25,12 +26,12 @@ const PUSH_FAULTS = ['dropped-push', 'doubled-push', 'late-push'] as const;
 const FAULTY_PUSHES = 0.3;
 
 /** The caller's side of one session, whose replies are read and checked as they come. */
-export class Exchange {
+export class CheckedSession {
   readonly session: Session;
   /** Settles when the replies end. */
   readonly read: Promise<void>;
   steps = 0;
-  readonly #stage: Stage;
+  readonly #scenario: ScenarioPool;
   readonly #padding: number;
   readonly #check: EchoCheck;
   readonly #replied = deferred();
@@ -38,26 +39,38 @@ export class Exchange {
   #left = false;
 
   static async open(
-    stage: Stage,
+    scenario: ScenarioPool,
     id: string,
-    options: { signal?: AbortSignal; padding?: number; orders?: Orders; pauses?: () => number; maxReplies?: number },
-  ): Promise<Exchange> {
-    const { signal, padding = 16, orders, pauses, maxReplies = MAX_REPLIES } = options;
-    const metadata = stage.runAll ? { ...orders, task: 'run' } : stage.own ? orders : {};
-    return new Exchange(stage, await stage.pool.open({ id, metadata, signal }), padding, pauses, maxReplies);
+    options: {
+      signal?: AbortSignal;
+      padding?: number;
+      instructions?: Instructions;
+      pauses?: () => number;
+      maxReplies?: number;
+    },
+  ): Promise<CheckedSession> {
+    const { signal, padding = 16, instructions, pauses, maxReplies = MAX_REPLIES } = options;
+    const metadata = scenario.runAll ? { ...instructions, task: 'run' } : scenario.ownHandler ? instructions : {};
+    return new CheckedSession(
+      scenario,
+      await scenario.pool.open({ id, metadata, signal }),
+      padding,
+      pauses,
+      maxReplies,
+    );
   }
 
   private constructor(
-    stage: Stage,
+    scenario: ScenarioPool,
     session: Session,
     padding: number,
     pauses: (() => number) | undefined,
     max: number,
   ) {
     this.session = session;
-    this.#stage = stage;
+    this.#scenario = scenario;
     this.#padding = padding;
-    this.#check = new EchoCheck(session.id, padding, stage.echo ? stage.findings : undefined);
+    this.#check = new EchoCheck(session.id, padding, scenario.echo ? scenario.findings : undefined);
     this.read = this.#read(pauses, max);
     this.read.catch(noop);
   }
@@ -66,18 +79,18 @@ export class Exchange {
     return payloadOf(this.session.id, step, this.#padding);
   }
 
-  /** Why a send was refused is also why the replies end, so only `read` reports it. */
+  /** Never rejects: an error that refuses a send also ends the replies, so `read` reports it. */
   send(stepId = this.steps++): Promise<void> {
     return this.session.send(this.payload(stepId), { stepId }).catch(noop);
   }
 
-  /** Offers the next step by a push, and sends the caller's copy too unless the push alone is known to have got there. */
-  async push({ random, fault }: Turn): Promise<void> {
-    const { pool, own } = this.#stage;
+  /** Pushes the next step. It also sends the same step, unless it has waited for the push and that was delivered. */
+  async push({ random, fault }: SessionContext): Promise<void> {
+    const { pool, ownHandler } = this.#scenario;
     const stepId = this.steps++;
     const payload = this.payload(stepId);
     // A frame lands on any handler, and crosses the mesh to its owner.
-    const lane = own && random() < 0.5 ? below(random, 64) : undefined;
+    const lane = ownHandler && random() < 0.5 ? below(random, 64) : undefined;
     const push = (): Promise<string> => {
       const pushed =
         lane === undefined

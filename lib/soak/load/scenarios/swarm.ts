@@ -10,7 +10,7 @@ import { middleCuts } from '../../../swarm/rules/cuts.js';
 import type { BlockRange } from '../../../wire/uids.js';
 import type { Settings } from '../../options.js';
 import { below, pick } from '../random.js';
-import type { Target, Turn } from '../target.js';
+import type { Target, SessionContext } from '../target.js';
 
 const PROMPTS = Array.from({ length: 16 }, (_, i) => `${i + 1} times ${i + 7} is`);
 const MAX_TOKENS = 4;
@@ -41,7 +41,7 @@ export async function startSwarm({ model: name = 'tiny', ...settings }: Settings
   let client: SwarmClient | undefined;
   let fault = Promise.resolve();
   const close = async (): Promise<void> => {
-    await Promise.allSettled([fault]); // It may yet start a node.
+    await Promise.allSettled([fault]); // A fault in progress may still start a node.
     await client?.close();
     await Promise.all(nodes.map((node) => node.destroy()));
   };
@@ -58,7 +58,7 @@ export async function startSwarm({ model: name = 'tiny', ...settings }: Settings
     throw error;
   }
 
-  async function drive({ random, signal: ended }: Turn): Promise<boolean> {
+  async function drive({ random, signal: ended }: SessionContext): Promise<boolean> {
     const which = below(random, PROMPTS.length);
     const maxTokens = 1 + below(random, MAX_TOKENS);
     const leaves = random() < 0.2;

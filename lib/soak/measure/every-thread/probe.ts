@@ -8,7 +8,7 @@ export interface ThreadReading {
   heap: number;
   external: number;
   handles: number;
-  /** What the heap takes of the process's resident memory. */
+  /** The heap's share of the process's resident memory. */
   physical: number;
   /** Files that Node closed because they had become garbage, since the last reading. */
   collectedFiles: number;
@@ -24,7 +24,7 @@ function onWarning({ message }: Error): void {
   if (/^Closing file descriptor \d+ on garbage collection/.test(message)) collectedFiles++;
 }
 
-/** The collections that sampling forces would otherwise hide an unclosed FileHandle. */
+/** Counts the FileHandles that Node closes as garbage. Sampling forces collections, which would hide that leak. */
 export function listen(): void {
   if (listeners++ === 0) process.on('warning', onWarning);
 }
