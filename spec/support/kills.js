@@ -33,7 +33,7 @@ export class Killer {
   }
 
   chooseVictim() {
-    const threads = this.#pool.health().threads.filter(({ kind }) => kind !== 'scheduler');
+    const { threads } = this.#pool.health();
     const { kind, index } = threads[Math.floor(this.#random() * threads.length)];
     return { kind, index };
   }
