@@ -44,7 +44,7 @@ export function toBytes(name: string, payload: unknown, maxPayloadBytes: number)
   return bytes;
 }
 
-/** Takes the buffer from the caller if `transfer` asks for it, and no other view can lose bytes by it. */
+/** With `transfer`, detaches the buffer, unless it is shared or holds more than these bytes. */
 export function toPayload(bytes: Uint8Array, transfer: boolean | undefined): Payload {
   if (!transfer) return bytes;
   const { buffer } = bytes;

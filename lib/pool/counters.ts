@@ -14,8 +14,8 @@ type Name = (typeof NAMES)[number];
 
 const INDEX = new Map(NAMES.map((name, index) => [name, index]));
 
-/** One thread's counts. They are in shared memory so that they outlive it, and only that thread writes them. */
-export class Tally {
+/** One thread's counts of steps and pushes. Only it writes them. They are in shared memory, so they outlive it. */
+export class Counters {
   readonly memory: SharedArrayBuffer;
   readonly #counts: Float64Array;
 
@@ -44,7 +44,7 @@ export class Tally {
     return Object.fromEntries(PUSH_OUTCOMES.map((name) => [name, this.get(name)])) as Record<PushOutcome, number>;
   }
 
-  absorb(other: Tally): void {
+  addAll(other: Counters): void {
     for (const name of NAMES) this.add(name, other.get(name));
   }
 }

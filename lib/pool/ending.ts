@@ -1,7 +1,7 @@
 import { type ErrorCode, SepalError } from '../errors.js';
 import { type PackedError, packError, unpackError } from '../threads/clone.js';
 
-const HOW = {
+const END_TEXTS = {
   SESSION_CLOSED: 'was closed',
   HANDLER_RETURNED: 'ended because its handler returned',
   SESSION_ABORTED: 'was aborted',
@@ -13,7 +13,7 @@ const HOW = {
   THREAD_REPLACED: 'did not finish within drainTimeoutMs while its handler was being replaced',
 } satisfies { [Code in ErrorCode]?: string };
 
-export type EndCode = keyof typeof HOW;
+export type EndCode = keyof typeof END_TEXTS;
 
 /** Why a session ended. An ordinary end is only a code until somebody asks, because errors are slow to make. */
 export type Ending = EndCode | SepalError;
@@ -23,7 +23,7 @@ export type PackedEnding = EndCode | PackedError;
 export const codeOf = (ending: Ending): ErrorCode => (typeof ending === 'string' ? ending : ending.code);
 
 export const errorOf = (ending: Ending, id: string): SepalError =>
-  typeof ending === 'string' ? new SepalError(ending, `Session "${id}" ${HOW[ending]}`) : ending;
+  typeof ending === 'string' ? new SepalError(ending, `Session "${id}" ${END_TEXTS[ending]}`) : ending;
 
 export const packEnding = (ending: Ending): PackedEnding => (typeof ending === 'string' ? ending : packError(ending));
 

@@ -12,9 +12,9 @@ const cellOf = (lease: number): number => (lease % MAX_SLOTS) * CELLS_PER_SLOT;
 const generationOf = (lease: number): number => Math.floor(lease / MAX_SLOTS);
 
 /**
- * The few integers about each session that all threads share: whether it is open, and how full its two queues
- * are. A lease is a slot in this table and a generation of it, so a late event never reaches a later session.
- * Pages that no session has used take no memory.
+ * A table in shared memory, with a slot for each session: whether it is open, and how full its two queues are.
+ * A lease is one number that names a slot and its generation. The generation rises when the session ends, so a late
+ * message never reaches the slot's next session. Pages that no session has used take no memory.
  */
 export class Leases {
   readonly #counter: BigInt64Array;
@@ -31,19 +31,19 @@ export class Leases {
     this.#queue = { entries: limits.maxQueueEntries, bytes: limits.maxQueueBytes };
   }
 
-  /** The number of an open or a claim. It rises across the whole pool. */
-  nextNumber(): number {
+  /** A sequence number for an open or a claim, from one counter for the whole pool. */
+  nextSequence(): number {
     return Number(Atomics.add(this.#counter, 0, 1n));
   }
 
-  /** For the main thread, once the slot's last owner has let go of it. */
+  /** Main thread only. The handler of the slot's last session must have sent ENDED, or exited. */
   grant(slot: number): number {
     const at = cellOf(slot);
     this.#cells.fill(0, at + STEPS, at + CELLS_PER_SLOT);
     return Atomics.load(this.#cells, at + GENERATION) * MAX_SLOTS + slot;
   }
 
-  /** Either end of the session may revoke its lease, and both may. */
+  /** Marks the session as ended. Either thread may call it, and a second call does nothing. */
   revoke(lease: number): void {
     const generation = generationOf(lease);
     Atomics.compareExchange(this.#cells, cellOf(lease) + GENERATION, generation, (generation + 1) % GENERATIONS);

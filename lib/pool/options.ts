@@ -88,17 +88,17 @@ const DEFAULTS: PoolLimits = {
   closeTimeoutMs: 10_000,
 };
 
-/** Credit is counted in 32 bits, and a full queue must leave room for one racing payload. */
-const COUNTED = [1, 1000 * MB] as const;
+/** Credit is counted in 32 bits. Two threads that add at once can overfill a queue by one payload, which must fit. */
+const CREDIT_RANGE = [1, 1000 * MB] as const;
 
 const RANGES: Ranges<PoolLimits> = {
   size: [1, 128],
   maxSessions: [1, MAX_SLOTS],
-  maxPayloadBytes: COUNTED,
-  maxQueueEntries: COUNTED,
-  maxQueueBytes: COUNTED,
-  maxLinkEntries: COUNTED,
-  maxLinkBytes: COUNTED,
+  maxPayloadBytes: CREDIT_RANGE,
+  maxQueueEntries: CREDIT_RANGE,
+  maxQueueBytes: CREDIT_RANGE,
+  maxLinkEntries: CREDIT_RANGE,
+  maxLinkBytes: CREDIT_RANGE,
   holdPushMs: [0, 60_000],
   maxZombies: [0, Infinity],
   closeTimeoutMs: [0, Infinity],

@@ -13,7 +13,7 @@ export interface HandlerStart {
   readonly ownData: unknown;
   readonly limits: PoolLimits;
   readonly leases: SharedArrayBuffer;
-  readonly tally: SharedArrayBuffer;
+  readonly counters: SharedArrayBuffer;
   readonly tasks: ClientStart | undefined;
 }
 

@@ -2,7 +2,7 @@ import type { PushOutcome, StepId } from './mesh/events.js';
 import type { ReserveOptions, RunOptions } from '../compute/types.js';
 
 export interface SendOptions {
-  /** A step with an id runs once, whichever copy of it comes first. */
+  /** A step with an id runs once, even if it is both sent and pushed. */
   stepId?: StepId | undefined;
   /** Detach the payload's buffer in place of copying it. Only a view of a whole buffer is detached. */
   transfer?: boolean | undefined;
@@ -29,7 +29,7 @@ export interface Session extends AsyncIterable<Uint8Array>, AsyncDisposable {
   sendFrame(frame: Uint8Array, options?: Pick<SendOptions, 'transfer'>): Promise<void>;
   /** Fires the signal of the running step, or else of the next queued one. The session stays open. */
   interrupt(): void;
-  /** Starts its `idleTimeoutMs` anew, as a step would. */
+  /** Restarts its `idleTimeoutMs`, as a step would. */
   touch(): void;
   /** Ends the input. Resolves when the handler has finished, or can go no further until replies are read. */
   close(): Promise<void>;
@@ -38,10 +38,10 @@ export interface Session extends AsyncIterable<Uint8Array>, AsyncDisposable {
 }
 
 export interface Step {
-  /** The handler's to keep: it shares its buffer with nothing. */
+  /** The handler may keep or change it: nothing else uses its buffer. */
   readonly payload: Uint8Array;
   readonly id: StepId | undefined;
-  /** Whether the copy that runs came by a push. */
+  /** True if the step came by `push`, and false if by `send`. */
   readonly pushed: boolean;
   /** Fires if the step is interrupted, or the session ends, while the step runs. */
   readonly signal: AbortSignal;

@@ -12,8 +12,8 @@ const BYTES = 1;
 const WAITING = 2;
 
 /**
- * What one queue holds, counted in shared memory. Both of its threads see the same figures, so room needs no
- * message until somebody waits for it, and what is still inside a port is counted too.
+ * What one queue holds, counted in shared memory. Both of its threads see the same figures, so freeing room
+ * needs no message unless somebody waits for it. What is still inside a port is counted too.
  */
 export class Credit {
   static readonly CELLS = 3;

@@ -5,7 +5,7 @@ import { unpackError } from '../../threads/clone.js';
 import { fits } from '../../threads/credit.js';
 import { Link, type LinkEnd, type Payload, type Received } from '../../threads/link.js';
 import type { Thread } from '../../threads/thread.js';
-import type { CallerSession, Placement } from './session.js';
+import type { CallerSession, OwningHandler } from './session.js';
 import { unpackEnding } from '../ending.js';
 import type { HandlerThread } from '../handler/thread.js';
 import { linkBound } from '../options.js';
@@ -20,8 +20,8 @@ export interface ProxyEvents {
   replace(why: string): void;
 }
 
-/** One life of a handler thread, as the main thread sees it: its link, and the sessions and pushes that depend on it. */
-export class HandlerProxy implements Placement {
+/** The main thread's view of one handler thread, until it exits: its link, sessions and unanswered pushes. */
+export class HandlerProxy implements OwningHandler {
   readonly index: number;
   readonly thread: Thread<HandlerThread>;
   readonly link: Link<ToHandler, ToMain>;
@@ -95,7 +95,7 @@ export class HandlerProxy implements Placement {
   }
 
   onDown(reason: SepalError): void {
-    this.link.drain(); // What it said before it died still counts.
+    this.link.drain(); // Replies that it sent before it died are still delivered.
     this.link.close();
     for (const session of this.#sessions.values()) session.end(reason);
     for (const push of this.#pushes.keys()) this.#answered(push, 'lost');
@@ -114,7 +114,7 @@ export class HandlerProxy implements Placement {
       case 'REPLY':
         return this.#sessions.get(message.lease)?.onReply(message.payload);
       case 'STEP_ROOM':
-        return this.#sessions.get(message.lease)?.pump();
+        return this.#sessions.get(message.lease)?.sendWaiting();
       case 'STALLED':
         return this.#sessions.get(message.lease)?.onStalled();
       case 'ENDED': {

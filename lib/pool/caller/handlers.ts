@@ -11,9 +11,9 @@ import { HandlerProxy } from './handler-proxy.js';
 import { linkBound, type PoolOptions } from '../options.js';
 import type { HandlerStart } from '../protocol.js';
 import type { Sessions } from './sessions.js';
-import { Tally } from '../counters.js';
+import { Counters } from '../counters.js';
 
-/** For each index. */
+/** How many threads of one index may drain at once. */
 const MAX_DRAINING = 4;
 
 /** The handler threads: it starts them, joins each to the mesh, gives them sessions, and retires those that ask. */
@@ -31,8 +31,8 @@ export class Handlers {
   readonly #ready: (HandlerProxy | undefined)[] = [];
   /** By index: the handlers that are being retired. */
   readonly #retiring: PQueue[] = [];
-  readonly #tallies = new Set<Tally>();
-  readonly #pastTally = new Tally();
+  readonly #liveCounters = new Set<Counters>();
+  readonly #pastCounters = new Counters();
   /** Opens that wait because every handler is down. Each holds one of the `maxSessions`. */
   readonly #unplaced = new Set<() => void>();
   #last = -1;
@@ -59,14 +59,14 @@ export class Handlers {
   }
 
   /** The counts of every handler that has ever run. */
-  tally(): Tally {
-    const total = new Tally();
-    for (const tally of [this.#pastTally, ...this.#tallies]) total.absorb(tally);
+  counters(): Counters {
+    const total = new Counters();
+    for (const counters of [this.#pastCounters, ...this.#liveCounters]) total.addAll(counters);
     return total;
   }
 
   /** The first ready handler from `index` on. */
-  from(index: number): HandlerProxy | undefined {
+  firstReadyFrom(index: number): HandlerProxy | undefined {
     const { length } = this.supervisors;
     for (let i = 0; i < length; i++) {
       const handler = this.#ready[(index + i) % length];
@@ -75,7 +75,7 @@ export class Handlers {
     return undefined;
   }
 
-  /** Gives the session to the handler with the fewest. Equals take turns. */
+  /** Gives the session to the handler with the fewest. Ties go round robin. */
   place(session: CallerSession, metadata: unknown, bytes: number): void {
     const { length } = this.supervisors;
     let best: HandlerProxy | undefined;
@@ -119,7 +119,7 @@ export class Handlers {
   #prepare(index: number): Life<HandlerThread> {
     const own = this.#options.handlerData?.(index);
     const connection = this.#processors?.connect();
-    const tally = new Tally();
+    const counters = new Counters();
     const { limits, memory: leases } = this.#sessions;
     const { data } = this.#options;
     const start = {
@@ -129,11 +129,11 @@ export class Handlers {
       ownData: own?.data,
       limits,
       leases,
-      tally: tally.memory,
+      counters: counters.memory,
       tasks: connection?.start,
     };
     let handler: HandlerProxy | undefined;
-    this.#tallies.add(tally);
+    this.#liveCounters.add(counters);
     return {
       data: start satisfies HandlerStart,
       transfer: [...(own?.transfer ?? []), ...(connection ? [connection.start.main.port] : [])],
@@ -150,14 +150,14 @@ export class Handlers {
       afterExit: () => {
         handler?.onExit();
         connection?.exited();
-        tally.add('lost', tally.pendingPushes);
-        this.#pastTally.absorb(tally);
-        this.#tallies.delete(tally);
+        counters.add('lost', counters.pendingPushes);
+        this.#pastCounters.addAll(counters);
+        this.#liveCounters.delete(counters);
       },
     };
   }
 
-  /** The main thread makes each channel of the mesh, and keeps neither end. */
+  /** Links the handler to every other, and starts giving it sessions. The main thread keeps no end of those links. */
   #join(handler: HandlerProxy): void {
     for (const other of this.running) {
       const [near, far] = createLink(linkBound(this.#sessions.limits));
@@ -169,7 +169,7 @@ export class Handlers {
     for (const place of this.#unplaced) place();
   }
 
-  /** It takes no more sessions. Its replacement starts at once, unless too many of its index are draining already. */
+  /** It gets no new sessions. Its replacement starts at once, unless MAX_DRAINING of its index are draining. */
   #retire(handler: HandlerProxy, why: string): void {
     const { index, thread } = handler;
     const { drainTimeoutMs, closeTimeoutMs } = this.#sessions.limits;

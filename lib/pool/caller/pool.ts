@@ -39,9 +39,6 @@ const DRAIN_SHARE = 0.8;
 
 const OPEN_OPTIONS = ['id', 'metadata', 'signal'];
 
-/** Every supervised thread of a pool, for the soak harness. */
-export let supervisorsOf: (pool: HandlerPool) => Supervisor[];
-
 /** A pool of handler threads, each owning its sessions' queues. */
 export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDisposable {
   readonly limits: Readonly<PoolLimits>;
@@ -50,10 +47,6 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
   readonly #handlers: Handlers;
   readonly #pushes: Pushes;
   #closed: Promise<void> | undefined;
-
-  static {
-    supervisorsOf = (pool): Supervisor[] => pool.#supervisors();
-  }
 
   /** Resolves when every thread is ready. If one cannot start, it rejects and leaves nothing running. */
   static async start(options: PoolOptions): Promise<HandlerPool> {
@@ -148,7 +141,7 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
   /** Terminates one thread now, and resolves when it has exited. It is replaced as after any other death. */
   async restart(thread: ThreadInfo): Promise<void> {
     this.#checkOpen();
-    const supervisor = this.#supervisors().find((candidate) => {
+    const supervisor = this.supervisors().find((candidate) => {
       const { kind, index } = candidate.health();
       return kind === thread?.kind && index === thread.index;
     });
@@ -157,11 +150,11 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
   }
 
   stats(): Promise<PoolStats> {
-    return collectStats(this.#sessions, this.#handlers, this.#pushes.tally, this.#processors);
+    return collectStats(this.#sessions, this.#handlers, this.#pushes.counters, this.#processors);
   }
 
   health(): PoolHealth {
-    const threads = this.#supervisors().map((supervisor) => supervisor.health());
+    const threads = this.supervisors().map((supervisor) => supervisor.health());
     return { healthy: !this.#closed && threads.every(({ state, failing }) => state === 'ready' && !failing), threads };
   }
 
@@ -182,7 +175,8 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
     return this.close();
   }
 
-  #supervisors(): Supervisor[] {
+  /** @internal Every supervised thread, for the soak harness. */
+  supervisors(): Supervisor[] {
     return [...(this.#handlers.supervisors as Supervisor[]), ...(this.#processors?.supervisors() ?? [])];
   }
 

@@ -15,15 +15,15 @@ import { ReplyQueue } from './reply-queue.js';
 import type { SendOptions, Session } from '../types.js';
 
 /** The table that a session is listed in. */
-export interface Registry {
+export interface SessionTable {
   readonly limits: PoolLimits;
   readonly leases: Leases;
-  /** Once for each session. Its slot is given back apart from this, when its owner has let go. */
-  ended(session: CallerSession, ending: Ending, clean: boolean): void;
+  /** Once for each session. Its slot is freed separately, when its handler has sent ENDED or exited. */
+  onEnded(session: CallerSession, ending: Ending, clean: boolean): void;
 }
 
 /** The handler that a session was given to. */
-export interface Placement {
+export interface OwningHandler {
   readonly index: number;
   readonly link: Link<ToHandler, ToMain>;
 }
@@ -47,7 +47,7 @@ export class CallerSession implements Session {
   readonly lease: number;
   readonly stepCredit: Credit;
   readonly replyCredit: Credit;
-  readonly #registry: Registry;
+  readonly #table: SessionTable;
   readonly #replies = new ReplyQueue(
     (bytes) => this.#replyRead(bytes),
     () => this.discard('READER_LEFT'),
@@ -56,18 +56,18 @@ export class CallerSession implements Session {
   readonly #unwatch: (() => void) | undefined;
   #waitingBytes = 0;
   #opening: Deferred<void> | undefined = deferred();
-  #owner: Placement | undefined;
+  #owner: OwningHandler | undefined;
   #closing: EndCode | undefined;
   #closed: Deferred<void> | undefined;
   #stalled = false;
   #ending: Ending | undefined;
 
-  constructor(registry: Registry, id: string, lease: number, signal: AbortSignal | undefined) {
+  constructor(table: SessionTable, id: string, lease: number, signal: AbortSignal | undefined) {
     this.id = id;
     this.lease = lease;
-    this.stepCredit = registry.leases.steps(lease);
-    this.replyCredit = registry.leases.replies(lease);
-    this.#registry = registry;
+    this.stepCredit = table.leases.steps(lease);
+    this.replyCredit = table.leases.replies(lease);
+    this.#table = table;
     this.#unwatch = signal && onAbort(signal, () => this.abort(signal.reason));
   }
 
@@ -108,9 +108,9 @@ export class CallerSession implements Session {
     return this.#replies;
   }
 
-  /** Queued steps still run, but nobody is left to read, so an endless handler is not waited for. */
+  /** Lets queued steps run for up to `closeGraceMs`, and then aborts: nobody is left to read the replies. */
   async [Symbol.asyncDispose](): Promise<void> {
-    await settlesWithin(this.close(), this.#registry.limits.closeGraceMs);
+    await settlesWithin(this.close(), this.#table.limits.closeGraceMs);
     if (!this.#ending) this.discard('READER_LEFT');
   }
 
@@ -122,7 +122,7 @@ export class CallerSession implements Session {
   }
 
   /** Undefined until OPEN is on its way. */
-  get owner(): Placement | undefined {
+  get owner(): OwningHandler | undefined {
     return this.#owner;
   }
 
@@ -139,7 +139,7 @@ export class CallerSession implements Session {
   }
 
   /** The owner's link has room for `bytes`. Returns false if the session ended instead. */
-  open(owner: Placement, metadata: unknown, bytes: number): boolean {
+  open(owner: OwningHandler, metadata: unknown, bytes: number): boolean {
     try {
       owner.link.sendCharged(bytes, { kind: 'OPEN', lease: this.lease, id: this.id, metadata });
     } catch (error) {
@@ -166,7 +166,7 @@ export class CallerSession implements Session {
   }
 
   /** Sends what waits, as far as there is room. */
-  readonly pump = (): void => {
+  readonly sendWaiting = (): void => {
     if (this.#waiting.size === 0) return;
     for (let send; (send = this.#waiting.peek()); this.#waiting.shift()) {
       const { kind, stepId, payload } = send;
@@ -193,6 +193,7 @@ export class CallerSession implements Session {
     this.#owner?.link.send({ kind: 'ABORT', lease: this.lease, ending: packEnding(ending) });
   }
 
+  /** As `cancel`, and drops the replies that have arrived. */
   discard(ending: Ending): void {
     // Even after a clean end, the reader must learn that replies were dropped.
     if (this.#ending && this.#replies.size > 0) this.#replies.fail(() => errorOf(ending, this.id));
@@ -204,9 +205,9 @@ export class CallerSession implements Session {
   end(ending: Ending, clean = false): void {
     if (this.#ending) return;
     this.#ending = ending;
-    this.#registry.leases.revoke(this.lease);
+    this.#table.leases.revoke(this.lease);
     this.#unwatch?.();
-    this.#owner?.link.stopWaiting(this.pump);
+    this.#owner?.link.stopWaiting(this.sendWaiting);
     this.#opening?.reject(this.#reason());
     for (let send; (send = this.#waiting.shift());) {
       send.promise.catch(noop); // The reader gets this error too, so a send that nobody awaits need not crash.
@@ -214,7 +215,7 @@ export class CallerSession implements Session {
     }
     this.#waitingBytes = 0;
     this.#closed?.resolve();
-    this.#registry.ended(this, this.#ending, clean);
+    this.#table.onEnded(this, this.#ending, clean);
     // Last, so that `sessionError` is emitted before the reader's loop throws.
     if (clean) this.#replies.end();
     else this.#replies.fail(this.#reason);
@@ -227,7 +228,7 @@ export class CallerSession implements Session {
       if (this.#ending) throw this.#reason();
       if (this.#closing) throw errorOf(this.#closing, this.id);
       const stepId = stepIdOf(options);
-      const bytes = toBytes('A payload', payload, this.#registry.limits.maxPayloadBytes);
+      const bytes = toBytes('A payload', payload, this.#table.limits.maxPayloadBytes);
       const size = bytes.byteLength;
       this.#checkWaitingRoom(size); // First, so that a refused payload is never detached.
       const taken = toPayload(bytes, options?.transfer);
@@ -240,7 +241,7 @@ export class CallerSession implements Session {
   }
 
   #checkWaitingRoom(size: number): void {
-    const { maxWaitingSends: entries, maxWaitingSendBytes: bytes } = this.#registry.limits;
+    const { maxWaitingSends: entries, maxWaitingSendBytes: bytes } = this.#table.limits;
     if (fits({ entries, bytes }, this.#waiting.size, this.#waitingBytes, size)) return;
     const waiting = `${this.#waiting.size} sends of ${this.#waitingBytes} bytes waiting`;
     const limits = 'maxWaitingSends, maxWaitingSendBytes';
@@ -254,15 +255,15 @@ export class CallerSession implements Session {
     return send.promise;
   }
 
-  /** After a false answer, `pump` is called when it is worth asking again. */
+  /** After a false answer, `sendWaiting` is called when it is worth asking again. */
   #takeRoom(bytes: number): boolean {
     const { link } = this.#owner!;
     while (this.stepCredit.fitsOrWait(bytes)) {
       if (!link.hasRoom(bytes)) {
-        link.whenRoom(bytes, this.pump);
+        link.whenRoom(bytes, this.sendWaiting);
         return false;
       }
-      if (this.stepCredit.take(bytes)) return true; // A push may have taken the room in between.
+      if (this.stepCredit.take(bytes)) return true; // It fails if a push took the room since the check.
     }
     return false;
   }

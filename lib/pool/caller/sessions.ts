@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { checkSignal, type Deferred, deferred } from '../../async.js';
 import { type ErrorCode, SepalError } from '../../errors.js';
 import { checkId } from '../arguments.js';
-import { abortedBy, CallerSession, type Registry } from './session.js';
+import { abortedBy, CallerSession, type SessionTable } from './session.js';
 import { codeOf, type Ending, errorOf, idTaken } from '../ending.js';
 import { Leases, MAX_SLOTS } from '../leases.js';
 import type { PoolLimits } from '../options.js';
@@ -24,7 +24,7 @@ export interface SessionGauges {
 const ASKED_FOR = new Set<ErrorCode>(['SESSION_ABORTED', 'READER_LEFT', 'POOL_CLOSED']);
 
 /** The sessions that the main thread has opened, by id, and the slots that they hold. */
-export class Sessions implements Registry {
+export class Sessions implements SessionTable {
   readonly limits: PoolLimits;
   readonly memory: SharedArrayBuffer;
   readonly leases: Leases;
@@ -62,7 +62,7 @@ export class Sessions implements Registry {
     return session;
   }
 
-  ended(session: CallerSession, ending: Ending, clean: boolean): void {
+  onEnded(session: CallerSession, ending: Ending, clean: boolean): void {
     const code = codeOf(ending);
     this.byId.delete(session.id);
     this.endCounts[code] = (this.endCounts[code] ?? 0) + 1;

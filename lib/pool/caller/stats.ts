@@ -7,7 +7,7 @@ import type { HandlerGauges } from '../handler/thread.js';
 import type { HandlerProxy } from './handler-proxy.js';
 import type { Handlers } from './handlers.js';
 import type { SessionGauges, Sessions } from './sessions.js';
-import type { Tally } from '../counters.js';
+import type { Counters } from '../counters.js';
 
 /** What is held now, summed over all threads. Every one is zero in a pool at rest with no session. */
 export type Gauges = SessionGauges &
@@ -22,7 +22,7 @@ export type Gauges = SessionGauges &
 export interface PoolStats {
   gauges: Gauges;
   sessions: { opened: number; ended: { [Code in ErrorCode]?: number } };
-  /** Steps that were queued, by the copy that came first, and the caller's copies that came second. */
+  /** Steps queued by `send` and by `push`, and sends that were dropped because their id had been seen. */
   steps: { sent: number; pushed: number; duplicates: number };
   /** `sent` is the sum of `outcomes`, `invalid` and `pending`. */
   pushes: {
@@ -67,7 +67,7 @@ async function gaugesOf(handler: HandlerProxy): Promise<HandlerGauges | undefine
 export async function collectStats(
   sessions: Sessions,
   handlers: Handlers,
-  mainTally: Tally,
+  mainCounters: Counters,
   processors: Processors | undefined,
 ): Promise<PoolStats> {
   const running = [...handlers.running].sort((a, b) => a.index - b.index);
@@ -95,18 +95,22 @@ export async function collectStats(
     }
   });
 
-  const tally = handlers.tally();
-  tally.absorb(mainTally);
+  const counters = handlers.counters();
+  counters.addAll(mainCounters);
   return {
     gauges,
     sessions: { opened: sessions.openCount, ended: { ...sessions.endCounts } },
-    steps: { sent: tally.get('sentSteps'), pushed: tally.get('pushedSteps'), duplicates: tally.get('duplicateSteps') },
+    steps: {
+      sent: counters.get('sentSteps'),
+      pushed: counters.get('pushedSteps'),
+      duplicates: counters.get('duplicateSteps'),
+    },
     pushes: {
-      sent: tally.get('sent'),
-      outcomes: tally.outcomes,
-      invalid: tally.get('invalid'),
-      pending: tally.pendingPushes,
-      crossedMesh: tally.get('crossedMesh'),
+      sent: counters.get('sent'),
+      outcomes: counters.outcomes,
+      invalid: counters.get('invalid'),
+      pending: counters.pendingPushes,
+      crossedMesh: counters.get('crossedMesh'),
     },
     handlers: running.map(({ index, load }, i) => ({ index, sessions: load, gauges: answers[i] })),
     recycledHandlers: handlers.recycled,

@@ -15,7 +15,7 @@ import type { PoolLimits } from '../options.js';
 import type { ToHandler, ToMain } from '../protocol.js';
 import { StepIds } from './step-ids.js';
 import { LazySignal, QueuedStep, StepQueue } from './step-queue.js';
-import type { Tally } from '../counters.js';
+import type { Counters } from '../counters.js';
 import type { Handler, HandlerSession, SendOptions, Step } from '../types.js';
 
 /** What the sessions of one handler thread share. */
@@ -23,12 +23,12 @@ export interface Owner {
   readonly index: number;
   readonly limits: PoolLimits;
   readonly leases: Leases;
-  readonly tally: Tally;
+  readonly counters: Counters;
   readonly main: Link<ToMain, ToHandler>;
   readonly mesh: Mesh;
   readonly tasks: TaskClient | undefined;
   /** Once for each session. Its handler may still be running. */
-  ended(session: OwnedSession): void;
+  onEnded(session: OwnedSession): void;
   warn(warning: SepalError): void;
 }
 
@@ -38,8 +38,9 @@ const MAX_CLAIMS = 16;
 export class OwnedSession {
   readonly id: string;
   readonly lease: number;
+  /** The sequence number of its open. No other session of the pool has it. */
   readonly number: number;
-  readonly steps = new StepQueue((bytes) => this.#progress(bytes));
+  readonly steps = new StepQueue((bytes) => this.#recordProgress(bytes));
   readonly stepIds: StepIds;
   readonly #owner: Owner;
   readonly #view: SessionView;
@@ -57,7 +58,7 @@ export class OwnedSession {
   constructor(owner: Owner, lease: number, id: string, metadata: unknown) {
     this.id = id;
     this.lease = lease;
-    this.number = owner.leases.nextNumber();
+    this.number = owner.leases.nextSequence();
     this.stepIds = new StepIds(owner.limits.maxRememberedStepIds);
     this.#owner = owner;
     this.#stepCredit = owner.leases.steps(lease);
@@ -95,7 +96,7 @@ export class OwnedSession {
     }
   }
 
-  claim(id: string, sequence = this.#owner.leases.nextNumber()): void {
+  claim(id: string, sequence = this.#owner.leases.nextSequence()): void {
     if (this.#ending) throw this.#reason();
     if (this.#claims.some(([claimed]) => claimed === id)) return;
     if (this.#claims.length === MAX_CLAIMS)
@@ -104,16 +105,16 @@ export class OwnedSession {
     this.#claims.push([id, sequence]);
   }
 
-  /** The caller's copy of a step. The caller has taken its credit. */
-  receive(stepId: StepId | undefined, payload: Uint8Array): void {
-    if (this.stepIds.judge(stepId, false) === 'fresh') return this.#enqueue(stepId, payload, false);
-    this.#owner.tally.add('duplicateSteps');
-    this.#progress(payload.byteLength);
+  /** The main thread has already counted this step against the queue's bound. */
+  receiveSend(stepId: StepId | undefined, payload: Uint8Array): void {
+    if (this.stepIds.check(stepId, false) === 'fresh') return this.#enqueue(stepId, payload, false);
+    this.#owner.counters.add('duplicateSteps');
+    this.#recordProgress(payload.byteLength);
   }
 
-  offer(stepId: StepId | undefined, payload: Uint8Array): PushOutcome {
+  receivePush(stepId: StepId | undefined, payload: Uint8Array): PushOutcome {
     if (this.steps.hasEnded) return 'unknown-session';
-    const verdict = this.stepIds.judge(stepId, true);
+    const verdict = this.stepIds.check(stepId, true);
     if (verdict !== 'fresh') return verdict;
     if (!this.#stepCredit.take(payload.byteLength)) return 'queue-full';
     this.#enqueue(stepId, payload, true);
@@ -122,12 +123,12 @@ export class OwnedSession {
 
   close(why: EndCode, stepsFollow: boolean): void {
     this.#closing ??= why;
-    this.#progress();
+    this.#recordProgress();
     if (!stepsFollow) this.steps.end();
   }
 
   touch(): void {
-    if (!this.#closing) this.#progress();
+    if (!this.#closing) this.#recordProgress();
   }
 
   readonly resume = (): void => {
@@ -146,7 +147,7 @@ export class OwnedSession {
   checkLimits(nowMs: number): void {
     const { lifetimeMs, idleTimeoutMs, closeGraceMs } = this.#owner.limits;
     const stalled = this.#resume !== undefined;
-    // A stream that waits for the reader is a task too, and holds its processor until this session ends.
+    // A running task counts as activity, unless the reader is stalled: a stream could then hold a processor for ever.
     if (this.#tasks?.busy && !stalled) this.#activeAtMs = nowMs;
     const quietMs = nowMs - this.#activeAtMs;
     if (nowMs - this.#openedAtMs >= lifetimeMs) this.end('LIFETIME_EXCEEDED');
@@ -163,9 +164,9 @@ export class OwnedSession {
     owner.leases.revoke(this.lease);
     for (const [id, sequence] of this.#claims) owner.mesh.router.release(id, sequence);
     owner.main.stopWaiting(this.resume);
-    owner.ended(this);
+    owner.onEnded(this);
     owner.main.send({ kind: 'ENDED', lease: this.lease, ending: packEnding(ending), clean });
-    // The user's code comes last, and finds the session gone.
+    // What follows can run the user's code, which must find the session already gone.
     this.#tasks?.end(this.#reason());
     LazySignal.fire(this.#view, this.#reason);
     this.steps.abort(this.#reason);
@@ -176,11 +177,11 @@ export class OwnedSession {
 
   #enqueue(stepId: StepId | undefined, payload: Uint8Array, pushed: boolean): void {
     this.stepIds.record(stepId, pushed);
-    this.#owner.tally.add(pushed ? 'pushedSteps' : 'sentSteps');
+    this.#owner.counters.add(pushed ? 'pushedSteps' : 'sentSteps');
     this.steps.add(new QueuedStep(payload, stepId, pushed));
   }
 
-  #progress(freedBytes?: number): void {
+  #recordProgress(freedBytes?: number): void {
     this.#activeAtMs = performance.now();
     if (freedBytes !== undefined && this.#stepCredit.give(1, freedBytes)) {
       this.#owner.main.send({ kind: 'STEP_ROOM', lease: this.lease });
@@ -204,7 +205,7 @@ export class OwnedSession {
       main.sendCharged(size, { kind: 'REPLY', lease: this.lease, payload: bytes });
       return undefined;
     } else main.whenRoom(size, this.resume);
-    // Tried again inside the callback, while the link's room is still this session's.
+    // Retried inside the callback, not after an await, so that no other session takes the link's room first.
     return new Promise((resolve, reject) => {
       this.#resume = (): void => {
         try {
@@ -239,14 +240,14 @@ class SessionView extends LazySignal implements HandlerSession {
   }
 
   push(sessionId: string, payload: Uint8Array | string, options?: SendOptions): Promise<PushOutcome> {
-    const { mesh, tally, limits } = this.#owner;
+    const { mesh, counters, limits } = this.#owner;
     return new Promise((resolve) => {
       const id = checkId('The session id', sessionId);
       const stepId = stepIdOf(options);
       const bytes = toPayload(toBytes('A payload', payload, limits.maxPayloadBytes), options?.transfer);
-      tally.add('sent');
+      counters.add('sent');
       mesh.push(id, stepId, bytes, (outcome) => {
-        tally.add(outcome);
+        counters.add(outcome);
         resolveFairly(resolve, outcome);
       });
     });

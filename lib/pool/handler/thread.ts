@@ -14,7 +14,7 @@ import { Leases } from '../leases.js';
 import { linkBound, type PoolLimits } from '../options.js';
 import { OwnedSession, type Owner } from './session.js';
 import type { HandlerStart, ToHandler, ToMain } from '../protocol.js';
-import { Tally } from '../counters.js';
+import { Counters } from '../counters.js';
 import type { FrameIdentity, Handler } from '../types.js';
 
 export interface HandlerModule extends UserModule<Handler> {
@@ -39,19 +39,20 @@ export class HandlerThread implements Owner, RouterHost {
   readonly index: number;
   readonly limits: PoolLimits;
   readonly leases: Leases;
-  readonly tally: Tally;
+  readonly counters: Counters;
   readonly main: Link<ToMain, ToHandler>;
   readonly mesh: Mesh;
   readonly tasks: TaskClient | undefined;
   readonly #module: HandlerModule;
   readonly #sessions = new Map<number, OwnedSession>();
-  /** By lease, oldest first. It holds no session, so a zombie keeps only what its own code refers to. */
+  /** Ended sessions whose handler still runs, by lease, oldest first. Only ids, so the sessions can be collected. */
   readonly #lingering = new Map<number, { id: string; sinceMs: number }>();
+  /** Leases that have moved here from `#lingering`, after `zombieAfterMs`. */
   readonly #zombies = new Set<number>();
   readonly #sweepMs: number;
   #sweeper: NodeJS.Timeout | undefined;
-  #finished: Deferred<void> | undefined;
-  #askedToGo = false;
+  #allReturned: Deferred<void> | undefined;
+  #askedToBeReplaced = false;
   #sweeps = 0;
 
   constructor(start: HandlerStart, module: HandlerModule, link: LinkEnd) {
@@ -59,7 +60,7 @@ export class HandlerThread implements Owner, RouterHost {
     this.index = start.index;
     this.limits = limits;
     this.leases = new Leases(start.leases, limits);
-    this.tally = new Tally(start.tally);
+    this.counters = new Counters(start.counters);
     this.main = new Link(link, (message) => this.#receive(message));
     const held = { entries: limits.maxHeldPushes, bytes: limits.maxHeldPushBytes };
     this.mesh = new Mesh(this, { link: linkBound(limits), held, holdMs: limits.holdPushMs });
@@ -67,7 +68,7 @@ export class HandlerThread implements Owner, RouterHost {
     this.#module = module;
     this.#sweepMs =
       Math.min(limits.idleTimeoutMs, limits.lifetimeMs, limits.closeGraceMs, limits.zombieAfterMs, 4000) / 4;
-    // Sweeps run only while there are sessions, so they stand for work.
+    // The count of sweeps tells `whenHeapAbove` whether the thread has worked: sweeps run only while there are sessions.
     const tooLarge = `it holds over ${limits.recycleAboveBytes} bytes (recycleAboveBytes)`;
     whenHeapAbove(
       limits.recycleAboveBytes,
@@ -79,7 +80,7 @@ export class HandlerThread implements Owner, RouterHost {
   // Control calls from the main thread.
 
   async gauges(): Promise<HandlerGauges & Record<string, number>> {
-    // Figures that include everything that was sent before the question.
+    // Read the ports first, so that the figures include all that was sent before this call.
     this.main.drain();
     await new Promise(setImmediate);
     this.mesh.router.drain();
@@ -104,7 +105,7 @@ export class HandlerThread implements Owner, RouterHost {
   /** Its sessions have been ended. Their handlers get a moment for their `finally`, and then the module is torn down. */
   async shutDown(graceMs: number): Promise<void> {
     this.main.drain();
-    if (this.#lingering.size > 0) await settlesWithin((this.#finished = deferred()).promise, graceMs);
+    if (this.#lingering.size > 0) await settlesWithin((this.#allReturned = deferred()).promise, graceMs);
     this.mesh.router.shutDown();
     await this.#module.teardown?.();
   }
@@ -120,18 +121,18 @@ export class HandlerThread implements Owner, RouterHost {
   }
 
   deliver(lease: number, stepId: StepId | undefined, payload: Uint8Array): PushOutcome {
-    return this.#sessions.get(lease)?.offer(stepId, payload) ?? 'unknown-session';
+    return this.#sessions.get(lease)?.receivePush(stepId, payload) ?? 'unknown-session';
   }
 
-  lose(lease: number, id: string): void {
+  onClaimLost(lease: number, id: string): void {
     this.#sessions.get(lease)?.end(idTaken(id));
   }
 
-  crossed(): void {
-    this.tally.add('crossedMesh');
+  onPushForwarded(): void {
+    this.counters.add('crossedMesh');
   }
 
-  ended({ lease, id }: OwnedSession): void {
+  onEnded({ lease, id }: OwnedSession): void {
     this.#sessions.delete(lease);
     this.#lingering.set(lease, { id, sinceMs: performance.now() });
   }
@@ -143,8 +144,8 @@ export class HandlerThread implements Owner, RouterHost {
   }
 
   #askToBeReplaced(why: string): void {
-    if (this.#askedToGo) return;
-    this.#askedToGo = true;
+    if (this.#askedToBeReplaced) return;
+    this.#askedToBeReplaced = true;
     this.main.send({ kind: 'REPLACE', why });
   }
 
@@ -153,7 +154,7 @@ export class HandlerThread implements Owner, RouterHost {
       case 'OPEN':
         return this.#open(message.lease, message.id, message.metadata);
       case 'STEP':
-        return this.#sessions.get(message.lease)?.receive(message.stepId, message.payload);
+        return this.#sessions.get(message.lease)?.receiveSend(message.stepId, message.payload);
       case 'FRAME':
         return this.#receiveFrame(message.lease, message.payload);
       case 'INTERRUPT':
@@ -191,7 +192,7 @@ export class HandlerThread implements Owner, RouterHost {
     this.#sweeper ??= setInterval(() => this.#sweep(), this.#sweepMs);
     void session.run(this.#module.default).then(() => {
       if (!this.#lingering.delete(lease)) this.#zombies.delete(lease);
-      if (this.#lingering.size === 0) this.#finished?.resolve();
+      if (this.#lingering.size === 0) this.#allReturned?.resolve();
     });
   }
 
@@ -205,7 +206,7 @@ export class HandlerThread implements Owner, RouterHost {
   #receiveFrame(lease: number, frame: Uint8Array): void {
     const session = this.#sessions.get(lease);
     try {
-      session?.receive(this.#identify(frame, false).stepId, frame);
+      session?.receiveSend(this.#identify(frame, false).stepId, frame);
     } catch (error) {
       session?.end(toSepalError(error, 'INVALID_ARGUMENT'));
     }

@@ -10,7 +10,7 @@ interface HeldPush {
   readonly untilMs: number;
 }
 
-/** Pushes whose session this handler does not know yet. They may have outrun its NEW_SESSION. */
+/** Pushes whose session this handler does not know yet. Its NEW_SESSION may still be on the way. */
 export class HeldPushes {
   readonly #byId = new Map<string, HeldPush[]>();
   readonly #bound: Bound;

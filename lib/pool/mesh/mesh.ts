@@ -1,6 +1,6 @@
 import { Link, type LinkEnd, type Payload } from '../../threads/link.js';
 import type { MeshMessage, StepId } from './events.js';
-import type { OnOutcome, Peer } from './remote-handler.js';
+import type { OnOutcome, RemoteHandler } from './remote-handler.js';
 import { Router, type RouterHost, type RouterLimits } from './router.js';
 
 const now = (): number => performance.now();
@@ -20,10 +20,10 @@ export class Mesh {
   connect(end: LinkEnd): void {
     const link = new Link<MeshMessage, MeshMessage>(
       end,
-      (message) => this.router.receive(peer, message),
-      () => this.router.disconnect(peer),
+      (message) => this.router.receive(remote, message),
+      () => this.router.disconnect(remote),
     );
-    const peer: Peer = this.router.connect(link);
+    const remote: RemoteHandler = this.router.connect(link);
   }
 
   push(id: string, stepId: StepId | undefined, payload: Payload, done: OnOutcome): void {

@@ -1,7 +1,7 @@
 /** One session's claim on one id. */
 export interface Claim<Owner> {
   readonly id: string;
-  /** From one counter for the whole pool, so a lower number is an earlier claim. */
+  /** From one counter for the whole pool, so the earlier claim has the lower number. */
   readonly sequence: number;
   /** Names the session to its owner, and tells any thread whether it is still open. */
   readonly lease: number;
@@ -13,8 +13,8 @@ interface Entry<Owner> extends Claim<Owner> {
 }
 
 /**
- * One handler's copy of who owns what. Events from different handlers arrive in any order, so an id can have
- * several claims for a moment. All are kept, lowest number first, until their own END_SESSION.
+ * One handler's copy of which session has which id. Events from different handlers arrive in any order, so an id can
+ * have several claims for a moment. Each is kept until its own END_SESSION. The lowest sequence number has the id.
  */
 export class Ownership<Owner> {
   readonly #byId = new Map<string, Entry<Owner>>();
@@ -36,7 +36,7 @@ export class Ownership<Owner> {
     return entry;
   }
 
-  /** Returns the open claims that this one beats. */
+  /** Returns the claims of open sessions that lose the id to this one, because it is earlier. */
   add({ id, sequence, lease, owner }: Claim<Owner>): Claim<Owner>[] {
     let before: Entry<Owner> | undefined;
     let next = this.#byId.get(id);
@@ -46,9 +46,9 @@ export class Ownership<Owner> {
     else this.#byId.set(id, entry);
     this.#size++;
 
-    const beaten: Claim<Owner>[] = [];
-    for (; next && this.#isLive(lease); next = next.next) if (this.#isLive(next.lease)) beaten.push(next);
-    return beaten;
+    const losers: Claim<Owner>[] = [];
+    for (; next && this.#isLive(lease); next = next.next) if (this.#isLive(next.lease)) losers.push(next);
+    return losers;
   }
 
   remove(id: string, sequence: number): void {

@@ -3,7 +3,7 @@ import { type Bound, fits } from '../../threads/credit.js';
 import type { Link, Payload } from '../../threads/link.js';
 import type { Announcement, MeshMessage, PushOutcome, StepId } from './events.js';
 
-export type PeerLink = Pick<
+export type MeshLink = Pick<
   Link<MeshMessage, MeshMessage>,
   'send' | 'sendCharged' | 'hasRoom' | 'whenRoom' | 'drain' | 'close'
 >;
@@ -13,18 +13,18 @@ export type OnOutcome = (outcome: PushOutcome) => void;
 const ANNOUNCEMENT_BYTES = 64;
 
 /** Another handler, as this one sees it: the link to it, and all that waits on that link. */
-export class Peer {
-  readonly link: PeerLink;
+export class RemoteHandler {
+  readonly link: MeshLink;
   readonly #bound: Bound;
   readonly #unanswered = new Fifo<{ bytes: number; done: OnOutcome }>();
   #unansweredBytes = 0;
   /**
-   * Announcements that wait for room, by sequence number. A claim that ends before it was announced cancels out, so
-   * a peer that has stopped reading costs at most one entry for each claim that is open or that it knows of.
+   * Announcements that wait for room, by sequence number. An END_SESSION removes its unsent NEW_SESSION, so there is
+   * at most one entry for each claim that is open, or that the other handler still thinks is open.
    */
   readonly #unsent = new Map<number, Announcement>();
 
-  constructor(link: PeerLink, bound: Bound) {
+  constructor(link: MeshLink, bound: Bound) {
     this.link = link;
     this.#bound = bound;
   }
@@ -47,7 +47,7 @@ export class Peer {
     this.link.whenRoom(ANNOUNCEMENT_BYTES, this.#sendUnsent);
   }
 
-  /** False if the link is full. Pushes are bounded by their answers, so they never crowd out an announcement. */
+  /** False if too many are unanswered. Pushes do not use the link's credit, so they never hold up an announcement. */
   push(lease: number, stepId: StepId | undefined, payload: Payload, done: OnOutcome): boolean {
     const bytes = payload.byteLength;
     if (!fits(this.#bound, this.#unanswered.size, this.#unansweredBytes, bytes)) return false;

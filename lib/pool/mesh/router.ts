@@ -4,7 +4,7 @@ import { ownedBuffer, type Payload, type Received } from '../../threads/link.js'
 import { type MeshMessage, PUSH_OUTCOMES, type PushOutcome, type StepId } from './events.js';
 import { HeldPushes } from './held-pushes.js';
 import { type Claim, Ownership } from './ownership.js';
-import { type OnOutcome, Peer, type PeerLink } from './remote-handler.js';
+import { type OnOutcome, RemoteHandler, type MeshLink } from './remote-handler.js';
 
 /** What the router needs from the handler that it works for. */
 export interface RouterHost {
@@ -14,9 +14,10 @@ export interface RouterHost {
   hasRoom(lease: number, bytes: number): boolean;
   /** Offers a push to a session of this handler, which keeps the payload. */
   deliver(lease: number, stepId: StepId | undefined, payload: Uint8Array): PushOutcome;
-  /** A claim of this handler crossed an earlier one. */
-  lose(lease: number, id: string): void;
-  crossed(): void;
+  /** A session of this handler and another claimed the same id at once, and the other was first. */
+  onClaimLost(lease: number, id: string): void;
+  /** A push has left for another handler. */
+  onPushForwarded(): void;
   warn(warning: SepalError): void;
 }
 
@@ -36,15 +37,16 @@ export interface MeshGauges {
   unansweredPushBytes: number;
 }
 
+/** The owner of a claim that this handler made. */
 const HERE = undefined;
 
 /** One handler's part of the mesh: it tells the others what it owns, and takes each push to its owner in one hop. */
 export class Router {
   readonly #host: RouterHost;
   readonly #limits: RouterLimits;
-  readonly #ownership: Ownership<Peer | typeof HERE>;
+  readonly #ownership: Ownership<RemoteHandler | typeof HERE>;
   readonly #held: HeldPushes;
-  readonly #peers = new Set<Peer>();
+  readonly #remotes = new Set<RemoteHandler>();
 
   constructor(host: RouterHost, limits: RouterLimits) {
     this.#host = host;
@@ -58,32 +60,32 @@ export class Router {
   }
 
   /** Owns `link` from here on. Its events go to `receive`, and its closing to `disconnect`. */
-  connect(link: PeerLink): Peer {
-    const peer = new Peer(link, this.#limits.link);
-    this.#peers.add(peer);
+  connect(link: MeshLink): RemoteHandler {
+    const remote = new RemoteHandler(link, this.#limits.link);
+    this.#remotes.add(remote);
     for (const { sequence, id, lease } of this.#ownership.ownedBy(HERE)) {
-      peer.announce({ kind: 'NEW_SESSION', id, sequence, lease });
+      remote.announce({ kind: 'NEW_SESSION', id, sequence, lease });
     }
-    return peer;
+    return remote;
   }
 
-  disconnect(peer: Peer): void {
-    if (!this.#peers.delete(peer)) return;
-    for (const { id, sequence } of this.#ownership.ownedBy(peer)) this.#ownership.remove(id, sequence);
-    peer.close();
+  disconnect(remote: RemoteHandler): void {
+    if (!this.#remotes.delete(remote)) return;
+    for (const { id, sequence } of this.#ownership.ownedBy(remote)) this.#ownership.remove(id, sequence);
+    remote.close();
   }
 
   /** False if an open session is known to have this id. It never waits for another handler. */
   claim(id: string, sequence: number, lease: number): boolean {
     if (this.#ownership.find(id)) return false;
-    for (const peer of this.#peers) peer.announce({ kind: 'NEW_SESSION', id, sequence, lease });
-    this.#learn({ id, sequence, lease, owner: HERE });
+    for (const remote of this.#remotes) remote.announce({ kind: 'NEW_SESSION', id, sequence, lease });
+    this.#addClaim({ id, sequence, lease, owner: HERE });
     return true;
   }
 
   release(id: string, sequence: number): void {
     this.#ownership.remove(id, sequence);
-    for (const peer of this.#peers) peer.announce({ kind: 'END_SESSION', id, sequence });
+    for (const remote of this.#remotes) remote.announce({ kind: 'END_SESSION', id, sequence });
   }
 
   /** Calls `done` exactly once, perhaps before it returns. */
@@ -97,20 +99,20 @@ export class Router {
     else if (!this.#held.hold(id, stepId, payload, done, now() + this.#limits.holdMs)) done('unknown-session');
   }
 
-  receive(peer: Peer, message: Received<MeshMessage>): void {
+  receive(remote: RemoteHandler, message: Received<MeshMessage>): void {
     switch (message.kind) {
       case 'NEW_SESSION':
-        return this.#learn({ id: message.id, sequence: message.sequence, lease: message.lease, owner: peer });
+        return this.#addClaim({ id: message.id, sequence: message.sequence, lease: message.lease, owner: remote });
       case 'END_SESSION':
         return this.#ownership.remove(message.id, message.sequence);
       case 'PUSH': {
         const outcome = this.#host.deliver(message.lease, message.stepId, message.payload);
-        return peer.link.send({ kind: 'PUSH_ANSWER', outcome: PUSH_OUTCOMES.indexOf(outcome) });
+        return remote.link.send({ kind: 'PUSH_ANSWER', outcome: PUSH_OUTCOMES.indexOf(outcome) });
       }
       case 'PUSH_ANSWER':
-        return peer.answered(PUSH_OUTCOMES[message.outcome]!);
+        return remote.answered(PUSH_OUTCOMES[message.outcome]!);
       case 'SHUTDOWN':
-        return this.disconnect(peer);
+        return this.disconnect(remote);
       default:
         return this.#host.warn(
           new SepalError('UNKNOWN_EVENT', `Ignored an unknown mesh event: ${show(fieldOf(message, 'kind'))}`),
@@ -120,52 +122,53 @@ export class Router {
 
   /** Reads what the other handlers have already sent. */
   drain(): void {
-    for (const peer of this.#peers) peer.link.drain();
+    for (const remote of this.#remotes) remote.link.drain();
   }
 
   expire(nowMs: number): void {
-    this.drain(); // A thread that was busy finds its timer due before it reads its ports.
+    this.drain(); // After a busy spell, timers fire before ports are read, and the NEW_SESSION may be waiting there.
     for (const push of this.#held.takeDue(nowMs)) push.done('unknown-session');
   }
 
   shutDown(): void {
     this.expire(Infinity);
-    for (const peer of this.#peers) {
-      peer.link.send({ kind: 'SHUTDOWN' });
-      this.disconnect(peer);
+    for (const remote of this.#remotes) {
+      remote.link.send({ kind: 'SHUTDOWN' });
+      this.disconnect(remote);
     }
   }
 
   gauges(): MeshGauges {
-    const sum = (of: (peer: Peer) => number): number => [...this.#peers].reduce((total, peer) => total + of(peer), 0);
+    const sum = (of: (remote: RemoteHandler) => number): number =>
+      [...this.#remotes].reduce((total, remote) => total + of(remote), 0);
     return {
       knownClaims: this.#ownership.size,
-      unsentAnnouncements: sum((peer) => peer.unsentAnnouncements),
+      unsentAnnouncements: sum((remote) => remote.unsentAnnouncements),
       heldPushes: this.#held.entries,
       heldPushBytes: this.#held.bytes,
-      unansweredPushes: sum((peer) => peer.unansweredPushes),
-      unansweredPushBytes: sum((peer) => peer.unansweredBytes),
+      unansweredPushes: sum((remote) => remote.unansweredPushes),
+      unansweredPushBytes: sum((remote) => remote.unansweredBytes),
     };
   }
 
-  #learn(claim: Claim<Peer | typeof HERE>): void {
-    const beaten = this.#ownership.add(claim);
+  #addClaim(claim: Claim<RemoteHandler | typeof HERE>): void {
+    const losers = this.#ownership.add(claim);
     const winner = this.isHolding && this.#ownership.find(claim.id);
     if (winner)
       for (const push of this.#held.take(claim.id)) this.#forward(winner, push.stepId, push.payload, push.done);
-    for (const { owner, lease, id } of beaten) if (owner === HERE) this.#host.lose(lease, id);
+    for (const { owner, lease, id } of losers) if (owner === HERE) this.#host.onClaimLost(lease, id);
   }
 
   #forward(
-    { owner, lease }: Claim<Peer | typeof HERE>,
+    { owner, lease }: Claim<RemoteHandler | typeof HERE>,
     stepId: StepId | undefined,
     payload: Payload,
     done: OnOutcome,
   ): void {
-    // Refused here, a flood at one full queue takes no room on the link from that session's neighbours.
+    // Checked before sending, so that pushes to a full queue do not fill the link that other sessions need.
     if (!this.#host.hasRoom(lease, payload.byteLength)) done('queue-full');
     else if (owner === HERE) done(this.#host.deliver(lease, stepId, new Uint8Array(ownedBuffer(payload))));
-    else if (owner.push(lease, stepId, payload, done)) this.#host.crossed();
+    else if (owner.push(lease, stepId, payload, done)) this.#host.onPushForwarded();
     else done('queue-full');
   }
 }

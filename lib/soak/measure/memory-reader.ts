@@ -1,7 +1,7 @@
 import { readdirSync } from 'node:fs';
 import { noop, settlesWithin } from '../../async.js';
 import { ownFile } from '../../own-file.js';
-import { type HandlerPool, supervisorsOf } from '../../pool/caller/pool.js';
+import type { HandlerPool } from '../../pool/caller/pool.js';
 import type { PoolStats } from '../../pool/caller/stats.js';
 import type { Thread, ThreadInfo } from '../../threads/thread.js';
 import type { Reading } from './history.js';
@@ -42,7 +42,7 @@ export class MemoryReader {
   threads(): Map<string, Thread> {
     const threads = new Map<string, Thread>();
     const inPools = this.#pools().flatMap(([name, pool]) =>
-      supervisorsOf(pool).map((supervisor) => [ownerName(name, supervisor.health()), supervisor] as const),
+      pool.supervisors().map((supervisor) => [ownerName(name, supervisor.health()), supervisor] as const),
     );
     for (const [owner, supervisor] of [...inPools, ...Object.entries(this.#target.threads?.() ?? {})]) {
       const thread = supervisor.threads.at(-1);

@@ -66,11 +66,11 @@ class World {
         push.reached = lease;
         return 'delivered';
       },
-      lose: (lease, id) => {
+      onClaimLost: (lease, id) => {
         assert.ok(this.holders(id)[0] < lease, 'it lost to nobody');
         this.end(lease);
       },
-      crossed() {},
+      onPushForwarded() {},
       warn: (warning) => this.warnings.push(warning.code),
     };
     const handler = { router: new Router(host, { link: LINK, held: HELD, holdMs: HOLD_MS }) };
@@ -197,7 +197,7 @@ describe('the router', () => {
     assert.deepEqual(seen, new Set(['delivered', 'unknown-session', 'queue-full', 'lost']));
   });
 
-  it('lets the lower number win when two claims cross', () => {
+  it('gives an id that two handlers open at once to the lower sequence number', () => {
     const world = new World(2);
     world.open(1, 'a');
     world.open(0, 'a');

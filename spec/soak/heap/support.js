@@ -5,7 +5,6 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { writeHeapSnapshot } from 'node:v8';
 import { HandlerPool } from 'sepal';
-import { supervisorsOf } from '#lib/pool/caller/pool.js';
 
 const V8 = new URL('node:v8');
 
@@ -78,7 +77,7 @@ export async function snapshotsOf(module, folder, { needs, work = 1_000 } = {}) 
   const handler = server?.handler ?? module;
   const pool = await HandlerPool.start({ handler, size: 1, zombieAfterMs: Infinity, freezeTimeoutMs: Infinity });
   try {
-    const [thread] = supervisorsOf(pool)[0].threads;
+    const [thread] = pool.supervisors()[0].threads;
     const load = (LOADS[needs] ?? LOADS.churn)(pool, server);
     const files = [];
     for (const [name, count] of Object.entries({ before: work / 2, after: work })) {
