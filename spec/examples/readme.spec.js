@@ -1,16 +1,13 @@
 import assert from 'node:assert/strict';
-import { execFile } from 'node:child_process';
-import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
-import { join, resolve } from 'node:path';
-import { promisify } from 'node:util';
+import { readFileSync } from 'node:fs';
+import { resolve } from 'node:path';
 import { Servers } from '../cli/support.js';
-import { temporaryFolder } from '../soak/support.js';
+import { blocksOf, run, textsIn, useProject } from './support.js';
 
-const run = promisify(execFile);
 const { bin, scripts } = JSON.parse(readFileSync('package.json', 'utf8'));
-const blocks = [...readFileSync('README.md', 'utf8').matchAll(/^```(\w*)\r?\n([^]*?)^```/gm)];
-const textsIn = (language) => blocks.filter(([, name]) => name === language).map(([, , text]) => text);
-const commands = textsIn('sh').flatMap((text) =>
+const blocks = blocksOf('README.md');
+const files = textsIn(blocks, 'js');
+const commands = textsIn(blocks, 'sh').flatMap((text) =>
   text
     .replace(/\s*#.*/g, '')
     .trim()
@@ -20,27 +17,18 @@ const commands = textsIn('sh').flatMap((text) =>
 // Commands run as written, but on seeded weights, a free port and a short load, so that nothing is downloaded.
 describe("the README's code blocks", function () {
   this.timeout(120_000);
-  const temporary = temporaryFolder();
+  const project = useProject();
+  const { node } = project;
   const servers = new Servers();
-  const node = (...args) => run(process.execPath, args, { cwd: temporary.path, timeout: 100_000 });
 
-  beforeEach(() => {
-    mkdirSync(join(temporary.path, 'node_modules'));
-    symlinkSync(process.cwd(), join(temporary.path, 'node_modules', 'sepal'), 'junction');
-    for (const text of textsIn('js')) writeFileSync(join(temporary.path, /^\/\/ (\S+\.mjs)\b/.exec(text)[1]), text);
-  });
+  beforeEach(() => files.forEach(project.write));
   afterEach(() => servers.close());
 
   it('are programs or commands', () => {
-    assert.equal(textsIn('js').length + textsIn('sh').length, blocks.length);
+    assert.equal(files.length + textsIn(blocks, 'sh').length, blocks.length);
   });
 
-  it('print what their comments say', async () => {
-    const promised = textsIn('js')
-      .join('')
-      .match(/(?<=^\/\/ > ).*/gm);
-    assert.deepEqual((await node('main.mjs')).stdout.trimEnd().split('\n'), promised);
-  });
+  it('print what their comments say', () => project.expectOutput('main.mjs', files.join('')));
 
   async function start() {
     const { stdout } = await run('sh', ['-c', `${scripts.start} --model tiny --max-tokens 8`]);
