@@ -36,7 +36,8 @@ export class Credit {
   }
 
   fits(bytes: number): boolean {
-    return fits(this.#bound, this.entries, this.bytes, bytes);
+    const { entries } = this;
+    return entries === 0 || fits(this.#bound, entries, this.bytes, bytes); // Spares an atomic load in the usual case.
   }
 
   /** As `fits`. After a false answer, the next `give` tells its caller to wake this side. */
@@ -50,7 +51,7 @@ export class Credit {
   take(bytes: number): boolean {
     for (;;) {
       const entries = this.entries;
-      if (!fits(this.#bound, entries, this.bytes, bytes)) return false;
+      if (entries > 0 && !fits(this.#bound, entries, this.bytes, bytes)) return false;
       if (Atomics.compareExchange(this.#cells, this.#at + ENTRIES, entries, entries + 1) === entries) break;
     }
     Atomics.add(this.#cells, this.#at + BYTES, bytes);

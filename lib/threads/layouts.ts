@@ -5,7 +5,7 @@ export interface Message {
   readonly kind: string;
 }
 
-/** A kind of message with its keys, in order. It travels ahead of the first message that has it. */
+/** A kind of message with its keys, in order. It travels with the first message that has it. */
 interface Layout {
   readonly id: number;
   readonly kind: string;
@@ -17,9 +17,19 @@ type Fields = Record<string, unknown>;
 /** Far more than a protocol has. At the limit the writer starts again, and its new ids replace the reader's. */
 const MAX_LAYOUTS = 256;
 
-function hasKeys(message: Message, keys: readonly string[]): boolean {
+/** Writes nothing, and returns false, if the message has other keys. One pass does both, because this is hot. */
+function writeAs({ id, keys }: Layout, values: unknown[], message: Message, payload: unknown): boolean {
+  const start = values.length;
+  values.push(id);
   let count = 0;
-  for (const key in message) if (key !== keys[count++]) return false;
+  for (const key in message) {
+    if (key !== keys[count++]) {
+      count = -1;
+      break;
+    }
+    if (key !== 'kind') values.push(key === 'payload' ? payload : (message as unknown as Fields)[key]);
+  }
+  if (count !== keys.length) values.length = start;
   return count === keys.length;
 }
 
@@ -27,26 +37,27 @@ function hasKeys(message: Message, keys: readonly string[]): boolean {
 export class MessageWriter {
   /** A kind has several layouts if it has optional fields. */
   readonly #byKind = new Map<string, Layout[]>();
+  /** Messages tend to come in runs of one kind, so this is tried first. */
+  #last: Layout | undefined;
   #count = 0;
 
   /** `payload` is written in place of the field of that name. */
   write(values: unknown[], message: Message, payload: unknown): void {
-    values.push(this.#find(message)?.id ?? this.#define(message));
-    for (const key in message) {
-      if (key !== 'kind') values.push(key === 'payload' ? payload : (message as unknown as Fields)[key]);
+    if (this.#last?.kind === message.kind && writeAs(this.#last, values, message, payload)) return;
+    for (const layout of this.#byKind.get(message.kind) ?? []) {
+      if (writeAs(layout, values, message, payload)) return void (this.#last = layout);
     }
+    const start = values.length;
+    const layout = this.#define(message);
+    writeAs(layout, values, message, payload);
+    values[start] = this.#last = layout; // In place of its id, the first time.
   }
 
   /** Must be called if written values never reach the reader, because they may have held a layout. */
   forget(): void {
     this.#byKind.clear();
+    this.#last = undefined;
     this.#count = 0;
-  }
-
-  #find(message: Message): Layout | undefined {
-    const layouts = this.#byKind.get(message.kind);
-    if (layouts) for (const layout of layouts) if (hasKeys(message, layout.keys)) return layout;
-    return undefined;
   }
 
   #define(message: Message): Layout {
@@ -62,12 +73,12 @@ export class MessageWriter {
 export class MessageReader {
   readonly #layouts: Layout[] = [];
 
-  /** Fills `message` from the values at `at`, and returns where the next message starts. */
-  read(values: readonly unknown[], at: number, message: Fields): number {
+  /** Fills `message` from the values at `at`, and returns where the next starts. `unpack` restores its payload. */
+  read(values: readonly unknown[], at: number, message: Fields, unpack: (written: unknown) => unknown): number {
     const head = values[at++] as number | Layout;
     const { kind, keys } = typeof head === 'number' ? this.#layouts[head]! : this.#learn(head);
     message.kind = kind;
-    for (const key of keys) message[key] = values[at++];
+    for (const key of keys) message[key] = key === 'payload' ? unpack(values[at++]) : values[at++];
     return at;
   }
 

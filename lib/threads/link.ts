@@ -292,13 +292,15 @@ export class Link<Out extends Message, In extends Message> {
     if (typeof posted === 'string') return this.#lose(posted);
     const [values, buffer, chargedEntries, chargedBytes] = posted;
     const pack = buffer ? new Uint8Array(buffer) : NO_PACK;
+    let packAt = 0;
+    const unpack = (stored: unknown): unknown =>
+      typeof stored === 'number'
+        ? takeOut(pack, packAt, (packAt += stored))
+        : stored && new Uint8Array(stored as ArrayBuffer);
     this.#receiving = true;
-    for (let at = 0, packAt = 0; at < values.length && !this.#closed;) {
-      const message: Record<string, unknown> = {};
-      at = this.#reader.read(values, at, message);
-      const stored = message.payload as number | ArrayBuffer | undefined;
-      if (typeof stored === 'number') message.payload = takeOut(pack, packAt, (packAt += stored));
-      else if (stored) message.payload = new Uint8Array(stored);
+    for (let at = 0; at < values.length && !this.#closed;) {
+      const message = {};
+      at = this.#reader.read(values, at, message, unpack);
       this.#onMessage(message as Received<In>);
     }
     this.#receiving = false;

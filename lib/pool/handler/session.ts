@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks'; // The global is a getter, and this file reads it for every step.
 import { noop } from '../../async.js';
 import { fieldOf, isSepalError, messageOf, SepalError, show, toSepalError } from '../../errors.js';
 import type { PushOutcome, StepId } from '../mesh/events.js';
