@@ -90,6 +90,7 @@ const STATUS = {
   ZOMBIE_SESSION: 500,
   UNKNOWN_EVENT: 500,
   HOOK_FAILED: 500,
+  THREAD_SET_ASIDE: 500,
 } as const;
 
 export type ErrorCode = keyof typeof STATUS;

@@ -37,5 +37,5 @@ export function whenHeapAbove(bytes: number, work: () => number, callback: () =>
     if (heldBytes() <= bytes) return;
     clearInterval(timer);
     callback();
-  }, CHECK_MS);
+  }, CHECK_MS).unref();
 }

@@ -5,6 +5,9 @@ import { packError } from './clone.js';
 import { type Answer, anyMethods, type ThreadApi } from './control.js';
 import { die, reportUncaughtErrors, unreadable } from './fatal.js';
 import type { LinkEnd } from './link.js';
+import { controlCall, watchAddons } from './stop/worker.js';
+
+export { userCall } from './stop/worker.js';
 
 /** The one piscina task of a thread. */
 export interface ThreadTask<Data> {
@@ -16,6 +19,7 @@ export interface ThreadTask<Data> {
   readonly pulseMs: number;
   /** 1 once `start` has settled. It is shared memory, because a thread that is down has no control port. */
   readonly started: Int32Array;
+  readonly stopCells: Int32Array;
 }
 
 type Methods = Record<string, (...args: unknown[]) => unknown>;
@@ -27,11 +31,9 @@ export function beat(): void {
   pulse[0]!++;
 }
 
-export const userCall = <Result>(work: () => Result): Result => work();
-
 export async function answer(work: () => unknown): Promise<Answer> {
   try {
-    return { value: await work() };
+    return { value: await controlCall(work) };
   } catch (error) {
     return { error: packError(toSepalError(error, 'HOOK_FAILED')) };
   }
@@ -46,9 +48,10 @@ export function serveThread<Data>(
 ): (task: ThreadTask<Data>) => Promise<never> {
   return (task) => {
     reportUncaughtErrors();
+    watchAddons(task.stopCells);
     task.control.on('messageerror', (error) => die(unreadable(error)));
     pulse = task.pulse;
-    if (task.pulseMs !== Infinity) setInterval(beat, task.pulseMs);
+    if (task.pulseMs !== Infinity) setInterval(beat, task.pulseMs).unref();
     let control: Methods;
     const api: ThreadApi = {
       start: () =>

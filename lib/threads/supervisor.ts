@@ -1,5 +1,6 @@
 import { createRequire } from 'node:module';
 import { MessagePort, type Transferable } from 'node:worker_threads';
+import type { Piscina } from 'piscina';
 import { noop } from '../async.js';
 import { type Backoff, backoffMs } from '../backoff.js';
 import { messageOf, SepalError } from '../errors.js';
@@ -18,12 +19,13 @@ export interface ThreadObserver {
 export interface Life<Control> {
   readonly data: unknown;
   readonly transfer?: readonly Transferable[] | undefined;
-  readonly ownsMemory?: boolean;
   readonly onReady?: (thread: Thread<Control>) => void;
   /** Only for a thread that was ready. It may still be running. */
   readonly onDown?: (reason: SepalError) => void;
   readonly beforeTerminate?: () => Promise<void>;
-  /** Always, and awaited before a replacement starts. */
+  /** `afterExit` frees what the replacement needs, so that waits even for a thread that was set aside. */
+  readonly ownsMemory?: boolean;
+  /** Once, after the thread has exited. A replacement waits for it, unless the thread was set aside. */
   readonly afterExit?: (reason: SepalError) => void | Promise<void>;
 }
 
@@ -39,19 +41,34 @@ export interface ThreadHealth extends ThreadInfo {
   readonly restarts: number;
   /** It has died several times in a row, each soon after it started. */
   readonly failing: boolean;
+  /** Earlier threads of this index that have not exited, because they may be inside a native addon. */
+  readonly setAside: number;
 }
 
 const BACKOFF: Backoff = { firstMs: 25, maxMs: 5_000 };
 /** A thread that lived this long was healthy, so its death starts the backoff afresh. */
 const STABLE_MS = 10_000;
 const FAILING_AFTER = 3;
+/** Each keeps its memory and perhaps a core. With this many, the replacement waits until one has exited. */
+const MAX_SET_ASIDE = 4;
+
+interface LifeEnd {
+  readonly reason: SepalError;
+  /** Its replacement is running already. */
+  readonly retired: boolean;
+  /** What its replacement must wait for. */
+  readonly blocker?: Promise<void> | undefined;
+}
 
 /** Keeps one thread running: starts it, and replaces it with backoff whenever it goes down. */
 export class Supervisor<Control = object> {
   readonly #options: SupervisorOptions<Control>;
-  /** Each settles when its thread is gone and cleaned up after. There are two while one is being retired. */
+  /** Each settles when its thread is cleaned up after, or set aside. There are two while one is being retired. */
   readonly #lives = new Set<Promise<void>>();
   readonly #threads = new Set<Thread<Control>>();
+  #setAside = 0;
+  /** A launch is put off until a thread that is set aside has exited. */
+  #launchIsDue = false;
   #current: Thread<Control> | undefined;
   #state: ThreadHealth['state'] = 'down';
   #backoff: NodeJS.Timeout | undefined;
@@ -105,7 +122,8 @@ export class Supervisor<Control = object> {
   health(): ThreadHealth {
     const { kind, index } = this.#options;
     const failing = this.#failures >= FAILING_AFTER && !this.#isStable();
-    return { kind, index, state: this.#stopped ? 'stopped' : this.#state, restarts: this.#restarts, failing };
+    const state = this.#stopped ? 'stopped' : this.#state;
+    return { kind, index, state, restarts: this.#restarts, failing, setAside: this.#setAside };
   }
 
   #isStable(): boolean {
@@ -113,17 +131,21 @@ export class Supervisor<Control = object> {
   }
 
   #launch(first?: { resolve: () => void; reject: (error: SepalError) => void }): void {
-    this.#state = 'starting';
+    this.#launchIsDue = this.#setAside >= MAX_SET_ASIDE;
+    this.#state = this.#launchIsDue ? 'down' : 'starting';
     this.#readyAtMs = 0;
-    const life = this.#live(first?.resolve).then(({ reason, retired }) => {
+    if (this.#launchIsDue) return;
+    const life = this.#live(first?.resolve).then(({ reason, retired, blocker }) => {
       this.#lives.delete(life);
       first?.reject(reason);
-      if (!retired) this.#replace(reason);
+      if (retired) return;
+      if (blocker) void blocker.then(() => this.#replace(reason));
+      else this.#replace(reason);
     });
     this.#lives.add(life);
   }
 
-  async #live(onFirstReady?: () => void): Promise<{ reason: SepalError; retired: boolean }> {
+  async #live(onFirstReady?: () => void): Promise<LifeEnd> {
     const { kind, index, maxHeapMb, observer } = this.#options;
     let life: Life<Control> | undefined;
     let start: ReturnType<typeof sendableStart>;
@@ -142,8 +164,8 @@ export class Supervisor<Control = object> {
     }
 
     // An import would crash an ESM bundle as it loads, before `ownFile` could say what is wrong.
-    const { Piscina } = createRequire(import.meta.url)('piscina') as typeof import('piscina');
-    const piscina = new Piscina({
+    const library = createRequire(import.meta.url)('piscina') as typeof import('piscina');
+    const piscina = new library.Piscina({
       filename: ownFile('threads/boot.cjs').href,
       minThreads: 0, // Otherwise piscina would start a thread of its own, with no task, when this one dies.
       maxThreads: 1,
@@ -174,13 +196,30 @@ export class Supervisor<Control = object> {
     const retired = this.#current !== thread;
     if (!retired) this.#state = 'down';
     if (wasReady) life.onDown?.(reason);
+    const cleanedUp = this.#cleanUp(thread, piscina, life, reason);
+    if ((await thread.ended) === 'exited') return cleanedUp.then(() => ({ reason, retired }));
+
+    this.#putAside(thread, cleanedUp, reason);
+    return { reason, retired, blocker: life.ownsMemory ? cleanedUp : undefined };
+  }
+
+  async #cleanUp(thread: Thread<Control>, piscina: Piscina, life: Life<Control>, reason: SepalError): Promise<void> {
     await thread.exited;
     await piscina.destroy();
     await life.afterExit?.(reason);
     thread.link.port.close();
     this.#threads.delete(thread);
-    observer.exited(thread.info, reason);
-    return { reason, retired };
+    this.#options.observer.exited(thread.info, reason);
+  }
+
+  #putAside({ name }: Thread<Control>, cleanedUp: Promise<void>, cause: SepalError): void {
+    this.#setAside++;
+    void cleanedUp.then(() => {
+      this.#setAside--;
+      if (this.#launchIsDue && this.#replacing) this.#launch();
+    });
+    const message = `${name} may be inside a native addon, so it is set aside until that call returns`;
+    this.#options.observer.warn(new SepalError('THREAD_SET_ASIDE', message, { cause }));
   }
 
   #replace(reason: SepalError): void {

@@ -9,6 +9,7 @@ import { type LastWords, unreadable } from './fatal.js';
 import { createLink, type LinkEnd } from './link.js';
 import type { ThreadTask } from './serve.js';
 import { allowStdioPipes } from './stdio.js';
+import { SafeStop } from './stop/main.js';
 
 export interface ThreadInfo {
   readonly kind: 'handler' | 'processor';
@@ -43,6 +44,8 @@ export class Thread<Control = object> {
   readonly ready: Promise<void>;
   readonly #down = deferred<SepalError>();
   readonly #exited = deferred();
+  readonly #ended = deferred<'exited' | 'set-aside'>();
+  readonly #safeStop = new SafeStop();
   readonly #options: ThreadOptions;
   readonly #abort = new AbortController();
   readonly #port: ControlPort<Control>;
@@ -64,8 +67,8 @@ export class Thread<Control = object> {
 
     const pulse = new Int32Array(new SharedArrayBuffer(4));
     const pulseMs = options.freezeTimeoutMs / CHECKS_PER_TIMEOUT / 2;
-    const [entry, started] = [options.entry.href, this.#started];
-    const task: ThreadTask<unknown> = { entry, data, link: far, control: port2, pulse, pulseMs, started };
+    const [entry, started, stopCells] = [options.entry.href, this.#started, this.#safeStop.cells];
+    const task: ThreadTask<unknown> = { entry, data, link: far, control: port2, pulse, pulseMs, started, stopCells };
     const transferList = [far.port, port2, ...transfer] as MessagePort[];
     const ended = piscina.run(task, { transferList, signal: this.#abort.signal });
     const worker = (this.#worker = piscina.threads[0]!);
@@ -86,9 +89,11 @@ export class Thread<Control = object> {
       this.#died(lastWords ? unpackThrown(lastWords) : new Error(`it exited with code ${code}`));
       this.#abort.abort();
       Atomics.notify(this.#started, 0); // Releases a `terminate` that waits for the start.
+      this.#safeStop.exited();
       // A task that never reached its thread leaves its ports here.
       for (const port of transferList) port.close?.();
       this.#exited.resolve();
+      this.#ended.resolve('exited');
     });
     this.ready = this.#start(pulse);
   }
@@ -116,6 +121,11 @@ export class Thread<Control = object> {
     return this.#exited.promise;
   }
 
+  /** A thread that may be inside a native addon is set aside: it runs on, and exits when it has left the addon. */
+  get ended(): Promise<'exited' | 'set-aside'> {
+    return this.#ended.promise;
+  }
+
   /** Calls the thread's methods. A call rejects if the thread goes down first, or an argument cannot be sent. */
   get control(): ControlCalls<Control> {
     return this.#port.calls;
@@ -137,14 +147,18 @@ export class Thread<Control = object> {
     return work.finally(() => this.#excuses--);
   }
 
-  /** The first reason wins. Resolves once the thread has exited. */
-  terminate(reason: SepalError): Promise<void> {
-    if (this.#goDown(reason)) {
-      const safe = this.#options.beforeTerminate?.();
-      const started = Atomics.waitAsync(this.#started, 0, 0, this.#graceEndsAtMs - performance.now()).value;
-      void Promise.all([safe, started]).then(() => this.#abort.abort());
-    }
-    return this.exited;
+  /** The first reason wins. Resolves once the thread has exited, or has been set aside. */
+  async terminate(reason: SepalError): Promise<void> {
+    if (this.#goDown(reason)) void this.#terminateWhenSafe();
+    await this.ended;
+  }
+
+  async #terminateWhenSafe(): Promise<void> {
+    const hook = this.#options.beforeTerminate?.();
+    const started = Atomics.waitAsync(this.#started, 0, 0, this.#graceEndsAtMs - performance.now()).value;
+    await Promise.all([hook, started]);
+    const setAside = (): void => this.#ended.resolve('set-aside');
+    await this.#safeStop.stop(this.threadId, () => this.#abort.abort(), setAside);
   }
 
   async #start(pulse: Int32Array): Promise<void> {

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { enterGuardedCode, leaveGuardedCode, waitForTermination } from '../../threads/stop/worker.js';
 
 const FREE = 0;
 const HELD = 1;
@@ -42,10 +43,17 @@ export class Guard {
   /** On the owner, for a worker that has exited: it may have died holding the guard. */
   abandon(): void {
     Atomics.store(this.cells, HAS_CLEANUP, 0);
-    this.#release();
+    Atomics.store(this.cells, LOCK, FREE);
+  }
+
+  #take(): boolean {
+    if (Atomics.compareExchange(this.cells, LOCK, FREE, HELD) !== FREE) return false;
+    enterGuardedCode();
+    return true;
   }
 
   #release(): void {
+    leaveGuardedCode(); // First, so that an owner who gets the guard finds the thread safe to terminate.
     Atomics.store(this.cells, LOCK, FREE);
   }
 
@@ -57,7 +65,7 @@ export class Guard {
   }
 
   #cleanUp(): void {
-    if (!this.#cleanup || Atomics.compareExchange(this.cells, LOCK, FREE, HELD) !== FREE) return;
+    if (!this.#cleanup || !this.#take()) return;
     this.#cleanup();
     this.#cleanup = undefined;
     Atomics.store(this.cells, HAS_CLEANUP, 0);
@@ -78,8 +86,8 @@ export class Guard {
 
   #enter(): void {
     const isClosing = Atomics.load(this.cells, IS_CLOSING) === 1;
-    if (!isClosing && Atomics.compareExchange(this.cells, LOCK, FREE, HELD) === FREE) return;
+    if (!isClosing && this.#take()) return;
     this.#cleanUp();
-    for (;;) Atomics.wait(this.cells, IS_CLOSING, 1); // Until it is terminated.
+    waitForTermination();
   }
 }

@@ -99,6 +99,7 @@ export class Head implements AsyncDisposable {
         const handles = native.beforeStart(threads);
         return {
           data: { checkpoint, table, head: { embeddings, handles } } satisfies HeadData,
+          ownsMemory: true,
           beforeTerminate: () => native.beforeTerminate(handles),
           afterExit: () => native.afterExit(handles),
         };

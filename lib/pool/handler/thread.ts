@@ -189,7 +189,7 @@ export class HandlerThread implements Owner, RouterHost {
   #open(lease: number, id: string, metadata: unknown): void {
     const session = new OwnedSession(this, lease, id, metadata);
     this.#sessions.set(lease, session);
-    this.#sweeper ??= setInterval(() => this.#sweep(), this.#sweepMs);
+    this.#sweeper ??= setInterval(() => this.#sweep(), this.#sweepMs).unref();
     void session.run(this.#module.default).then(() => {
       if (!this.#lingering.delete(lease)) this.#zombies.delete(lease);
       if (this.#lingering.size === 0) this.#allReturned?.resolve();
