@@ -18,11 +18,11 @@ import {
 import { checkSampling, type SamplingOptions } from '../sampling.js';
 import { fetchTokenizer } from '../text/fetch.js';
 import type { ChatMessage, Checkpoint, ModelConfig } from '../types.js';
-import { Channel } from './channel.js';
+import { Channel } from './connection.js';
 import { type Prompt, Prompts } from './prompts.js';
 import { Ask, type HeadData, type LoadedHead } from './protocol.js';
 import { HeadSequence, type Sequence } from './sequence.js';
-import { Service } from './service.js';
+import { Service } from './supervisor.js';
 
 export interface BeginOptions extends SamplingOptions {
   /** Skips the chat template. */

@@ -10,7 +10,7 @@ import { abortedError } from '../options.js';
 import type { EncodeOptions } from '../text/index.js';
 import type { ChatMessage, Checkpoint } from '../types.js';
 import type { PromptControl, PromptData } from './prompt-thread.js';
-import { Service } from './service.js';
+import { Service } from './supervisor.js';
 
 export type Prompt = string | readonly ChatMessage[];
 

@@ -1,7 +1,7 @@
 import { invalid, SepalError } from '../../errors.js';
 import { checkInteger } from '../options.js';
 import type { ModelConfig } from '../types.js';
-import type { Channel } from './channel.js';
+import type { Channel } from './connection.js';
 import { Ask, type Token } from './protocol.js';
 
 /** One prompt and its answer. Whoever begins it must finish it. */
