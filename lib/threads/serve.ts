@@ -1,6 +1,6 @@
 import type { MessagePort } from 'node:worker_threads';
 import { type Endpoint, expose } from 'comlink';
-import { toSepalError } from '../errors.js';
+import { type ErrorCode, toSepalError } from '../errors.js';
 import { packError } from './clone.js';
 import { type Answer, anyMethods, type ThreadApi } from './control.js';
 import { die, reportUncaughtErrors, unreadable } from './fatal.js';
@@ -31,11 +31,16 @@ export function beat(): void {
   pulse[0]!++;
 }
 
-export async function answer(work: () => unknown): Promise<Answer> {
+export async function callExport(url: string, name: string, args: unknown[]): Promise<unknown> {
+  return ((await import(url)) as Methods)[name]!(...args);
+}
+
+/** Never rejects. `code` is for a thrown value that is not a SepalError. */
+export async function answer(work: () => unknown, code: ErrorCode = 'HOOK_FAILED'): Promise<Answer> {
   try {
     return { value: await controlCall(work) };
   } catch (error) {
-    return { error: packError(toSepalError(error, 'HOOK_FAILED')) };
+    return { error: packError(toSepalError(error, code)) };
   }
 }
 
@@ -64,7 +69,7 @@ export function serveThread<Data>(
           (...args) =>
             answer(() => control[name]!(...args)),
       ),
-      probe: (url, name, args) => answer(async () => ((await import(url)) as Methods)[name]!(...args)),
+      probe: (url, name, args) => answer(() => callExport(url, name, args)),
     };
     expose(api, task.control as unknown as Endpoint);
     // Piscina terminates a thread whose task has settled. Only the main thread may choose that moment.

@@ -1,10 +1,8 @@
-import { createRequire } from 'node:module';
 import { MessagePort, type Transferable } from 'node:worker_threads';
 import type { Piscina } from 'piscina';
-import { noop } from '../async.js';
 import { type Backoff, backoffMs } from '../backoff.js';
 import { messageOf, SepalError } from '../errors.js';
-import { ownFile } from '../own-file.js';
+import { createPiscina } from './piscina.js';
 import { sendableStart } from './sendable.js';
 import { Thread, type ThreadInfo, type ThreadOptions } from './thread.js';
 
@@ -163,17 +161,7 @@ export class Supervisor<Control = object> {
       return { reason, retired: false };
     }
 
-    // An import would crash an ESM bundle as it loads, before `ownFile` could say what is wrong.
-    const library = createRequire(import.meta.url)('piscina') as typeof import('piscina');
-    const piscina = new library.Piscina({
-      filename: ownFile('threads/boot.cjs').href,
-      minThreads: 0, // Otherwise piscina would start a thread of its own, with no task, when this one dies.
-      maxThreads: 1,
-      atomics: 'disabled',
-      recordTiming: false,
-      resourceLimits: maxHeapMb === Infinity ? {} : { maxOldGenerationSizeMb: maxHeapMb },
-    });
-    piscina.on('error', noop); // The task's rejection is the report.
+    const piscina = createPiscina(maxHeapMb);
     const options = { ...this.#options, beforeTerminate: life.beforeTerminate };
     const thread = new Thread<Control>(piscina, options, ...start);
     this.#threads.add((this.#current = thread));

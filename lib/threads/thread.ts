@@ -7,6 +7,7 @@ import { type ControlCalls, ControlPort } from './control.js';
 import type { Bound } from './credit.js';
 import { type LastWords, unreadable } from './fatal.js';
 import { createLink, type LinkEnd } from './link.js';
+import { START_GRACE_MS } from './piscina.js';
 import type { ThreadTask } from './serve.js';
 import { allowStdioPipes } from './stdio.js';
 import { SafeStop } from './stop/main.js';
@@ -30,10 +31,11 @@ export interface ThreadOptions extends ThreadInfo {
   readonly beforeTerminate?: (() => Promise<void>) | undefined;
 }
 
+/** What the soak harness needs of a thread to measure it. */
+export type Probeable = Pick<Thread, 'threadId' | 'exited' | 'probe' | 'unwatched'>;
+
 /** Checks are counted, not timed, so a main thread that was blocked sees one missed beat at most. */
 const CHECKS_PER_TIMEOUT = 4;
-/** Node 20 and 24 can abort the process when a thread is terminated in an import, so a start gets this long to end. */
-const START_GRACE_MS = 2_000;
 
 /** One life of one worker thread, seen from the main thread. `Control` is what its `serveThread` returns. */
 export class Thread<Control = object> {

@@ -1,42 +1,51 @@
 import { deferred, type Deferred } from '../../async.js';
-import type { SepalError } from '../../errors.js';
 import { unpackError } from '../../threads/clone.js';
-import { Link } from '../../threads/link.js';
+import type { ControlCalls } from '../../threads/control.js';
 import type { Thread } from '../../threads/thread.js';
-import type { Reply, Request } from './protocol.js';
+import { type HeadControl, MAX_BATCH_ROWS, type Row, type Token } from './protocol.js';
 
-/** Requests to one life of the head's thread. Sequences bound how many there are. */
-export class Channel {
-  readonly #link: Link<Request, Reply>;
-  readonly #pending = new Map<number, Deferred<never>>();
-  #requests = 0;
-  #reason: SepalError | undefined;
+/** Calls to one life of the head's thread. Rows are sent in batches, so that they share one matrix product. */
+export class HeadConnection {
+  readonly control: ControlCalls<HeadControl>;
+  readonly #thread: Thread<HeadControl>;
+  /** At most one for each sequence. */
+  readonly #waiting: { row: Row; token: Deferred<Token> }[] = [];
+  #isSending = false;
 
-  constructor(thread: Thread) {
-    this.#link = new Link<Request, Reply>(thread.link, (reply) => {
-      const pending = this.#pending.get(reply.request);
-      this.#pending.delete(reply.request);
-      if (reply.kind === 'ERROR') pending?.reject(unpackError(reply.error));
-      else pending?.resolve(reply.value as never);
-    });
-    void thread.down.then((reason) => {
-      this.#reason = reason;
-      this.#link.close();
-      for (const pending of this.#pending.values()) pending.reject(reason);
-      this.#pending.clear();
-    });
+  constructor(thread: Thread<HeadControl>) {
+    this.control = thread.control;
+    this.#thread = thread;
   }
 
+  /** Calls that have no answer yet, and rows that wait for the next batch. */
   get pending(): number {
-    return this.#pending.size;
+    return this.#thread.pendingCalls + this.#waiting.length;
   }
 
-  /** Nobody may change `value` afterwards. */
-  ask<Result>(kind: Request['kind'], sequence: number, value?: Request['value']): Promise<Result> {
-    if (this.#reason) return Promise.reject(this.#reason);
-    const pending = deferred<never>();
-    this.#pending.set(++this.#requests, pending);
-    this.#link.sendPacked({ kind, request: this.#requests, sequence, value } as Request);
-    return pending.promise;
+  /** Nobody may change the row afterwards. */
+  choose(row: Row): Promise<Token> {
+    const token = deferred<Token>();
+    this.#waiting.push({ row, token });
+    // In a microtask, so that rows given at the same moment are all in the first batch.
+    if (!this.#isSending) queueMicrotask(() => void this.#sendBatches());
+    this.#isSending = true;
+    return token.promise;
+  }
+
+  async #sendBatches(): Promise<void> {
+    while (this.#waiting.length > 0) {
+      const batch = this.#waiting.splice(0, MAX_BATCH_ROWS);
+      try {
+        const choices = await this.control.choose(batch.map(({ row }) => row));
+        choices.forEach((choice, i) => {
+          const { token } = batch[i]!;
+          if ('error' in choice) token.reject(unpackError(choice.error));
+          else token.resolve(choice);
+        });
+      } catch (error) {
+        for (const { token } of batch) token.reject(error);
+      }
+    }
+    this.#isSending = false;
   }
 }

@@ -1,7 +1,6 @@
 import { checkSignal, noop, onAbort } from '../../async.js';
 import { SepalError } from '../../errors.js';
-import { ownFile } from '../../own-file.js';
-import type { Supervisor } from '../../threads/supervisor.js';
+import type { Probeable } from '../../threads/thread.js';
 import { checkAborted } from '../checkpoint/files.js';
 import { describeHead } from '../checkpoint/parts.js';
 import type { NativeModel } from '../engine/model.js';
@@ -18,11 +17,10 @@ import {
 import { checkSampling, type SamplingOptions } from '../sampling.js';
 import { fetchTokenizer } from '../text/fetch.js';
 import type { ChatMessage, Checkpoint, ModelConfig } from '../types.js';
-import { Channel } from './connection.js';
-import { type Prompt, Prompts } from './prompts.js';
-import { Ask, type HeadData, type LoadedHead } from './protocol.js';
+import { Prompts } from './prompts.js';
+import type { HeadData, LoadedHead, Prompt } from './protocol.js';
 import { HeadSequence, type Sequence } from './sequence.js';
-import { Service } from './supervisor.js';
+import { HeadSupervisor } from './supervisor.js';
 
 export interface BeginOptions extends SamplingOptions {
   /** Skips the chat template. */
@@ -55,9 +53,6 @@ async function loadWeights(checkpoint: Checkpoint, options: LoadOptions): Promis
   }
 }
 
-/** A head's threads by name, for the soak harness. */
-export let headThreadsOf: (head: Head) => Record<string, Supervisor>;
-
 /** The client's part of a model: tokenizer, embeddings, output head and sampling, all off the calling thread. */
 export class Head implements AsyncDisposable {
   readonly device: DeviceInfo;
@@ -65,18 +60,11 @@ export class Head implements AsyncDisposable {
   readonly #native: NativeModel | undefined;
   readonly #vocabulary: NativeVocabulary | undefined;
   readonly #prompts: Prompts;
-  readonly #layers: Service<object, Channel>;
+  readonly #supervisor: HeadSupervisor;
   #begun = 0;
-  /** With those that are still being encoded. */
+  /** Includes those whose prompts are still being encoded. */
   #sequences = 0;
   #closed: Promise<void> | undefined;
-
-  static {
-    headThreadsOf = (head): Record<string, Supervisor> => ({
-      head: head.#layers.supervisor,
-      tokenizer: head.#prompts.service.supervisor as Supervisor,
-    });
-  }
 
   private constructor(
     checkpoint: Checkpoint,
@@ -91,21 +79,17 @@ export class Head implements AsyncDisposable {
     this.#native = weights?.native;
     this.#vocabulary = vocabulary;
     this.#prompts = new Prompts(checkpoint, table);
-    this.#layers = new Service<object, Channel>(
-      ownFile('model/head/head-thread.js'),
-      () => {
-        if (!weights) return { data: { checkpoint, table, head: undefined } satisfies HeadData };
-        const { native, embeddings } = weights;
-        const handles = native.beforeStart(threads);
-        return {
-          data: { checkpoint, table, head: { embeddings, handles } } satisfies HeadData,
-          ownsMemory: true,
-          beforeTerminate: () => native.beforeTerminate(handles),
-          afterExit: () => native.afterExit(handles),
-        };
-      },
-      (thread) => new Channel(thread),
-    );
+    this.#supervisor = new HeadSupervisor(() => {
+      if (!weights) return { data: { checkpoint, table, head: undefined } satisfies HeadData };
+      const { native, embeddings } = weights;
+      const handles = native.beforeStart(threads);
+      return {
+        data: { checkpoint, table, head: { embeddings, handles } } satisfies HeadData,
+        ownsMemory: true,
+        beforeTerminate: () => native.beforeTerminate(handles),
+        afterExit: () => native.afterExit(handles),
+      };
+    });
   }
 
   static async start(checkpoint: Checkpoint, options: LoadOptions): Promise<Head> {
@@ -125,7 +109,7 @@ export class Head implements AsyncDisposable {
         : noop;
     try {
       checkAborted(signal);
-      await Promise.all([head.#prompts.service.start(), head.#layers.start()]);
+      await Promise.all([head.#prompts.start(), head.#supervisor.start()]);
       return head;
     } catch (error) {
       await head.#stop(error as SepalError);
@@ -134,6 +118,11 @@ export class Head implements AsyncDisposable {
     } finally {
       unwatch();
     }
+  }
+
+  /** @internal The threads that are running, by name, for the soak harness. */
+  get threads(): Record<string, Probeable | undefined> {
+    return { head: this.#supervisor.thread, tokenizer: this.#prompts.thread };
   }
 
   async begin(prompt: Prompt, options: BeginOptions = {}): Promise<Sequence> {
@@ -147,9 +136,9 @@ export class Head implements AsyncDisposable {
     this.#sequences++;
     try {
       const promptIds = await this.#prompts.encode(prompt, { raw: options.raw }, options.signal);
-      const channel = await this.#layers.client;
-      await channel.ask(Ask.OPEN, number, { promptIds, sampling });
-      return new HeadSequence(channel, number, promptIds, this.#config, onFinish);
+      const connection = await this.#supervisor.connection;
+      await connection.control.open(number, promptIds, sampling);
+      return new HeadSequence(connection, number, promptIds, this.#config, onFinish);
     } catch (error) {
       onFinish();
       throw error;
@@ -162,9 +151,9 @@ export class Head implements AsyncDisposable {
   }
 
   async gauges(): Promise<HeadGauges> {
-    const channel = await this.#layers.client.catch(noop);
-    const requests = channel?.pending ?? 0;
-    const sequencesOnThread = (await channel?.ask<number>(Ask.COUNT, 0).catch(noop)) ?? 0;
+    const connection = await this.#supervisor.connection.catch(noop);
+    const requests = connection?.pending ?? 0;
+    const sequencesOnThread = (await connection?.control.countSequences().catch(noop)) ?? 0;
     return { sequences: this.#sequences, sequencesOnThread, requests, promptCharacters: this.#prompts.characters };
   }
 
@@ -182,6 +171,6 @@ export class Head implements AsyncDisposable {
   }
 
   async #stop(reason: SepalError): Promise<void> {
-    await Promise.all([this.#prompts.service.stop(reason), this.#layers.stop(reason)]);
+    await Promise.all([this.#prompts.stop(reason), this.#supervisor.stop(reason)]);
   }
 }

@@ -2,17 +2,12 @@ import PQueue from 'p-queue';
 import { noop, onAbort } from '../../async.js';
 import { invalid, SepalError } from '../../errors.js';
 import { MB } from '../../limits.js';
-import { ownFile } from '../../own-file.js';
-import type { Thread } from '../../threads/thread.js';
-import { Guard } from '../engine/guard.js';
 import type { VocabularyTable } from '../engine/vocabulary.js';
 import { abortedError } from '../options.js';
 import type { EncodeOptions } from '../text/index.js';
 import type { ChatMessage, Checkpoint } from '../types.js';
-import type { PromptControl, PromptData } from './prompt-thread.js';
-import { Service } from './supervisor.js';
-
-export type Prompt = string | readonly ChatMessage[];
+import { PromptEncoder } from './prompt-encoder.js';
+import type { Prompt } from './protocol.js';
 
 /** Prose has about 4, and indented code about 6. Text with more is refused unread. */
 const MAX_CHARACTERS_PER_TOKEN = 16;
@@ -32,17 +27,22 @@ function countCharacters(prompt: Prompt): number {
   }, 0);
 }
 
-type Tokenizer = Service<PromptControl, Thread<PromptControl>>;
-
-/** The prompts of one thread, the shortest first. */
+/** Prompts that share a thread, the shortest first. The thread starts when one needs it, and so again after a death. */
 class Lane {
-  /** Of the prompts that are waiting or being encoded. */
+  /** In the prompts that are waiting or being encoded. */
   characters = 0;
+  encoder: PromptEncoder | undefined;
+  /** Piscina's own queue has no priorities, and cannot drop a waiting task without being able to end a running one. */
   readonly #queue = new PQueue({ concurrency: 1 });
-  readonly #thread: () => Promise<Thread<PromptControl>>;
+  readonly #createEncoder: () => PromptEncoder;
+  #stopped: SepalError | undefined;
 
-  constructor(thread: () => Promise<Thread<PromptControl>>) {
-    this.#thread = thread;
+  constructor(createEncoder: () => PromptEncoder) {
+    this.#createEncoder = createEncoder;
+  }
+
+  async start(): Promise<void> {
+    await this.#queue.add(() => this.#readyEncoder());
   }
 
   /** The signal releases the caller at once. A prompt that is being encoded keeps its place until it is done. */
@@ -55,7 +55,7 @@ class Lane {
       const unwatch = signal ? onAbort(signal, () => reject(abortedError('The prompt', signal))) : noop;
       const work = async (): Promise<number[]> => {
         try {
-          return signal?.aborted ? [] : await (await this.#thread()).control.encode(prompt, how);
+          return signal?.aborted ? [] : await (await this.#readyEncoder()).encode(prompt, how);
         } finally {
           this.characters -= characters;
           unwatch();
@@ -65,38 +65,55 @@ class Lane {
       this.#queue.add(work, { priority: -characters }).then(resolve, reject);
     });
   }
-}
 
-/** Turns prompts into ids. Encoding cannot be paused, so long ones have a second thread, started for the first. */
-export class Prompts {
-  /** It starts and supervises the thread for short prompts, and stops both. */
-  readonly service: Pick<Tokenizer, 'supervisor' | 'start' | 'stop'>;
-  readonly #checkpoint: Checkpoint;
-  readonly #table: VocabularyTable | undefined;
-  readonly #short: Lane;
-  readonly #long = new Lane(() => this.#longThread());
-  #forLong: Tokenizer | undefined;
-  #stopped: SepalError | undefined;
-
-  /** A GGUF's vocabulary must last until `service.stop` has resolved. */
-  constructor(checkpoint: Checkpoint, table?: VocabularyTable) {
-    this.#table = table;
-    this.#checkpoint = checkpoint;
-    const forShort = this.#tokenizer();
-    this.#short = new Lane(() => forShort.client);
-    this.service = {
-      supervisor: forShort.supervisor,
-      start: () => forShort.start(),
-      stop: async (reason): Promise<void> => {
-        this.#stopped ??= reason;
-        await Promise.all([forShort.stop(reason), this.#forLong?.stop(reason)]);
-      },
-    };
+  async stop(reason: SepalError): Promise<void> {
+    this.#stopped ??= reason;
+    await this.encoder?.stop(reason);
+    await this.#queue.onIdle();
   }
 
-  /** Of the prompts that are waiting or being encoded. */
+  /** Only from the queue, so never twice at once. */
+  async #readyEncoder(): Promise<PromptEncoder> {
+    if (this.encoder?.isDown) await this.encoder.exited;
+    if (this.#stopped) throw this.#stopped;
+    if (!this.encoder || this.encoder.isDown) this.encoder = this.#createEncoder();
+    await this.encoder.ready;
+    return this.encoder;
+  }
+}
+
+/** Turns prompts into ids. Encoding cannot be paused, so long prompts have a thread of their own. */
+export class Prompts {
+  readonly #checkpoint: Checkpoint;
+  readonly #short: Lane;
+  readonly #long: Lane;
+
+  /** A GGUF's vocabulary must last until `stop` has resolved. */
+  constructor(checkpoint: Checkpoint, table?: VocabularyTable) {
+    const createEncoder = (): PromptEncoder => new PromptEncoder(checkpoint, table);
+    this.#checkpoint = checkpoint;
+    this.#short = new Lane(createEncoder);
+    this.#long = new Lane(createEncoder);
+  }
+
+  /** In the prompts that are waiting or being encoded. */
   get characters(): number {
     return this.#short.characters + this.#long.characters;
+  }
+
+  /** The thread for short prompts, unless it is down. */
+  get thread(): PromptEncoder | undefined {
+    const { encoder } = this.#short;
+    return encoder?.isDown ? undefined : encoder;
+  }
+
+  /** Starts the thread for short prompts, so that a bad tokenizer is found now. Call `stop` even if this rejects. */
+  start(): Promise<void> {
+    return this.#short.start();
+  }
+
+  async stop(reason: SepalError): Promise<void> {
+    await Promise.all([this.#short.stop(reason), this.#long.stop(reason)]);
   }
 
   async encode(prompt: Prompt, how: EncodeOptions, signal: AbortSignal | undefined): Promise<number[]> {
@@ -111,39 +128,5 @@ export class Prompts {
     const ids = await lane.encode(prompt, how, characters, signal);
     if (ids.length >= contextTokens) throw tooLong(`${ids.length} tokens`);
     return ids;
-  }
-
-  #tokenizer(): Tokenizer {
-    const entry = ownFile('model/head/prompt-thread.js');
-    return new Service<PromptControl, Thread<PromptControl>>(
-      entry,
-      () => {
-        const [checkpoint, table] = [this.#checkpoint, this.#table];
-        if (!table) return { data: { checkpoint } satisfies PromptData };
-        const guard = new Guard();
-        return {
-          data: { checkpoint, native: { table, guard: guard.cells } } satisfies PromptData,
-          beforeTerminate: () => guard.close(),
-          afterExit: () => guard.abandon(),
-        };
-      },
-      (thread) => thread,
-    );
-  }
-
-  /** Its lane calls it for one prompt at a time. */
-  async #longThread(): Promise<Thread<PromptControl>> {
-    if (this.#stopped) throw this.#stopped;
-    if (this.#forLong) return this.#forLong.client;
-    const service = (this.#forLong = this.#tokenizer());
-    try {
-      await service.start();
-    } catch (error) {
-      // A first start that fails is not repeated by its supervisor, so the next long prompt begins afresh.
-      await service.stop(error as SepalError);
-      this.#forLong = undefined;
-      throw this.#stopped ?? error;
-    }
-    return service.client;
   }
 }

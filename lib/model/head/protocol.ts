@@ -4,7 +4,13 @@ import type { VocabularyTable } from '../engine/vocabulary.js';
 import type { StoredTensor } from '../gguf/types.js';
 import type { Place } from '../hub/spans.js';
 import type { SamplingOptions } from '../sampling.js';
-import type { Checkpoint } from '../types.js';
+import type { EncodeOptions } from '../text/index.js';
+import type { ChatMessage, Checkpoint } from '../types.js';
+
+/** For the head's thread, and for each that encodes prompts. */
+export const START_TIMEOUT_MS = 120_000;
+/** Rows in one product. Each has a vocabulary's worth of logits. */
+export const MAX_BATCH_ROWS = 32;
 
 export interface LoadedHead {
   readonly embeddings: StoredTensor & Place;
@@ -13,7 +19,7 @@ export interface LoadedHead {
 
 export interface HeadData {
   readonly checkpoint: Checkpoint;
-  /** A GGUF's. */
+  /** Only for a GGUF. */
   readonly table: VocabularyTable | undefined;
   /** Undefined where the blocks give logits themselves. */
   readonly head: LoadedHead | undefined;
@@ -31,18 +37,35 @@ export interface Token {
   readonly embedding: Float32Array;
 }
 
-export const Ask = { OPEN: 'OPEN', EMBED: 'EMBED', NEXT: 'NEXT', FINISH: 'FINISH', COUNT: 'COUNT' } as const;
+/** The last block's output for the latest token of a sequence. */
+export interface Row {
+  readonly sequence: number;
+  readonly hidden: Float32Array;
+}
 
-type Asking<Kind, Value> = { kind: Kind; request: number; sequence: number; value: Value };
+/** What the main thread may call on the head's thread. */
+export interface HeadControl {
+  open(sequence: number, promptIds: readonly number[], sampling: SamplingOptions): void;
+  embed(ids: readonly number[]): Float32Array;
+  /** One result for each row, so that a bad row fails alone. */
+  choose(rows: readonly Row[]): (Token | { readonly error: PackedError })[];
+  /** Returns the text that was held back. */
+  finish(sequence: number): string;
+  countSequences(): number;
+}
 
-export type Request =
-  | Asking<typeof Ask.OPEN, { promptIds: readonly number[]; sampling: SamplingOptions }>
-  | Asking<typeof Ask.EMBED, readonly number[]>
-  | Asking<typeof Ask.NEXT, Float32Array>
-  | Asking<typeof Ask.FINISH | typeof Ask.COUNT, undefined>;
+export type Prompt = string | readonly ChatMessage[];
 
-export type Reply =
-  { kind: 'VALUE'; request: number; value: unknown } | { kind: 'ERROR'; request: number; error: PackedError };
+export interface LoadTask {
+  readonly kind: 'load';
+  readonly checkpoint: Checkpoint;
+  /** Only for a GGUF. */
+  readonly table: VocabularyTable | undefined;
+  readonly guard: Int32Array;
+}
 
-/** Rows in one product. Each has a vocabulary's worth of logits. */
-export const MAX_BATCH_ROWS = 32;
+/** The piscina tasks of a thread that encodes prompts. Its first is `load`. */
+export type PromptTask =
+  | LoadTask
+  | { readonly kind: 'encode'; readonly prompt: Prompt; readonly options: EncodeOptions }
+  | { readonly kind: 'probe'; readonly url: string; readonly name: string; readonly args: unknown[] };

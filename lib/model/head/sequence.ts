@@ -1,8 +1,8 @@
 import { invalid, SepalError } from '../../errors.js';
 import { checkInteger } from '../options.js';
 import type { ModelConfig } from '../types.js';
-import type { Channel } from './connection.js';
-import { Ask, type Token } from './protocol.js';
+import type { HeadConnection } from './connection.js';
+import type { Token } from './protocol.js';
 
 /** One prompt and its answer. Whoever begins it must finish it. */
 export interface Sequence extends AsyncDisposable {
@@ -20,18 +20,24 @@ const EMBED_TOKENS = 256;
 
 export class HeadSequence implements Sequence {
   readonly promptIds: readonly number[];
-  readonly #channel: Channel;
+  readonly #connection: HeadConnection;
   readonly #number: number;
   readonly #hiddenSize: number;
-  /** Of a row that the last block gives. */
+  /** The length of one row of the last block's output. */
   readonly #outputSize: number;
   /** Undefined once it has finished. */
   #onFinish: (() => void) | undefined;
   #choosing = false;
 
-  constructor(channel: Channel, number: number, promptIds: number[], config: ModelConfig, onFinish: () => void) {
+  constructor(
+    connection: HeadConnection,
+    number: number,
+    promptIds: number[],
+    config: ModelConfig,
+    onFinish: () => void,
+  ) {
     this.promptIds = Object.freeze(promptIds);
-    this.#channel = channel;
+    this.#connection = connection;
     this.#number = number;
     this.#hiddenSize = config.hiddenSize;
     this.#outputSize = config.givesLogits ? config.vocabSize : config.hiddenSize;
@@ -44,7 +50,7 @@ export class HeadSequence implements Sequence {
     const rows = new Float32Array((to - from) * this.#hiddenSize);
     for (let at = from; at < to; at += EMBED_TOKENS) {
       const ids = this.promptIds.slice(at, Math.min(to, at + EMBED_TOKENS));
-      rows.set(await this.#open().ask<Float32Array>(Ask.EMBED, this.#number, ids), (at - from) * this.#hiddenSize);
+      rows.set(await this.#connectionIfOpen().control.embed(ids), (at - from) * this.#hiddenSize);
     }
     return rows;
   }
@@ -56,7 +62,10 @@ export class HeadSequence implements Sequence {
     if (this.#choosing) throw new SepalError('INVALID_ARGUMENT', 'A sequence chooses one token at a time');
     this.#choosing = true;
     try {
-      return await this.#open().ask<Token>(Ask.NEXT, this.#number, lastHidden.slice(-this.#outputSize));
+      return await this.#connectionIfOpen().choose({
+        sequence: this.#number,
+        hidden: lastHidden.slice(-this.#outputSize),
+      });
     } finally {
       this.#choosing = false;
     }
@@ -67,15 +76,15 @@ export class HeadSequence implements Sequence {
     this.#onFinish();
     this.#onFinish = undefined;
     // A thread that is gone has freed it.
-    return this.#channel.ask<string>(Ask.FINISH, this.#number).catch(() => '');
+    return this.#connection.control.finish(this.#number).catch(() => '');
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
     await this.finish();
   }
 
-  #open(): Channel {
+  #connectionIfOpen(): HeadConnection {
     if (!this.#onFinish) throw new SepalError('SESSION_CLOSED', 'The sequence has finished');
-    return this.#channel;
+    return this.#connection;
   }
 }

@@ -1,5 +1,5 @@
 import type { HandlerPool } from '../../pool/caller/pool.js';
-import type { Supervisor } from '../../threads/supervisor.js';
+import type { Probeable } from '../../threads/thread.js';
 import type { Random } from './random.js';
 import type { FaultKind } from '../report/types.js';
 
@@ -8,7 +8,7 @@ export interface SampledTarget {
   /** By name, which prefixes the names of its threads and is '' for a lone pool. Totals come from the first pool. */
   pools(): Record<string, HandlerPool>;
   /** Threads outside the pools, by name. */
-  threads?(): Record<string, Supervisor>;
+  threads?(): Record<string, Probeable | undefined>;
   /** Gauges beside the pools' own. Each is zero when no session is open. A name ending in `Bytes` counts bytes. */
   gauges?(): Record<string, number> | Promise<Record<string, number>>;
   /** Gives freed native memory back to the system. It is called just before resident memory is read. */

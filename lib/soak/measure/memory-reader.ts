@@ -3,7 +3,7 @@ import { noop, settlesWithin } from '../../async.js';
 import { ownFile } from '../../own-file.js';
 import type { HandlerPool } from '../../pool/caller/pool.js';
 import type { PoolStats } from '../../pool/caller/stats.js';
-import type { Thread, ThreadInfo } from '../../threads/thread.js';
+import type { Probeable, ThreadInfo } from '../../threads/thread.js';
 import type { Reading } from './history.js';
 import * as probe from './every-thread/probe.js';
 import type { Findings } from './record.js';
@@ -28,9 +28,9 @@ function countEntries(folder: string): number | undefined {
 export class MemoryReader {
   readonly #target: SampledTarget;
   readonly #findings: Findings;
-  readonly #listening = new WeakSet<Thread>();
+  readonly #listening = new WeakSet<Probeable>();
   /** Threads that have not answered the last request. They are skipped, so requests cannot pile up. */
-  readonly #busy = new WeakSet<Thread>();
+  readonly #busy = new WeakSet<Probeable>();
 
   constructor(target: SampledTarget, findings: Findings) {
     this.#target = target;
@@ -39,15 +39,17 @@ export class MemoryReader {
   }
 
   /** The newest ready thread of each name. The main thread is not among them. */
-  threads(): Map<string, Thread> {
-    const threads = new Map<string, Thread>();
+  threads(): Map<string, Probeable> {
+    const threads = new Map<string, Probeable>();
     const inPools = this.#pools().flatMap(([name, pool]) =>
       pool.supervisors().map((supervisor) => [ownerName(name, supervisor.health()), supervisor] as const),
     );
-    for (const [owner, supervisor] of [...inPools, ...Object.entries(this.#target.threads?.() ?? {})]) {
+    for (const [owner, supervisor] of inPools) {
       const thread = supervisor.threads.at(-1);
       if (thread && supervisor.health().state === 'ready') threads.set(owner, thread);
     }
+    for (const [owner, thread] of Object.entries(this.#target.threads?.() ?? {}))
+      if (thread) threads.set(owner, thread);
     return threads;
   }
 
@@ -125,7 +127,7 @@ export class MemoryReader {
     return Object.entries(this.#target.pools());
   }
 
-  async #ask(thread: Thread | undefined): Promise<probe.ThreadReading | undefined> {
+  async #ask(thread: Probeable | undefined): Promise<probe.ThreadReading | undefined> {
     if (!thread || this.#busy.has(thread)) return undefined;
     if (!this.#listening.has(thread)) thread.probe(PROBE, 'listen').catch(noop);
     this.#listening.add(thread);

@@ -1,6 +1,5 @@
 // Loaded only when it is asked for, because it brings libp2p and ggml.
 import { SepalError } from '../../../errors.js';
-import { headThreadsOf } from '../../../model/head/index.js';
 import { openCheckpoint } from '../../../model/index.js';
 import { returnFreedPages } from '../../../model/engine/pages.js';
 import { isExact } from '../../../model/sizes.js';
@@ -84,7 +83,7 @@ export async function startSwarm({ model: name = 'tiny', ...settings }: Settings
 
   return {
     pools: () => Object.fromEntries(nodes.flatMap(({ pool }, i) => (pool ? [[`node ${i + 1}`, pool]] : []))),
-    threads: () => headThreadsOf(headOf(client)),
+    threads: () => headOf(client).threads,
     async gauges() {
       const gauges: Record<string, number> = {};
       const add = (key: string, value = 0): number => (gauges[key] = (gauges[key] ?? 0) + value);
