@@ -17,11 +17,11 @@ export interface PackedError {
   readonly name: string;
   readonly message: string;
   readonly stack: string | undefined;
-  /** Only of a SepalError. */
+  /** Set only for a SepalError. */
   readonly sepalCode: ErrorCode | undefined;
   readonly fields: [key: string, value: unknown][];
   readonly cause: Packed | undefined;
-  /** Of an AggregateError. */
+  /** Set only for an AggregateError. */
   readonly errors: Packed[] | undefined;
 }
 
@@ -35,9 +35,9 @@ const MAX_BYTES = 16 * 1024 * 1024;
 const MAX_VALUES = 100_000;
 const MAX_ERRORS = 128;
 const MAX_FIELDS = 1_024;
-/** The least that a refused object is charged. Judging and describing it takes longer than cloning it would. */
+/** An object that cannot be sent counts as at least this many bytes, because describing it is slow. */
 const REFUSAL_BYTES = MAX_BYTES / 16;
-/** A code or a message of this length travels even when the bytes are spent. */
+/** A code or a message of this length is sent even after MAX_BYTES is used up. */
 const SHORT_TEXT = 1_024;
 const NOT_FIELDS = new Set(['name', 'message', 'stack', 'cause']);
 const BUILT_IN = [TypeError, RangeError, SyntaxError, ReferenceError, EvalError, URIError];

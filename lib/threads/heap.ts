@@ -19,12 +19,12 @@ export function collect({ dropCode = false } = {}): void {
   }
   if (dropCode) gc({ type: 'major', execution: 'sync', flavor: 'last-resort' });
   gc();
-  gc(); // Buffers that the first one found dead are only then sure to be off the count.
+  gc(); // Buffers that the first collection found dead may stay in the statistics until a second.
 }
 
 /**
- * Calls back once, when this thread is above `bytes` after a collection. It looks only after `work` has changed, or
- * a module that is too large from the start would be replaced without end. The timer goes with the thread.
+ * Calls back once, when this thread is above `bytes` after a collection. It checks only after the count `work` has
+ * changed: otherwise a module that is too large from the start would be replaced again and again.
  */
 export function whenHeapAbove(bytes: number, work: () => number, callback: () => void): void {
   if (bytes === Infinity) return;

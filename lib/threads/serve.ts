@@ -15,6 +15,7 @@ export interface ThreadTask<Data> {
   readonly data: Data;
   readonly link: LinkEnd;
   readonly control: MessagePort;
+  /** A counter that the thread raises every `pulseMs`, to show that it is not frozen. */
   readonly pulse: Int32Array;
   readonly pulseMs: number;
   /** 1 once `start` has settled. It is shared memory, because a thread that is down has no control port. */

@@ -13,7 +13,7 @@ export interface ThreadObserver {
   warn(warning: SepalError): void;
 }
 
-/** One life of a thread, as its owner sees it. None of the callbacks may throw. */
+/** What the owner gives to one life of a thread, from its start to its exit. None of the callbacks may throw. */
 export interface Life<Control> {
   readonly data: unknown;
   readonly transfer?: readonly Transferable[] | undefined;
@@ -21,7 +21,7 @@ export interface Life<Control> {
   /** Only for a thread that was ready. It may still be running. */
   readonly onDown?: (reason: SepalError) => void;
   readonly beforeTerminate?: () => Promise<void>;
-  /** `afterExit` frees what the replacement needs, so that waits even for a thread that was set aside. */
+  /** `afterExit` frees what the replacement needs, so the replacement waits even for a thread that was set aside. */
   readonly ownsMemory?: boolean;
   /** Once, after the thread has exited. A replacement waits for it, unless the thread was set aside. */
   readonly afterExit?: (reason: SepalError) => void | Promise<void>;
@@ -149,7 +149,7 @@ export class Supervisor<Control = object> {
     let start: ReturnType<typeof sendableStart>;
     try {
       life = await this.#options.prepare();
-      // Piscina does not notice a task that its thread cannot read.
+      // Checked here, because piscina would wait for ever on a task that its thread cannot deserialise.
       start = sendableStart(life.data, life.transfer ?? []);
     } catch (cause) {
       const reason = new SepalError('START_FAILED', `Could not prepare ${kind} ${index}: ${messageOf(cause)}`, {

@@ -5,7 +5,7 @@ import { type ErrorCode, fieldOf, messageOf, SepalError } from '../errors.js';
 import { unpackThrown } from './clone.js';
 import { type ControlCalls, ControlPort } from './control.js';
 import type { Bound } from './credit.js';
-import { type LastWords, unreadable } from './fatal.js';
+import { type ExitMessage, unreadable } from './fatal.js';
 import { createLink, type LinkEnd } from './link.js';
 import { START_GRACE_MS } from './piscina.js';
 import type { ThreadTask } from './serve.js';
@@ -34,13 +34,13 @@ export interface ThreadOptions extends ThreadInfo {
 /** What the soak harness needs of a thread to measure it. */
 export type Probeable = Pick<Thread, 'threadId' | 'exited' | 'probe' | 'unwatched'>;
 
-/** Checks are counted, not timed, so a main thread that was blocked sees one missed beat at most. */
+/** The watchdog counts timer ticks, not clock time, so a blocked main thread does not make a worker look frozen. */
 const CHECKS_PER_TIMEOUT = 4;
 
 /** One life of one worker thread, seen from the main thread. `Control` is what its `serveThread` returns. */
 export class Thread<Control = object> {
   readonly info: ThreadInfo;
-  /** Whoever makes a Link of it owns it. If nobody does, the supervisor closes it. */
+  /** The main thread's end of the thread's link. The supervisor closes it after the thread has exited. */
   readonly link: LinkEnd;
   /** Rejects with START_FAILED. */
   readonly ready: Promise<void>;
@@ -55,7 +55,8 @@ export class Thread<Control = object> {
   readonly #started = new Int32Array(new SharedArrayBuffer(4));
   readonly #graceEndsAtMs = performance.now() + START_GRACE_MS;
   #watchdog: NodeJS.Timeout | undefined;
-  #excuses = 0;
+  /** While there are any, the watchdog counts no missed check. */
+  #unwatchedCalls = 0;
   #reason: SepalError | undefined;
 
   /** `piscina` must have no thread. It starts one for this task, and terminates it when the task is aborted. */
@@ -75,20 +76,20 @@ export class Thread<Control = object> {
     const ended = piscina.run(task, { transferList, signal: this.#abort.signal });
     const worker = (this.#worker = piscina.threads[0]!);
     allowStdioPipes(worker);
-    // Piscina keeps the thread of a task that failed before it ran, and the task of a thread that failed to boot.
+    // Both are needed: piscina keeps the thread if its task fails unrun, and never fails the task if the boot fails.
     ended.catch((error: unknown) => {
       this.#died(error);
       void worker.terminate();
     });
     worker.once('error', (error) => this.#died(error));
-    let lastWords: LastWords['sepalLastWords'] | undefined;
-    worker.on('message', (message?: Partial<LastWords>) => (lastWords ??= message?.sepalLastWords));
-    // The call that a lost answer was for would never settle.
+    let exitCause: ExitMessage['sepalExitCause'] | undefined;
+    worker.on('message', (message?: Partial<ExitMessage>) => (exitCause ??= message?.sepalExitCause));
+    // If an answer cannot be read, its call would never settle. So that counts as the thread's death.
     const lost = (error: Error): void => void this.terminate(this.#deathBy(unreadable(error)));
     worker.on('messageerror', lost);
     port1.on('messageerror', lost);
     worker.once('exit', (code) => {
-      this.#died(lastWords ? unpackThrown(lastWords) : new Error(`it exited with code ${code}`));
+      this.#died(exitCause ? unpackThrown(exitCause) : new Error(`it exited with code ${code}`));
       this.#abort.abort();
       Atomics.notify(this.#started, 0); // Releases a `terminate` that waits for the start.
       this.#safeStop.exited();
@@ -109,7 +110,7 @@ export class Thread<Control = object> {
     return this.#worker.threadId;
   }
 
-  /** Why it takes no more work, as soon as that is known. Its last events may still be on the link. */
+  /** Resolves with the reason as soon as the thread takes no more work. Its last messages may still be unread. */
   get down(): Promise<SepalError> {
     return this.#down.promise;
   }
@@ -143,10 +144,10 @@ export class Thread<Control = object> {
     return this.#port.ask((api) => api.probe(module.href, name, args));
   }
 
-  /** Until `work` settles, the thread is not taken for frozen. A heap snapshot blocks it for as long as it takes. */
+  /** Until `work` settles, the thread does not count as frozen. This is for heap snapshots, which block it. */
   unwatched<Result>(work: Promise<Result>): Promise<Result> {
-    this.#excuses++;
-    return work.finally(() => this.#excuses--);
+    this.#unwatchedCalls++;
+    return work.finally(() => this.#unwatchedCalls--);
   }
 
   /** The first reason wins. Resolves once the thread has exited, or has been set aside. */
@@ -190,7 +191,7 @@ export class Thread<Control = object> {
     );
   }
 
-  /** Terminates the thread when `progress` has stood still for the timeout. */
+  /** Terminates the thread if `progress` does not change for `timeoutMs`. */
   #watch(timeoutMs: number, progress: () => number, reason: () => SepalError): void {
     clearInterval(this.#watchdog);
     if (timeoutMs === Infinity || this.#reason) return;
@@ -198,7 +199,7 @@ export class Thread<Control = object> {
     let missed = 0;
     this.#watchdog = setInterval(() => {
       const now = progress();
-      missed = now === last && this.#excuses === 0 ? missed + 1 : 0;
+      missed = now === last && this.#unwatchedCalls === 0 ? missed + 1 : 0;
       last = now;
       if (missed >= CHECKS_PER_TIMEOUT) void this.terminate(reason());
     }, timeoutMs / CHECKS_PER_TIMEOUT);

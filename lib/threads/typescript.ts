@@ -9,7 +9,7 @@ let registered: Promise<void> | undefined;
 
 export const isTypeScript = (url: string): boolean => /^file:[^?#]*\.([cm]?ts|tsx)([?#]|$)/.test(url);
 
-/** A file of the tsx that should load `url`: the one that runs this process, or failing Node, one beside the module. */
+/** The path of the tsx to load `url` with: the process's own, or else, if Node cannot strip types, the module's. */
 function findTsx(url: string): string | undefined {
   const flags = [...process.execArgv, ...(process.env.NODE_OPTIONS ?? '').split(' ')].filter((flag) =>
     TSX_FLAG.test(flag),
@@ -25,7 +25,7 @@ function findTsx(url: string): string | undefined {
   return undefined;
 }
 
-/** On Node 20, tsx hooks only the main thread of its own accord. */
+/** On Node 20, tsx installs its hooks only on the main thread, so a worker must register them. */
 async function register(tsx: string): Promise<void> {
   for (const name of ['tsx/cjs/api', 'tsx/esm/api']) {
     // Only `require` resolves from a given place, and the CommonJS build that it finds cannot register ESM hooks.

@@ -6,12 +6,13 @@ const HELD = 1;
 const CLOSED = 2;
 
 const [LOCK, IS_CLOSING, HAS_CLEANUP] = [0, 1, 2];
-/** A worker that is stuck in other code never gets to its cleanup. */
-const CLEANUP_TURNS = 200;
+/** How long `close` waits for the cleanup, in polls of 1 ms. A worker that is stuck in other code never runs it. */
+const MAX_CLEANUP_POLLS = 200;
 
 /**
- * Terminating a worker that is inside koffi can crash the process, and one that is between an allocation and its
- * record leaks. So a worker does native work only while it holds its guard, and its owner closes the guard first.
+ * Terminating a worker that is inside koffi can crash the process, and one that has allocated memory but not yet
+ * recorded it leaks. So a worker does native work only while it holds this lock, and the thread that owns the worker
+ * closes the lock before terminating it.
  */
 export class Guard {
   readonly cells: Int32Array;
@@ -57,7 +58,7 @@ export class Guard {
     Atomics.store(this.cells, LOCK, FREE);
   }
 
-  /** On the worker: its last native work, for what no other thread can release. */
+  /** On the worker. `cleanup` runs there when the guard is closed, to release what no other thread can. */
   onClose(cleanup: () => void): void {
     this.#cleanup = cleanup;
     Atomics.store(this.cells, HAS_CLEANUP, 1);
@@ -77,9 +78,9 @@ export class Guard {
     const { cells } = this;
     Atomics.store(cells, IS_CLOSING, 1);
     Atomics.notify(cells, IS_CLOSING);
-    for (let turns = 0; ; await sleep(1)) {
+    for (let polls = 0; ; await sleep(1)) {
       if (Atomics.load(cells, LOCK) === HELD) continue;
-      if (Atomics.load(cells, HAS_CLEANUP) === 1 && turns++ < CLEANUP_TURNS) continue;
+      if (Atomics.load(cells, HAS_CLEANUP) === 1 && polls++ < MAX_CLEANUP_POLLS) continue;
       if (Atomics.compareExchange(cells, LOCK, FREE, CLOSED) !== HELD) return;
     }
   }
