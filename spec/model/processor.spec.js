@@ -57,6 +57,19 @@ describe('The model as a processor', () => {
     await disposed;
   });
 
+  it('is terminated in the middle of a prompt without being set aside', async () => {
+    blocks = await startBlocks(tiny);
+    const warnings = [];
+    blocks.pool.on('warning', (warning) => warnings.push(warning));
+    const { ask } = await blocks.open();
+    const input = { hidden: noise(3900 * 64), position: 0, start: 0, end: 6 };
+    const { batches } = (await scheduler()).counts;
+    const lost = assert.rejects(ask({ reserve: 2 ** 24, input, cost: 3900 }));
+    await until(async () => (await scheduler()).counts.batches > batches, 'a slice');
+    await Promise.all([blocks.pool.restart({ kind: 'processor', index: 0 }), lost]);
+    assert.deepEqual(warnings, []);
+  });
+
   it('loads no native code when it is imported', async () => {
     const script = "await import('sepal/model'); console.log(process.report.getReport().sharedObjects.join())";
     const { stdout } = await promisify(execFile)(process.execPath, ['--input-type=module', '-e', script]);
