@@ -1,7 +1,7 @@
 import { MessageChannel, type MessagePort, receiveMessageOnPort, type Transferable } from 'node:worker_threads';
 import { messageOf } from '../errors.js';
 import { Fifo } from '../fifo.js';
-import { pendingPause } from './breathe.js';
+import { pendingPause } from './yield.js';
 import { type Bound, Credit } from './credit.js';
 import { die, unreadable } from './fatal.js';
 import { type Message, MessageReader, MessageWriter } from './layouts.js';

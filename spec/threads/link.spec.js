@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { receiveMessageOnPort } from 'node:worker_threads';
 import fc from 'fast-check';
 import { SepalError } from '#lib/errors.js';
-import { breathe } from '#lib/threads/breathe.js';
+import { breathe } from '#lib/threads/yield.js';
 import { packError, unpackError } from '#lib/threads/clone.js';
 import { Credit } from '#lib/threads/credit.js';
 import { createLink, Link } from '#lib/threads/link.js';

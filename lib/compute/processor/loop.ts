@@ -1,5 +1,5 @@
 import { type ErrorCode, messageOf, SepalError, show } from '../../errors.js';
-import { breathe } from '../../threads/breathe.js';
+import { breathe } from '../../threads/yield.js';
 import { packError } from '../../threads/clone.js';
 import type { Bound } from '../../threads/credit.js';
 import { classify } from '../failure.js';

@@ -1,5 +1,5 @@
 import type { PushOutcome, StepId } from '../mesh/events.js';
-import { resolveFairly } from '../../threads/breathe.js';
+import { resolveFairly } from '../../threads/yield.js';
 import type { Payload } from '../../threads/link.js';
 import type { HandlerProxy, OnAnswer } from './handler-proxy.js';
 import type { Handlers } from './handlers.js';

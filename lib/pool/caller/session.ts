@@ -2,7 +2,7 @@ import { type Deferred, deferred, noop, onAbort, settlesWithin } from '../../asy
 import { messageOf, SepalError } from '../../errors.js';
 import { Fifo } from '../../fifo.js';
 import type { StepId } from '../mesh/events.js';
-import { breathe } from '../../threads/breathe.js';
+import { breathe } from '../../threads/yield.js';
 import { type Credit, fits } from '../../threads/credit.js';
 import { type Link, ownedBuffer, type Payload } from '../../threads/link.js';
 import { notCloneable } from '../../threads/sendable.js';

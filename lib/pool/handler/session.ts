@@ -6,7 +6,7 @@ import type { Mesh } from '../mesh/mesh.js';
 import type { TaskClient } from '../../compute/handler/client.js';
 import type { SessionTasks } from '../../compute/handler/session-tasks.js';
 import type { ReserveOptions, RunOptions } from '../../compute/types.js';
-import { breathe, resolveFairly } from '../../threads/breathe.js';
+import { breathe, resolveFairly } from '../../threads/yield.js';
 import type { Credit } from '../../threads/credit.js';
 import type { Link } from '../../threads/link.js';
 import { checkId, stepIdOf, toBytes, toPayload } from '../arguments.js';

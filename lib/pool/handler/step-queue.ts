@@ -1,7 +1,7 @@
 import { AsyncQueue, DONE } from '../../async-queue.js';
 import { SepalError } from '../../errors.js';
 import type { StepId } from '../mesh/events.js';
-import { breathe } from '../../threads/breathe.js';
+import { breathe } from '../../threads/yield.js';
 import { beat } from '../../threads/serve.js';
 import type { Step } from '../types.js';
 
