@@ -105,7 +105,7 @@ export class Link<Out extends Message, In extends Message> {
     this.#onMessage = onMessage;
     this.#onClose = onClose;
     this.#port.on('message', (batch) => {
-      // Node delivers up to 1,000 batches in a row. While loops are paused in `breathe`, that would fill their queues.
+      // Node delivers up to 1,000 batches in a row. While loops are paused in `yieldIfDue`, that would fill their queues.
       const pause = pendingPause();
       this.#unread.push(batch);
       if (pause) void pause.then(this.#readUnread);

@@ -28,7 +28,7 @@ type Methods = Record<string, (...args: unknown[]) => unknown>;
 let pulse: Int32Array = new Int32Array(1);
 
 /** Tells the main thread that this one is not frozen. A timer does it too, but busy microtasks starve timers. */
-export function beat(): void {
+export function markAlive(): void {
   pulse[0]!++;
 }
 
@@ -57,7 +57,7 @@ export function serveThread<Data>(
     watchAddons(task.stopCells);
     task.control.on('messageerror', (error) => die(unreadable(error)));
     pulse = task.pulse;
-    if (task.pulseMs !== Infinity) setInterval(beat, task.pulseMs).unref();
+    if (task.pulseMs !== Infinity) setInterval(markAlive, task.pulseMs).unref();
     let control: Methods;
     const api: ThreadApi = {
       start: () =>

@@ -13,7 +13,7 @@ function restartClock(): void {
  * A loop whose every await is already settled never lets its thread read a port or fire a timer. Awaiting this
  * gives the event loop a turn every few milliseconds, and is free in between.
  */
-export function breathe(): Promise<void> | undefined {
+export function yieldIfDue(): Promise<void> | undefined {
   if (pause || performance.now() - sinceMs < MAX_RUN_MS) return pause;
   // A thread that has waited for work meanwhile has had its turn.
   if (performance.nodeTiming.idleTime > idleMs) return void restartClock();
@@ -26,11 +26,12 @@ export function breathe(): Promise<void> | undefined {
   }));
 }
 
-/** The turn that this thread's loops are waiting for, if they are. */
+/** What `yieldIfDue` is making this thread's loops wait for, if anything. */
 export const pendingPause = (): Promise<void> | undefined => pause;
 
+/** Calls `resolve` now, or after the event loop's next turn if a yield is due. */
 export function resolveFairly<T>(resolve: (value: T) => void, value: T): void {
-  const turn = breathe();
+  const turn = yieldIfDue();
   if (turn) void turn.then(() => resolve(value));
   else resolve(value);
 }

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { receiveMessageOnPort } from 'node:worker_threads';
 import fc from 'fast-check';
 import { SepalError } from '#lib/errors.js';
-import { breathe } from '#lib/threads/yield.js';
+import { yieldIfDue } from '#lib/threads/yield.js';
 import { packError, unpackError } from '#lib/threads/clone.js';
 import { Credit } from '#lib/threads/credit.js';
 import { createLink, Link } from '#lib/threads/link.js';
@@ -34,7 +34,7 @@ describe('Link', () => {
       order.push(n);
       if (n > 0) return;
       let pause;
-      while (!(pause = breathe()));
+      while (!(pause = yieldIfDue()));
       void pause.then(() => order.push('turn'));
     };
     links.push(sender, new Link(far, onEvent, () => order.push('closed')));

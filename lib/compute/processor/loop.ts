@@ -1,5 +1,5 @@
 import { type ErrorCode, messageOf, SepalError, show } from '../../errors.js';
-import { breathe } from '../../threads/yield.js';
+import { yieldIfDue } from '../../threads/yield.js';
 import { packError } from '../../threads/clone.js';
 import type { Bound } from '../../threads/credit.js';
 import { classify } from '../failure.js';
@@ -80,7 +80,7 @@ export class ProcessorLoop {
     if (this.#isScheduled) return;
     this.#isScheduled = true;
     // The event loop gets a turn every few milliseconds, for timers and control calls.
-    void (breathe() ?? Promise.resolve()).then(this.#turn);
+    void (yieldIfDue() ?? Promise.resolve()).then(this.#turn);
   }
 
   readonly #turn = (): void => {

@@ -2,7 +2,7 @@ import { type Deferred, deferred, noop, onAbort, settlesWithin } from '../../asy
 import { messageOf, SepalError } from '../../errors.js';
 import { Fifo } from '../../fifo.js';
 import type { StepId } from '../mesh/events.js';
-import { breathe } from '../../threads/yield.js';
+import { yieldIfDue } from '../../threads/yield.js';
 import { type Credit, fits } from '../../threads/credit.js';
 import { type Link, ownedBuffer, type Payload } from '../../threads/link.js';
 import { notCloneable } from '../../threads/sendable.js';
@@ -234,7 +234,7 @@ export class CallerSession implements Session {
       const taken = toPayload(bytes, options?.transfer);
       if (this.#waiting.size > 0 || !this.#takeRoom(size)) return this.#wait(kind, stepId, taken);
       this.#owner!.link.sendCharged(size, { kind, lease: this.lease, stepId, payload: taken });
-      return breathe() ?? SENT;
+      return yieldIfDue() ?? SENT;
     } catch (error) {
       return Promise.reject(error);
     }

@@ -6,7 +6,7 @@ import type { Mesh } from '../mesh/mesh.js';
 import type { TaskClient } from '../../compute/handler/client.js';
 import type { SessionTasks } from '../../compute/handler/session-tasks.js';
 import type { ReserveOptions, RunOptions } from '../../compute/types.js';
-import { breathe, resolveFairly } from '../../threads/yield.js';
+import { yieldIfDue, resolveFairly } from '../../threads/yield.js';
 import type { Credit } from '../../threads/credit.js';
 import type { Link } from '../../threads/link.js';
 import { checkId, stepIdOf, toBytes, toPayload } from '../arguments.js';
@@ -81,7 +81,7 @@ export class OwnedSession {
       if (typeof replies !== 'object')
         throw new TypeError(`A handler must return an async iterable, not ${show(replies)}`);
       for await (const reply of replies) {
-        const turn = breathe();
+        const turn = yieldIfDue();
         if (turn) await turn;
         // Always awaited: the reply then leaves before the handler goes on to compute the next.
         await this.#reply(reply);

@@ -1,8 +1,8 @@
 import { AsyncQueue, DONE } from '../../async-queue.js';
 import { SepalError } from '../../errors.js';
 import type { StepId } from '../mesh/events.js';
-import { breathe } from '../../threads/yield.js';
-import { beat } from '../../threads/serve.js';
+import { yieldIfDue } from '../../threads/yield.js';
+import { markAlive } from '../../threads/serve.js';
 import type { Step } from '../types.js';
 
 /** An AbortSignal that costs nothing until it is asked for. Most steps and sessions never ask. */
@@ -44,7 +44,7 @@ class StepResult implements IteratorYieldResult<QueuedStep> {
    * the heartbeat's timer from firing, and the thread would look frozen.
    */
   get done(): false {
-    beat();
+    markAlive();
     return false;
   }
 }
@@ -91,7 +91,7 @@ export class StepQueue extends AsyncQueue<QueuedStep> {
     if (this.size === 0) return super.next();
     // This read need not wait, so a long queue would starve the event loop. The session may end during the pause.
     const step = super.next();
-    return breathe()?.then(() => (this.hasFailed ? this.next() : step)) ?? step;
+    return yieldIfDue()?.then(() => (this.hasFailed ? this.next() : step)) ?? step;
   }
 
   /** Leaving the loop keeps the queue, so a handler can read its first step apart from the rest. */
