@@ -1,3 +1,6 @@
+// The global is a getter, which is slower.
+import { performance } from 'node:perf_hooks';
+
 const MAX_RUN_MS = 5;
 
 let sinceMs = 0;

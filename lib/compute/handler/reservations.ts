@@ -38,7 +38,7 @@ export class Reservations {
     const expiryMs = this.#budget.next(nowMs);
     clearTimeout(this.#timer);
     if (expiryMs === Infinity) return;
-    this.#timer = setTimeout(this.#serve, Math.ceil(expiryMs - nowMs));
+    this.#timer = setTimeout(this.#serve, Math.ceil(expiryMs - nowMs)).unref();
     if (this.#isWatching) return;
     this.#isWatching = true;
     void Promise.resolve(Atomics.waitAsync(version, 0, seen).value).then(() => {

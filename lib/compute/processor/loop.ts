@@ -94,7 +94,7 @@ export class ProcessorLoop {
     if (typeof batch !== 'number') {
       this.#run(batch, nowMs);
       this.#schedule();
-    } else if (batch < Infinity) this.#timer = setTimeout(() => this.#schedule(), Math.ceil(batch - nowMs));
+    } else if (batch < Infinity) this.#timer = setTimeout(() => this.#schedule(), Math.ceil(batch - nowMs)).unref();
   };
 
   #add(source: TaskSource, request: RunMessage): void {

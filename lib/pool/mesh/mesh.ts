@@ -37,6 +37,6 @@ export class Mesh {
       this.#expiry = undefined;
       this.router.expire(now());
       this.#watchHeld();
-    }, this.#holdMs / 4);
+    }, this.#holdMs / 4).unref();
   }
 }
