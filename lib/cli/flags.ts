@@ -2,7 +2,7 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { type DeviceChoice, DEVICES } from '../model/options.js';
 import { DEFAULT_WEIGHTS, WEIGHT_TYPES, type WeightType } from '../model/types.js';
-import type { BlockRange } from '../wire/uids.js';
+import type { BlockRange } from '../swarm/wire/uids.js';
 
 export const wholeNumber =
   (min: number, max = Number.MAX_SAFE_INTEGER) =>

@@ -6,7 +6,7 @@ export function addKeygen(program: Command): void {
     .description('make the key of a private swarm')
     .argument('[file]', 'where to write it', 'swarm.key')
     .action(async (file: string) => {
-      const { writeSwarmKey } = await import('../swarm/keys.js');
+      const { writeSwarmKey } = await import('../swarm/net/keys.js');
       await writeSwarmKey(file);
       console.log(`Wrote ${file}. Copy it to each machine, and give it to every command as --swarm-key.`);
     });

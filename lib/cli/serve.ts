@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { type Command, Option } from 'commander';
-import type { BlockRange } from '../wire/uids.js';
+import type { BlockRange } from '../swarm/wire/uids.js';
 import {
   addJoinFlags,
   addModelFlags,

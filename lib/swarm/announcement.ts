@@ -1,8 +1,8 @@
 import { z } from 'zod';
 import { SepalError } from '../errors.js';
 import { isOnCuts } from '../model/ranges.js';
-import type { Info } from '../wire/info.js';
-import { badMessage } from '../wire/protobuf.js';
+import type { Info } from './wire/info.js';
+import { badMessage } from './wire/protobuf.js';
 
 /** Raised when nodes and clients of two releases can no longer serve together. */
 const PROTOCOL_VERSION = 2;

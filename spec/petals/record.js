@@ -1,20 +1,20 @@
-// Writes spec/wire/fixtures/petals.json: what real Petals peers send for a variant of `tiny`.
+// Writes spec/swarm/wire/fixtures/petals.json: what real Petals peers send for a variant of `tiny`.
 // Usage: spec/petals/run.sh node spec/petals/record.js
 import { writeFileSync } from 'node:fs';
 import { multiaddr } from '@multiformats/multiaddr';
-import { FrameStream } from '#lib/swarm/frame-stream.js';
-import { createHost } from '#lib/swarm/host.js';
-import { callUnary } from '#lib/swarm/unary.js';
-import { decodePing, DHT_FIND, DHT_PING, DHT_STORE, encodeFind, keyOf } from '#lib/wire/dht.js';
-import { decodeCall } from '#lib/wire/envelope.js';
-import { encodeExpertUid } from '#lib/wire/messages.js';
-import { RPC_FORWARD, RPC_INFERENCE, RPC_INFO } from '#lib/wire/protocols.js';
-import { MODELS_KEY } from '#lib/wire/records.js';
+import { FrameStream } from '#lib/swarm/net/frame-stream.js';
+import { createHost } from '#lib/swarm/net/host.js';
+import { callUnary } from '#lib/swarm/net/unary.js';
+import { decodePing, DHT_FIND, DHT_PING, DHT_STORE, encodeFind, keyOf } from '#lib/petals/wire/dht.js';
+import { decodeCall } from '#lib/swarm/wire/envelope.js';
+import { encodeExpertUid } from '#lib/swarm/wire/messages.js';
+import { RPC_FORWARD, RPC_INFERENCE, RPC_INFO } from '#lib/swarm/wire/protocols.js';
+import { MODELS_KEY } from '#lib/petals/wire/records.js';
 import { Models } from '../support/models.js';
 import { until } from '../support/until.js';
 import { RawPeer } from '../swarm/node/support.js';
 import { Swarm } from '../swarm/support.js';
-import { RECORDED_HEADS } from '../wire/recorded.js';
+import { RECORDED_HEADS } from '../swarm/wire/recorded.js';
 import { Pythons } from './support.js';
 
 /** The frames that arrive in this process, by stream. */
@@ -92,6 +92,9 @@ function toBase64(key, value) {
   return this[key] instanceof Uint8Array ? `base64:${Buffer.from(this[key]).toString('base64')}` : value;
 }
 
-writeFileSync(new URL('../wire/fixtures/petals.json', import.meta.url), `${JSON.stringify(recorded, toBase64, 2)}\n`);
+writeFileSync(
+  new URL('../swarm/wire/fixtures/petals.json', import.meta.url),
+  `${JSON.stringify(recorded, toBase64, 2)}\n`,
+);
 await Promise.all([pythons.close(), swarm.close(), host.stop()]);
 await models.remove();

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
-import { formatUids } from '#lib/wire/uids.js';
-import { createHost } from '#lib/swarm/host.js';
+import { formatUids } from '#lib/swarm/wire/uids.js';
+import { createHost } from '#lib/swarm/net/host.js';
 import { sepal, Servers } from '../cli/support.js';
 import { keepForSuite } from '../support/hooks.js';
 import { until } from '../support/until.js';

@@ -1,4 +1,4 @@
-import { createHost } from '#lib/swarm/host.js';
+import { createHost } from '#lib/swarm/net/host.js';
 
 /** Gives each spec of the suite a server on loopback and a client, not yet connected, and stops them afterwards. */
 export function useHosts() {

@@ -6,7 +6,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { openCheckpoint } from 'sepal/model';
 import { writeSeededCheckpoint } from '#lib/model/checkpoint/seeded.js';
-import { writeSwarmKey } from '#lib/swarm/keys.js';
+import { writeSwarmKey } from '#lib/swarm/net/keys.js';
 import { Swarm } from './support.js';
 
 const WIDTH = 2048;

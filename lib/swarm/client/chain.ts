@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Deferred, deferred, noop } from '../../async.js';
 import { type ErrorCode, SepalError } from '../../errors.js';
-import type { BlockRange } from '../../wire/uids.js';
+import type { BlockRange } from '../wire/uids.js';
 import type { Logger } from '../log.js';
-import type { PetalsChain } from '../petals/chain.js';
-import type { PetalsNetwork } from '../petals/network.js';
+import type { PetalsChain } from '../../petals/client/chain.js';
+import type { PetalsNetwork } from '../../petals/discovery/overlay.js';
 import { sizeOf } from '../rules/ranges.js';
 import type { Span } from '../rules/routing.js';
 import { Hop, type HopListener, type HopSettings, type Reply } from './hop.js';

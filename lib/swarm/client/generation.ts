@@ -2,7 +2,7 @@ import { noop, onAbort } from '../../async.js';
 import { SepalError } from '../../errors.js';
 import type { ChatMessage, Head, SamplingOptions, Sequence } from '../../model/index.js';
 import { checkStops, StopScanner } from '../../model/text/stops.js';
-import { abortReason } from '../host.js';
+import { abortReason } from '../net/host.js';
 import { showContext } from '../rules/context.js';
 import type { Chain, ChainCounts, ChainSettings, WaitListener } from './chain.js';
 import { type KeptChains, sharedLength, type Source } from './kept.js';

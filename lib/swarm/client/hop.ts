@@ -2,17 +2,17 @@ import { randomBytes, randomUUID } from 'node:crypto';
 import type { Connection } from '@libp2p/interface';
 import { type Deferred, deferred, noop, settlesWithin } from '../../async.js';
 import { messageOf, SepalError, toSepalError } from '../../errors.js';
-import { decodeResponse, encodeRequest } from '../../wire/messages.js';
-import { decodeMetadata, encodeMetadata, type Metadata, type NextServer } from '../../wire/metadata.js';
-import { MAX_MSGPACK_BYTES } from '../../wire/msgpack.js';
-import { NO_BYTES } from '../../wire/protobuf.js';
-import { RPC_INFERENCE } from '../../wire/protocols.js';
-import { areLogits, fromFloat32, isFinite32, NO_HYPO_IDS, NO_PROMPTS, toFloat32 } from '../../wire/tensor.js';
-import { formatUids } from '../../wire/uids.js';
-import { parseAddress } from '../addresses.js';
-import { FrameStream } from '../frame-stream.js';
-import type { Heartbeats } from '../heartbeat.js';
-import { type Host, openStream } from '../host.js';
+import { decodeResponse, encodeRequest } from '../wire/messages.js';
+import { decodeMetadata, encodeMetadata, type Metadata, type NextServer } from '../wire/metadata.js';
+import { MAX_MSGPACK_BYTES } from '../wire/msgpack.js';
+import { NO_BYTES } from '../wire/protobuf.js';
+import { RPC_INFERENCE } from '../wire/protocols.js';
+import { areLogits, fromFloat32, isFinite32, NO_HYPO_IDS, NO_PROMPTS, toFloat32 } from '../wire/tensor.js';
+import { formatUids } from '../wire/uids.js';
+import { parseAddress } from '../net/addresses.js';
+import { FrameStream } from '../net/frame-stream.js';
+import type { Heartbeats } from '../net/heartbeat.js';
+import { type Host, openStream } from '../net/host.js';
 import type { Span } from '../rules/routing.js';
 
 export interface HopSettings {

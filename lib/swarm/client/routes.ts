@@ -1,8 +1,8 @@
 // Which nodes a sequence tries next, and why there are none.
 import { SepalError } from '../../errors.js';
-import type { BlockRange } from '../../wire/uids.js';
+import type { BlockRange } from '../wire/uids.js';
 import type { Member } from '../announcement.js';
-import type { Directory } from '../directory.js';
+import type { Directory } from '../discovery/directory.js';
 import type { Bans } from '../rules/bans.js';
 import {
   roomiestRoute,

@@ -3,13 +3,13 @@ import type { Connection, PeerId } from '@libp2p/interface';
 import type { Multiaddr } from '@multiformats/multiaddr';
 import { onAbort } from '../../async.js';
 import { messageOf, SepalError } from '../../errors.js';
-import { decodeInfo, type Info } from '../../wire/info.js';
-import { encodeExpertUid } from '../../wire/messages.js';
-import { RPC_INFO } from '../../wire/protocols.js';
-import { isLoopback, withPeerId } from '../addresses.js';
+import { decodeInfo, type Info } from '../wire/info.js';
+import { encodeExpertUid } from '../wire/messages.js';
+import { RPC_INFO } from '../wire/protocols.js';
+import { isLoopback, withPeerId } from '../net/addresses.js';
 import { readAnnouncement } from '../announcement.js';
-import type { Host } from '../host.js';
-import { callUnary } from '../unary.js';
+import type { Host } from '../net/host.js';
+import { callUnary } from '../net/unary.js';
 import type { Answer } from './table.js';
 
 /** For each address, which libp2p tries in turn. */

@@ -4,14 +4,14 @@ import { peerIdFromString } from '@libp2p/peer-id';
 import type { Multiaddr } from '@multiformats/multiaddr';
 import { noop, settlesWithin } from '../../async.js';
 import type { SepalError } from '../../errors.js';
-import { isLoopback } from '../addresses.js';
+import { isLoopback } from '../net/addresses.js';
 import type { Member } from '../announcement.js';
-import type { Absentee, Directory } from '../directory.js';
+import type { Absentee, Directory } from './directory.js';
 import { KADEMLIA } from './kademlia.js';
 import { type Notice, NOTICE_TIMEOUT_MS, Notices } from './notices.js';
 import { type Addresses, isMismatch, type Outcome, Roster, type RosterOptions } from './roster.js';
 import { Seed } from './seed.js';
-import { share } from './share.js';
+import { share } from './coalesce.js';
 import { Watchers } from './watchers.js';
 
 /** What has not answered by then is still asked, and reaches `watch` when it does. */

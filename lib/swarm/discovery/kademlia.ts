@@ -3,7 +3,7 @@ import type { PeerId, PeerInfo } from '@libp2p/interface';
 import type { KadDHT, KadDHTComponents } from '@libp2p/kad-dht';
 import { noop, onAbort } from '../../async.js';
 import { LARGEST_MS } from '../../limits.js';
-import { prepareForLibp2p } from '../host.js';
+import { prepareForLibp2p } from '../net/host.js';
 import { MAX_PEERS } from './table.js';
 
 export const KADEMLIA = '/sepal/kad/1.0.0';

@@ -1,10 +1,10 @@
 import type { PeerId } from '@libp2p/interface';
 import PQueue from 'p-queue';
 import { noop } from '../../async.js';
-import { badMessage, NO_BYTES } from '../../wire/protobuf.js';
-import { isTcpAddress } from '../addresses.js';
-import type { Host } from '../host.js';
-import { callUnary, serveUnary } from '../unary.js';
+import { badMessage, NO_BYTES } from '../wire/protobuf.js';
+import { isTcpAddress } from '../net/addresses.js';
+import type { Host } from '../net/host.js';
+import { callUnary, serveUnary } from '../net/unary.js';
 import { MAX_ADDRESSES_PER_PEER } from './table.js';
 
 /** Unary: "ask this node for its announcement". Lines of text: its peer ID, then its addresses. The reply is empty. */

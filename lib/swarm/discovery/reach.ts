@@ -1,7 +1,7 @@
 // What the flags allow a host to listen on and to dial. No I/O.
 import type { Multiaddr } from '@multiformats/multiaddr';
 import { invalid, SepalError } from '../../errors.js';
-import { isLoopback, parseAddress } from '../addresses.js';
+import { isLoopback, parseAddress } from '../net/addresses.js';
 import { MAX_ADDRESSES_PER_PEER } from './table.js';
 
 const MAX_JOIN_ADDRESSES = 256;

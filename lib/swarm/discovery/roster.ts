@@ -4,14 +4,14 @@ import type { Multiaddr } from '@multiformats/multiaddr';
 import PQueue from 'p-queue';
 import { noop } from '../../async.js';
 import { type SepalError, toSepalError } from '../../errors.js';
-import { isTcpAddress, loopbackLast, withoutPeerId, withPeerId } from '../addresses.js';
+import { isTcpAddress, loopbackLast, withoutPeerId, withPeerId } from '../net/addresses.js';
 import { checkModel, type OwnModel } from '../announcement.js';
-import type { Host } from '../host.js';
+import type { Host } from '../net/host.js';
 import type { Logger } from '../log.js';
-import { clearMs } from '../traffic.js';
+import { clearMs } from '../net/traffic.js';
 import { ask, connectionTo, dial, reasonOf } from './ask.js';
 import type { Kademlia } from './kademlia.js';
-import { share } from './share.js';
+import { share } from './coalesce.js';
 import { type Answer, PeerTable } from './table.js';
 
 const MAX_DIALS = 32;

@@ -1,7 +1,7 @@
 import type { PeerId } from '@libp2p/interface';
 import type { Multiaddr } from '@multiformats/multiaddr';
 import { toSepalError } from '../../errors.js';
-import type { Host } from '../host.js';
+import type { Host } from '../net/host.js';
 import type { Logger } from '../log.js';
 import { connectionTo, dial } from './ask.js';
 import { isMismatch, type Outcome, SILENCE_MS } from './roster.js';

@@ -1,7 +1,7 @@
 // What one asker knows of the other nodes, and when each is due to be asked. No I/O, and time is an argument.
-import { withoutPeerId } from '../addresses.js';
+import { withoutPeerId } from '../net/addresses.js';
 import type { Announcement, Member } from '../announcement.js';
-import type { Absentee } from '../directory.js';
+import type { Absentee } from './directory.js';
 
 export const MAX_PEERS = 1_024;
 export const MAX_ADDRESSES_PER_PEER = 16;

@@ -1,6 +1,6 @@
 // A faulty GPU or an overflow gives NaN. Such an output never leaves the node, and shows in its health.
 import { SepalError } from '../../errors.js';
-import { areLogits, isFinite32 } from '../../wire/tensor.js';
+import { areLogits, isFinite32 } from '../wire/tensor.js';
 import type { Served } from './step.js';
 
 /** Clients avoid the node meanwhile, so it may get no step with which to show that it is well again. */

@@ -2,11 +2,11 @@
 import { createHash } from 'node:crypto';
 import { SepalError } from '../../errors.js';
 import { MAX_SEQUENCES } from '../../model/sizes.js';
-import { decodeRequest } from '../../wire/messages.js';
-import { decodeMetadata, type Metadata } from '../../wire/metadata.js';
-import { badMessage } from '../../wire/protobuf.js';
-import { isFinite32, isPlaceholder, type Tensor, toFloat32, toInt64 } from '../../wire/tensor.js';
-import { type BlockRange, parseUids } from '../../wire/uids.js';
+import { decodeRequest } from '../wire/messages.js';
+import { decodeMetadata, type Metadata } from '../wire/metadata.js';
+import { badMessage } from '../wire/protobuf.js';
+import { isFinite32, isPlaceholder, type Tensor, toFloat32, toInt64 } from '../wire/tensor.js';
+import { type BlockRange, parseUids } from '../wire/uids.js';
 import type { OutputMemory } from './output.js';
 
 /** What a node serves. Each of its handlers has a copy. */

@@ -1,7 +1,7 @@
 // The usable context: how long one sequence can be, if it has the nodes' KV budgets to itself.
 import { KV_STEP_TOKENS, kvBytes } from '../../model/sizes.js';
 import type { ModelConfig, WeightType } from '../../model/types.js';
-import type { BlockRange } from '../../wire/uids.js';
+import type { BlockRange } from '../wire/uids.js';
 import type { Member } from '../announcement.js';
 import { blocksOf, holds, missingRanges, overlap, sizeOf } from './ranges.js';
 import { coverage, type Span } from './routing.js';

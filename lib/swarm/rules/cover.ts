@@ -1,4 +1,4 @@
-import type { BlockRange } from '../../wire/uids.js';
+import type { BlockRange } from '../wire/uids.js';
 import { countHolders, holds, sizeOf } from './ranges.js';
 
 export interface Holder {

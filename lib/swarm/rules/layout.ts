@@ -1,4 +1,4 @@
-import type { BlockRange } from '../../wire/uids.js';
+import type { BlockRange } from '../wire/uids.js';
 import type { Member } from '../announcement.js';
 import { byPeerId, type Holder, planCover } from './cover.js';
 import { blocksOf, countHolders, holds, missingRanges, overlap, sameRange, sizeOf } from './ranges.js';

@@ -1,6 +1,6 @@
 import { invalid } from '../../errors.js';
 import { resolveLimits } from '../../limits.js';
-import type { BlockRange } from '../../wire/uids.js';
+import type { BlockRange } from '../wire/uids.js';
 import { isRival, Layout, type Self } from './layout.js';
 import { blocksOf, missingRanges, sameRange, showRanges, sizeOf } from './ranges.js';
 import { coverage } from './routing.js';

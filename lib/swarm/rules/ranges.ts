@@ -1,4 +1,4 @@
-import type { BlockRange } from '../../wire/uids.js';
+import type { BlockRange } from '../wire/uids.js';
 
 export const sizeOf = ({ start, end }: BlockRange): number => end - start;
 

@@ -1,5 +1,5 @@
 import { invalid, SepalError } from '../../errors.js';
-import type { BlockRange } from '../../wire/uids.js';
+import type { BlockRange } from '../wire/uids.js';
 import type { Announcement, Member } from '../announcement.js';
 import type { Bans } from './bans.js';
 import { countHolders, holds, missingRanges, overlap, showRanges, sizeOf } from './ranges.js';

@@ -1,4 +1,4 @@
-import type { BlockRange } from '../../wire/uids.js';
+import type { BlockRange } from '../wire/uids.js';
 import { blocksOf, holds, sizeOf } from './ranges.js';
 
 /** A range, and the tokens a second that its node can take through all of it. */

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { SwarmClient, swarmStatus } from 'sepal/swarm';
-import { hostOf } from '#lib/swarm/node/node.js';
+import { hostOf } from '#lib/swarm/node/main/node.js';
 import { keepForSuite } from '../../support/hooks.js';
 import { until } from '../../support/until.js';
 import { midAnswer, PROMPT, Swarm } from '../support.js';

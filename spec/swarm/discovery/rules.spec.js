@@ -3,7 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { setImmediate as turn } from 'node:timers/promises';
 import { deferred } from '#lib/async.js';
 import { joinCommand, planReach } from '#lib/swarm/discovery/reach.js';
-import { share } from '#lib/swarm/discovery/share.js';
+import { share } from '#lib/swarm/discovery/coalesce.js';
 import { EXPIRY_MS, FORGET_MS, MAX_PEERS, PeerTable, POLL_MS } from '#lib/swarm/discovery/table.js';
 import { ANNOUNCEMENT } from './support.js';
 

@@ -2,10 +2,10 @@ import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { toExtras } from '#lib/swarm/announcement.js';
-import { startNetwork } from '#lib/swarm/network.js';
-import { serveUnary } from '#lib/swarm/unary.js';
-import { encodeInfo } from '#lib/wire/info.js';
-import { RPC_INFO } from '#lib/wire/protocols.js';
+import { startNetwork } from '#lib/swarm/discovery/network.js';
+import { serveUnary } from '#lib/swarm/net/unary.js';
+import { encodeInfo } from '#lib/swarm/wire/info.js';
+import { RPC_INFO } from '#lib/swarm/wire/protocols.js';
 
 export const MODEL = { model: 'tiny', identity: 'abc' };
 export const ANNOUNCEMENT = {

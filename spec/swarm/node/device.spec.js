@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { blockBytes, openCheckpoint } from 'sepal/model';
-import { planOnDevice } from '#lib/swarm/node/device.js';
+import { planOnDevice } from '#lib/swarm/node/main/device.js';
 
 describe("a node's device", () => {
   let model;

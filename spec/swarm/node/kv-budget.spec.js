@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
-import { KvBudget } from '#lib/swarm/node/kv-budget.js';
+import { KvBudget } from '#lib/swarm/node/main/kv-budget.js';
 import { seeded } from '../../support/seed.js';
 
 const BUDGET = 12;

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { blockBytes, openCheckpoint } from 'sepal/model';
 import { SwarmNode } from 'sepal/swarm';
-import { nodeLimits, withMemoryPlan } from '#lib/swarm/node/options.js';
-import { Peer } from '#lib/swarm/node/peers.js';
+import { nodeLimits, withMemoryPlan } from '#lib/swarm/node/main/options.js';
+import { Peer } from '#lib/swarm/node/main/peers.js';
 
 describe("a node's limits", () => {
   it("pace a peer after a second's worth of frames", () => {

@@ -1,11 +1,11 @@
 import { multiaddr } from '@multiformats/multiaddr';
-import { FrameStream } from '#lib/swarm/frame-stream.js';
-import { openStream } from '#lib/swarm/host.js';
-import { callUnary } from '#lib/swarm/unary.js';
-import { decodeResponse, encodeRequest } from '#lib/wire/messages.js';
-import { decodeMetadata, encodeMetadata } from '#lib/wire/metadata.js';
-import { RPC_INFERENCE, RPC_PUSH } from '#lib/wire/protocols.js';
-import { fromFloat32, NO_HYPO_IDS, NO_PROMPTS, toFloat32 } from '#lib/wire/tensor.js';
+import { FrameStream } from '#lib/swarm/net/frame-stream.js';
+import { openStream } from '#lib/swarm/net/host.js';
+import { callUnary } from '#lib/swarm/net/unary.js';
+import { decodeResponse, encodeRequest } from '#lib/swarm/wire/messages.js';
+import { decodeMetadata, encodeMetadata } from '#lib/swarm/wire/metadata.js';
+import { RPC_INFERENCE, RPC_PUSH } from '#lib/swarm/wire/protocols.js';
+import { fromFloat32, NO_HYPO_IDS, NO_PROMPTS, toFloat32 } from '#lib/swarm/wire/tensor.js';
 
 export const WIDTH = 64;
 export const TOKEN = 'a-token-that-is-long-enough';

@@ -1,12 +1,12 @@
 // A node as a peer that writes its own frames meets it.
 import assert from 'node:assert/strict';
 import { kvBytes, KV_STEP_TOKENS, openCheckpoint } from 'sepal/model';
-import { createHost } from '#lib/swarm/host.js';
-import { callUnary } from '#lib/swarm/unary.js';
-import { decodeInfo } from '#lib/wire/info.js';
-import { encodeExpertUid } from '#lib/wire/messages.js';
-import { HEARTBEAT, PUSH_STREAM, RPC_INFO } from '#lib/wire/protocols.js';
-import { fromFloat32, NO_HYPO_IDS } from '#lib/wire/tensor.js';
+import { createHost } from '#lib/swarm/net/host.js';
+import { callUnary } from '#lib/swarm/net/unary.js';
+import { decodeInfo } from '#lib/swarm/wire/info.js';
+import { encodeExpertUid } from '#lib/swarm/wire/messages.js';
+import { HEARTBEAT, PUSH_STREAM, RPC_INFO } from '#lib/swarm/wire/protocols.js';
+import { fromFloat32, NO_HYPO_IDS } from '#lib/swarm/wire/tensor.js';
 import { keepForSuite } from '../../support/hooks.js';
 import { until } from '../../support/until.js';
 import { brake, Swarm } from '../support.js';

@@ -1,0 +1,128 @@
+// All that `--petals` adds to a network. Nothing in this folder is loaded without it.
+import { setMaxListeners } from 'node:events';
+import type { PeerId } from '@libp2p/interface';
+import type { KadDHT, KadDHTComponents } from '@libp2p/kad-dht';
+import { peerIdFromString } from '@libp2p/peer-id';
+import type { Multiaddr } from '@multiformats/multiaddr';
+import { noop, settlesWithin } from '../../async.js';
+import { SepalError } from '../../errors.js';
+import { RPC_PUSH } from '../../swarm/wire/protocols.js';
+import type { BlockRange } from '../../swarm/wire/uids.js';
+import type { Discovery } from '../../swarm/discovery/discovery.js';
+import { type PeerFinder, withoutRecords } from '../../swarm/discovery/kademlia.js';
+import { share } from '../../swarm/discovery/coalesce.js';
+import { type Host, prepareForLibp2p } from '../../swarm/net/host.js';
+import { SILENT } from '../../swarm/log.js';
+import type { NetworkOptions, Role } from '../../swarm/discovery/network.js';
+import { checkPrefix, prefixOf } from '../../swarm/wire/prefix.js';
+import { callUnary } from '../../swarm/net/unary.js';
+import { PetalsChain } from '../client/chain.js';
+import { Dht, unixNow } from './dht.js';
+import { PetalsDirectory } from './directory.js';
+import { writeEntries } from './servers.js';
+
+/** The DHT tells nobody of a change, so it is read, and a node's records are written, this often. */
+const UPDATE_INTERVAL_MS = 30_000;
+const RECORD_LIFETIME_SECONDS = 120;
+const ANNOUNCE_TIMEOUT_MS = 10_000;
+
+export class PetalsNetwork {
+  /** For the host. hivemind's DHT names peers by ID alone, and libp2p's standard Kademlia finds their addresses. */
+  readonly service: (components: KadDHTComponents) => KadDHT;
+  readonly #options: NetworkOptions;
+  readonly #role: Role;
+  readonly #stop = new AbortController();
+  #kademlia!: PeerFinder;
+  #host!: Host;
+  #dht!: Dht;
+  #directory!: PetalsDirectory;
+  #timer: NodeJS.Timeout | undefined;
+  #written: { blocks: BlockRange | undefined; expiresAt: number } = { blocks: undefined, expiresAt: 0 };
+
+  static async load(options: NetworkOptions, role: Role): Promise<PetalsNetwork> {
+    if (options.swarmKey !== undefined) {
+      throw new SepalError('INVALID_ARGUMENT', "Give --petals or --swarm-key, not both: Petals' peers take no key");
+    }
+    if (options.dhtPrefix !== undefined) checkPrefix(options.dhtPrefix);
+    prepareForLibp2p();
+    return new PetalsNetwork(await import('@libp2p/kad-dht'), options, role);
+  }
+
+  private constructor(kad: typeof import('@libp2p/kad-dht'), options: NetworkOptions, role: Role) {
+    this.#options = options;
+    this.#role = role;
+    setMaxListeners(0, this.#stop.signal);
+    const create = kad.kadDHT({
+      protocol: '/ipfs/kad/1.0.0',
+      clientMode: !role.serves,
+      peerInfoMapper: kad.passthroughMapper,
+      allowQueryWithZeroPeers: true,
+      datastorePrefix: '/petals-dht',
+    });
+    this.service = (components) => (this.#kademlia = withoutRecords(create(components)));
+  }
+
+  /** Once the host has started. It dials nobody yet. */
+  attach(host: Host, discovery: Discovery, join: readonly Multiaddr[]): PetalsDirectory {
+    const { dhtPrefix, logger = SILENT } = this.#options;
+    const { signal } = this.#stop;
+    const { model: name, modelBlocks } = this.#role.model ?? {};
+    const model = name && modelBlocks ? { model: name, modelBlocks, prefix: prefixOf(name, dhtPrefix) } : undefined;
+    const route = (peer: PeerId): Promise<void> => this.#kademlia.routingTable.add(peer, { signal }).catch(noop);
+    this.#host = host;
+    const dht = (this.#dht = new Dht(host, signal));
+    const shared = { host, dht, discovery, join, route, logger, signal };
+    return (this.#directory = new PetalsDirectory({ ...shared, model, prefix: dhtPrefix }));
+  }
+
+  async start(): Promise<void> {
+    if (this.#role.serves) await this.#dht.serve();
+    let updating: Promise<unknown> | undefined;
+    this.#timer = setInterval(() => {
+      this.#dht.expire();
+      void this.#write();
+      updating ??= this.#directory.update().finally(() => (updating = undefined));
+    }, UPDATE_INTERVAL_MS);
+  }
+
+  async announceChange(): Promise<void> {
+    await settlesWithin(this.#write(), ANNOUNCE_TIMEOUT_MS);
+  }
+
+  /** The hops of one chain that may have Python servers in it. */
+  chain(): PetalsChain {
+    return new PetalsChain();
+  }
+
+  /** Resolves to whether the peer took it. Rejects only if the peer cannot be reached. */
+  async push(peerId: string, frame: Uint8Array, signal: AbortSignal): Promise<boolean> {
+    try {
+      await callUnary(this.#host, peerIdFromString(peerId), RPC_PUSH, frame, { signal });
+      return true;
+    } catch (error) {
+      if (error instanceof SepalError && error.code !== 'PEER_UNREACHABLE') return false;
+      throw error;
+    }
+  }
+
+  gauges(): Record<string, number> {
+    return { ...this.#dht.gauges(), ...this.#directory.gauges() };
+  }
+
+  close(): void {
+    this.#stop.abort();
+    clearInterval(this.#timer);
+    this.#directory.close();
+  }
+
+  readonly #write = share(async (): Promise<void> => {
+    const announcement = this.#role.announcement?.();
+    if (!announcement || this.#stop.signal.aborted) return;
+    // A record replaces another only if it expires later.
+    const expiresAt = Math.max(unixNow() + RECORD_LIFETIME_SECONDS, this.#written.expiresAt + 0.001);
+    const node = { ...announcement, peerId: this.#host.peerId.toString() };
+    const entries = writeEntries(node, this.#written.blocks, expiresAt);
+    this.#written = { blocks: announcement.blocks, expiresAt };
+    await this.#dht.store(entries);
+  });
+}

@@ -1,0 +1,70 @@
+// `rpc_forward` on a handler's thread. A call is a session: its steps are the request's parts, and its replies the answer's.
+import { SepalError } from '../../../errors.js';
+import type { HandlerSession } from '../../../pool/types.js';
+import { ChunkedTensors, splitTensor } from '../../wire/chunks.js';
+import { decodeRequest, encodeResponse, type ExpertRequest } from '../../../swarm/wire/messages.js';
+import { decodeMetadata } from '../../../swarm/wire/metadata.js';
+import { badMessage } from '../../../swarm/wire/protobuf.js';
+import { fromFloat32 } from '../../../swarm/wire/tensor.js';
+import type { BlockRange } from '../../../swarm/wire/uids.js';
+import { CacheAccount } from '../../../swarm/node/handler/session.js';
+import type { MainLink } from '../../../swarm/node/handler/main-link.js';
+import { checkOutput } from '../../../swarm/node/output.js';
+import { readBlocks, readInputs, type Served } from '../../../swarm/node/step.js';
+
+export interface ForwardCall {
+  /** For the request's parts together. */
+  readonly maxBytes: number;
+  /** Of each reply. */
+  readonly chunkBytes: number;
+}
+
+/** A first part has the size of the whole, so a request that cannot be served is refused before the rest comes. */
+function declaredTokens({ tensors: [states] }: ExpertRequest, served: Served, maxBytes: number): number {
+  const { hiddenSize, contextTokens } = served;
+  if (!states) throw badMessage('A forward pass has hidden states and prompts');
+  const [sequences = 0, tokens = 0, width] = states.size;
+  if (states.size.length !== 3 || width !== hiddenSize) {
+    throw badMessage(
+      `Hidden states must have the size [batch, tokens, ${hiddenSize}], not [${states.size.join(', ')}]`,
+    );
+  }
+  if (tokens > contextTokens) {
+    const message = `The input has ${tokens} tokens, but this model's context is ${contextTokens}`;
+    throw new SepalError('CONTEXT_EXCEEDED', message);
+  }
+  if (2 * sequences * tokens * hiddenSize > maxBytes) {
+    throw new SepalError('PAYLOAD_TOO_LARGE', `A request may have ${maxBytes} bytes of tensors`);
+  }
+  return tokens;
+}
+
+export async function* forward(session: HandlerSession, main: MainLink, served: Served): AsyncIterable<Uint8Array> {
+  const { maxBytes, chunkBytes } = session.metadata as ForwardCall;
+  const parts = new ChunkedTensors(maxBytes);
+  let first: ExpertRequest | undefined;
+  let blocks!: BlockRange;
+  for await (const { payload } of session) {
+    const part = decodeRequest(payload);
+    if (!first) {
+      blocks = readBlocks(part.uid, served);
+      const tokens = declaredTokens(part, served, maxBytes);
+      // Before the rest is buffered, so that the budget limits how many calls can be. The sequences take turns in it.
+      await new CacheAccount(session, main, served, { maxLength: tokens, reserve: tokens }, 1).advance(tokens);
+    }
+    first ??= part;
+    for (const tensor of part.tensors) parts.add(tensor);
+  }
+  const [states, prompts, ...more] = parts.join();
+  if (!first || !states || !prompts || more.length > 0)
+    throw badMessage('A forward pass has hidden states and prompts');
+  const { hidden, tokens, sequences } = readInputs(states, prompts, decodeMetadata(first.metadata), served);
+  const values = hidden.length / sequences;
+  for (let at = 0; at < hidden.length; at += values) {
+    const input = { hidden: hidden.slice(at, at + values), position: 0, ...blocks };
+    hidden.set(checkOutput(await session.run<Float32Array>(input, { cost: tokens }), served), at);
+  }
+  for (const chunk of splitTensor(fromFloat32(hidden, states.size), chunkBytes)) {
+    yield encodeResponse({ tensors: [chunk] });
+  }
+}

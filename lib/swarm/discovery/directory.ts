@@ -1,0 +1,24 @@
+import type { Member } from '../announcement.js';
+
+/** A node that others know of, and that this asker cannot use. */
+export interface Absentee {
+  readonly peerId: string;
+  readonly addresses: readonly string[];
+  readonly reason: string;
+  /** Its last announcement, until that expires. */
+  readonly last?: Member | undefined;
+}
+
+/** How placement and routing learn who serves what. */
+export interface Directory {
+  /** The other nodes of this model whose announcements have not expired. */
+  members(): Member[];
+  absentees(): Absentee[];
+  /**
+   * Redials, looks the swarm up and asks every node again. What it finds was said after the call began. It rejects
+   * only with a mismatch of version or model at an address that the user gave, which no retry can cure.
+   */
+  refresh(): Promise<void>;
+  /** Calls back after each change to `members`. Returns the function that stops. */
+  watch(callback: () => void): () => void;
+}

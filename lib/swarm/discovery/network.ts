@@ -1,0 +1,160 @@
+import { deferred, noop, settlesWithin } from '../../async.js';
+import { SepalError } from '../../errors.js';
+import { loopbackLast } from '../net/addresses.js';
+import type { Announcement, OwnModel } from '../announcement.js';
+import type { Directory } from './directory.js';
+import { Discovery } from './discovery.js';
+import { Kademlia } from './kademlia.js';
+import { Lan } from './lan.js';
+import { joinCommand, planReach, type ReachOptions } from './reach.js';
+import { isMismatch } from './roster.js';
+import { createHost, type Host } from '../net/host.js';
+import { loadIdentity, readSwarmKey } from '../net/keys.js';
+import { type Logger, SILENT } from '../log.js';
+import type { PetalsNetwork } from '../../petals/discovery/overlay.js';
+
+export interface NetworkOptions extends ReachOptions {
+  /** A file that keeps the peer ID. It is made if it is missing. */
+  readonly identity?: string | undefined;
+  /** With `petals`: the name of the model's blocks, in place of Petals' default for its name. */
+  readonly dhtPrefix?: string | undefined;
+  readonly logger?: Logger | undefined;
+}
+
+/** The options of a peer that only dials. */
+export type JoinOptions = Omit<NetworkOptions, 'listen' | 'announce' | 'open'>;
+
+export const JOIN_OPTIONS = ['join', 'lan', 'swarmKey', 'identity', 'petals', 'dhtPrefix', 'logger'];
+
+export interface Role {
+  /** A node listens, and is a DHT server. Anything else only dials. */
+  readonly serves: boolean;
+  /** Without it, nodes of any model are members. */
+  readonly model?: OwnModel | undefined;
+  /** A node's, as it stands now. */
+  readonly announcement?: (() => Announcement) | undefined;
+  /** Called once the host has started, before anything is dialled. A node registers `rpc_info` here. */
+  readonly serve?: ((host: Host) => Promise<void>) | undefined;
+}
+
+export interface Network {
+  readonly host: Host;
+  readonly directory: Directory;
+  readonly petals?: PetalsNetwork | undefined;
+  /** Where peers can dial it, loopback last. Each ends in the peer ID. */
+  addresses(): string[];
+  /** It dials nothing but loopback. */
+  readonly loopbackOnly: boolean;
+  /** Has every connected peer fetch our announcement again, and waits a short while for that. It never rejects. */
+  announceChange(): Promise<void>;
+  gauges(): Record<string, number>;
+  /** Closes the directory and stops the host. */
+  close(): Promise<void>;
+}
+
+/** How long a start listens for mDNS answers. A node may well be the first, so it gives up sooner. */
+const LAN_WAIT_MS = { node: 1_000, client: 6_000 };
+
+async function firstMember(directory: Directory, timeoutMs: number): Promise<void> {
+  if (directory.members().length > 0) return;
+  const { promise, resolve } = deferred();
+  const unwatch = directory.watch(resolve);
+  await settlesWithin(promise, timeoutMs);
+  unwatch();
+}
+
+async function loadPetals(options: NetworkOptions, role: Role): Promise<PetalsNetwork | undefined> {
+  if (options.petals) return (await import('../../petals/discovery/overlay.js')).PetalsNetwork.load(options, role);
+  if (options.dhtPrefix !== undefined) throw new SepalError('INVALID_ARGUMENT', '--dht-prefix needs --petals');
+  return undefined;
+}
+
+type Entrance = Directory & Pick<Discovery, 'joined' | 'joinFailures'>;
+
+async function enter(discovery: Entrance, { lan, logger = SILENT }: NetworkOptions, serves: boolean): Promise<void> {
+  await discovery.refresh();
+  if (discovery.members().length === 0) {
+    // A slow answer is worth more than a quick start with nobody.
+    await Promise.all([discovery.joined(), lan && firstMember(discovery, LAN_WAIT_MS[serves ? 'node' : 'client'])]);
+    if (discovery.members().length > 0) await discovery.refresh();
+  }
+  const failures = discovery.joinFailures();
+  const mismatch = failures.find(isMismatch);
+  if (mismatch) throw mismatch;
+  const reasons = failures.map(({ message }) => message);
+  if (discovery.members().length > 0) return reasons.forEach((reason) => logger.warn({}, reason));
+
+  if (lan) reasons.push(discovery.absentees()[0]?.reason ?? 'No node answered on the local network');
+  if (reasons.length === 0) return logger.info({}, 'No peers yet: this node starts a new swarm');
+  const why = `${reasons
+    .slice(0, 3)
+    .map((reason) => reason.replace(/\.$/, ''))
+    .join('. ')}. Check that a node is running there, and that both sides have the same --swarm-key, or none.`;
+  if (!serves) throw new SepalError('PEER_UNREACHABLE', why, { cause: failures[0] });
+  logger.warn({}, `No peers yet, and still trying. ${why}`);
+}
+
+/** Starts a host and joins a swarm. The caller owns the network, and releases it with `close()`. */
+export async function startNetwork(options: NetworkOptions, role: Role): Promise<Network> {
+  const { serves, model, serve } = role;
+  const { logger = SILENT } = options;
+  const { join, ...reach } = planReach(options, serves);
+  const petals = await loadPetals(options, role);
+  const swarmKey = options.swarmKey === undefined ? undefined : await readSwarmKey(options.swarmKey, logger);
+  const privateKey = options.identity === undefined ? undefined : await loadIdentity(options.identity, logger);
+  const kademlia = await Kademlia.load(serves);
+  const lan = new Lan();
+  const services = { dht: kademlia.service, lan: lan.service, ...(petals && { petals: petals.service }) };
+  const host = await createHost({ ...reach, swarmKey, privateKey, services });
+  // Held until the start has succeeded, so that a mismatch that ends it is not told twice.
+  let mismatches: string[] | undefined = [];
+  const onMismatch = (reason: string): unknown =>
+    mismatches?.push(reason) ??
+    logger.warn({}, `${reason} It is not dialled again: once that is put right, have it join this peer.`);
+  const discovery = new Discovery({
+    host,
+    kademlia,
+    model,
+    logger,
+    serves,
+    join: petals ? [] : join,
+    onMismatch,
+    loopbackOnly: reach.loopbackOnly,
+  });
+  const directory = petals?.attach(host, discovery, join) ?? discovery;
+
+  let closed: Promise<void> | undefined;
+  const network: Network = {
+    host,
+    directory,
+    petals,
+    loopbackOnly: reach.loopbackOnly,
+    addresses: () => loopbackLast(host.getMultiaddrs().map(String)),
+    announceChange: () => Promise.all([discovery.announceChange(), petals?.announceChange()]).then(noop),
+    gauges: () => ({ ...discovery.gauges(), ...petals?.gauges() }),
+    close() {
+      discovery.close();
+      petals?.close();
+      return (closed ??= lan.close().then(() => host.stop()));
+    },
+  };
+  try {
+    if (serves && !reach.loopbackOnly && !swarmKey) {
+      logger.warn({}, 'This node is open: anyone who can reach it can join, read prompts and falsify answers');
+    }
+    await serve?.(host);
+    await discovery.start();
+    await petals?.start();
+    if (options.lan) await lan.start(serves, (peer) => void discovery.offer(peer));
+    await enter(directory, options, serves);
+  } catch (error) {
+    await network.close();
+    throw error;
+  }
+  for (const reason of mismatches) logger.warn({}, reason);
+  mismatches = undefined;
+  for (const address of network.addresses()) {
+    logger.info({}, `To add a node: ${joinCommand(model?.model ?? 'MODEL', address, options)}`);
+  }
+  return network;
+}

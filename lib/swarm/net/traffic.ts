@@ -1,0 +1,85 @@
+// All the streams of a connection share one queue in each direction, and on a slow link a short message can wait in it
+// for minutes. So a connection is judged by the bytes that arrive on it, and not by how soon a message is answered.
+import type { Connection, Stream } from '@libp2p/interface';
+import { noop } from '../../async.js';
+import { SepalError } from '../../errors.js';
+import { keepReading, letShortWritesPass, type Muxer, partsOf, sendFiller, type Socket } from './muxer.js';
+
+export const TICK_MS = 250;
+/** A connection is pinged after this much silence, and ended if the peer has not been heard 30 s later. */
+const QUIET_MS = 10_000;
+const DEAD_MS = QUIET_MS + 30_000;
+/** More than pings and heartbeats move in a tick, so that those do not set off more of themselves. */
+const DATA_BYTES = 256;
+
+const watched = new WeakMap<Connection | Stream, Traffic>();
+
+/** Watches one connection, and ends with it. Time is counted in ticks, so a pause of this process is not silence. */
+class Traffic {
+  clearMs = Infinity;
+  readonly #connection: Connection;
+  readonly #socket: Socket;
+  readonly #muxer: Muxer;
+  #silentMs = 0;
+  #bytesRead = 0;
+  #bytesAtPing = 0;
+  #pinging = false;
+  #firstRoundTripMs: number | undefined;
+
+  constructor(connection: Connection) {
+    ({ socket: this.#socket, muxer: this.#muxer } = partsOf(connection));
+    this.#connection = connection;
+    const timer = setInterval(() => this.#tick(), TICK_MS);
+    connection.addEventListener('close', () => clearInterval(timer), { once: true });
+    this.#ping();
+  }
+
+  #tick(): void {
+    const { bytesRead, bytesWritten, writableLength } = this.#socket;
+    const arrived = bytesRead - this.#bytesRead;
+    this.#bytesRead = bytesRead;
+    this.#silentMs = arrived > 0 ? 0 : this.#silentMs + TICK_MS;
+    if (this.#silentMs >= DEAD_MS) {
+      return this.#connection.abort(new SepalError('PEER_TIMEOUT', `the peer was silent for ${DEAD_MS} ms`));
+    }
+    // A ping passes through both queues, also their parts in the kernel and in routers, which nothing else shows.
+    const queued = this.#pinging || writableLength > 0 || this.#muxer.decoder.buffer.byteLength > 0;
+    this.clearMs = queued && arrived > 0 ? 0 : this.clearMs + TICK_MS;
+
+    if (this.#muxer.status !== 'open' || this.#connection.status !== 'open') return;
+    // The sender would otherwise hear nothing until a whole frame had arrived here.
+    if (arrived > DATA_BYTES) sendFiller(this.#muxer);
+    if (bytesRead + bytesWritten - this.#bytesAtPing > DATA_BYTES || this.#silentMs >= QUIET_MS) this.#ping();
+  }
+
+  #ping(): void {
+    if (this.#pinging) return;
+    this.#pinging = true;
+    this.#bytesAtPing = this.#socket.bytesRead + this.#socket.bytesWritten;
+    this.#muxer.ping().then((ms) => {
+      this.#pinging = false;
+      // Yamux widens its windows to fit the round trip, so one that includes the queue would lengthen the queue.
+      this.#muxer.rtt = this.#firstRoundTripMs ??= ms;
+    }, noop);
+  }
+}
+
+/** For a connection that has just opened. */
+export function watchTraffic(connection: Connection): void {
+  if (connection.status !== 'open') return;
+  const traffic = new Traffic(connection);
+  const { muxer } = partsOf(connection);
+  const adopt = (stream: Stream): Stream => {
+    watched.set(stream, traffic);
+    letShortWritesPass(stream);
+    return stream;
+  };
+  watched.set(connection, traffic);
+  keepReading(muxer);
+  muxer.addEventListener('stream', ({ detail }) => adopt(detail));
+  const create = muxer.onCreateStream.bind(muxer);
+  muxer.onCreateStream = (options): Stream => adopt(create(options));
+}
+
+/** How long ago a connection, or a stream's, was last backed up: bytes were arriving, and messages had to queue. */
+export const clearMs = (of: Connection | Stream | undefined): number => (of && watched.get(of))?.clearMs ?? Infinity;

@@ -1,0 +1,55 @@
+import type { Transferable } from 'node:worker_threads';
+import { SepalError } from '../../../errors.js';
+import { createLink, Link } from '../../../threads/link.js';
+import type { ChargeAnswer, HandlerEvent } from '../events.js';
+import { OUTBOX_BOUND, type Outbox } from './outbox.js';
+import type { Peers } from './peers.js';
+
+/** The main thread's ends of its links to a node's handlers. Each link closes with its handler's thread. */
+export class HandlerLinks {
+  readonly #outbox: Outbox;
+  readonly #peers: Peers;
+  readonly #links = new Set<Link<ChargeAnswer, HandlerEvent>>();
+
+  constructor(outbox: Outbox, peers: Peers) {
+    this.#outbox = outbox;
+    this.#peers = peers;
+  }
+
+  /** Start-up data for one life of a handler. */
+  connect(): { data: unknown; transfer: Transferable[] } {
+    const [near, far] = createLink(OUTBOX_BOUND);
+    const link: Link<ChargeAnswer, HandlerEvent> = new Link<ChargeAnswer, HandlerEvent>(
+      near,
+      (event) => {
+        const { sessionId } = event;
+        if (event.kind === 'DIAL') return this.#outbox.send(event.address, sessionId, undefined);
+        if (event.kind === 'PUSH') return this.#outbox.send(event.address, sessionId, event.payload);
+        const { holders, budget } = this.#peers;
+        const holder = holders.get(sessionId);
+        if (!holder) return; // It has ended, and its handler is about to hear so.
+        if (event.kind === 'STANDING')
+          return this.#peers.setStanding(holder, { sinceMs: event.sinceMs, kept: event.kept });
+        const answer = (refusal?: SepalError): void =>
+          link.send({ kind: 'CHARGE_ANSWER', sessionId, refusal: refusal?.code, message: refusal?.message ?? '' });
+        if (holder.isLate)
+          return answer(new SepalError('NODE_DRAINING', 'This node is draining, and takes no new requests'));
+        budget.ask(holder, { bytes: event.bytes, waits: event.waits, answer });
+      },
+      () => this.#links.delete(link),
+    );
+    this.#links.add(link);
+    return { data: far, transfer: [far.port] };
+  }
+
+  /** Called before each reply, so that the push for the same step leaves first. */
+  drain(): void {
+    for (const link of this.#links) link.drain();
+  }
+
+  /** After the pool has stopped: a thread that never started leaves its link open. */
+  close(): void {
+    for (const link of this.#links) link.close();
+    this.#links.clear();
+  }
+}

@@ -1,0 +1,109 @@
+import { invalid, SepalError } from '../../../errors.js';
+import { MB, resolveLimits } from '../../../limits.js';
+import { deviceMemory } from '../../../model/device-memory.js';
+import type { Checkpoint } from '../../../model/index.js';
+import { checkLoadOptions, type Threads } from '../../../model/options.js';
+import { checkRange } from '../../../model/ranges.js';
+import type { ProcessorOptions } from '../../../compute/types.js';
+import type { BlockRange } from '../../wire/uids.js';
+import { MODEL_OPTIONS, type ModelOptions } from '../../model.js';
+import { JOIN_OPTIONS, type NetworkOptions } from '../../discovery/network.js';
+import { movableSizes } from '../../rules/cuts.js';
+import { sizeOf } from '../../rules/ranges.js';
+import { type DevicePlan, planOnDevice } from './device.js';
+
+/** docs/swarm.md has each one's meaning and default. */
+export interface NodeLimits {
+  handlers: number;
+  maxMemoryBytes: number;
+  kvBudgetBytes: number;
+  reserveTimeoutMs: number;
+  maxSessions: number;
+  maxPeerSessions: number;
+  maxPeerKvPercent: number;
+  maxPeerFramesPerSecond: number;
+  maxFrameBytes: number;
+  idleTimeoutMs: number;
+  heartbeatTimeoutMs: number;
+  stallTimeoutMs: number;
+  drainTimeoutMs: number;
+  cooldownMs: number;
+}
+
+export interface NodeOptions extends Partial<NodeLimits>, ModelOptions, NetworkOptions {
+  /** ggml's, 1 by default. */
+  threads?: Threads | undefined;
+  /** Pins the node to these. `end` is excluded. */
+  blocks?: BlockRange | undefined;
+  /** How many to take, where the swarm is weakest. Without this or `blocks`, as many as fit in `maxMemoryBytes`. */
+  numBlocks?: number | undefined;
+  /** For testing a swarm: the share of outgoing pushes to drop at random. */
+  pushLoss?: number | undefined;
+  /** Changes the model's processor before each load: its scheduler limits, or a module that wraps it. */
+  wrapProcessor?: ((processor: ProcessorOptions) => ProcessorOptions) | undefined;
+}
+
+const OWN_OPTIONS = ['listen', 'announce', 'open', 'threads', 'blocks', 'numBlocks', 'pushLoss', 'wrapProcessor'];
+
+export type PlannedLimits = NodeLimits & DevicePlan;
+
+/** The defaults for memory depend on the model and the device, so `withMemoryPlan` sets them. */
+export function nodeLimits(options: NodeOptions): NodeLimits {
+  const { threads = 1, pushLoss = 0, blocks, numBlocks } = options;
+  checkLoadOptions({ ...options, threads });
+  if (!(pushLoss >= 0 && pushLoss <= 1)) throw invalid('pushLoss', 'from 0 to 1', pushLoss);
+  if (blocks && numBlocks !== undefined) throw new SepalError('INVALID_ARGUMENT', 'Give blocks or numBlocks, not both');
+  const defaults: NodeLimits = {
+    handlers: 2,
+    maxMemoryBytes: 0,
+    kvBudgetBytes: 0,
+    reserveTimeoutMs: 10_000,
+    maxSessions: 4096,
+    maxPeerSessions: 512,
+    maxPeerKvPercent: 75,
+    maxPeerFramesPerSecond: 20_000,
+    maxFrameBytes: 64 * MB,
+    idleTimeoutMs: 300_000,
+    heartbeatTimeoutMs: 10_000,
+    stallTimeoutMs: 20_000,
+    drainTimeoutMs: 30_000,
+    cooldownMs: 120_000,
+  };
+  const whole = [1, Number.MAX_SAFE_INTEGER] as const;
+  return resolveLimits(options, defaults, [...MODEL_OPTIONS, ...JOIN_OPTIONS, ...OWN_OPTIONS], {
+    maxMemoryBytes: whole,
+    kvBudgetBytes: whole,
+    reserveTimeoutMs: [0, 600_000],
+    maxSessions: [1, 65_536],
+    maxPeerKvPercent: [1, 100],
+    heartbeatTimeoutMs: [1000, Infinity],
+    drainTimeoutMs: [0, Infinity],
+    cooldownMs: [0, Infinity],
+  });
+}
+
+export function checkBlocks({ start, end }: BlockRange, checkpoint: Checkpoint): BlockRange {
+  checkRange(checkpoint, { start, end });
+  return { start, end };
+}
+
+function checkCount(count: number | undefined, { name, config }: Checkpoint): number | undefined {
+  const sizes = movableSizes(config);
+  if (count === undefined || sizes.includes(count)) return count;
+  const legal =
+    sizes.length === config.blocks
+      ? `from 1 to ${config.blocks}`
+      : new Intl.ListFormat('en', { type: 'disjunction' }).format(sizes.map(String));
+  throw invalid('The number of blocks', `${legal} for ${name}`, count);
+}
+
+/** Adds the device, how many blocks the node takes, and the KV budget beside them. */
+export async function withMemoryPlan(
+  options: NodeOptions,
+  limits: NodeLimits,
+  checkpoint: Checkpoint,
+): Promise<PlannedLimits> {
+  const { blocks, numBlocks } = options;
+  const blockCount = blocks ? sizeOf(checkBlocks(blocks, checkpoint)) : checkCount(numBlocks, checkpoint);
+  return { ...limits, ...(await planOnDevice(checkpoint, { ...options, blockCount }, deviceMemory)) };
+}

@@ -1,0 +1,139 @@
+import { SepalError } from '../../../errors.js';
+import type { Session } from '../../../pool/types.js';
+import { type Claim, KvBudget, type Standing } from './kv-budget.js';
+import type { NodeLimits } from './options.js';
+import { Returns } from './paused-requests.js';
+
+type Limits = Pick<
+  NodeLimits,
+  'kvBudgetBytes' | 'maxPeerKvPercent' | 'maxSessions' | 'maxPeerSessions' | 'maxPeerFramesPerSecond'
+>;
+
+/** A node keeps one to each next node. More are for the moment when a broken one is replaced. */
+const MAX_PEER_PUSH_STREAMS = 4;
+/** Sessions that may wait in line for a slot, beyond `maxSessions` and `maxPeerSessions`. */
+export const MAX_WAITING_SESSIONS = 4096;
+const MAX_PEER_WAITING_SESSIONS = 512;
+
+/** What one peer holds of this node. */
+export class Peer {
+  sessions = 0;
+  pushStreams = 0;
+  readonly #perSecond: number;
+  /** When its frames so far are paid for. Up to a second's worth may come at once. */
+  #paidAtMs = 0;
+
+  constructor(
+    readonly id: string,
+    perSecond: number,
+  ) {
+    this.#perSecond = perSecond;
+  }
+
+  /** Counts a frame and returns 0, or returns how long to wait before asking again. */
+  pace(nowMs: number): number {
+    const paidAtMs = Math.max(this.#paidAtMs, nowMs) + 1000 / this.#perSecond;
+    const waitMs = paidAtMs - nowMs - 1000;
+    if (waitMs > 0) return Math.ceil(waitMs);
+    this.#paidAtMs = paidAtMs;
+    return 0;
+  }
+
+  /** For what cannot wait. */
+  admit(nowMs: number): void {
+    const retryAfterMs = this.pace(nowMs);
+    if (retryAfterMs === 0) return;
+    const message = `One peer may send this node ${this.#perSecond} frames a second`;
+    throw new SepalError('PEER_LIMIT', message, { retryAfterMs });
+  }
+}
+
+export interface Holder extends Claim {
+  readonly session: Session;
+  /** It was opened during a drain, and has not shown that its request was here before. It gets no room. */
+  isLate: boolean;
+}
+
+/** Who holds what, and each peer's limits. It does no I/O. */
+export class Peers {
+  readonly budget: KvBudget;
+  readonly returns = new Returns();
+  /** By the pool's session id. */
+  readonly holders = new Map<string, Holder>();
+  readonly #limits: Limits;
+  readonly #peers = new Map<string, Peer>();
+  readonly #isConnected: (peerId: string) => boolean;
+
+  constructor(limits: Limits, isConnected: (peerId: string) => boolean) {
+    this.#limits = limits;
+    this.budget = new KvBudget(limits.kvBudgetBytes, limits.maxPeerKvPercent, limits);
+    this.#isConnected = isConnected;
+  }
+
+  get size(): number {
+    return this.#peers.size;
+  }
+
+  /** A peer's record lasts while it is connected, so that a new stream does not start its rate anew. */
+  get(peerId: string): Peer {
+    let peer = this.#peers.get(peerId);
+    if (!peer) this.#peers.set(peerId, (peer = new Peer(peerId, this.#limits.maxPeerFramesPerSecond)));
+    return peer;
+  }
+
+  /** Call it when a peer disconnects, and after each use of `get`. */
+  forgetIfGone(peerId: string): void {
+    const peer = this.#peers.get(peerId);
+    if (peer?.sessions !== 0 || peer.pushStreams > 0 || this.#isConnected(peerId)) return;
+    this.#peers.delete(peerId);
+    this.returns.forget(peerId);
+  }
+
+  /** Counts a stream of the peer's, or throws. Returns the release. */
+  take(peer: Peer, what: 'sessions' | 'pushStreams'): () => void {
+    const most = what === 'sessions' ? this.#limits.maxPeerSessions + MAX_PEER_WAITING_SESSIONS : MAX_PEER_PUSH_STREAMS;
+    if (peer[what] >= most)
+      throw new SepalError('PEER_LIMIT', `One peer may have ${most} ${what} open or waiting on this node`);
+    peer[what]++;
+    return () => peer[what]--;
+  }
+
+  /** `nowMs` is by the wall clock, like what clients say of their sessions. */
+  add(session: Session, peer: Peer, nowMs: number, isLate: boolean): void {
+    const preempt = (reason: SepalError): void => {
+      // What its handler has yet to ask for must find no holder.
+      this.#letGo(holder, false);
+      session.abort(reason);
+    };
+    const holder: Holder = { session, peerId: peer.id, openedAtMs: nowMs, bytes: 0, preempt, isLate };
+    this.holders.set(session.id, holder);
+  }
+
+  setStanding(holder: Holder, standing: Standing): void {
+    const isBack = this.returns.take(holder.peerId, standing.sinceMs, performance.now());
+    holder.isLate &&= !isBack && !this.#holds(holder.peerId, standing);
+    this.budget.setStanding(holder, standing);
+  }
+
+  /** `isDone`: its client closed it, and so does not mean to replay it. */
+  remove(sessionId: string, isDone: boolean): void {
+    const holder = this.holders.get(sessionId);
+    if (!holder) return;
+    this.#letGo(holder, isDone);
+    this.budget.release(holder);
+  }
+
+  #letGo({ session, peerId, standing, isLate }: Holder, isDone: boolean): void {
+    this.holders.delete(session.id);
+    if (isDone || isLate || !standing || standing.kept || this.#holds(peerId, standing)) return;
+    this.returns.expect(peerId, standing.sinceMs, performance.now());
+  }
+
+  /** A request has two sessions if its route enters the node twice, or if the new one came before the old had ended. */
+  #holds(peerId: string, { sinceMs }: Standing): boolean {
+    for (const other of this.holders.values()) {
+      if (other.standing?.sinceMs === sinceMs && other.peerId === peerId && !other.isLate) return true;
+    }
+    return false;
+  }
+}
