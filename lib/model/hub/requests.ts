@@ -2,15 +2,15 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Dispatcher, EnvHttpProxyAgent, fetch, type Headers } from 'undici';
 import { noop, onAbort } from '../../async.js';
+import { type Backoff, backoffMs } from '../../backoff.js';
 import { messageOf, SepalError } from '../../errors.js';
 import { checkAborted } from '../checkpoint/files.js';
 import { stallTimeoutMs } from './hub-settings.js';
 
 /** In a row, with no new byte between them. */
 const MAX_RETRIES = 5;
-const FIRST_PAUSE_MS = 500;
-/** The hub counts requests in windows of five minutes. */
-const MAX_PAUSE_MS = 600_000;
+/** A server that asks for a pause above `maxMs` is given up. The hub counts requests in windows of five minutes. */
+const RETRY: Backoff = { firstMs: 500, maxMs: 600_000 };
 const PASSING_STATUSES = new Set([408, 429, 500, 502, 503, 504]);
 /** Something was there. A name that does not resolve or a refused connection more often means that nothing is. */
 const BROKEN_CONNECTION = new Set(['ECONNRESET', 'EPIPE', 'UND_ERR_SOCKET']);
@@ -74,8 +74,8 @@ export class Requests implements AsyncDisposable {
       } catch (error) {
         checkAborted(this.#signal);
         if (!(error instanceof RequestError) || !error.details.mayPass || retries === MAX_RETRIES) throw error;
-        const pauseMs = askedPauseMs(error.details) ?? FIRST_PAUSE_MS * 2 ** retries;
-        if (pauseMs > MAX_PAUSE_MS) throw error;
+        const pauseMs = askedPauseMs(error.details) ?? backoffMs(RETRY, retries + 1);
+        if (pauseMs > RETRY.maxMs) throw error;
         onRetry(error.message, pauseMs);
         await sleep(pauseMs, undefined, { signal: this.#signal }).catch(noop);
       }

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Deferred, deferred, noop } from '../../async.js';
+import { type Backoff, backoffMs } from '../../backoff.js';
 import { type ErrorCode, SepalError } from '../../errors.js';
 import type { BlockRange } from '../wire/uids.js';
 import type { Logger } from '../log.js';
@@ -51,8 +52,7 @@ const BLAMELESS = new Set<ErrorCode>([
 ]);
 /** Nodes that take a session and then fail on it, time after time. */
 const MAX_FAILOVERS_WITHOUT_PROGRESS = 8;
-const FIRST_PAUSE_MS = 50;
-const MAX_PAUSE_MS = 2000;
+const RETRY: Backoff = { firstMs: 50, maxMs: 2000 };
 /** A node can wait longer than its idle limit for a slow neighbour, so it hears from the client this often. */
 const KEEP_ALIVE_MS = 15_000;
 
@@ -61,7 +61,6 @@ export type WaitListener = (waiting: boolean) => void;
 
 const isBusy = ({ status }: SepalError): boolean => status === 429;
 const lacksRoom = (error: SepalError): boolean => isBusy(error) || error.code === 'BUDGET_EXCEEDED';
-const backoffMs = (tries: number): number => Math.min(MAX_PAUSE_MS, FIRST_PAUSE_MS * 2 ** tries);
 /** By the wall clock, and finer than `Date.now`, so that no two requests of one client are of the same age. */
 const timestamp = (): number => performance.timeOrigin + performance.now();
 
@@ -275,7 +274,7 @@ export class Chain implements HopListener {
     // The other nodes could not rewind either, so they all start again together.
     const replays = (this.#hasReplayed = this.#needsReplay(error));
     if (!replays && !lacksRoom(error)) {
-      if (pipeline.finished > 0 && this.#failures > 1) await this.#pause(backoffMs(this.#failures));
+      if (pipeline.finished > 0 && this.#failures > 1) await this.#pause(backoffMs(RETRY, this.#failures + 1));
       try {
         return await this.#replace(pipeline, hop, this.#settings.failoverTimeoutMs);
       } catch (why) {
@@ -288,7 +287,7 @@ export class Chain implements HopListener {
     if (isBusy(error)) this.#pauses++;
     else if (!replays) this.#failovers++;
     // A node that is short of time, not room, takes a session and then refuses its first step.
-    if (isBusy(error) && this.#refusals++ > 0) await this.#wait(backoffMs(this.#refusals));
+    if (isBusy(error) && this.#refusals++ > 0) await this.#wait(backoffMs(RETRY, this.#refusals + 1));
     this.#isPaused = true;
     pipeline.replace(old, await this.#takeTurn(this.#settings.failoverTimeoutMs));
     this.#isPaused = false;
@@ -306,7 +305,7 @@ export class Chain implements HopListener {
         // The reason for a close can be a 429 too.
         if (!this.isOpen || !isBusy(error as SepalError)) throw error;
         // Time in a node's line counts, so only refusals that come at once slow the asking.
-        await this.#wait(backoffMs(tries) - (performance.now() - startMs));
+        await this.#wait(backoffMs(RETRY, tries + 1) - (performance.now() - startMs));
       }
     }
   }
@@ -358,7 +357,7 @@ export class Chain implements HopListener {
         const error = whyNoRoute(this.#settings, need);
         // Waiting mends no faulty node, and a span that does not fit may do so in a route that is planned anew.
         if (error.code === 'BAD_OUTPUT' || (isSpan && lacksRoom(error)) || performance.now() >= deadlineMs) throw error;
-        await this.#pause(backoffMs(refreshes - 1));
+        await this.#pause(backoffMs(RETRY, refreshes));
         failed = new Map();
       }
       // A node whose connection broke gets a second try, if the refresh finds it again.

@@ -1,11 +1,12 @@
 import type { PeerId } from '@libp2p/interface';
 import type { Multiaddr } from '@multiformats/multiaddr';
+import { backoffMs } from '../../backoff.js';
 import { toSepalError } from '../../errors.js';
 import type { Host } from '../net/host.js';
 import type { Logger } from '../log.js';
 import { connectionTo, dial } from './ask.js';
 import { isMismatch, type Outcome, SILENCE_MS } from './roster.js';
-import { backoffMs } from './table.js';
+import { REDIAL } from './table.js';
 
 interface SeedOptions {
   readonly host: Host;
@@ -77,6 +78,6 @@ export class Seed {
 
   #retry(): void {
     clearTimeout(this.#timer);
-    this.#timer = setTimeout(() => void this.join(), backoffMs(++this.#failures));
+    this.#timer = setTimeout(() => void this.join(), backoffMs(REDIAL, ++this.#failures));
   }
 }

@@ -1,4 +1,5 @@
 // What one asker knows of the other nodes, and when each is due to be asked. No I/O, and time is an argument.
+import { type Backoff, backoffMs } from '../../backoff.js';
 import { withoutPeerId } from '../net/addresses.js';
 import type { Announcement, Member } from '../announcement.js';
 import type { Absentee } from './directory.js';
@@ -13,7 +14,7 @@ export const FORGET_MS = 10 * 60_000;
 /** The round trip is the least of these, because a busy thread on either side only ever adds to one. */
 const ROUND_TRIP_SAMPLES = 4;
 
-export const backoffMs = (failures: number): number => Math.min(250 * 2 ** (failures - 1), 15_000);
+export const REDIAL: Backoff = { firstMs: 250, maxMs: 15_000 };
 
 interface Entry {
   addresses: readonly string[];
@@ -143,7 +144,7 @@ export class PeerTable {
     if (!entry || entry.mismatched) return;
     if (!this.isMember(peerId, now)) entry.reason = reason;
     entry.silent = silent;
-    entry.dueAt = now + backoffMs(++entry.failures);
+    entry.dueAt = now + backoffMs(REDIAL, ++entry.failures);
   }
 
   /** Its last connection closed. */
@@ -151,7 +152,7 @@ export class PeerTable {
     const entry = this.#entries.get(peerId);
     if (!entry || entry.reason !== undefined) return;
     entry.reason = 'Its connection closed';
-    entry.dueAt = now + backoffMs(1);
+    entry.dueAt = now + backoffMs(REDIAL, 1);
   }
 
   /** It has another version or model, and is not due again. */

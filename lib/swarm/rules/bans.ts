@@ -1,3 +1,4 @@
+import { backoffMs } from '../../backoff.js';
 import { resolveLimits } from '../../limits.js';
 
 const DEFAULTS = {
@@ -12,7 +13,7 @@ const DEFAULTS = {
 export class Bans {
   readonly #limits: typeof DEFAULTS;
   /** In the order of their last failures. */
-  readonly #peers = new Map<string, { banMs: number; sinceMs: number; isLasting: boolean }>();
+  readonly #peers = new Map<string, { failures: number; sinceMs: number; isLasting: boolean }>();
 
   constructor(limits: Partial<typeof DEFAULTS> = {}) {
     this.#limits = resolveLimits(limits, DEFAULTS, []);
@@ -22,15 +23,15 @@ export class Bans {
     return this.#peers.size;
   }
 
-  /** A fault that a retry is unlikely to cure `isLasting`, and gets the longest ban at once. */
+  /** `isLasting` is for a fault that a retry is unlikely to cure. It gets the longest ban at once. */
   fail(peerId: string, nowMs: number, isLasting = false): void {
-    const { firstBanMs, maxBanMs, maxPeers } = this.#limits;
+    const { maxPeers } = this.#limits;
     const last = this.#peers.get(peerId);
     // One lost connection fails all its sessions at once, so a failure during a ban only starts that ban again.
-    const banMs = last ? last.banMs * (this.isBanned(peerId, nowMs) ? 1 : 2) : firstBanMs;
+    const failures = (last?.failures ?? 0) + (this.isBanned(peerId, nowMs) ? 0 : 1);
     isLasting ||= this.#isFaulty(peerId, nowMs);
     this.#peers.delete(peerId);
-    this.#peers.set(peerId, { banMs: isLasting ? maxBanMs : Math.min(banMs, maxBanMs), sinceMs: nowMs, isLasting });
+    this.#peers.set(peerId, { failures: isLasting ? Infinity : failures, sinceMs: nowMs, isLasting });
     if (this.#peers.size > maxPeers) this.#peers.delete(this.#peers.keys().next().value!);
   }
 
@@ -40,7 +41,8 @@ export class Bans {
 
   isBanned(peerId: string, nowMs: number): boolean {
     const ban = this.#peers.get(peerId);
-    return ban !== undefined && nowMs < ban.sinceMs + ban.banMs;
+    const { firstBanMs: firstMs, maxBanMs: maxMs } = this.#limits;
+    return ban !== undefined && nowMs < ban.sinceMs + backoffMs({ firstMs, maxMs }, ban.failures);
   }
 
   /** The banned peers, from the one whose last failure is oldest. */

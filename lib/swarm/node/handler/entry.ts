@@ -1,6 +1,7 @@
 // The node's handler module. It runs on the pool's handler threads, and uses only the pool's public API.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { crc32 } from 'node:zlib';
+import { type Backoff, backoffMs } from '../../../backoff.js';
 import { SepalError } from '../../../errors.js';
 import type { BlocksInput } from '../../../model/index.js';
 import type { FrameIdentity, HandlerSession } from '../../../pool/types.js';
@@ -16,8 +17,7 @@ import { MainLink } from './main-link.js';
 import { checkOutput } from '../output.js';
 import { pushAddress, readBlocks, readStep, type Served } from '../step.js';
 
-const MIN_RETRY_MS = 10;
-const MAX_RETRY_MS = 1000;
+const RETRY: Backoff = { firstMs: 10, maxMs: 1000 };
 
 let served: Served;
 let main: MainLink;
@@ -133,13 +133,14 @@ export default async function* (session: HandlerSession): AsyncIterable<Uint8Arr
 
 /** A busy node refuses a session's first step. Refusing a later one would throw its cache away, so that one waits. */
 async function run(session: HandlerSession, input: BlocksInput, options: RunOptions): Promise<Float32Array> {
-  for (;;) {
+  for (let refusals = 1; ; refusals++) {
     try {
       return checkOutput(await session.run<Float32Array>(input, options), served);
     } catch (error) {
       const { status, retryAfterMs = 0 } = error as SepalError;
       if (status !== 429 || input.position === 0) throw error;
-      await sleep(Math.min(Math.max(retryAfterMs, MIN_RETRY_MS), MAX_RETRY_MS), undefined, { signal: session.signal });
+      const pauseMs = Math.max(backoffMs(RETRY, refusals), Math.min(retryAfterMs, RETRY.maxMs));
+      await sleep(pauseMs, undefined, { signal: session.signal });
     }
   }
 }
