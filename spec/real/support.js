@@ -1,7 +1,6 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { openCheckpoint } from 'sepal/model';
-import { headOf } from '#lib/swarm/client/client.js';
 import { returnFreedPages } from '#lib/model/engine/pages.js';
 import { Findings } from '#lib/soak/measure/record.js';
 import { MemoryReader } from '#lib/soak/measure/memory-reader.js';
@@ -60,7 +59,7 @@ export const residentMb = () => process.memoryUsage.rss() / 2 ** 20;
  */
 export async function settledMb({ nodes }, client) {
   const pools = () => Object.fromEntries(nodes.map(({ pool }, i) => [`node ${i}`, pool]));
-  const reader = new MemoryReader({ pools, threads: () => headOf(client).threads }, new Findings());
+  const reader = new MemoryReader({ pools, threads: () => client.head.threads }, new Findings());
   let empty = 0;
   try {
     for (const owner of [...reader.threads().keys(), 'main']) {

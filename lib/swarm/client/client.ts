@@ -51,14 +51,12 @@ const GENERATE_OPTIONS = [
  */
 const FRAME_BYTES = 256 * 1024;
 
-/** For the soak harness, which samples its threads. */
-export let headOf: (client: SwarmClient) => Head;
-
 /** Holds a model's embeddings and head, and generates text through a swarm's blocks. */
 export class SwarmClient implements AsyncDisposable {
   readonly checkpoint: Checkpoint;
+  /** @internal The soak harness samples its threads. */
+  readonly head: Head;
   readonly #network: Network;
-  readonly #head: Head;
   readonly #heartbeats: Heartbeats;
   readonly #bans = new Bans();
   /** Until their streams are released, the kept ones too. */
@@ -68,10 +66,6 @@ export class SwarmClient implements AsyncDisposable {
   /** Worked out when it is first asked for, and again after each change to the swarm or to who is faulty. */
   #usable: { tokens: number; faulty: string } | undefined;
   #closed: Promise<void> | undefined;
-
-  static {
-    headOf = (client): Head => client.#head;
-  }
 
   static async connect(options: ClientOptions): Promise<SwarmClient> {
     const limits = resolveLimits(options, DEFAULTS, [...MODEL_OPTIONS, ...JOIN_OPTIONS], {
@@ -105,7 +99,7 @@ export class SwarmClient implements AsyncDisposable {
     const frameTokens = SLICE_TOKENS * (2 * SLICE_TOKENS * 4 * hiddenSize <= FRAME_BYTES ? 2 : 1);
     this.checkpoint = checkpoint;
     this.#network = network;
-    this.#head = head;
+    this.head = head;
     this.#heartbeats = new Heartbeats(limits.heartbeatTimeoutMs);
     this.#kept = new KeptChains(limits.maxKeptSessions, limits.keepMs);
     const shared = {
@@ -179,7 +173,7 @@ export class SwarmClient implements AsyncDisposable {
   /** Every one is zero when no answer is under way or kept. */
   async gauges(): Promise<Record<string, number>> {
     const waitingChains = [...this.#chains].filter(({ isWaiting }) => isWaiting).length;
-    return { ...(await this.#head.gauges()), chains: this.#chains.size, waitingChains, keptSessions: this.#kept.size };
+    return { ...(await this.head.gauges()), chains: this.#chains.size, waitingChains, keptSessions: this.#kept.size };
   }
 
   /** Answers that are under way fail with 499. */
@@ -199,6 +193,6 @@ export class SwarmClient implements AsyncDisposable {
     const reason = new SepalError('CALL_ABORTED', 'The client was closed');
     await Promise.all([this.#kept.clear(), ...[...this.#chains].map((chain) => chain.close(reason))]);
     this.#heartbeats.close();
-    await Promise.all([this.#network.close(), this.#head.close()]);
+    await Promise.all([this.#network.close(), this.head.close()]);
   }
 }

@@ -1,6 +1,5 @@
 import assert from 'node:assert/strict';
 import { SwarmClient, swarmStatus } from 'sepal/swarm';
-import { hostOf } from '#lib/swarm/node/main/node.js';
 import { keepForSuite } from '../../support/hooks.js';
 import { until } from '../../support/until.js';
 import { midAnswer, PROMPT, Swarm } from '../support.js';
@@ -67,10 +66,7 @@ describe('answers from a swarm', () => {
   });
 
   it('survive a connection that is cut while they open', async () => {
-    const cut = () =>
-      hostOf(split.nodes[1])
-        .getConnections()
-        .forEach((each) => each.abort(new Error('Cut')));
+    const cut = () => split.nodes[1].host.getConnections().forEach((each) => each.abort(new Error('Cut')));
     const generation = client.generate(PROMPT, SHORT);
     await generation.prepare();
     const result = generation.complete();

@@ -3,8 +3,8 @@ import { SepalError } from '../../../errors.js';
 import { openCheckpoint } from '../../../model/index.js';
 import { returnFreedPages } from '../../../model/engine/pages.js';
 import { isExact } from '../../../model/sizes.js';
-import { headOf, SwarmClient } from '../../../swarm/client/client.js';
-import { hostOf, SwarmNode } from '../../../swarm/node/main/node.js';
+import { SwarmClient } from '../../../swarm/client/client.js';
+import { SwarmNode } from '../../../swarm/node/main/node.js';
 import { middleCuts } from '../../../swarm/rules/cuts.js';
 import type { BlockRange } from '../../../swarm/wire/uids.js';
 import type { Settings } from '../../options.js';
@@ -83,7 +83,7 @@ export async function startSwarm({ model: name = 'tiny', ...settings }: Settings
 
   return {
     pools: () => Object.fromEntries(nodes.flatMap(({ pool }, i) => (pool ? [[`node ${i + 1}`, pool]] : []))),
-    threads: () => headOf(client).threads,
+    threads: () => client.head.threads,
     async gauges() {
       const gauges: Record<string, number> = {};
       const add = (key: string, value = 0): number => (gauges[key] = (gauges[key] ?? 0) + value);
@@ -100,7 +100,7 @@ export async function startSwarm({ model: name = 'tiny', ...settings }: Settings
     faults: {
       'cut-connection': async (random) => {
         const reason = new SepalError('PEER_LOST', 'The soak cut the connection');
-        for (const connection of hostOf(pick(random, nodes)).getConnections()) connection.abort(reason);
+        for (const connection of pick(random, nodes).host.getConnections()) connection.abort(reason);
       },
       'killed-node': () => (fault = killAndJoin()),
       'joined-node': () => (fault = joinAndDrain()),

@@ -51,9 +51,6 @@ export interface NodeStats {
 
 type Place = Pick<Announcement, 'state' | 'blocks' | 'next' | 'throughput'>;
 
-/** For the soak harness, which cuts its connections. */
-export let hostOf: (node: SwarmNode) => Host;
-
 /** Serves a range of a model's blocks to a swarm. */
 export class SwarmNode implements AsyncDisposable {
   readonly #options: NodeOptions;
@@ -76,10 +73,6 @@ export class SwarmNode implements AsyncDisposable {
   #broken = false;
   #closed: Promise<void> | undefined;
   #released: Promise<void> | undefined;
-
-  static {
-    hostOf = (node): Host => node.#host;
-  }
 
   /** Resolves when its blocks are loaded, and a client that joins any member can find them. */
   static async start(options: NodeOptions): Promise<SwarmNode> {
@@ -147,6 +140,11 @@ export class SwarmNode implements AsyncDisposable {
   /** For its events and its health. The node owns it, and each move replaces it. */
   get pool(): HandlerPool | undefined {
     return this.#engine?.pool;
+  }
+
+  /** @internal The soak harness cuts its connections. */
+  get host(): Host {
+    return this.#host;
   }
 
   async stats(): Promise<NodeStats> {
