@@ -42,10 +42,10 @@ const schema = z.object({
 /** What a node says of itself, in its reply to `rpc_info`. */
 export type Announcement = z.infer<typeof schema>;
 
-/** A node as one asker knows it. */
+/** A node as another peer knows it. */
 export interface Member extends Announcement {
   readonly peerId: string;
-  /** Where the asker reached it. It ends in the peer ID. */
+  /** Where that peer reached it. It ends in the peer ID. */
   readonly address: string;
   readonly roundTripMs: number;
   /** One of Petals' own servers. Its cache is counted in tokens, with `kvBytes` at 1, and only in the blocks used. */

@@ -91,7 +91,7 @@ class PythonHop extends Hop {
   /** Petals 2.2.0 would push every output under the id of the session's first step. */
   override pushTo(): void {}
 
-  override setStanding(): void {}
+  override setSeniority(): void {}
 
   override send(step: number, position: number, hidden: Float32Array): void {
     const tokens = position + hidden.length / this.settings.hiddenSize;

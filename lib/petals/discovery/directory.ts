@@ -7,10 +7,10 @@ import { type SepalError, toSepalError } from '../../errors.js';
 import { MODELS_KEY } from '../wire/records.js';
 import { isTcpAddress, withoutPeerId, withPeerId } from '../../swarm/net/addresses.js';
 import type { Member } from '../../swarm/announcement.js';
-import type { Absentee, Directory } from '../../swarm/discovery/directory.js';
+import type { UnusableNode, Directory } from '../../swarm/discovery/directory.js';
 import { connectionTo, dial, fetchInfo, reasonOf } from '../../swarm/discovery/ask.js';
 import type { Discovery } from '../../swarm/discovery/discovery.js';
-import { share } from '../../swarm/discovery/coalesce.js';
+import { coalesce } from '../../swarm/discovery/coalesce.js';
 import { Watchers } from '../../swarm/discovery/watchers.js';
 import type { Host } from '../../swarm/net/host.js';
 import type { Logger } from '../../swarm/log.js';
@@ -37,7 +37,7 @@ interface PetalsDirectoryOptions {
 }
 
 /** A Python server, or why a record's peer cannot be used. */
-type Finding = { readonly expiresAt: number } & ({ readonly member: Member } | { readonly absentee: Absentee });
+type Finding = { readonly expiresAt: number } & ({ readonly member: Member } | { readonly unusable: UnusableNode });
 
 /** The Python servers that hivemind's DHT lists, together with Sepal's own members. Its owner calls `update` from time to time. */
 export class PetalsDirectory implements Directory {
@@ -64,10 +64,10 @@ export class PetalsDirectory implements Directory {
     return [...this.#options.discovery.members(), ...pythons];
   }
 
-  absentees(): Absentee[] {
-    const own = this.#options.discovery.absentees();
+  unusableNodes(): UnusableNode[] {
+    const own = this.#options.discovery.unusableNodes();
     const listed = new Set([...own, ...this.members()].map(({ peerId }) => peerId));
-    const others = this.#live().flatMap((finding) => ('absentee' in finding ? finding.absentee : []));
+    const others = this.#live().flatMap((finding) => ('unusable' in finding ? finding.unusable : []));
     return [...own, ...others.filter(({ peerId }) => !listed.has(peerId))];
   }
 
@@ -94,7 +94,7 @@ export class PetalsDirectory implements Directory {
   }
 
   /** Joins wherever it has not, reads the model's records, and asks each server in them. It never rejects. */
-  readonly update = share(async (): Promise<void> => {
+  readonly update = coalesce(async (): Promise<void> => {
     const { dht, discovery, join, signal } = this.#options;
     await Promise.all(join.map((address) => this.#join(address)));
     const model = (this.#model ??= await this.#findModel());
@@ -175,7 +175,7 @@ export class PetalsDirectory implements Directory {
       // A Python server answers only once its blocks are loaded.
       const isLoading = state === 'joining' && (error as SepalError).code === 'UNSUPPORTED_PROTOCOL';
       if (isLoading) return { expiresAt, member: unasked };
-      return { expiresAt, absentee: { peerId, addresses: [], reason: reasonOf(error), last: unasked } };
+      return { expiresAt, unusable: { peerId, addresses: [], reason: reasonOf(error), last: unasked } };
     }
   }
 

@@ -10,7 +10,7 @@ import { RPC_PUSH } from '../../swarm/wire/protocols.js';
 import type { BlockRange } from '../../swarm/wire/uids.js';
 import type { Discovery } from '../../swarm/discovery/discovery.js';
 import { type PeerFinder, withoutRecords } from '../../swarm/discovery/kademlia.js';
-import { share } from '../../swarm/discovery/coalesce.js';
+import { coalesce } from '../../swarm/discovery/coalesce.js';
 import { type Host, prepareForLibp2p } from '../../swarm/net/host.js';
 import { SILENT } from '../../swarm/log.js';
 import type { NetworkOptions, Role } from '../../swarm/discovery/network.js';
@@ -115,7 +115,7 @@ export class PetalsNetwork {
     this.#directory.close();
   }
 
-  readonly #write = share(async (): Promise<void> => {
+  readonly #write = coalesce(async (): Promise<void> => {
     const announcement = this.#role.announcement?.();
     if (!announcement || this.#stop.signal.aborted) return;
     // A record replaces another only if it expires later.

@@ -164,7 +164,7 @@ export class Chain implements HopListener {
   rest(): boolean {
     this.#resting = this.isOpen && !this.#repairing && this.#pipeline!.isSettled;
     this.#onWait = undefined;
-    if (this.#resting) for (const hop of this.#pipeline!.hops) hop.setStanding(timestamp(), true);
+    if (this.#resting) for (const hop of this.#pipeline!.hops) hop.setSeniority(timestamp(), true);
     return this.#resting;
   }
 
@@ -172,7 +172,7 @@ export class Chain implements HopListener {
   resume(tokens: number, promptTokens: number, onWait: WaitListener | undefined): void {
     this.#resting = false;
     this.#begin(promptTokens, onWait);
-    for (const hop of this.#pipeline!.hops) hop.setStanding(this.#sinceMs, false);
+    for (const hop of this.#pipeline!.hops) hop.setSeniority(this.#sinceMs, false);
     this.#pipeline!.rewind(tokens);
   }
 

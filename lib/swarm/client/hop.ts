@@ -116,7 +116,7 @@ export class Hop {
   // A session on a Python server differs in these five.
 
   /** A node frees a cache that is `kept` when anybody needs its room. */
-  setStanding(sinceMs: number, kept: boolean): void {
+  setSeniority(sinceMs: number, kept: boolean): void {
     this.write('', NO_TOKENS, { sinceMs, kept });
   }
 

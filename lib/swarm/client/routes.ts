@@ -66,7 +66,7 @@ export function whyNoRoute(settings: RouteSettings, need: RouteNeed): SepalError
   const members = directory.members();
   const missing = missingRanges(coverage(members, need.end), need);
   if (missing.length > 0) {
-    const [first, ...more] = directory.absentees();
+    const [first, ...more] = directory.unusableNodes();
     const absent = first && ` ${more.length + 1} known node(s) cannot be used from here. The first: ${first.reason}`;
     return new SepalError('BLOCKS_MISSING', missingBlocksError(missing).message + (absent ?? ''));
   }

@@ -131,7 +131,7 @@ export async function collectStatus(
     modelContextTokens,
     nodes,
     unreachable: [
-      ...directory.absentees().map(({ peerId, addresses, reason, last }) => ({
+      ...directory.unusableNodes().map(({ peerId, addresses, reason, last }) => ({
         peerId,
         addresses: [...addresses],
         reason,

@@ -1,7 +1,7 @@
 import type { Member } from '../announcement.js';
 
-/** A node that others know of, and that this asker cannot use. */
-export interface Absentee {
+/** A node that others know of, and that this peer cannot use. */
+export interface UnusableNode {
   readonly peerId: string;
   readonly addresses: readonly string[];
   readonly reason: string;
@@ -13,7 +13,7 @@ export interface Absentee {
 export interface Directory {
   /** The other nodes of this model whose announcements have not expired. */
   members(): Member[];
-  absentees(): Absentee[];
+  unusableNodes(): UnusableNode[];
   /**
    * Redials, looks the swarm up and asks every node again. What it finds was said after the call began. It rejects
    * only with a mismatch of version or model at an address that the user gave, which no retry can cure.

@@ -6,12 +6,12 @@ import { noop, settlesWithin } from '../../async.js';
 import type { SepalError } from '../../errors.js';
 import { isLoopback } from '../net/addresses.js';
 import type { Member } from '../announcement.js';
-import type { Absentee, Directory } from './directory.js';
+import type { UnusableNode, Directory } from './directory.js';
 import { KADEMLIA } from './kademlia.js';
 import { type Notice, NOTICE_TIMEOUT_MS, Notices } from './notices.js';
 import { type Addresses, isMismatch, type Outcome, Roster, type RosterOptions } from './roster.js';
 import { Seed } from './seed.js';
-import { share } from './coalesce.js';
+import { coalesce } from './coalesce.js';
 import { Watchers } from './watchers.js';
 
 /** What has not answered by then is still asked, and reaches `watch` when it does. */
@@ -67,12 +67,13 @@ export class Discovery implements Directory {
     return this.#roster.table.members(performance.now());
   }
 
-  absentees(): Absentee[] {
+  unusableNodes(): UnusableNode[] {
     const reason =
       "It is on another machine, and a peer on loopback dials nothing else. Use this machine's network address";
-    const isOutside = ({ addresses }: Absentee): boolean => this.#options.loopbackOnly && !addresses.every(isLoopback);
+    const isOutside = ({ addresses }: UnusableNode): boolean =>
+      this.#options.loopbackOnly && !addresses.every(isLoopback);
     return this.#roster.table
-      .absentees(performance.now())
+      .unusableNodes(performance.now())
       .map((each) => (isOutside(each) ? { ...each, reason } : each));
   }
 
@@ -146,7 +147,7 @@ export class Discovery implements Directory {
   }
 
   /** Resolves to the visits that it started. */
-  readonly #lookUp = share(async () => {
+  readonly #lookUp = coalesce(async () => {
     const visits: Promise<boolean>[] = [];
     const awaited = this.members()
       .map(({ peerId }) => peerId)

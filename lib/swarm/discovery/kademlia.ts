@@ -8,7 +8,7 @@ import { MAX_PEERS } from './table.js';
 
 export const KADEMLIA = '/sepal/kad/1.0.0';
 
-/** Every asker needs every node. One reply names this many, and lookups of random keys find any more over time. */
+/** Every peer needs every node. One reply names this many, and lookups of random keys find any more over time. */
 const PEERS_PER_REPLY = 128;
 const LOOKUP_TIMEOUT_MS = 5_000;
 

@@ -84,7 +84,7 @@ async function enter(discovery: Entrance, { lan, logger = SILENT }: NetworkOptio
   const reasons = failures.map(({ message }) => message);
   if (discovery.members().length > 0) return reasons.forEach((reason) => logger.warn({}, reason));
 
-  if (lan) reasons.push(discovery.absentees()[0]?.reason ?? 'No node answered on the local network');
+  if (lan) reasons.push(discovery.unusableNodes()[0]?.reason ?? 'No node answered on the local network');
   if (reasons.length === 0) return logger.info({}, 'No peers yet: this node starts a new swarm');
   const why = `${reasons
     .slice(0, 3)

@@ -60,12 +60,12 @@ export function planReach(options: ReachOptions, serves: boolean): Reach {
   if (listen.length === 0) listen.push('/ip4/127.0.0.1/tcp/0');
   const loopbackOnly = listen.every(isLoopback);
   const outside = announce.find((address) => !isLoopback(address));
-  const wish = remote ? `join ${remote.toString()}` : outside ? `announce ${outside}` : options.lan && 'use --lan';
+  const remoteUse = remote ? `join ${remote.toString()}` : outside ? `announce ${outside}` : options.lan && 'use --lan';
   const { swarmKey, open = false } = options;
   if (typeof open !== 'boolean') throw invalid('open', 'true or false', open);
   const mayListen = swarmKey !== undefined || open;
-  if (loopbackOnly && wish) {
-    const problem = `Cannot ${wish} while listening only on loopback, where other machines cannot reach this node`;
+  if (loopbackOnly && remoteUse) {
+    const problem = `Cannot ${remoteUse} while listening only on loopback, where other machines cannot reach this node`;
     const flag = '--listen 0.0.0.0:31330';
     const advice = mayListen ? `Add ${flag}, or another address of this machine.` : keyAdvice(options, ` ${flag}`);
     throw new SepalError('INVALID_ARGUMENT', `${problem}. ${advice}`);

@@ -8,10 +8,10 @@ import { isTcpAddress, loopbackLast, withoutPeerId, withPeerId } from '../net/ad
 import { checkModel, type OwnModel } from '../announcement.js';
 import type { Host } from '../net/host.js';
 import type { Logger } from '../log.js';
-import { clearMs } from '../net/traffic.js';
+import { msSinceBacklog } from '../net/traffic.js';
 import { ask, connectionTo, dial, reasonOf } from './ask.js';
 import type { Kademlia } from './kademlia.js';
-import { share } from './coalesce.js';
+import { coalesce } from './coalesce.js';
 import { type Answer, PeerTable } from './table.js';
 
 const MAX_DIALS = 32;
@@ -83,7 +83,7 @@ export class Roster {
     let work = this.#work.get(peerId);
     if (!work) {
       const peer = peerIdFromString(peerId);
-      this.#work.set(peerId, (work = { peer, ask: share(() => this.#asks.add(() => this.#ask(peer))) }));
+      this.#work.set(peerId, (work = { peer, ask: coalesce(() => this.#asks.add(() => this.#ask(peer))) }));
     }
     const { peer } = work;
     if (connectionTo(this.#options.host, peer)) return work.ask();
@@ -109,7 +109,7 @@ export class Roster {
     const { due, expired } = this.table.advance(performance.now());
     for (const peerId of due) {
       const connection = connectionTo(this.#options.host, peerIdFromString(peerId));
-      this.table.prolong(peerId, performance.now() - clearMs(connection));
+      this.table.prolong(peerId, performance.now() - msSinceBacklog(connection));
       void this.visit(peerId);
     }
     for (const peerId of expired) {

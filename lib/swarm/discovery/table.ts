@@ -1,8 +1,8 @@
-// What one asker knows of the other nodes, and when each is due to be asked. No I/O, and time is an argument.
+// What one peer knows of the other nodes, and when each is due to be asked. No I/O, and time is an argument.
 import { type Backoff, backoffMs } from '../../backoff.js';
 import { withoutPeerId } from '../net/addresses.js';
 import type { Announcement, Member } from '../announcement.js';
-import type { Absentee } from './directory.js';
+import type { UnusableNode } from './directory.js';
 
 export const MAX_PEERS = 1_024;
 export const MAX_ADDRESSES_PER_PEER = 16;
@@ -66,7 +66,7 @@ export class PeerTable {
     return [...this.#entries].filter(([peerId]) => this.isMember(peerId, now)).map(([, { member }]) => member!);
   }
 
-  absentees(now: number): Absentee[] {
+  unusableNodes(now: number): UnusableNode[] {
     return [...this.#entries]
       .filter(([peerId]) => !this.isMember(peerId, now))
       .map(([peerId, { addresses, reason = 'Its announcement expired', member, expiresAt }]) => ({
@@ -165,7 +165,7 @@ export class PeerTable {
   advance(now: number): { due: string[]; expired: string[] } {
     const due = [];
     const expired = [];
-    // An asker that is cut off keeps every address, because any of them may be its way back.
+    // A peer that is cut off keeps every address, because any of them may be its way back.
     const alone = this.members(now).length === 0;
     for (const [peerId, entry] of this.#entries) {
       if (entry.reason === undefined && now >= entry.expiresAt) {
@@ -190,7 +190,7 @@ export class PeerTable {
     return at;
   }
 
-  /** Gives up the absentee that has not been heard of for longest, and never a member. */
+  /** Gives up the unusable node that has not been heard of for longest, and never a member. */
   #makeRoom(now: number): boolean {
     if (this.#entries.size < MAX_PEERS) return true;
     let oldest: [string, number] | undefined;

@@ -1,8 +1,8 @@
 import type { Connection, Stream } from '@libp2p/interface';
 import { noop } from '../../async.js';
-import { clearMs, TICK_MS } from './traffic.js';
+import { msSinceBacklog, TICK_MS } from './traffic.js';
 
-/** What a message travels by. It is asked for only when time is up, so a dial may still be under way at the start. */
+/** Finds the connection or stream that a message uses. It is called only at the deadline, so the dial can come later. */
 export type Carrier = () => Connection | Stream | undefined;
 
 /**
@@ -12,7 +12,7 @@ export type Carrier = () => Connection | Stream | undefined;
 export function startDeadline(timeoutMs: number, carrier: Carrier, expire: () => void): () => void {
   if (timeoutMs === Infinity) return noop;
   const check = (): void => {
-    const leftMs = timeoutMs - clearMs(carrier());
+    const leftMs = timeoutMs - msSinceBacklog(carrier());
     if (leftMs > 0) timer = setTimeout(check, Math.max(leftMs, TICK_MS));
     else expire();
   };

@@ -7,21 +7,21 @@ import { NO_BYTES } from '../wire/protobuf.js';
 import { HEARTBEAT } from '../wire/protocols.js';
 import { FrameStream } from './frame-stream.js';
 import type { Host } from './host.js';
-import { clearMs } from './traffic.js';
+import { msSinceBacklog } from './traffic.js';
 
 const BEAT_MS = 500;
 /** A stream is slow to open, so it is kept for the next session. */
 const LINGER_MS = 10_000;
 const FRAMES = { maxFrameBytes: 1024 };
 
-/** Beats until the stream ends. Silence is counted in beats, so a pause of this process is not held against the peer. */
+/** Beats until the stream ends. It counts timer ticks, not clock time, so a pause here is not taken for silence. */
 async function beat(connection: Connection, opening: Promise<FrameStream>, timeoutMs: number): Promise<void> {
   let frames: FrameStream | undefined;
   let silentMs = 0;
   const timer = setInterval(() => {
     frames?.write(NO_BYTES).catch(noop);
     // Beats wait behind data, and while that arrives the peer is not silent.
-    silentMs = Math.min(silentMs + BEAT_MS, clearMs(connection));
+    silentMs = Math.min(silentMs + BEAT_MS, msSinceBacklog(connection));
     if (silentMs > timeoutMs)
       connection.abort(new SepalError('PEER_TIMEOUT', `the peer was silent for ${timeoutMs} ms`));
   }, BEAT_MS);

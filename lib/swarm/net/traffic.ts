@@ -14,9 +14,9 @@ const DATA_BYTES = 256;
 
 const watched = new WeakMap<Connection | Stream, Traffic>();
 
-/** Watches one connection, and ends with it. Time is counted in ticks, so a pause of this process is not silence. */
+/** Watches one connection, and ends with it. It counts timer ticks, so a pause of this process is not silence. */
 class Traffic {
-  clearMs = Infinity;
+  msSinceBacklog = Infinity;
   readonly #connection: Connection;
   readonly #socket: Socket;
   readonly #muxer: Muxer;
@@ -44,7 +44,7 @@ class Traffic {
     }
     // A ping passes through both queues, also their parts in the kernel and in routers, which nothing else shows.
     const queued = this.#pinging || writableLength > 0 || this.#muxer.decoder.buffer.byteLength > 0;
-    this.clearMs = queued && arrived > 0 ? 0 : this.clearMs + TICK_MS;
+    this.msSinceBacklog = queued && arrived > 0 ? 0 : this.msSinceBacklog + TICK_MS;
 
     if (this.#muxer.status !== 'open' || this.#connection.status !== 'open') return;
     // The sender would otherwise hear nothing until a whole frame had arrived here.
@@ -82,4 +82,5 @@ export function watchTraffic(connection: Connection): void {
 }
 
 /** How long ago a connection, or a stream's, was last backed up: bytes were arriving, and messages had to queue. */
-export const clearMs = (of: Connection | Stream | undefined): number => (of && watched.get(of))?.clearMs ?? Infinity;
+export const msSinceBacklog = (of: Connection | Stream | undefined): number =>
+  (of && watched.get(of))?.msSinceBacklog ?? Infinity;

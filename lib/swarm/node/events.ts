@@ -8,7 +8,7 @@ export type HandlerEvent =
   /** Asks that a session may hold this many KV bytes, in place of the last figure. */
   | { kind: 'CHARGE'; sessionId: string; bytes: number; waits: boolean }
   /** Passes on what a client says of its session's place in the KV budget. */
-  | { kind: 'STANDING'; sessionId: string; sinceMs: number; kept: boolean };
+  | { kind: 'SENIORITY'; sessionId: string; sinceMs: number; kept: boolean };
 
 /** The answer to a CHARGE, unless its session ends first. A session waits for one at a time, and that bounds both. */
 export type ChargeAnswer = {

@@ -14,8 +14,8 @@ interface Cover {
 }
 
 /** A cover of the blocks before some point, by its last range. */
-interface Draft {
-  readonly before?: Draft;
+interface PartialCover {
+  readonly before?: PartialCover;
   readonly blocks?: BlockRange;
   /** Who holds `blocks` already. Without one, a node moves there. */
   readonly stays?: string | undefined;
@@ -25,13 +25,13 @@ interface Draft {
   readonly leftBlocks: number;
 }
 
-/** Up to this many free nodes, every draft is followed. Past it, only the best few at each block. */
+/** Up to this many free nodes, every partial cover is followed. Past it, only the best few at each block. */
 const EXACT_NODES = 10;
-const BEST_DRAFTS = 8;
+const BEST_PARTIALS = 8;
 
 /**
- * Looks for the fewest moves that cover the model. Each move that is made leaves a shorter plan, so nodes that plan
- * for themselves still arrive. Without pinned nodes it finds a cover whenever the sizes add up to one.
+ * Looks for the fewest moves that cover the model. Each move that is made leaves a shorter plan, so nodes that each
+ * plan alone still end up with a cover. Without pinned nodes it finds a cover whenever the sizes add up to one.
  */
 export function planCover(holders: readonly Holder[], modelBlocks: number): Cover | undefined {
   const pinned = countHolders(
@@ -41,31 +41,31 @@ export function planCover(holders: readonly Holder[], modelBlocks: number): Cove
   // In one order for everyone, so that equal views give equal plans.
   const free = holders.filter((holder) => !holder.pinned).toSorted(byPeerId);
   const sizes = [...new Set(free.map(({ blocks }) => sizeOf(blocks)))];
-  const first: Draft = {
+  const first: PartialCover = {
     moves: 0,
     left: sizes.map((size) => free.filter(({ blocks }) => sizeOf(blocks) === size).length),
     leftBlocks: free.reduce((sum, { blocks }) => sum + sizeOf(blocks), 0),
   };
   /** By the first block that they leave open, then by the nodes that they leave unused. */
-  const drafts = Array.from({ length: modelBlocks + 1 }, () => new Map<string, Draft>());
-  const keep = (draft: Draft, end: number): void => {
+  const partials = Array.from({ length: modelBlocks + 1 }, () => new Map<string, PartialCover>());
+  const keep = (partial: PartialCover, end: number): void => {
     while (pinned[end]) end++;
-    const key = draft.left.join();
-    if (draft.moves < (drafts[end]!.get(key)?.moves ?? Infinity)) drafts[end]!.set(key, draft);
+    const key = partial.left.join();
+    if (partial.moves < (partials[end]!.get(key)?.moves ?? Infinity)) partials[end]!.set(key, partial);
   };
-  const extend = (before: Draft, blocks: BlockRange, stays?: string): void => {
+  const extend = (before: PartialCover, blocks: BlockRange, stays?: string): void => {
     const kind = sizes.indexOf(sizeOf(blocks));
     if (before.left[kind] === 0) return;
     const left = before.left.with(kind, before.left[kind]! - 1);
     const moves = before.moves + (stays === undefined ? 1 : 0);
     keep({ before, blocks, stays, moves, left, leftBlocks: before.leftBlocks - sizeOf(blocks) }, blocks.end);
   };
-  const best = (block: number): Draft[] => {
+  const best = (block: number): PartialCover[] => {
     const open = pinned.slice(block).filter((count) => count === 0).length;
-    return [...drafts[block]!.values()]
+    return [...partials[block]!.values()]
       .filter(({ leftBlocks }) => leftBlocks >= open)
       .toSorted((a, b) => a.moves - b.moves || b.leftBlocks - a.leftBlocks)
-      .slice(0, free.length <= EXACT_NODES ? Infinity : BEST_DRAFTS);
+      .slice(0, free.length <= EXACT_NODES ? Infinity : BEST_PARTIALS);
   };
 
   keep(first, 0);
@@ -73,20 +73,20 @@ export function planCover(holders: readonly Holder[], modelBlocks: number): Cove
     // Of the nodes of one size that could stay, only the one that reaches furthest matters.
     const holding = free.filter(({ blocks }) => holds(blocks, block)).toSorted((a, b) => b.blocks.end - a.blocks.end);
     const there = sizes.flatMap((size) => holding.find(({ blocks }) => sizeOf(blocks) === size) ?? []);
-    for (const draft of best(block)) {
-      for (const { blocks, peerId } of there) extend(draft, blocks, peerId);
+    for (const partial of best(block)) {
+      for (const { blocks, peerId } of there) extend(partial, blocks, peerId);
       for (const size of sizes) {
         const start = Math.min(block, modelBlocks - size);
-        extend(draft, { start, end: start + size });
+        extend(partial, { start, end: start + size });
       }
     }
   }
   const last = best(modelBlocks)[0];
   if (!last) return undefined;
   const cover = { stay: new Set<string>(), moves: [] as BlockRange[] };
-  for (let draft = last; draft.before; draft = draft.before) {
-    if (draft.stays === undefined) cover.moves.unshift(draft.blocks!);
-    else cover.stay.add(draft.stays);
+  for (let partial = last; partial.before; partial = partial.before) {
+    if (partial.stays === undefined) cover.moves.unshift(partial.blocks!);
+    else cover.stay.add(partial.stays);
   }
   return cover;
 }

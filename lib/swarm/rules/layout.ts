@@ -7,7 +7,7 @@ import { type Share, Strengths } from './strengths.js';
 
 export type Self = Pick<Member, 'peerId' | 'blocks' | 'state' | 'next' | 'pinned' | 'throughput'>;
 
-interface Seat extends Holder, Share {}
+interface Position extends Holder, Share {}
 
 /** It serves, and has proposed to move. It may still withdraw. */
 export const isRival = ({ state, blocks, next }: Self): boolean => state === 'online' && !!blocks && !!next;
@@ -16,7 +16,7 @@ export const isRival = ({ state, blocks, next }: Self): boolean => state === 'on
 export class Layout {
   readonly strengths: Strengths;
   readonly #modelBlocks: number;
-  readonly #seats: Seat[] = [];
+  readonly #positions: Position[] = [];
   readonly #members: readonly Self[];
   #typical: number | undefined;
 
@@ -32,25 +32,25 @@ export class Layout {
         continue;
       }
       const bound = state === 'draining' || (next && follows(other)) ? next : blocks;
-      if (bound) this.#seats.push(this.seat(other, bound));
+      if (bound) this.#positions.push(this.position(other, bound));
     }
-    this.strengths = new Strengths(modelBlocks, this.#seats);
+    this.strengths = new Strengths(modelBlocks, this.#positions);
     if (newcomers.length === 0) return;
     // A newcomer counts this node where it is, like any other.
     const theirs = new Strengths(
       modelBlocks,
-      self.blocks ? [...this.#seats, this.seat(self, self.blocks)] : this.#seats,
+      self.blocks ? [...this.#positions, this.position(self, self.blocks)] : this.#positions,
     );
     // Nodes that start together all propose the same range. Each works out where those before it will go instead.
     for (const newcomer of newcomers.toSorted(byPeerId)) {
-      const seat = this.seat(newcomer, theirs.weakestRange(sizeOf(newcomer.next!)));
-      this.#seats.push(seat);
-      this.strengths.add(seat);
-      theirs.add(seat);
+      const position = this.position(newcomer, theirs.weakestRange(sizeOf(newcomer.next!)));
+      this.#positions.push(position);
+      this.strengths.add(position);
+      theirs.add(position);
     }
   }
 
-  seat({ peerId, pinned, throughput }: Self, blocks: BlockRange): Seat {
+  position({ peerId, pinned, throughput }: Self, blocks: BlockRange): Position {
     throughput ??= this.#typical ??= typicalThroughput(this.#members);
     // Bounded, so that no announcement can make the sums overflow.
     return { peerId, pinned, blocks, rate: Math.min(Math.max(throughput, 1e-6), 1e12) / sizeOf(blocks) };
@@ -62,18 +62,18 @@ export class Layout {
   }
 
   /** Where this node should go because blocks are missing, if anywhere. It keeps to `proposed` if that is as good. */
-  repair(mine: Seat, proposed: BlockRange | undefined): BlockRange | undefined {
-    const seats = [mine, ...this.#seats];
+  repair(mine: Position, proposed: BlockRange | undefined): BlockRange | undefined {
+    const positions = [mine, ...this.#positions];
     const counts = countHolders(
-      seats.map(({ blocks }) => blocks),
+      positions.map(({ blocks }) => blocks),
       this.#modelBlocks,
     );
     const missing = missingRanges(counts);
-    const spare = seats.filter(({ pinned, blocks }) => !pinned && blocksOf(blocks).every((at) => counts[at]! > 1));
+    const spare = positions.filter(({ pinned, blocks }) => !pinned && blocksOf(blocks).every((at) => counts[at]! > 1));
     // A spare node takes nothing away, so one that can close every gap alone comes before any plan.
     const reach = missing.at(-1)!.end - missing[0]!.start;
     const able = spare.filter(({ blocks }) => sizeOf(blocks) >= reach);
-    const cover = able.length > 0 ? undefined : planCover(seats, this.#modelBlocks);
+    const cover = able.length > 0 ? undefined : planCover(positions, this.#modelBlocks);
     if (cover) {
       if (cover.stay.has(mine.peerId)) return undefined;
       const moves = cover.moves.filter((to) => sizeOf(to) === sizeOf(mine.blocks) && !sameRange(to, mine.blocks));

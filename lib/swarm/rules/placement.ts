@@ -26,7 +26,7 @@ type Decision = { againInMs: number } & (
 
 type Placed = Self & { blocks: BlockRange };
 
-interface Wish {
+interface UsefulMove {
   blocks: BlockRange;
   reason: string;
   /** The nodes whose proposals must end before this one can go ahead. */
@@ -35,8 +35,8 @@ interface Wish {
 
 const DEFAULTS = { cooldownMs: 120_000, settleMs: 2_000 };
 /** In units of `settleMs`: how long a proposal waits for its rivals to withdraw. */
-const PATIENCE = 5;
-/** In units of `settleMs`: the longest pause between two looks at the balance. Small swarms look more often. */
+const RIVAL_WAIT = 5;
+/** In units of `settleMs`: the longest pause between two checks of the swarm's balance. Small swarms are checked more often. */
 const LONGEST_PAUSE = 30;
 
 /**
@@ -54,9 +54,9 @@ export class Placement {
   /** A new node corrects its proposal once, so that a busy swarm cannot keep it waiting. */
   #corrected = false;
   #moving = false;
-  #cooledAtMs = -Infinity;
-  /** When it next looks at the balance. */
-  #lookAtMs = -Infinity;
+  #cooldownEndsAtMs = -Infinity;
+  /** When it next checks the swarm's balance. */
+  #nextCheckAtMs = -Infinity;
 
   constructor(options: PlacementOptions) {
     const { modelBlocks, size, random = Math.random } = options;
@@ -110,7 +110,7 @@ export class Placement {
     }
     if (self.blocks && this.#moving) {
       this.#moving = false;
-      this.#lookAtMs = this.#cooledAtMs = nowMs + cooldownMs;
+      this.#nextCheckAtMs = this.#cooldownEndsAtMs = nowMs + cooldownMs;
     }
     this.#proposedAtMs = self.next ? (this.#proposedAtMs ?? nowMs) : undefined;
     const waitedMs = nowMs - (this.#proposedAtMs ?? nowMs);
@@ -141,46 +141,46 @@ export class Placement {
   #consider(self: Placed, peers: readonly Self[], nowMs: number): Decision {
     const { settleMs } = this.#limits;
     const pauseMs = settleMs * Math.min(peers.length + 1, LONGEST_PAUSE);
-    const due = nowMs >= this.#lookAtMs;
-    // By chance, so that a change does not make every node propose at once.
-    if (due) this.#lookAtMs = nowMs + Math.ceil((pauseMs * (1 + this.#random())) / 2);
-    const wish = this.#wish(self, peers, due);
-    if (wish?.rivals.length === 0) return this.#propose(wish.blocks, wish.reason, nowMs);
-    return { action: 'stay', againInMs: Math.min(this.#lookAtMs - nowMs, wish ? settleMs : pauseMs) };
+    const due = nowMs >= this.#nextCheckAtMs;
+    // At a random time, so that a change does not make every node propose at once.
+    if (due) this.#nextCheckAtMs = nowMs + Math.ceil((pauseMs * (1 + this.#random())) / 2);
+    const move = this.#usefulMove(self, peers, due);
+    if (move?.rivals.length === 0) return this.#propose(move.blocks, move.reason, nowMs);
+    return { action: 'stay', againInMs: Math.min(this.#nextCheckAtMs - nowMs, move ? settleMs : pauseMs) };
   }
 
   #confirm(self: Placed, peers: readonly Self[], waitedMs: number, nowMs: number): Decision {
     const { settleMs } = this.#limits;
     const withdraw = (reason: string): Decision => ({ action: 'withdraw', reason, againInMs: settleMs });
-    const wish = this.#wish(self, peers, nowMs >= this.#cooledAtMs);
-    if (!wish || !sameRange(wish.blocks, self.next)) return withdraw('The move no longer helps the swarm.');
-    if (wish.rivals.length === 0) return this.#move(wish.blocks, wish.reason);
+    const move = this.#usefulMove(self, peers, nowMs >= this.#cooldownEndsAtMs);
+    if (!move || !sameRange(move.blocks, self.next)) return withdraw('The move no longer helps the swarm.');
+    if (move.rivals.length === 0) return this.#move(move.blocks, move.reason);
     // It waits even for rivals that must give way, as one of them may have left before it saw this proposal.
-    const ahead = wish.rivals.find(({ peerId }) => peerId < self.peerId || waitedMs >= PATIENCE * settleMs);
+    const ahead = move.rivals.find(({ peerId }) => peerId < self.peerId || waitedMs >= RIVAL_WAIT * settleMs);
     if (ahead) return withdraw(`${ahead.peerId} means to move too, and goes first.`);
     return { action: 'stay', againInMs: Math.ceil(settleMs / 2) };
   }
 
-  #wish(self: Placed, peers: readonly Self[], balance: boolean): Wish | undefined {
+  #usefulMove(self: Placed, peers: readonly Self[], checksBalance: boolean): UsefulMove | undefined {
     // This runs at every change of the directory, so the usual case skips the weighing.
     const isWhole = !coverage([self, ...peers], this.#modelBlocks).includes(0);
     const settled = isWhole ? undefined : new Layout(this.#modelBlocks, peers, self, ({ blocks }) => !blocks);
     const missing = settled?.missing(self.blocks) ?? [];
-    if (!settled || missing.length === 0) return balance ? this.#rebalance(self, peers) : undefined;
-    const blocks = settled.repair(settled.seat(self, self.blocks), self.next);
+    if (!settled || missing.length === 0) return checksBalance ? this.#rebalance(self, peers) : undefined;
+    const blocks = settled.repair(settled.position(self, self.blocks), self.next);
     const reason = `No node has blocks ${this.#show(...missing)}, and this move helps to cover them.`;
     // Repairs start one at a time, as each changes the plan for the rest.
     return blocks && { blocks, reason, rivals: peers.filter(isRival) };
   }
 
-  #rebalance(self: Placed, peers: readonly Self[]): Wish | undefined {
+  #rebalance(self: Placed, peers: readonly Self[]): UsefulMove | undefined {
     const isCovered = (by: readonly Self[]): boolean =>
       missingRanges(coverage(by, this.#modelBlocks), self.blocks).length === 0;
     const goesFirst = ({ peerId, blocks }: Self): boolean => !self.next || !blocks || peerId < self.peerId;
     const layout = new Layout(this.#modelBlocks, peers, self, goesFirst);
-    const mine = layout.seat(self, self.blocks);
+    const mine = layout.position(self, self.blocks);
     const blocks = self.next ?? layout.strengths.weakestRange(sizeOf(self.blocks));
-    const weak = layout.strengths.lifted(mine, blocks);
+    const weak = layout.strengths.bottleneckRelieved(mine, blocks);
     // Even the blocks that it keeps are gone while it reloads.
     if (weak === undefined || !isCovered(peers)) return undefined;
     const rate = layout.strengths.rate(weak);

@@ -17,7 +17,7 @@ interface Need extends BlockRange {
 
 /** Decoding, queueing and encoding a step on one more node. */
 const HOP_MS = 1;
-/** Each node looks up to this much slower, by chance, so that clients with the same view do not all pick one chain. */
+/** Up to this share is added to each node's time at random, so that clients do not all pick the same chain. */
 const SPREAD = 0.2;
 /** Keeps what a peer announces from outweighing the penalties below. */
 const SLOWEST_MS = 10_000;

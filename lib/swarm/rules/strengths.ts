@@ -18,7 +18,7 @@ const STRONG_ENOUGH = 0.87;
 /** A node that adds less than this, beside an average holder of the block, is not worth a reload. */
 const LEAST_SHARE = 0.25;
 
-/** What the swarm can take through each block. */
+/** Each block's strength: the tokens a second of all the nodes that hold it. */
 export class Strengths {
   readonly holders: Int32Array;
   readonly #rates: Float64Array;
@@ -61,10 +61,10 @@ export class Strengths {
   }
 
   /**
-   * The block that a move lifts, if all the blocks that it leaves stay clearly stronger than that one is now.
+   * The weak block that this move would speed up, if the blocks that it leaves stay clearly faster than that one is now.
    * The mover must not have been added.
    */
-  lifted({ blocks: from, rate }: Share, to: BlockRange): number | undefined {
+  bottleneckRelieved({ blocks: from, rate }: Share, to: BlockRange): number | undefined {
     const gained = blocksOf(to).filter((block) => !holds(from, block));
     if (gained.length === 0) return undefined;
     const weak = gained.reduce((a, b) => (this.rate(b) < this.rate(a) ? b : a));

@@ -40,7 +40,7 @@ describe('a network', () => {
     assert.equal(seen().address, second.address);
     await second.close();
     await until(() => !seen(), 'it to leave, before any poll', 8_000);
-    assert.equal(client.directory.absentees()[0].last.state, 'online');
+    assert.equal(client.directory.unusableNodes()[0].last.state, 'online');
   });
 
   it('does not depend on the order of starts, and counts a node that restarts once', async () => {
@@ -58,7 +58,7 @@ describe('a network', () => {
       const node = await swarm.node({ listen, identity, says: { freeKvBytes } });
       assert.equal(node.id === gone.id, identity !== undefined);
       await until(() => early.directory.members()[0]?.freeKvBytes === freeKvBytes, 'a redial');
-      assert.deepEqual([membersOf(early), early.directory.absentees()], [[node.id], []]);
+      assert.deepEqual([membersOf(early), early.directory.unusableNodes()], [[node.id], []]);
       await until(() => membersOf(node).includes(early.id), 'the other direction');
       assert.equal(node.directory.members()[0].address, early.address);
       await node.close();
@@ -115,7 +115,7 @@ describe('a network', () => {
     await until(() => node.logger.lines.warn.length > 0, 'the warning');
     await node.directory.refresh();
     await node.announceChange();
-    assert.match(node.directory.absentees()[0].reason, /serves other, not tiny/);
+    assert.match(node.directory.unusableNodes()[0].reason, /serves other, not tiny/);
     assert.deepEqual([timesAsked(other, node), node.logger.lines.warn.length], [1, 1]);
     assert.deepEqual(membersOf(await swarm.client({ join: [node.address] }, {})), [node.id]);
   });
@@ -137,9 +137,9 @@ describe('a network', () => {
     const announce = [withoutPeerId(gone.address)];
     const hidden = await swarm.node({ join: [first.address], listen: ['127.0.0.1:0'], announce });
     assert.deepEqual(membersOf(first), [hidden.id]);
-    const [absentee] = (await swarm.client({ join: [first.address] })).directory.absentees();
-    assert.deepEqual([absentee.peerId, absentee.addresses], [hidden.id, announce]);
-    assert.match(absentee.reason, /Cannot reach/);
+    const [unusable] = (await swarm.client({ join: [first.address] })).directory.unusableNodes();
+    assert.deepEqual([unusable.peerId, unusable.addresses], [hidden.id, announce]);
+    assert.match(unusable.reason, /Cannot reach/);
   });
 
   it('keeps nothing of a client: no records, no bad notice, and no entry once it has left', async () => {

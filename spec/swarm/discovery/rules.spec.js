@@ -3,7 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { setImmediate as turn } from 'node:timers/promises';
 import { deferred } from '#lib/async.js';
 import { joinCommand, planReach } from '#lib/swarm/discovery/reach.js';
-import { share } from '#lib/swarm/discovery/coalesce.js';
+import { coalesce } from '#lib/swarm/discovery/coalesce.js';
 import { EXPIRY_MS, FORGET_MS, MAX_PEERS, PeerTable, POLL_MS } from '#lib/swarm/discovery/table.js';
 import { ANNOUNCEMENT } from './support.js';
 
@@ -33,14 +33,14 @@ describe('the peer table', () => {
     assert.deepEqual(members(EXPIRY_MS), []);
     assert.deepEqual(table.advance(EXPIRY_MS).expired, ['a']);
     assert.deepEqual(table.advance(EXPIRY_MS).expired, []);
-    assert.equal(table.absentees(EXPIRY_MS)[0].last, undefined);
+    assert.equal(table.unusableNodes(EXPIRY_MS)[0].last, undefined);
   });
 
   it('drops a lost member at once, and redials it ever more slowly', () => {
     answer('a', 1, 0);
     table.lose('a', 0);
     assert.deepEqual(members(0), []);
-    assert.equal(table.absentees(0)[0].last.peerId, 'a');
+    assert.equal(table.unusableNodes(0)[0].last.peerId, 'a');
     const waits = Array.from({ length: 8 }, () => (table.fail('a', 'refused', false, 0), table.wakeAt()));
     assert.deepEqual(waits, [250, 500, 1_000, 2_000, 4_000, 8_000, 15_000, 15_000]);
     assert.equal(table.hear('a', [at(1)], 0), false);
@@ -62,7 +62,7 @@ describe('the peer table', () => {
     assert.deepEqual(members(0), ['old', 'claimer']);
     answer('new', 1, 0);
     assert.deepEqual(members(0), ['new']);
-    assert.deepEqual(table.absentees(0), []);
+    assert.deepEqual(table.unusableNodes(0), []);
   });
 
   it("takes a node's own addresses over hearsay, and keeps the one that worked", () => {
@@ -86,10 +86,10 @@ describe('the peer table', () => {
     table.fail('a', 'refused', false, 0);
     assert.equal(table.hear('a', [at(2)], 0), false);
     assert.deepEqual([table.askable(), table.advance(EXPIRY_MS).due], [[], []]);
-    assert.equal(table.absentees(0)[0].reason, 'another model');
+    assert.equal(table.unusableNodes(0)[0].reason, 'another model');
   });
 
-  it('is bounded, and makes room at the cost of absentees only', () => {
+  it('is bounded, and makes room at the cost of unusableNodes only', () => {
     answer('member', 1, 0);
     for (let i = 0; i < MAX_PEERS + 1; i++) table.hear(`rumour ${i}`, [], 1 + i);
     assert.equal(table.size, MAX_PEERS);
@@ -106,7 +106,7 @@ describe('the peer table', () => {
 describe('shared work', () => {
   it('gives all who call during a run the one run after it, even if it failed', async () => {
     const runs = [];
-    const call = share(() => (runs.push(deferred()), runs.at(-1).promise));
+    const call = coalesce(() => (runs.push(deferred()), runs.at(-1).promise));
     const first = call();
     await turn();
     const later = [call(), call()];

@@ -29,8 +29,8 @@ class Answer {
     if (this.#claims.length > 0 && ++this.length > this.finalLength) return this.#close();
     this.#unanswered = this.budgets.length;
     for (const [i, budget] of this.budgets.entries()) {
-      const standing = { sinceMs: this.sinceMs, kept: false };
-      this.#claims[i] ??= { peerId: this.peerId, standing, bytes: 0, preempt: () => (this.preempted = true) };
+      const seniority = { sinceMs: this.sinceMs, kept: false };
+      this.#claims[i] ??= { peerId: this.peerId, seniority, bytes: 0, preempt: () => (this.preempted = true) };
       const answer = (refusal) => assert.ifError(refusal) ?? this.#unanswered--;
       budget.ask(this.#claims[i], { bytes: this.length, waits: true, answer });
     }

@@ -2,11 +2,11 @@ import assert from 'node:assert/strict';
 import { blockBytes, openCheckpoint } from 'sepal/model';
 import { SwarmNode } from 'sepal/swarm';
 import { nodeLimits, withMemoryPlan } from '#lib/swarm/node/main/options.js';
-import { Peer } from '#lib/swarm/node/main/peers.js';
+import { PeerUsage } from '#lib/swarm/node/main/peers.js';
 
 describe("a node's limits", () => {
   it("pace a peer after a second's worth of frames", () => {
-    const peer = new Peer('p', 10);
+    const peer = new PeerUsage('p', 10);
     assert.deepEqual(
       Array.from({ length: 11 }, () => peer.pace(5000)),
       [...Array(10).fill(0), 100],

@@ -109,7 +109,7 @@ export default async function* (session: HandlerSession): AsyncIterable<Uint8Arr
     // Only the client chooses the route. It stands until the client gives another.
     if (metadata.nextServers && !pushed) next = nextHop(session.id, blocks, metadata.nextServers);
     const { sinceMs, kept = false } = metadata;
-    if (sinceMs !== undefined && !pushed) main.setStanding(session.id, { sinceMs, kept });
+    if (sinceMs !== undefined && !pushed) main.setSeniority(session.id, { sinceMs, kept });
     relay?.follow(blocks, metadata, pushed);
 
     const position = await cache.advance(tokens, metadata.startFromPosition);

@@ -3,7 +3,7 @@ import { SepalError } from '../../../errors.js';
 import type { HandlerSession } from '../../../pool/types.js';
 import { Link, type LinkEnd } from '../../../threads/link.js';
 import type { ChargeAnswer, HandlerEvent } from '../events.js';
-import type { Standing } from '../main/kv-budget.js';
+import type { Seniority } from '../main/kv-budget.js';
 
 /** A handler's end of its link to the node's main thread. */
 export class MainLink {
@@ -28,8 +28,8 @@ export class MainLink {
     if (this.#link.hasRoom(bytes)) this.#link.sendCharged(bytes, { kind: 'PUSH', sessionId, address, payload: frame });
   }
 
-  setStanding(sessionId: string, { sinceMs, kept }: Standing): void {
-    this.#link.send({ kind: 'STANDING', sessionId, sinceMs, kept });
+  setSeniority(sessionId: string, { sinceMs, kept }: Seniority): void {
+    this.#link.send({ kind: 'SENIORITY', sessionId, sinceMs, kept });
   }
 
   /** Resolves once the KV budget lets the session hold `bytes`. After a rejection, the session must end. */

@@ -18,7 +18,7 @@ import { outputMemory } from '../output.js';
 import { MAX_WAITING_SESSIONS } from './peers.js';
 import type { Served } from '../step.js';
 
-interface EngineSettings {
+interface BlockPoolSettings {
   readonly options: NodeOptions;
   readonly limits: PlannedLimits;
   readonly checkpoint: Checkpoint;
@@ -42,7 +42,7 @@ const WATCH_MS = 500;
 const STALL_MARGIN = 10;
 
 /** One loaded range of blocks: the model's processor, and the pool in front of it. */
-export class Engine {
+export class BlockPool {
   readonly pool: HandlerPool;
   readonly served: Served;
   /** Tokens a second through one block, as measured at start-up. */
@@ -51,7 +51,7 @@ export class Engine {
   readonly #timer: NodeJS.Timeout;
   #closed = false;
 
-  static async load(settings: EngineSettings, blocks: BlockRange, signal: AbortSignal): Promise<Engine> {
+  static async load(settings: BlockPoolSettings, blocks: BlockRange, signal: AbortSignal): Promise<BlockPool> {
     const { options, limits, checkpoint, links } = settings;
     const { weights, onProgress, wrapProcessor = (same): ProcessorOptions => same } = options;
     const { threads = 1 } = options;
@@ -106,7 +106,7 @@ export class Engine {
         signal,
       });
       const { throughput } = (await pool.stats()).scheduler!;
-      return new Engine(settings, pool, served, throughput, processor.maxBatchCost ?? 1, () => model.dispose());
+      return new BlockPool(settings, pool, served, throughput, processor.maxBatchCost ?? 1, () => model.dispose());
     } catch (error) {
       await pool?.destroy();
       await model.dispose();
@@ -115,7 +115,7 @@ export class Engine {
   }
 
   private constructor(
-    { options, limits, hasSessions, onHealth }: EngineSettings,
+    { options, limits, hasSessions, onHealth }: BlockPoolSettings,
     pool: HandlerPool,
     served: Served,
     tokensPerSecond: number | undefined,
@@ -153,14 +153,14 @@ export class Engine {
 
   /**
    * The main thread's heartbeats go on while the model hangs, so the model's progress is watched here. Replacing the
-   * processor ends its sessions, and their clients go elsewhere. Time is counted in looks, so a suspended machine is
-   * not taken for a stall.
+   * processor ends its sessions, and their clients go elsewhere. It counts timer ticks, not clock time, so a
+   * suspended machine is not taken for a stall.
    */
   #watch(stallMs: number, hasSessions: () => boolean, logger: Logger): NodeJS.Timeout {
     let batches = -1;
     let stuckMs = 0;
     let running = false;
-    const look = async (): Promise<void> => {
+    const check = async (): Promise<void> => {
       const { counts, gauges } = (await this.pool.stats()).scheduler!;
       running = gauges.runningCalls > 0;
       stuckMs = running && counts.batches === batches ? stuckMs + WATCH_MS : 0;
@@ -171,7 +171,7 @@ export class Engine {
       await this.pool.restart({ kind: 'processor', index: 0 });
     };
     return setInterval(() => {
-      if (running || hasSessions()) look().catch(noop);
+      if (running || hasSessions()) check().catch(noop);
     }, WATCH_MS);
   }
 }

@@ -28,8 +28,8 @@ export class HandlerLinks {
         const { holders, budget } = this.#peers;
         const holder = holders.get(sessionId);
         if (!holder) return; // It has ended, and its handler is about to hear so.
-        if (event.kind === 'STANDING')
-          return this.#peers.setStanding(holder, { sinceMs: event.sinceMs, kept: event.kept });
+        if (event.kind === 'SENIORITY')
+          return this.#peers.setSeniority(holder, { sinceMs: event.sinceMs, kept: event.kept });
         const answer = (refusal?: SepalError): void =>
           link.send({ kind: 'CHARGE_ANSWER', sessionId, refusal: refusal?.code, message: refusal?.message ?? '' });
         if (holder.isLate)

@@ -1,14 +1,14 @@
 import { SepalError } from '../../../errors.js';
 
 /** What a client says of a session that it can open again and replay. Only such a session is ever preempted. */
-export interface Standing {
+export interface Seniority {
   /** When its request began, or its cache was kept, by the client's clock. So every node sees the same order. */
   readonly sinceMs: number;
   /** Its answer has ended, and its cache only waits for a next turn. */
   readonly kept: boolean;
 }
 
-interface Wish {
+interface RoomRequest {
   readonly bytes: number;
   readonly waits: boolean;
   readonly answer: (refusal?: SepalError) => void;
@@ -20,7 +20,7 @@ export interface Claim {
   /** Ends the session. Its bytes count as free from then on. */
   readonly preempt: (reason: SepalError) => void;
   readonly openedAtMs: number;
-  standing?: Standing | undefined;
+  seniority?: Seniority | undefined;
   bytes: number;
 }
 
@@ -32,7 +32,7 @@ interface Slots {
 
 const NO_SLOT_LIMITS: Slots = { maxSessions: Infinity, maxPeerSessions: Infinity };
 
-const sinceOf = ({ standing, openedAtMs }: Claim): number => standing?.sinceMs ?? openedAtMs;
+const sinceOf = ({ seniority, openedAtMs }: Claim): number => seniority?.sinceMs ?? openedAtMs;
 
 /** A route can enter a node twice. */
 const isSameRequest = (a: Claim, b: Claim): boolean => a.peerId === b.peerId && sinceOf(a) === sinceOf(b);
@@ -51,7 +51,7 @@ export class KvBudget {
   /** The claims that have a slot, which comes with their first grant, and how many each peer has. */
   readonly #seated = new Set<Claim>();
   readonly #peerSeats = new Map<string, number>();
-  readonly #wishes = new Map<Claim, Wish>();
+  readonly #waiting = new Map<Claim, RoomRequest>();
 
   constructor(budgetBytes: number, peerPercent: number, slots: Slots = NO_SLOT_LIMITS) {
     this.#slots = slots;
@@ -60,24 +60,24 @@ export class KvBudget {
   }
 
   get waiting(): number {
-    return this.#wishes.size;
+    return this.#waiting.size;
   }
 
-  /** Asks that a claim hold `wish.bytes` in all, one wish at a time. One that is released first gets no answer. */
-  ask(claim: Claim, wish: Wish): void {
-    if (wish.bytes > this.#budgetBytes) {
-      const message = `This session needs ${wish.bytes} bytes of KV cache, and --kv-budget is ${this.#budgetBytes}`;
-      return wish.answer(new SepalError('BUDGET_EXCEEDED', message));
+  /** Asks that a claim hold `request.bytes` in all, one request at a time. One that is released first gets no answer. */
+  ask(claim: Claim, request: RoomRequest): void {
+    if (request.bytes > this.#budgetBytes) {
+      const message = `This session needs ${request.bytes} bytes of KV cache, and --kv-budget is ${this.#budgetBytes}`;
+      return request.answer(new SepalError('BUDGET_EXCEEDED', message));
     }
     this.#claims.add(claim);
-    const fits = this.#shortfall(claim, wish) <= 0 && !this.#lacksSlot(claim) && !this.#lacksPeerSlot(claim);
-    if (this.#wishes.size === 0 && fits) return this.#grant(claim, wish);
-    this.#wishes.set(claim, wish);
+    const fits = this.#shortfall(claim, request) <= 0 && !this.#lacksSlot(claim) && !this.#lacksPeerSlot(claim);
+    if (this.#waiting.size === 0 && fits) return this.#grant(claim, request);
+    this.#waiting.set(claim, request);
     this.#serve();
   }
 
-  setStanding(claim: Claim, standing: Standing): void {
-    claim.standing = standing;
+  setSeniority(claim: Claim, seniority: Seniority): void {
+    claim.seniority = seniority;
     this.#serve();
   }
 
@@ -87,32 +87,32 @@ export class KvBudget {
   }
 
   #serve(): void {
-    if (this.#wishes.size === 0) return;
+    if (this.#waiting.size === 0) return;
     const order = this.#rank();
     let isBlocked = false;
     // A peer that waits at its own limit holds up nobody else.
     const blockedPeers = new Set<string>();
     for (const [place, claim] of order.entries()) {
-      const wish = this.#wishes.get(claim);
-      if (!wish) continue;
+      const request = this.#waiting.get(claim);
+      if (!request) continue;
       // A newcomer that passed a waiting session would only be preempted by it later.
       const isBehind = !this.#seated.has(claim) && (isBlocked || blockedPeers.has(claim.peerId));
-      const victims = isBehind ? undefined : this.#victims(claim, wish, order.slice(place + 1));
+      const victims = isBehind ? undefined : this.#victims(claim, request, order.slice(place + 1));
       if (victims) {
         for (const victim of victims) this.#preempt(victim);
-        this.#grant(claim, wish);
-      } else if (!this.#mayWait(claim, wish)) {
-        this.#wishes.delete(claim);
-        wish.answer(this.#refusal(claim));
+        this.#grant(claim, request);
+      } else if (!this.#mayWait(claim, request)) {
+        this.#waiting.delete(claim);
+        request.answer(this.#refusal(claim));
       } else if (this.#lacksPeerSlot(claim)) blockedPeers.add(claim.peerId);
       else isBlocked = true;
     }
   }
 
   /** Only a client that takes turns is put in line for a slot. */
-  #mayWait(claim: Claim, { bytes, waits }: Wish): boolean {
+  #mayWait(claim: Claim, { bytes, waits }: RoomRequest): boolean {
     if (!waits) return false;
-    if (!claim.standing) return !(this.#lacksSlot(claim) || this.#lacksPeerSlot(claim));
+    if (!claim.seniority) return !(this.#lacksSlot(claim) || this.#lacksPeerSlot(claim));
     // A request that has entered the node twice must not wait for itself. Once refused, it plans a route that fits.
     if (claim.bytes === 0) return true;
     const others = [...this.#seated].filter((other) => other !== claim && isSameRequest(claim, other));
@@ -136,25 +136,25 @@ export class KvBudget {
     const [withinShare, pastShare, kept]: [Claim[], Claim[], Claim[]] = [[], [], []];
     const peers = new Map<string, { oldest: Claim; bytes: number }>();
     for (const claim of [...this.#claims].sort((a, b) => sinceOf(a) - sinceOf(b))) {
-      if (claim.standing?.kept) {
+      if (claim.seniority?.kept) {
         kept.push(claim);
         continue;
       }
       const peer = peers.get(claim.peerId) ?? { oldest: claim, bytes: 0 };
       peers.set(claim.peerId, peer);
-      peer.bytes += this.#wishes.get(claim)?.bytes ?? claim.bytes;
+      peer.bytes += this.#waiting.get(claim)?.bytes ?? claim.bytes;
       (peer.bytes <= this.#shareBytes || isSameRequest(claim, peer.oldest) ? withinShare : pastShare).push(claim);
     }
     return [...withinShare, ...pastShare, ...kept.toReversed()];
   }
 
   /** The lowest in rank that make enough room. Nobody is preempted in vain. */
-  #victims(claim: Claim, wish: Wish, below: Claim[]): Claim[] | undefined {
+  #victims(claim: Claim, request: RoomRequest, below: Claim[]): Claim[] | undefined {
     const candidates = below.filter(
-      (other) => other.standing && this.#seated.has(other) && !isSameRequest(claim, other),
+      (other) => other.seniority && this.#seated.has(other) && !isSameRequest(claim, other),
     );
     const victims: Claim[] = [];
-    let shortfall = this.#shortfall(claim, wish);
+    let shortfall = this.#shortfall(claim, request);
     const take = (helps: (other: Claim) => boolean): boolean => {
       const at = candidates.findLastIndex(helps);
       if (at < 0) return false;
@@ -182,12 +182,12 @@ export class KvBudget {
     else this.#peerSeats.delete(peerId);
   }
 
-  #shortfall(claim: Claim, wish: Wish): number {
-    return this.usedBytes - claim.bytes + wish.bytes - this.#budgetBytes;
+  #shortfall(claim: Claim, request: RoomRequest): number {
+    return this.usedBytes - claim.bytes + request.bytes - this.#budgetBytes;
   }
 
-  #grant(claim: Claim, { bytes, answer }: Wish): void {
-    this.#wishes.delete(claim);
+  #grant(claim: Claim, { bytes, answer }: RoomRequest): void {
+    this.#waiting.delete(claim);
     if (!this.#seated.has(claim)) this.#countSeat(claim, 1);
     this.#seated.add(claim);
     this.usedBytes += bytes - claim.bytes;
@@ -205,6 +205,6 @@ export class KvBudget {
     claim.bytes = 0;
     if (this.#seated.delete(claim)) this.#countSeat(claim, -1);
     this.#claims.delete(claim);
-    this.#wishes.delete(claim);
+    this.#waiting.delete(claim);
   }
 }

@@ -5,7 +5,7 @@ import { blockBytes, type Checkpoint, type WeightType } from '../../../model/ind
 import { blockCacheBytes, cacheSizes, tokensThatFit } from '../../rules/context.js';
 import { movableSizes } from '../../rules/cuts.js';
 
-interface Wishes {
+interface MemoryOptions {
   readonly weights: WeightType | undefined;
   readonly maxMemoryBytes: number;
   /** Blocks that were asked for are held to `maxMemoryBytes` only if that was asked for too. */
@@ -53,23 +53,23 @@ export function checkContext(checkpoint: Checkpoint, weights: WeightType | undef
   throw new SepalError('INVALID_ARGUMENT', `${holds}, and a node needs room for ${least}. ${ways}`);
 }
 
-export function planMemory(checkpoint: Checkpoint, wishes: Wishes): MemoryPlan {
-  const plan = divide(checkpoint, wishes);
-  checkContext(checkpoint, wishes.weights, plan);
-  const isPart = wishes.blockCount === undefined && plan.blockCount < checkpoint.config.blocks;
-  return { ...plan, whyPart: isPart ? explainPart(checkpoint, wishes, plan) : undefined };
+export function planMemory(checkpoint: Checkpoint, options: MemoryOptions): MemoryPlan {
+  const plan = divide(checkpoint, options);
+  checkContext(checkpoint, options.weights, plan);
+  const isPart = options.blockCount === undefined && plan.blockCount < checkpoint.config.blocks;
+  return { ...plan, whyPart: isPart ? explainPart(checkpoint, options, plan) : undefined };
 }
 
-function explainPart(checkpoint: Checkpoint, wishes: Wishes, plan: MemoryPlan): string {
+function explainPart(checkpoint: Checkpoint, options: MemoryOptions, plan: MemoryPlan): string {
   const { config } = checkpoint;
-  const { weights, maxMemoryBytes, kvBudgetBytes: given } = wishes;
+  const { weights, maxMemoryBytes, kvBudgetBytes: given } = options;
   const weightBytes = config.blocks * blockBytes(config, weights);
   const wholeBytes = blockCacheBytes(cacheSizes(config, weights), Math.min(WHOLE_MODEL_TOKENS, config.contextTokens));
   const shareBytes = Math.min(MAX_KV_SHARE_BYTES, (weightBytes * KV_SHARE) / (1 - KV_SHARE) + 1);
   const cacheBytes = given ?? Math.max(shareBytes, config.blocks * wholeBytes);
   const ways = [`--max-memory ${Math.ceil((weightBytes + cacheBytes) / MB)}MB`];
-  if (weightBytes + leastKvBytesOf(wishes) <= maxMemoryBytes) {
-    const tokens = contextOf(checkpoint, weights, divide(checkpoint, { ...wishes, blockCount: config.blocks }));
+  if (weightBytes + leastKvBytesOf(options) <= maxMemoryBytes) {
+    const tokens = contextOf(checkpoint, weights, divide(checkpoint, { ...options, blockCount: config.blocks }));
     if (tokens >= leastTokens(checkpoint)) ways.push(`--num-blocks ${config.blocks} for a context of ${tokens} tokens`);
   }
   const beside =
@@ -78,13 +78,13 @@ function explainPart(checkpoint: Checkpoint, wishes: Wishes, plan: MemoryPlan): 
   return `${why}. Other nodes must serve the rest. To run the model alone, give ${ways.join(', or ')}`;
 }
 
-const leastKvBytesOf = ({ kvBudgetBytes, maxMemoryBytes }: Wishes): number =>
+const leastKvBytesOf = ({ kvBudgetBytes, maxMemoryBytes }: MemoryOptions): number =>
   kvBudgetBytes ?? Math.min(MAX_KV_SHARE_BYTES, Math.ceil(KV_SHARE * maxMemoryBytes));
 
-function divide({ name, config }: Checkpoint, wishes: Wishes): MemoryPlan {
-  const { weights, maxMemoryBytes, isMemoryGiven, blockCount: asked, kvBudgetBytes: given } = wishes;
+function divide({ name, config }: Checkpoint, options: MemoryOptions): MemoryPlan {
+  const { weights, maxMemoryBytes, isMemoryGiven, blockCount: asked, kvBudgetBytes: given } = options;
   const eachBytes = blockBytes(config, weights);
-  const leastKvBytes = leastKvBytesOf(wishes);
+  const leastKvBytes = leastKvBytesOf(options);
   const cacheBytes = (tokens: number): number =>
     blockCacheBytes(cacheSizes(config, weights), Math.min(tokens, config.contextTokens));
   const fitWith = (tokens: number): number => Math.floor(maxMemoryBytes / (eachBytes + cacheBytes(tokens)));

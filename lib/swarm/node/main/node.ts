@@ -23,7 +23,7 @@ import { missingRanges, showRanges, sizeOf } from '../../rules/ranges.js';
 import { coverage } from '../../rules/routing.js';
 import { encodeReport } from '../../client/status.js';
 import { serveUnary } from '../../net/unary.js';
-import { Engine } from './block-pool.js';
+import { BlockPool } from './block-pool.js';
 import { HandlerLinks } from './handler-links.js';
 import { checkContext } from './memory.js';
 import { Mover } from './mover.js';
@@ -64,7 +64,7 @@ export class SwarmNode implements AsyncDisposable {
   readonly #stop = new AbortController();
   #network!: Network;
   #host!: Host;
-  #engine: Engine | undefined;
+  #engine: BlockPool | undefined;
   #place: Place = { state: 'joining' };
   /** The last move that was asked for. Moves run one at a time, and this never rejects. */
   #moving = Promise.resolve();
@@ -159,7 +159,7 @@ export class SwarmNode implements AsyncDisposable {
         peers: this.#peers.size,
         incomingPushStreams: pushStreams,
         outgoingPushStreams: this.#outbox.targets,
-        expectedRequests: this.#peers.returns.count(performance.now()),
+        expectedRequests: this.#peers.paused.count(performance.now()),
       },
       // A peer can ask for a report while the network is still starting.
       discovery: this.#network?.gauges() ?? {},
@@ -287,7 +287,7 @@ export class SwarmNode implements AsyncDisposable {
         links: this.#links,
       };
       const watch = { hasSessions: () => this.#service.streams > 0, onHealth: (runs: boolean) => this.#onHealth(runs) };
-      this.#engine = await Engine.load({ ...settings, ...watch }, blocks, signal);
+      this.#engine = await BlockPool.load({ ...settings, ...watch }, blocks, signal);
       signal.throwIfAborted();
     } catch (error) {
       if (!signal.aborted) await this.#announce({ blocks: undefined });

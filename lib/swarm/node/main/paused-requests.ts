@@ -7,7 +7,7 @@ const MAX_REQUESTS = 8_192;
  * Requests whose session was cut off a moment ago. One that was paused, here or by another node, will open another,
  * so a draining node waits for it and lets it in. It does no I/O.
  */
-export class Returns {
+export class PausedRequests {
   /** When each is given up, the earliest first. */
   readonly #requests = new Map<string, { peerId: string; untilMs: number }>();
 

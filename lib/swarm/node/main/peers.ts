@@ -1,8 +1,8 @@
 import { SepalError } from '../../../errors.js';
 import type { Session } from '../../../pool/types.js';
-import { type Claim, KvBudget, type Standing } from './kv-budget.js';
+import { type Claim, KvBudget, type Seniority } from './kv-budget.js';
 import type { NodeLimits } from './options.js';
-import { Returns } from './paused-requests.js';
+import { PausedRequests } from './paused-requests.js';
 
 type Limits = Pick<
   NodeLimits,
@@ -16,12 +16,12 @@ export const MAX_WAITING_SESSIONS = 4096;
 const MAX_PEER_WAITING_SESSIONS = 512;
 
 /** What one peer holds of this node. */
-export class Peer {
+export class PeerUsage {
   sessions = 0;
   pushStreams = 0;
   readonly #perSecond: number;
-  /** When its frames so far are paid for. Up to a second's worth may come at once. */
-  #paidAtMs = 0;
+  /** When its frames so far would all have come at the allowed rate. It may be up to a second ahead of that. */
+  #dueAtMs = 0;
 
   constructor(
     readonly id: string,
@@ -32,14 +32,14 @@ export class Peer {
 
   /** Counts a frame and returns 0, or returns how long to wait before asking again. */
   pace(nowMs: number): number {
-    const paidAtMs = Math.max(this.#paidAtMs, nowMs) + 1000 / this.#perSecond;
-    const waitMs = paidAtMs - nowMs - 1000;
+    const dueAtMs = Math.max(this.#dueAtMs, nowMs) + 1000 / this.#perSecond;
+    const waitMs = dueAtMs - nowMs - 1000;
     if (waitMs > 0) return Math.ceil(waitMs);
-    this.#paidAtMs = paidAtMs;
+    this.#dueAtMs = dueAtMs;
     return 0;
   }
 
-  /** For what cannot wait. */
+  /** Counts a frame that cannot wait, or throws. */
   admit(nowMs: number): void {
     const retryAfterMs = this.pace(nowMs);
     if (retryAfterMs === 0) return;
@@ -57,11 +57,11 @@ export interface Holder extends Claim {
 /** Who holds what, and each peer's limits. It does no I/O. */
 export class Peers {
   readonly budget: KvBudget;
-  readonly returns = new Returns();
+  readonly paused = new PausedRequests();
   /** By the pool's session id. */
   readonly holders = new Map<string, Holder>();
   readonly #limits: Limits;
-  readonly #peers = new Map<string, Peer>();
+  readonly #peers = new Map<string, PeerUsage>();
   readonly #isConnected: (peerId: string) => boolean;
 
   constructor(limits: Limits, isConnected: (peerId: string) => boolean) {
@@ -75,9 +75,9 @@ export class Peers {
   }
 
   /** A peer's record lasts while it is connected, so that a new stream does not start its rate anew. */
-  get(peerId: string): Peer {
+  get(peerId: string): PeerUsage {
     let peer = this.#peers.get(peerId);
-    if (!peer) this.#peers.set(peerId, (peer = new Peer(peerId, this.#limits.maxPeerFramesPerSecond)));
+    if (!peer) this.#peers.set(peerId, (peer = new PeerUsage(peerId, this.#limits.maxPeerFramesPerSecond)));
     return peer;
   }
 
@@ -86,11 +86,11 @@ export class Peers {
     const peer = this.#peers.get(peerId);
     if (peer?.sessions !== 0 || peer.pushStreams > 0 || this.#isConnected(peerId)) return;
     this.#peers.delete(peerId);
-    this.returns.forget(peerId);
+    this.paused.forget(peerId);
   }
 
   /** Counts a stream of the peer's, or throws. Returns the release. */
-  take(peer: Peer, what: 'sessions' | 'pushStreams'): () => void {
+  take(peer: PeerUsage, what: 'sessions' | 'pushStreams'): () => void {
     const most = what === 'sessions' ? this.#limits.maxPeerSessions + MAX_PEER_WAITING_SESSIONS : MAX_PEER_PUSH_STREAMS;
     if (peer[what] >= most)
       throw new SepalError('PEER_LIMIT', `One peer may have ${most} ${what} open or waiting on this node`);
@@ -99,7 +99,7 @@ export class Peers {
   }
 
   /** `nowMs` is by the wall clock, like what clients say of their sessions. */
-  add(session: Session, peer: Peer, nowMs: number, isLate: boolean): void {
+  add(session: Session, peer: PeerUsage, nowMs: number, isLate: boolean): void {
     const preempt = (reason: SepalError): void => {
       // What its handler has yet to ask for must find no holder.
       this.#letGo(holder, false);
@@ -109,10 +109,10 @@ export class Peers {
     this.holders.set(session.id, holder);
   }
 
-  setStanding(holder: Holder, standing: Standing): void {
-    const isBack = this.returns.take(holder.peerId, standing.sinceMs, performance.now());
-    holder.isLate &&= !isBack && !this.#holds(holder.peerId, standing);
-    this.budget.setStanding(holder, standing);
+  setSeniority(holder: Holder, seniority: Seniority): void {
+    const isBack = this.paused.take(holder.peerId, seniority.sinceMs, performance.now());
+    holder.isLate &&= !isBack && !this.#holds(holder.peerId, seniority);
+    this.budget.setSeniority(holder, seniority);
   }
 
   /** `isDone`: its client closed it, and so does not mean to replay it. */
@@ -123,16 +123,16 @@ export class Peers {
     this.budget.release(holder);
   }
 
-  #letGo({ session, peerId, standing, isLate }: Holder, isDone: boolean): void {
+  #letGo({ session, peerId, seniority, isLate }: Holder, isDone: boolean): void {
     this.holders.delete(session.id);
-    if (isDone || isLate || !standing || standing.kept || this.#holds(peerId, standing)) return;
-    this.returns.expect(peerId, standing.sinceMs, performance.now());
+    if (isDone || isLate || !seniority || seniority.kept || this.#holds(peerId, seniority)) return;
+    this.paused.expect(peerId, seniority.sinceMs, performance.now());
   }
 
   /** A request has two sessions if its route enters the node twice, or if the new one came before the old had ended. */
-  #holds(peerId: string, { sinceMs }: Standing): boolean {
+  #holds(peerId: string, { sinceMs }: Seniority): boolean {
     for (const other of this.holders.values()) {
-      if (other.standing?.sinceMs === sinceMs && other.peerId === peerId && !other.isLate) return true;
+      if (other.seniority?.sinceMs === sinceMs && other.peerId === peerId && !other.isLate) return true;
     }
     return false;
   }

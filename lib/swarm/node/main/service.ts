@@ -10,17 +10,17 @@ import { PUSH_STREAM, RPC_INFERENCE, RPC_PUSH } from '../../wire/protocols.js';
 import { settlesInTime } from '../../net/deadline.js';
 import { FrameStream } from '../../net/frame-stream.js';
 import { type Host, STREAM_LIMITS } from '../../net/host.js';
-import { clearMs } from '../../net/traffic.js';
+import { msSinceBacklog } from '../../net/traffic.js';
 import { serveUnary, type UnaryContext } from '../../net/unary.js';
 import type { NodeLimits } from './options.js';
-import type { Peer, Peers } from './peers.js';
+import type { PeerUsage, Peers } from './peers.js';
 
 const MAX_PUSH_STREAMS = 256;
-/** A slow link must not hold up a move or a stop. */
-const FAREWELL_MS = 5_000;
-/** A connection that stays backed up is seen to be so at least this often. */
+/** How long clients get to read why their session ended. A slow link must not hold up a move or a stop. */
+const LAST_ERROR_MS = 5_000;
+/** A connection counts as backed up for this long after it was last seen to be. */
 const BACKED_UP_MS = 2_000;
-/** How often a drain looks whether the requests that it waits for have been given up. */
+/** How often a drain checks whether the requests that it waits for have been given up. */
 const DRAIN_CHECK_MS = 100;
 
 /** The main thread's part of a node: it moves frames between libp2p streams and the pool, and reads none of them. */
@@ -31,7 +31,7 @@ export class InferenceService {
   readonly #streams = new Set<FrameStream>();
   readonly #pushStreams = new Set<FrameStream>();
   #pool: HandlerPool | undefined;
-  /** Each source of pushes keeps one handler, so that its pushes keep their order. Sources take turns. */
+  /** Counts sources of pushes. All of one source's go to the same handler, which keeps their order. */
   #lane = 0;
   #drained: Deferred<void> | undefined;
   #drainTimer: NodeJS.Timeout | undefined;
@@ -99,17 +99,17 @@ export class InferenceService {
   /** Closes, and tells each client why. Waits a short while for their streams to be released. */
   async endSessions(reason: SepalError): Promise<void> {
     this.close();
-    await settlesWithin(Promise.all([...this.#streams].map((frames) => frames.fail(reason))), FAREWELL_MS);
+    await settlesWithin(Promise.all([...this.#streams].map((frames) => frames.fail(reason))), LAST_ERROR_MS);
   }
 
   #checkDrained(): void {
     clearTimeout(this.#drainTimer);
     if (!this.#drained || this.#peers.holders.size > 0) return;
-    if (!this.#pool || this.#peers.returns.count(performance.now()) === 0) return this.#drained.resolve();
+    if (!this.#pool || this.#peers.paused.count(performance.now()) === 0) return this.#drained.resolve();
     this.#drainTimer = setTimeout(() => this.#checkDrained(), DRAIN_CHECK_MS);
   }
 
-  async #withPeer<T>(peerId: string, work: (peer: Peer) => Promise<T>): Promise<T> {
+  async #withPeer<T>(peerId: string, work: (peer: PeerUsage) => Promise<T>): Promise<T> {
     try {
       return await work(this.#peers.get(peerId));
     } finally {
@@ -117,7 +117,7 @@ export class InferenceService {
     }
   }
 
-  #handle(host: Host, protocol: string, serve: (frames: FrameStream, peer: Peer) => Promise<void>): Promise<void> {
+  #handle(host: Host, protocol: string, serve: (frames: FrameStream, peer: PeerUsage) => Promise<void>): Promise<void> {
     const onStream = (stream: Stream, { remotePeer }: Connection): void => {
       const frames = new FrameStream(stream, { maxFrameBytes: this.#limits.maxFrameBytes });
       void this.#withPeer(remotePeer.toString(), (peer) => serve(frames, peer));
@@ -125,10 +125,10 @@ export class InferenceService {
     return host.handle(protocol, onStream, STREAM_LIMITS);
   }
 
-  async #withSession<T>(peer: Peer, options: OpenOptions, work: (session: Session) => Promise<T>): Promise<T> {
+  async #withSession<T>(peer: PeerUsage, options: OpenOptions, work: (session: Session) => Promise<T>): Promise<T> {
     // Only its first frame tells whether a session goes on with a request that was paused.
     const isLate = this.#drained !== undefined;
-    const mayBeBack = peer.sessions > 0 || this.#peers.returns.count(performance.now()) > 0;
+    const mayBeBack = peer.sessions > 0 || this.#peers.paused.count(performance.now()) > 0;
     if (isLate && !(this.#pool && mayBeBack)) {
       throw new SepalError('NODE_DRAINING', 'This node is draining, and takes no new requests');
     }
@@ -150,7 +150,7 @@ export class InferenceService {
     }
   }
 
-  async #infer(frames: FrameStream, peer: Peer, metadata: unknown): Promise<void> {
+  async #infer(frames: FrameStream, peer: PeerUsage, metadata: unknown): Promise<void> {
     this.#streams.add(frames);
     try {
       await this.#withSession(peer, { signal: frames.signal, metadata }, async (session) => {
@@ -170,10 +170,10 @@ export class InferenceService {
     this.#streams.delete(frames);
   }
 
-  async #forward(frames: FrameStream, session: Session, peer: Peer): Promise<void> {
+  async #forward(frames: FrameStream, session: Session, peer: PeerUsage): Promise<void> {
     // A session whose next frame may be in its connection's queue is not idle.
-    const excuse = (): unknown => clearMs(frames.carrier()) < BACKED_UP_MS && session.touch();
-    const timer = setInterval(excuse, Math.min(this.#limits.idleTimeoutMs / 4, LARGEST_MS));
+    const touchIfBackedUp = (): unknown => msSinceBacklog(frames.carrier()) < BACKED_UP_MS && session.touch();
+    const timer = setInterval(touchIfBackedUp, Math.min(this.#limits.idleTimeoutMs / 4, LARGEST_MS));
     try {
       for await (const frame of frames) {
         for (let waitMs; (waitMs = peer.pace(performance.now()));)
@@ -197,7 +197,7 @@ export class InferenceService {
     await written;
   }
 
-  readonly #receivePushes = async (frames: FrameStream, peer: Peer): Promise<void> => {
+  readonly #receivePushes = async (frames: FrameStream, peer: PeerUsage): Promise<void> => {
     if (this.#pushStreams.size === MAX_PUSH_STREAMS) return frames.abort();
     const lane = ++this.#lane;
     let release = noop;
@@ -217,7 +217,7 @@ export class InferenceService {
     this.#pushStreams.delete(frames);
   };
 
-  async #receivePush(frame: Uint8Array, peer: Peer): Promise<Uint8Array> {
+  async #receivePush(frame: Uint8Array, peer: PeerUsage): Promise<Uint8Array> {
     peer.admit(performance.now());
     const outcome = (await this.#pool?.pushFrame(frame, { lane: ++this.#lane })) ?? 'unknown-session';
     if (outcome === 'delivered' || outcome === 'duplicate') return encodeResponse({});
