@@ -1,7 +1,7 @@
 import type { SwarmNode, SwarmStatus } from '../swarm/index.js';
 import { missingRanges, showRanges } from '../swarm/rules/ranges.js';
 import { coverage } from '../swarm/rules/routing.js';
-import { faultsOf } from '../swarm/client/status.js';
+import { faultsOf } from '../swarm/node/main/stats.js';
 
 /** Anyone may ask for /health, so however many do, the nodes are asked no more often than this. */
 const FRESH_MS = 250;

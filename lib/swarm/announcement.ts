@@ -48,7 +48,7 @@ export interface Member extends Announcement {
   /** Where that peer reached it. It ends in the peer ID. */
   readonly address: string;
   readonly roundTripMs: number;
-  /** One of Petals' own servers. Its cache is counted in tokens, with `kvBytes` at 1, and only in the blocks used. */
+  /** A Python server. Its cache is counted in tokens, with `kvBytes` at 1, and only in the blocks used. */
   readonly python?: boolean;
 }
 

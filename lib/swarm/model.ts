@@ -1,4 +1,4 @@
-import { invalid, SepalError } from '../errors.js';
+import { invalid } from '../errors.js';
 import { type Checkpoint, type DeviceChoice, openCheckpoint, type WeightType } from '../model/index.js';
 import { checkWeights } from '../model/options.js';
 import type { FetchOptions } from '../model/types.js';
@@ -17,22 +17,14 @@ export interface ModelOptions extends FetchOptions {
 
 export const MODEL_OPTIONS = ['model', 'revision', 'weights', 'device', 'onProgress', 'signal'];
 
-/** Petals has no GGUF, and of Sepal's architectures only this one. */
-function checkPetals({ name, config: { format, architecture } }: Checkpoint): void {
-  if (format === 'safetensors' && architecture === 'llama') return;
-  const is = `${name} is a ${format === 'gguf' ? 'GGUF' : `${architecture} model`}, which Petals' peers cannot run`;
-  throw new SepalError('INVALID_ARGUMENT', `${is}. Leave out --petals, or give a Llama model in safetensors`);
-}
-
 /** Opens the model, and refuses options that do not go with it before any weights are fetched. */
-export async function checkpointOf(options: ModelOptions & { petals?: boolean | undefined }): Promise<Checkpoint> {
+export async function checkpointOf(options: ModelOptions): Promise<Checkpoint> {
   const { model, revision, onProgress, signal } = options;
   if (typeof model !== 'string' && !model?.identity) {
     throw invalid('model', 'a name on the hub, a GGUF file, a folder, "tiny" or a checkpoint', model);
   }
   const checkpoint = typeof model === 'string' ? await openCheckpoint(model, { revision, onProgress, signal }) : model;
   checkWeights(checkpoint, options.weights);
-  if (options.petals) checkPetals(checkpoint);
   return checkpoint;
 }
 

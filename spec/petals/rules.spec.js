@@ -134,7 +134,7 @@ describe('a swarm without --petals', () => {
   it('imports none of that code', () => {
     const hook = `export const resolve = async (...args) => {
       const { url, ...rest } = await args[2](args[0], args[1]);
-      if (/lib.swarm.petals|lib.wire.dht/.test(url)) throw new Error(url);
+      if (/dist.lib.petals/.test(url)) throw new Error(url);
       return { url, ...rest };
     }`;
     const script = `(await import('node:module')).register(${JSON.stringify(`data:text/javascript,${hook}`)});

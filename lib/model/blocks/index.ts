@@ -6,6 +6,7 @@ import type { LifeHandles } from '../engine/context.js';
 import { checkInteger, checkLoadOptions, checkWeights, type DeviceInfo, type LoadOptions } from '../options.js';
 import { checkRange } from '../ranges.js';
 import type { Checkpoint } from '../types.js';
+import type { GrantMemory } from './grants.js';
 import { type LoadedBlocks, MAX_BATCH_SIZE, SLICE_TOKENS } from './input.js';
 
 export interface BlocksOptions extends LoadOptions {
@@ -14,6 +15,8 @@ export interface BlocksOptions extends LoadOptions {
   readonly end: number;
   /** For all sessions' KV caches. */
   readonly budgetBytes: number;
+  /** @internal A node divides the budget itself, in this table. */
+  readonly grants?: GrantMemory | undefined;
 }
 
 export interface BlocksProcessor extends AsyncDisposable {
@@ -27,7 +30,7 @@ export interface BlocksProcessor extends AsyncDisposable {
 /** Fetches and loads a range of blocks. The weights belong to the calling thread, so a new processor needs no reload. */
 export async function blocksProcessor(checkpoint: Checkpoint, options: BlocksOptions): Promise<BlocksProcessor> {
   const { config } = checkpoint;
-  const { start, end, weights, threads, budgetBytes } = options;
+  const { start, end, weights, threads, budgetBytes, grants } = options;
   checkLoadOptions(options);
   checkWeights(checkpoint, weights);
   checkInteger('start', start, 0, config.blocks - 1);
@@ -39,7 +42,7 @@ export async function blocksProcessor(checkpoint: Checkpoint, options: BlocksOpt
   const native = await NativeModel.load(describeBlocks(checkpoint, options, weights), options);
   const processor: ProcessorOptions<LifeHandles> = {
     module: ownFile('model/blocks/processor.js'),
-    data: { config, weights, start, end, budgetBytes } satisfies LoadedBlocks,
+    data: { config, weights, start, end, budgetBytes, grants } satisfies LoadedBlocks,
     budgetBytes,
     maxBatchSize: MAX_BATCH_SIZE,
     maxSliceCost: SLICE_TOKENS,

@@ -3,6 +3,7 @@ import { checkInteger } from '../options.js';
 import { isOnCuts } from '../ranges.js';
 import { MAX_SEQUENCES } from '../sizes.js';
 import type { ModelConfig, WeightType } from '../types.js';
+import type { GrantMemory } from './grants.js';
 
 /** One task. Its cost is its number of tokens, and its output has the shape of `hidden`. */
 export interface BlocksInput {
@@ -17,6 +18,8 @@ export interface BlocksInput {
   readonly sequences?: number | undefined;
   /** For beam search: sequence i goes on from sequence `parents[i]`. Cancelling the task does not undo that. */
   readonly parents?: readonly number[] | undefined;
+  /** @internal The session's id in `grants`, which then takes the place of `session.reserve`. */
+  readonly grant?: number | undefined;
 }
 
 /** What a processor has loaded. */
@@ -26,6 +29,7 @@ export interface LoadedBlocks {
   readonly start: number;
   readonly end: number;
   readonly budgetBytes: number;
+  readonly grants?: GrantMemory | undefined;
 }
 
 /** Sessions in one batch. */

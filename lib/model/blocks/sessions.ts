@@ -5,11 +5,13 @@ import { checkInteger } from '../options.js';
 import { kvBytes } from '../sizes.js';
 import { cannotRewind, isFinite, type Outcome, runBatch } from './batch.js';
 import { KvCache, Sequence, type Step } from './cache.js';
+import { Grants } from './grants.js';
 import { type BlocksInput, checkInput, type LoadedBlocks, SLICE_TOKENS } from './input.js';
 
 interface Session {
   readonly start: number;
   readonly end: number;
+  readonly grant: number | undefined;
   sequences: Sequence[];
   /** Of each sequence, as the caller counts. The cache has more after a cancelled task, and less after a NaN. */
   length: number;
@@ -44,18 +46,22 @@ export class BlockSessions implements Disposable {
   readonly #model: LoadedBlocks;
   readonly #part: Part;
   readonly #sessions = new Map<number, Session>();
+  readonly #grants: Grants | undefined;
+  #seenRevocations = 0n;
 
   constructor(handles: LifeHandles, model: LoadedBlocks) {
     const { config, weights, budgetBytes: bytes } = model;
     const { blocks } = handles.part;
     this.#model = model;
     this.#part = handles.part;
+    this.#grants = model.grants && new Grants(model.grants);
     const budget = { bytes, cellBytes: blocks * kvBytes(config, weights), stateBytes: blocks * config.stateBytes };
     this.cache = new KvCache(handles, { ...budget, isSolitary: SOLITARY.has(config.architecture) });
   }
 
   /** Runs one slice of each task. */
   predict(inputs: readonly BlocksInput[], tasks: readonly BlocksTask[]): (Float32Array | undefined)[] {
+    this.#dropRevoked();
     const slices = tasks.map((task, i) => {
       try {
         return task.cancelled ? void 0 : this.#nextSlices(task, inputs[i]!);
@@ -73,8 +79,7 @@ export class BlockSessions implements Disposable {
   }
 
   release({ number }: ProcessorSession): void {
-    for (const sequence of this.#sessions.get(number)?.sequences ?? []) this.cache.remove(sequence);
-    this.#sessions.delete(number);
+    this.#drop(number);
     this.cache.shrink();
   }
 
@@ -82,9 +87,33 @@ export class BlockSessions implements Disposable {
     this.cache[Symbol.dispose]();
   }
 
+  #drop(number: number): void {
+    for (const sequence of this.#sessions.get(number)?.sequences ?? []) this.cache.remove(sequence);
+    this.#sessions.delete(number);
+  }
+
+  /** A revoked grant's bytes may already belong to a task of this batch, so its cache cannot wait for `release`. */
+  #dropRevoked(): void {
+    const revocations = this.#grants?.revocations ?? 0n;
+    if (revocations === this.#seenRevocations) return;
+    this.#seenRevocations = revocations;
+    for (const [number, { grant }] of this.#sessions) {
+      if (grant !== undefined && this.#grants!.bytesOf(grant) === undefined) this.#drop(number);
+    }
+  }
+
+  #reservedBytes(session: ProcessorSession, input: BlocksInput): number {
+    if (!this.#grants || input.grant === undefined) return session.reservedBytes;
+    const bytes = this.#grants.bytesOf(input.grant);
+    if (bytes === undefined) throw new SepalError('BUDGET_FULL', "This session's room in the KV cache was taken back");
+    return bytes;
+  }
+
   /** `hidden` holds one sequence's tokens after another. */
   #nextSlices(task: BlocksTask, input: BlocksInput): Slice[] {
-    const progress = (task.state ??= this.#begin(task.session, input));
+    // Before each slice, because a grant can be revoked in the middle of a task.
+    const reservedBytes = this.#reservedBytes(task.session, input);
+    const progress = (task.state ??= this.#begin(task.session, input, reservedBytes));
     const { session, tokens, done } = progress;
     if (session.current !== progress) {
       throw new SepalError('INVALID_ARGUMENT', 'Another task of this session ran before this one had finished');
@@ -125,13 +154,14 @@ export class BlockSessions implements Disposable {
     return output;
   }
 
-  #begin({ number, reservedBytes }: ProcessorSession, input: BlocksInput): Progress {
+  #begin({ number }: ProcessorSession, input: BlocksInput, reservedBytes: number): Progress {
     const { config, weights } = this.#model;
     const tokens = checkInput(input, this.#model);
     const { position, start, end, sequences: count = 1, parents } = input;
     const session = this.#sessions.get(number) ?? {
       start,
       end,
+      grant: this.#grants && input.grant,
       sequences: Array.from({ length: count }, () => new Sequence()),
       length: 0,
     };

@@ -1,22 +1,16 @@
-// All that `--petals` adds to a network. Nothing in this folder is loaded without it.
 import { setMaxListeners } from 'node:events';
 import type { PeerId } from '@libp2p/interface';
 import type { KadDHT, KadDHTComponents } from '@libp2p/kad-dht';
-import { peerIdFromString } from '@libp2p/peer-id';
 import type { Multiaddr } from '@multiformats/multiaddr';
 import { noop, settlesWithin } from '../../async.js';
-import { SepalError } from '../../errors.js';
-import { RPC_PUSH } from '../../swarm/wire/protocols.js';
 import type { BlockRange } from '../../swarm/wire/uids.js';
 import type { Discovery } from '../../swarm/discovery/discovery.js';
 import { type PeerFinder, withoutRecords } from '../../swarm/discovery/kademlia.js';
 import { coalesce } from '../../swarm/discovery/coalesce.js';
 import { type Host, prepareForLibp2p } from '../../swarm/net/host.js';
 import { SILENT } from '../../swarm/log.js';
-import type { NetworkOptions, Role } from '../../swarm/discovery/network.js';
-import { checkPrefix, prefixOf } from '../../swarm/wire/prefix.js';
-import { callUnary } from '../../swarm/net/unary.js';
-import { PetalsChain } from '../client/chain.js';
+import type { NetworkOptions, Overlay, Role } from '../../swarm/discovery/network.js';
+import { prefixOf } from '../../swarm/wire/prefix.js';
 import { Dht, unixNow } from './dht.js';
 import { PetalsDirectory } from './directory.js';
 import { writeEntries } from './servers.js';
@@ -26,7 +20,8 @@ const UPDATE_INTERVAL_MS = 30_000;
 const RECORD_LIFETIME_SECONDS = 120;
 const ANNOUNCE_TIMEOUT_MS = 10_000;
 
-export class PetalsNetwork {
+/** Joins hivemind's DHT, lists the servers in it, and keeps a node's own records there. */
+export class PetalsOverlay implements Overlay {
   /** For the host. hivemind's DHT names peers by ID alone, and libp2p's standard Kademlia finds their addresses. */
   readonly service: (components: KadDHTComponents) => KadDHT;
   readonly #options: NetworkOptions;
@@ -39,13 +34,9 @@ export class PetalsNetwork {
   #timer: NodeJS.Timeout | undefined;
   #written: { blocks: BlockRange | undefined; expiresAt: number } = { blocks: undefined, expiresAt: 0 };
 
-  static async load(options: NetworkOptions, role: Role): Promise<PetalsNetwork> {
-    if (options.swarmKey !== undefined) {
-      throw new SepalError('INVALID_ARGUMENT', "Give --petals or --swarm-key, not both: Petals' peers take no key");
-    }
-    if (options.dhtPrefix !== undefined) checkPrefix(options.dhtPrefix);
+  static async load(options: NetworkOptions, role: Role): Promise<PetalsOverlay> {
     prepareForLibp2p();
-    return new PetalsNetwork(await import('@libp2p/kad-dht'), options, role);
+    return new PetalsOverlay(await import('@libp2p/kad-dht'), options, role);
   }
 
   private constructor(kad: typeof import('@libp2p/kad-dht'), options: NetworkOptions, role: Role) {
@@ -87,22 +78,6 @@ export class PetalsNetwork {
 
   async announceChange(): Promise<void> {
     await settlesWithin(this.#write(), ANNOUNCE_TIMEOUT_MS);
-  }
-
-  /** The hops of one chain that may have Python servers in it. */
-  chain(): PetalsChain {
-    return new PetalsChain();
-  }
-
-  /** Resolves to whether the peer took it. Rejects only if the peer cannot be reached. */
-  async push(peerId: string, frame: Uint8Array, signal: AbortSignal): Promise<boolean> {
-    try {
-      await callUnary(this.#host, peerIdFromString(peerId), RPC_PUSH, frame, { signal });
-      return true;
-    } catch (error) {
-      if (error instanceof SepalError && error.code !== 'PEER_UNREACHABLE') return false;
-      throw error;
-    }
   }
 
   gauges(): Record<string, number> {

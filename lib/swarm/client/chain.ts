@@ -4,8 +4,6 @@ import { type Backoff, backoffMs } from '../../backoff.js';
 import { type ErrorCode, SepalError } from '../../errors.js';
 import type { BlockRange } from '../wire/uids.js';
 import type { Logger } from '../log.js';
-import type { PetalsChain } from '../../petals/client/chain.js';
-import type { PetalsNetwork } from '../../petals/discovery/overlay.js';
 import { sizeOf } from '../rules/ranges.js';
 import type { Span } from '../rules/routing.js';
 import { Hop, type HopListener, type HopSettings, type Reply } from './hop.js';
@@ -13,7 +11,6 @@ import { Pipeline, type StageCounts } from './pipeline.js';
 import { findRoute, type RouteNeed, type RouteSettings, whyNoRoute } from './routes.js';
 
 export interface ChainSettings extends HopSettings, RouteSettings {
-  readonly petals?: PetalsNetwork | undefined;
   readonly logger: Logger;
   readonly pushes: boolean;
   readonly failoverTimeoutMs: number;
@@ -69,13 +66,12 @@ const timestamp = (): number => performance.timeOrigin + performance.now();
  * have no room, it gives up all its sessions, waits for its turn and replays.
  */
 export class Chain implements HopListener {
-  readonly #settings: ChainSettings;
+  protected readonly settings: ChainSettings;
   readonly #stop = new AbortController();
   /** Every hop that is not released yet, also those that are being opened or closed. */
   readonly #hops = new Set<Hop>();
   /** Nodes that gave NaN for this sequence, and would again. */
   readonly #faulty = new Map<string, SepalError>();
-  readonly #petals: PetalsChain | undefined;
   readonly #unwatch: () => void;
   readonly #keepAlive: NodeJS.Timeout;
   #pipeline: Pipeline<Hop> | undefined;
@@ -100,8 +96,7 @@ export class Chain implements HopListener {
 
   /** Close it, whether or not `open` succeeds. */
   constructor(settings: ChainSettings) {
-    this.#settings = settings;
-    this.#petals = settings.petals?.chain();
+    this.settings = settings;
     this.#unwatch = settings.directory.watch(() => {
       this.#swarmChanged = true;
       this.#repair();
@@ -133,7 +128,7 @@ export class Chain implements HopListener {
 
   /** Waits for busy nodes, but for no others, so that a request that cannot be served fails promptly. */
   async open(promptTokens: number, onWait: WaitListener | undefined): Promise<void> {
-    const { hiddenSize, frameTokens, logitsSize } = this.#settings;
+    const { hiddenSize, frameTokens, logitsSize } = this.settings;
     this.#begin(promptTokens, onWait);
     this.#pipeline = new Pipeline(await this.#takeTurn(0), hiddenSize, frameTokens, logitsSize);
     this.#repair();
@@ -141,9 +136,7 @@ export class Chain implements HopListener {
 
   submit(hidden: Float32Array): void {
     this.#stop.signal.throwIfAborted();
-    const pipeline = this.#pipeline!;
-    if (this.#petals && this.#settings.pushes && pipeline.isSettled) this.#petals.aimPushes(pipeline.hops);
-    pipeline.submit(hidden);
+    this.#pipeline!.submit(hidden);
   }
 
   /** The last token's hidden state, as soon as the last node has answered all that was submitted. */
@@ -157,7 +150,7 @@ export class Chain implements HopListener {
   async settle(): Promise<void> {
     const pipeline = this.#pipeline!;
     await this.#until(() => pipeline.isSettled || pipeline.hops.some((hop) => hop.error));
-    for (const { error, span } of pipeline.hops) if (!error) this.#settings.bans.succeed(span.member.peerId);
+    for (const { error, span } of pipeline.hops) if (!error) this.settings.bans.succeed(span.member.peerId);
   }
 
   /** Between two turns, a chain that needs repair closes instead. Returns false if it is not fit to keep. */
@@ -197,13 +190,22 @@ export class Chain implements HopListener {
     const { code, message } = hop.error!;
     const { peerId } = hop.span.member;
     const isFaulty = code === 'BAD_OUTPUT';
-    this.#settings.logger[isFaulty ? 'warn' : FULL.has(code) ? 'debug' : 'info']({ code, peerId }, message);
+    this.settings.logger[isFaulty ? 'warn' : FULL.has(code) ? 'debug' : 'info']({ code, peerId }, message);
     if (isFaulty) this.#faulty.set(peerId, hop.error!);
     if (HOPELESS.has(code)) void this.close(hop.error!);
     else if (!BLAMELESS.has(code) && !this.#needsReplay(hop.error!))
-      this.#settings.bans.fail(peerId, performance.now(), isFaulty);
+      this.settings.bans.fail(peerId, performance.now(), isFaulty);
     this.#notify();
     this.#repair();
+  }
+
+  protected createHop(span: Span): Hop {
+    return new Hop(span, this.settings, this);
+  }
+
+  /** The hops in order, or none if the chain is closed or a step is under way. */
+  protected settledHops(): Hop[] {
+    return this.isOpen && this.#pipeline!.isSettled ? this.#pipeline!.hops : [];
   }
 
   /** A replay needs no rewind, so a node that refuses one again is undoing a NaN, and is left like any that fails. */
@@ -226,7 +228,7 @@ export class Chain implements HopListener {
     clearInterval(this.#keepAlive);
     this.#notify();
     await Promise.all([...this.#hops].map((hop) => (idle.includes(hop) ? hop.close() : hop.abort())));
-    this.#settings.released(this);
+    this.settings.released(this);
   }
 
   async #until(condition: () => boolean): Promise<void> {
@@ -250,7 +252,7 @@ export class Chain implements HopListener {
   }
 
   async #repairAll(pipeline: Pipeline<Hop>): Promise<void> {
-    const { directory } = this.#settings;
+    const { directory } = this.settings;
     let leaving: Hop[] = [];
     for (;;) {
       if (this.#swarmChanged) {
@@ -263,7 +265,7 @@ export class Chain implements HopListener {
       if (this.#resting) throw new SepalError('CALL_ABORTED', 'A node of the kept session has left');
       if (hop.error) await this.#failOver(pipeline, hop, hop.error);
       // A node that drains goes on serving until there is somewhere else to go.
-      else if (pipeline.hops.includes(hop) && findRoute(this.#settings, this.#need(hop.span)))
+      else if (pipeline.hops.includes(hop) && findRoute(this.settings, this.#need(hop.span)))
         await this.#replace(pipeline, hop, 0).catch(noop);
     }
     this.#repairing = false;
@@ -276,7 +278,7 @@ export class Chain implements HopListener {
     if (!replays && !lacksRoom(error)) {
       if (pipeline.finished > 0 && this.#failures > 1) await this.#pause(backoffMs(RETRY, this.#failures + 1));
       try {
-        return await this.#replace(pipeline, hop, this.#settings.failoverTimeoutMs);
+        return await this.#replace(pipeline, hop, this.settings.failoverTimeoutMs);
       } catch (why) {
         if (!lacksRoom(why as SepalError)) throw why;
       }
@@ -289,7 +291,7 @@ export class Chain implements HopListener {
     // A node that is short of time, not room, takes a session and then refuses its first step.
     if (isBusy(error) && this.#refusals++ > 0) await this.#wait(backoffMs(RETRY, this.#refusals + 1));
     this.#isPaused = true;
-    pipeline.replace(old, await this.#takeTurn(this.#settings.failoverTimeoutMs));
+    pipeline.replace(old, await this.#takeTurn(this.settings.failoverTimeoutMs));
     this.#isPaused = false;
   }
 
@@ -298,7 +300,7 @@ export class Chain implements HopListener {
     for (let tries = 0; ; tries++) {
       const startMs = performance.now();
       try {
-        const hops = await this.#cover({ start: 0, end: this.#settings.modelBlocks }, undefined, timeoutMs, tries > 0);
+        const hops = await this.#cover({ start: 0, end: this.settings.modelBlocks }, undefined, timeoutMs, tries > 0);
         this.#setWaiting(false);
         return hops;
       } catch (error) {
@@ -328,33 +330,33 @@ export class Chain implements HopListener {
   async #replace(pipeline: Pipeline<Hop>, old: Hop, timeoutMs: number): Promise<void> {
     const index = pipeline.hops.indexOf(old);
     const hops = await this.#cover(old.span, pipeline.hops[index + 1], timeoutMs);
-    if (this.#settings.pushes) pipeline.hops[index - 1]?.pushTo(hops[0]!);
+    if (this.settings.pushes) pipeline.hops[index - 1]?.pushTo(hops[0]!);
     pipeline.replace([old], hops);
     // A draining node would wait for the return of a session that was only cut off.
     this.#release(old, old.error ? old.abort() : old.close());
     this.#failovers++;
     const { start, end } = old.span;
     const peerIds = hops.map(({ span }) => span.member.peerId);
-    this.#settings.logger.info({ peerIds }, `Moved blocks ${start}:${end}, and replaying ${pipeline.tokens} tokens`);
+    this.settings.logger.info({ peerIds }, `Moved blocks ${start}:${end}, and replaying ${pipeline.tokens} tokens`);
   }
 
   /** Opens hops for a range. Nodes that have not failed in this attempt come first; the rest only until the deadline. */
   async #cover(range: BlockRange, next: Hop | undefined, timeoutMs: number, waits = false): Promise<Hop[]> {
     const { signal } = this.#stop;
     const deadlineMs = performance.now() + timeoutMs;
-    const isSpan = sizeOf(range) < this.#settings.modelBlocks;
+    const isSpan = sizeOf(range) < this.settings.modelBlocks;
     let failed = new Map<string, SepalError>();
     for (let refreshes = 0; ;) {
       signal.throwIfAborted();
       const need = this.#need(range, failed);
-      const spans = findRoute(this.#settings, need);
+      const spans = findRoute(this.settings, need);
       const hops = spans && (await this.#tryOpen(spans, next, waits, failed));
       if (hops) return hops;
       if (spans) continue;
       const busy = [...failed.values()].find(isBusy);
       if (busy) throw busy;
       if (refreshes > 0) {
-        const error = whyNoRoute(this.#settings, need);
+        const error = whyNoRoute(this.settings, need);
         // Waiting mends no faulty node, and a span that does not fit may do so in a route that is planned anew.
         if (error.code === 'BAD_OUTPUT' || (isSpan && lacksRoom(error)) || performance.now() >= deadlineMs) throw error;
         await this.#pause(backoffMs(RETRY, refreshes));
@@ -373,7 +375,7 @@ export class Chain implements HopListener {
       result = outcome;
       this.#notify();
     };
-    this.#settings.directory.refresh().then(
+    this.settings.directory.refresh().then(
       () => done({}),
       (error: unknown) => done({ error }),
     );
@@ -388,10 +390,8 @@ export class Chain implements HopListener {
     failed: Map<string, SepalError>,
   ): Promise<Hop[] | undefined> {
     const reservation = { tokens: this.#tokensToReserve(), sinceMs: this.#sinceMs, waits };
-    const hops = spans.map(
-      (span) => this.#petals?.hop(span, this.#settings, this) ?? new Hop(span, this.#settings, this),
-    );
-    const pushTarget = (i: number): Hop | undefined => (this.#settings.pushes ? (hops[i + 1] ?? next) : undefined);
+    const hops = spans.map((span) => this.createHop(span));
+    const pushTarget = (i: number): Hop | undefined => (this.settings.pushes ? (hops[i + 1] ?? next) : undefined);
     for (const hop of hops) this.#hops.add(hop);
     try {
       await Promise.all(hops.map((hop, i) => hop.open(reservation, pushTarget(i))));
@@ -410,7 +410,7 @@ export class Chain implements HopListener {
   #need({ start, end }: BlockRange, failed = new Map<string, SepalError>()): RouteNeed {
     const tokens = this.#tokensToReserve();
     // An answer that moves plans for twice its length, or it would outgrow one route after another.
-    const plannedTokens = this.#pipeline ? Math.min(2 * tokens, this.#settings.maxLength) : tokens;
+    const plannedTokens = this.#pipeline ? Math.min(2 * tokens, this.settings.maxLength) : tokens;
     return {
       start,
       end,

@@ -6,6 +6,7 @@ import { type ChatMessage, type Checkpoint, Head } from '../../model/index.js';
 import { showDevice } from '../../model/options.js';
 import { SAMPLING_RULES } from '../../model/sampling.js';
 import type { BlockRange } from '../wire/uids.js';
+import { type Bridge, loadBridge } from '../bridge.js';
 import { Heartbeats } from '../net/heartbeat.js';
 import { SILENT } from '../log.js';
 import { checkpointOf, MODEL_OPTIONS, type ModelOptions, ownModel } from '../model.js';
@@ -75,13 +76,15 @@ export class SwarmClient implements AsyncDisposable {
       keepMs: [1, LARGEST_MS],
     });
     const { weights, device, onProgress, signal } = options;
+    const bridge = await loadBridge(options);
     const checkpoint = await checkpointOf(options);
+    bridge?.checkModel(checkpoint);
     // Before the head, so that a wrong address or model costs no download.
-    const network = await startNetwork(options, { serves: false, model: ownModel(checkpoint) });
+    const network = await startNetwork(options, { serves: false, model: ownModel(checkpoint) }, bridge?.loadOverlay);
     try {
       const head = await Head.start(checkpoint, { weights, threads: limits.threads, device, onProgress, signal });
       options.logger?.info({ device: head.device.name }, `The head runs on ${showDevice(head.device)}`);
-      return new SwarmClient(options, limits, checkpoint, network, head);
+      return new SwarmClient(options, limits, checkpoint, network, head, bridge);
     } catch (error) {
       await network.close();
       throw error;
@@ -94,6 +97,7 @@ export class SwarmClient implements AsyncDisposable {
     checkpoint: Checkpoint,
     network: Network,
     head: Head,
+    bridge: Bridge | undefined,
   ) {
     const { hiddenSize, contextTokens, blocks: modelBlocks, givesLogits, vocabSize } = checkpoint.config;
     const frameTokens = SLICE_TOKENS * (2 * SLICE_TOKENS * 4 * hiddenSize <= FRAME_BYTES ? 2 : 1);
@@ -105,7 +109,6 @@ export class SwarmClient implements AsyncDisposable {
     const shared = {
       host: network.host,
       directory: network.directory,
-      petals: network.petals,
       heartbeats: this.#heartbeats,
       bans: this.#bans,
       logger: options.logger ?? SILENT,
@@ -125,7 +128,7 @@ export class SwarmClient implements AsyncDisposable {
       if (this.#chains.size - this.#kept.size >= limits.maxGenerations) {
         throw new SepalError('TOO_MANY_SESSIONS', `This client has ${limits.maxGenerations} answers under way`);
       }
-      const made = new Chain({ ...shared, ...settings });
+      const made = new (bridge?.Chain ?? Chain)({ ...shared, ...settings });
       this.#chains.add(made);
       return made;
     };

@@ -113,7 +113,7 @@ export class Hop {
     return this.#done;
   }
 
-  // A session on a Python server differs in these five.
+  // A session on another kind of server differs in these five.
 
   /** A node frees a cache that is `kept` when anybody needs its room. */
   setSeniority(sinceMs: number, kept: boolean): void {

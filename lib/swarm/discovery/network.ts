@@ -1,3 +1,5 @@
+import type { KadDHT, KadDHTComponents } from '@libp2p/kad-dht';
+import type { Multiaddr } from '@multiformats/multiaddr';
 import { deferred, noop, settlesWithin } from '../../async.js';
 import { SepalError } from '../../errors.js';
 import { loopbackLast } from '../net/addresses.js';
@@ -11,7 +13,6 @@ import { isMismatch } from './roster.js';
 import { createHost, type Host } from '../net/host.js';
 import { loadIdentity, readSwarmKey } from '../net/keys.js';
 import { type Logger, SILENT } from '../log.js';
-import type { PetalsNetwork } from '../../petals/discovery/overlay.js';
 
 export interface NetworkOptions extends ReachOptions {
   /** A file that keeps the peer ID. It is made if it is missing. */
@@ -37,10 +38,25 @@ export interface Role {
   readonly serve?: ((host: Host) => Promise<void>) | undefined;
 }
 
+type JoiningDirectory = Directory & Pick<Discovery, 'joined' | 'joinFailures'>;
+
+/** Another network's way of finding peers, on the same host as Sepal's own. */
+export interface Overlay {
+  /** The host starts and stops it. */
+  readonly service: (components: KadDHTComponents) => KadDHT;
+  /** Takes over the addresses to join. Returns a directory of its own members and Sepal's together. */
+  attach(host: Host, discovery: Discovery, join: readonly Multiaddr[]): JoiningDirectory;
+  start(): Promise<void>;
+  announceChange(): Promise<void>;
+  gauges(): Record<string, number>;
+  close(): void;
+}
+
+export type LoadOverlay = (options: NetworkOptions, role: Role) => Promise<Overlay>;
+
 export interface Network {
   readonly host: Host;
   readonly directory: Directory;
-  readonly petals?: PetalsNetwork | undefined;
   /** Where peers can dial it, loopback last. Each ends in the peer ID. */
   addresses(): string[];
   /** It dials nothing but loopback. */
@@ -63,15 +79,11 @@ async function firstMember(directory: Directory, timeoutMs: number): Promise<voi
   unwatch();
 }
 
-async function loadPetals(options: NetworkOptions, role: Role): Promise<PetalsNetwork | undefined> {
-  if (options.petals) return (await import('../../petals/discovery/overlay.js')).PetalsNetwork.load(options, role);
-  if (options.dhtPrefix !== undefined) throw new SepalError('INVALID_ARGUMENT', '--dht-prefix needs --petals');
-  return undefined;
-}
-
-type Entrance = Directory & Pick<Discovery, 'joined' | 'joinFailures'>;
-
-async function enter(discovery: Entrance, { lan, logger = SILENT }: NetworkOptions, serves: boolean): Promise<void> {
+async function enter(
+  discovery: JoiningDirectory,
+  { lan, logger = SILENT }: NetworkOptions,
+  serves: boolean,
+): Promise<void> {
   await discovery.refresh();
   if (discovery.members().length === 0) {
     // A slow answer is worth more than a quick start with nobody.
@@ -95,16 +107,16 @@ async function enter(discovery: Entrance, { lan, logger = SILENT }: NetworkOptio
 }
 
 /** Starts a host and joins a swarm. The caller owns the network, and releases it with `close()`. */
-export async function startNetwork(options: NetworkOptions, role: Role): Promise<Network> {
+export async function startNetwork(options: NetworkOptions, role: Role, loadOverlay?: LoadOverlay): Promise<Network> {
   const { serves, model, serve } = role;
   const { logger = SILENT } = options;
   const { join, ...reach } = planReach(options, serves);
-  const petals = await loadPetals(options, role);
+  const overlay = await loadOverlay?.(options, role);
   const swarmKey = options.swarmKey === undefined ? undefined : await readSwarmKey(options.swarmKey, logger);
   const privateKey = options.identity === undefined ? undefined : await loadIdentity(options.identity, logger);
   const kademlia = await Kademlia.load(serves);
   const lan = new Lan();
-  const services = { dht: kademlia.service, lan: lan.service, ...(petals && { petals: petals.service }) };
+  const services = { dht: kademlia.service, lan: lan.service, ...(overlay && { overlay: overlay.service }) };
   const host = await createHost({ ...reach, swarmKey, privateKey, services });
   // Held until the start has succeeded, so that a mismatch that ends it is not told twice.
   let mismatches: string[] | undefined = [];
@@ -117,24 +129,23 @@ export async function startNetwork(options: NetworkOptions, role: Role): Promise
     model,
     logger,
     serves,
-    join: petals ? [] : join,
+    join: overlay ? [] : join,
     onMismatch,
     loopbackOnly: reach.loopbackOnly,
   });
-  const directory = petals?.attach(host, discovery, join) ?? discovery;
+  const directory = overlay?.attach(host, discovery, join) ?? discovery;
 
   let closed: Promise<void> | undefined;
   const network: Network = {
     host,
     directory,
-    petals,
     loopbackOnly: reach.loopbackOnly,
     addresses: () => loopbackLast(host.getMultiaddrs().map(String)),
-    announceChange: () => Promise.all([discovery.announceChange(), petals?.announceChange()]).then(noop),
-    gauges: () => ({ ...discovery.gauges(), ...petals?.gauges() }),
+    announceChange: () => Promise.all([discovery.announceChange(), overlay?.announceChange()]).then(noop),
+    gauges: () => ({ ...discovery.gauges(), ...overlay?.gauges() }),
     close() {
       discovery.close();
-      petals?.close();
+      overlay?.close();
       return (closed ??= lan.close().then(() => host.stop()));
     },
   };
@@ -144,7 +155,7 @@ export async function startNetwork(options: NetworkOptions, role: Role): Promise
     }
     await serve?.(host);
     await discovery.start();
-    await petals?.start();
+    await overlay?.start();
     if (options.lan) await lan.start(serves, (peer) => void discovery.offer(peer));
     await enter(directory, options, serves);
   } catch (error) {

@@ -7,24 +7,7 @@ import { decodeMetadata, type Metadata } from '../wire/metadata.js';
 import { badMessage } from '../wire/protobuf.js';
 import { isFinite32, isPlaceholder, type Tensor, toFloat32, toInt64 } from '../wire/tensor.js';
 import { type BlockRange, parseUids } from '../wire/uids.js';
-import type { OutputMemory } from './output.js';
-
-/** What a node serves. Each of its handlers has a copy. */
-export interface Served {
-  readonly prefix: string;
-  readonly blocks: BlockRange;
-  readonly hiddenSize: number;
-  /** Of a model that runs only whole, whose output is the logits of a step's last token. */
-  readonly logitsSize: number | undefined;
-  readonly contextTokens: number;
-  /** The cache of one token in one block. */
-  readonly kvBytes: number;
-  /** A recurrent model's state for one sequence in one block. */
-  readonly stateBytes: number;
-  readonly reserveTimeoutMs: number;
-  readonly petals: boolean;
-  readonly outputMemory: OutputMemory;
-}
+import type { Served } from './served.js';
 
 export interface Inputs {
   readonly sequences: number;
@@ -61,14 +44,14 @@ export function readStep(frame: Uint8Array, served: Served): StepRequest | undef
 }
 
 export function readInputs(states: Tensor, prompts: Tensor, metadata: Metadata, served: Served): Inputs {
-  const { hiddenSize, petals } = served;
+  const { hiddenSize, takesBatches } = served;
   const [sequences = 0, tokens = 0, width] = states.size;
   if (states.size.length !== 3 || sequences === 0 || width !== hiddenSize) {
     throw badMessage(
       `Hidden states must have the size [batch, tokens, ${hiddenSize}], not [${states.size.join(', ')}]`,
     );
   }
-  if (sequences > 1 && !petals) throw unsupported(`a batch of ${sequences} sequences without --petals`);
+  if (sequences > 1 && !takesBatches) throw unsupported(`a batch of ${sequences} sequences without --petals`);
   if (sequences > MAX_SEQUENCES) throw unsupported(`a batch of more than ${MAX_SEQUENCES} sequences`);
   if (!isPlaceholder(prompts)) throw unsupported('deep prompts');
   if (metadata.activeAdapter) throw unsupported('adapters');

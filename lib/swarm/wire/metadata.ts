@@ -16,7 +16,7 @@ export interface NextServer extends BlockRange {
 export interface Metadata {
   maxLength?: number | undefined;
   sessionId?: string | undefined;
-  /** Petals' step id. Sepal's is `step`. */
+  /** A Python peer's step id. Sepal's is `step`. */
   stepId?: string | undefined;
   allocTimeoutSeconds?: number | undefined;
   startFromPosition?: number | undefined;

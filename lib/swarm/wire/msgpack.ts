@@ -4,7 +4,7 @@ import { badMessage, concat } from './protobuf.js';
 
 /** A route of a hundred nodes takes about a tenth of this. */
 export const MAX_MSGPACK_BYTES = 256 * 1024;
-/** An extension and the array in it are two levels. Petals' messages have about ten. */
+/** An extension and the array in it are two levels. hivemind's messages have about ten. */
 const MAX_DEPTH = 32;
 
 export const TUPLE = 0x40;

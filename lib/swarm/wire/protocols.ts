@@ -1,10 +1,7 @@
-/** Petals' protocol IDs are a Python class and method name, with no slash or version. */
+/** Like all of hivemind's, these protocol IDs are a Python class and method name, with no slash or version. */
 export const RPC_INFERENCE = 'TransformerConnectionHandler.rpc_inference';
 export const RPC_PUSH = 'TransformerConnectionHandler.rpc_push';
 export const RPC_INFO = 'TransformerConnectionHandler.rpc_info';
-/** Unary. Each has a streamed form too, with `_stream` after its name. */
-export const RPC_FORWARD = 'TransformerConnectionHandler.rpc_forward';
-export const RPC_BACKWARD = 'TransformerConnectionHandler.rpc_backward';
 
 /** One long-lived stream of ExpertRequests, framed like `rpc_inference`. Nothing comes back on it. */
 export const PUSH_STREAM = '/sepal/push/1.0.0';

@@ -11,7 +11,7 @@ export interface BlockRange {
 const MAX_BLOCKS = 4_096;
 const INDEX = /^(0|[1-9]\d{0,8})$/;
 
-/** Petals' name for a Llama repository: `Maykeye/TinyLLama-v0` gives `TinyLLama-v0-hf`. */
+/** The name that Python peers give a Llama repository: `Maykeye/TinyLLama-v0` gives `TinyLLama-v0-hf`. */
 export function defaultPrefix(repository: string): string {
   const name = repository.slice(repository.lastIndexOf('/') + 1).replaceAll(/[.\s]/g, '-');
   return name.endsWith('-hf') ? name : `${name}-hf`;

@@ -4,6 +4,7 @@ import { KvBudget } from '#lib/swarm/node/main/kv-budget.js';
 import { seeded } from '../../support/seed.js';
 
 const BUDGET = 12;
+const LIMITS = { kvBudgetBytes: BUDGET, maxSessions: 12, maxPeerSessions: 12 };
 
 /** An answer that grows by a byte a step on each of its nodes, and starts over where it was when it is preempted. */
 class Answer {
@@ -30,7 +31,7 @@ class Answer {
     this.#unanswered = this.budgets.length;
     for (const [i, budget] of this.budgets.entries()) {
       const seniority = { sinceMs: this.sinceMs, kept: false };
-      this.#claims[i] ??= { peerId: this.peerId, seniority, bytes: 0, preempt: () => (this.preempted = true) };
+      this.#claims[i] ??= { peerId: this.peerId, seniority, preempt: () => (this.preempted = true) };
       const answer = (refusal) => assert.ifError(refusal) ?? this.#unanswered--;
       budget.ask(this.#claims[i], { bytes: this.length, waits: true, answer });
     }
@@ -52,7 +53,7 @@ describe('the KV budget', () => {
     fc.assert(
       fc.property(fc.array(answer, { minLength: 1, maxLength: 12 }), fc.nat(), (plans, seed) => {
         const random = seeded(seed);
-        const budgets = [75, 50, 10].map((percent) => new KvBudget(BUDGET, percent));
+        const budgets = [75, 50, 10].map((maxPeerKvPercent) => new KvBudget({ ...LIMITS, maxPeerKvPercent }));
         const all = plans.map(
           (plan, i) =>
             new Answer(

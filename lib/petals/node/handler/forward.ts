@@ -6,18 +6,11 @@ import { decodeRequest, encodeResponse, type ExpertRequest } from '../../../swar
 import { decodeMetadata } from '../../../swarm/wire/metadata.js';
 import { badMessage } from '../../../swarm/wire/protobuf.js';
 import { fromFloat32 } from '../../../swarm/wire/tensor.js';
-import type { BlockRange } from '../../../swarm/wire/uids.js';
-import { CacheAccount } from '../../../swarm/node/handler/session.js';
-import type { MainLink } from '../../../swarm/node/handler/main-link.js';
-import { checkOutput } from '../../../swarm/node/output.js';
-import { readBlocks, readInputs, type Served } from '../../../swarm/node/step.js';
-
-export interface ForwardCall {
-  /** For the request's parts together. */
-  readonly maxBytes: number;
-  /** Of each reply. */
-  readonly chunkBytes: number;
-}
+import type { HandlerContext } from '../../../swarm/node/handler/context.js';
+import { InferenceSession } from '../../../swarm/node/handler/session.js';
+import type { Served } from '../../../swarm/node/served.js';
+import { readInputs } from '../../../swarm/node/step.js';
+import type { ForwardCall } from '../forward-call.js';
 
 /** A first part has the size of the whole, so a request that cannot be served is refused before the rest comes. */
 function declaredTokens({ tensors: [states] }: ExpertRequest, served: Served, maxBytes: number): number {
@@ -39,18 +32,20 @@ function declaredTokens({ tensors: [states] }: ExpertRequest, served: Served, ma
   return tokens;
 }
 
-export async function* forward(session: HandlerSession, main: MainLink, served: Served): AsyncIterable<Uint8Array> {
+export async function* forward(context: HandlerContext, session: HandlerSession): AsyncIterable<Uint8Array> {
+  const { served } = context;
   const { maxBytes, chunkBytes } = session.metadata as ForwardCall;
   const parts = new ChunkedTensors(maxBytes);
   let first: ExpertRequest | undefined;
-  let blocks!: BlockRange;
+  let inference!: InferenceSession;
   for await (const { payload } of session) {
     const part = decodeRequest(payload);
     if (!first) {
-      blocks = readBlocks(part.uid, served);
       const tokens = declaredTokens(part, served, maxBytes);
-      // Before the rest is buffered, so that the budget limits how many calls can be. The sequences take turns in it.
-      await new CacheAccount(session, main, served, { maxLength: tokens, reserve: tokens }, 1).advance(tokens);
+      const metadata = { maxLength: tokens, reserve: tokens };
+      inference = new InferenceSession(context, session, { uid: part.uid, metadata, sequences: 1 });
+      // Before the rest is buffered, so that the budget limits how many calls can be. The sequences share the room in turn.
+      await inference.advance(tokens);
     }
     first ??= part;
     for (const tensor of part.tensors) parts.add(tensor);
@@ -61,8 +56,8 @@ export async function* forward(session: HandlerSession, main: MainLink, served: 
   const { hidden, tokens, sequences } = readInputs(states, prompts, decodeMetadata(first.metadata), served);
   const values = hidden.length / sequences;
   for (let at = 0; at < hidden.length; at += values) {
-    const input = { hidden: hidden.slice(at, at + values), position: 0, ...blocks };
-    hidden.set(checkOutput(await session.run<Float32Array>(input, { cost: tokens }), served), at);
+    const input = { hidden: hidden.slice(at, at + values), position: 0 };
+    hidden.set(await inference.run(input, { cost: tokens }), at);
   }
   for (const chunk of splitTensor(fromFloat32(hidden, states.size), chunkBytes)) {
     yield encodeResponse({ tensors: [chunk] });

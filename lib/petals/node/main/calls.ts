@@ -1,13 +1,15 @@
-// The calls that a node answers only with `--petals`.
+// The calls that a node answers and makes only with `--petals`.
+import { peerIdFromString } from '@libp2p/peer-id';
 import { SepalError } from '../../../errors.js';
 import { MB } from '../../../limits.js';
 import { MAX_UNARY_BYTES } from '../../../swarm/wire/envelope.js';
-import { RPC_BACKWARD, RPC_FORWARD } from '../../../swarm/wire/protocols.js';
+import { RPC_PUSH } from '../../../swarm/wire/protocols.js';
+import { RPC_BACKWARD, RPC_FORWARD } from '../../wire/protocols.js';
 import { FrameStream } from '../../../swarm/net/frame-stream.js';
 import { type Host, STREAM_LIMITS } from '../../../swarm/net/host.js';
 import type { InferenceService } from '../../../swarm/node/main/service.js';
-import { serveUnary } from '../../../swarm/net/unary.js';
-import type { ForwardCall } from '../handler/forward.js';
+import { callUnary, serveUnary } from '../../../swarm/net/unary.js';
+import type { ForwardCall } from '../forward-call.js';
 
 /** The caller has a limit of its own, and its going ends the call. */
 const FORWARD_TIMEOUT_MS = 600_000;
@@ -29,4 +31,15 @@ export async function servePasses(host: Host, service: InferenceService, maxFram
     (stream) => void new FrameStream(stream, { maxFrameBytes }).fail(noBackward()),
     STREAM_LIMITS,
   );
+}
+
+/** Resolves to whether the peer took it. Rejects only if the peer cannot be reached. */
+export async function pushById(host: Host, peerId: string, frame: Uint8Array, signal: AbortSignal): Promise<boolean> {
+  try {
+    await callUnary(host, peerIdFromString(peerId), RPC_PUSH, frame, { signal });
+    return true;
+  } catch (error) {
+    if (error instanceof SepalError && error.code !== 'PEER_UNREACHABLE') return false;
+    throw error;
+  }
 }

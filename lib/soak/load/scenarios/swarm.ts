@@ -89,8 +89,7 @@ export async function startSwarm({ model: name = 'tiny', ...settings }: Settings
       const add = (key: string, value = 0): number => (gauges[key] = (gauges[key] ?? 0) + value);
       for (const [key, value] of Object.entries(await client.gauges())) add(`client.${key}`, value);
       for (const { gauges: own } of await Promise.all(nodes.map((node) => node.stats()))) {
-        for (const key of ['streams', 'chargedKvBytes', 'outgoingPushes', 'outgoingPushBytes'])
-          add(`node.${key}`, own[key]);
+        for (const key of ['streams', 'kvBytes', 'outgoingPushes', 'outgoingPushBytes']) add(`node.${key}`, own[key]);
       }
       return gauges;
     },

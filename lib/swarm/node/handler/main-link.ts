@@ -2,19 +2,20 @@ import { type Deferred, deferred, onAbort } from '../../../async.js';
 import { SepalError } from '../../../errors.js';
 import type { HandlerSession } from '../../../pool/types.js';
 import { Link, type LinkEnd } from '../../../threads/link.js';
-import type { ChargeAnswer, HandlerEvent } from '../events.js';
-import type { Seniority } from '../main/kv-budget.js';
+import type { BudgetAnswer, HandlerEvent } from '../events.js';
+import type { Seniority } from '../seniority.js';
 
 /** A handler's end of its link to the node's main thread. */
 export class MainLink {
-  readonly #link: Link<HandlerEvent, ChargeAnswer>;
-  readonly #charges = new Map<string, Deferred<void>>();
+  readonly #link: Link<HandlerEvent, BudgetAnswer>;
+  /** The sessions that wait for an answer from the KV budget. */
+  readonly #asked = new Map<string, Deferred<number>>();
 
   constructor(end: LinkEnd) {
-    this.#link = new Link<HandlerEvent, ChargeAnswer>(end, ({ sessionId, refusal, message }) => {
-      const charge = this.#charges.get(sessionId);
-      if (refusal) charge?.reject(new SepalError(refusal, message));
-      else charge?.resolve();
+    this.#link = new Link<HandlerEvent, BudgetAnswer>(end, (answer) => {
+      const asked = this.#asked.get(answer.sessionId);
+      if (answer.kind === 'GRANTED') asked?.resolve(answer.grant);
+      else asked?.reject(new SepalError(answer.code, answer.message));
     });
   }
 
@@ -32,22 +33,22 @@ export class MainLink {
     this.#link.send({ kind: 'SENIORITY', sessionId, sinceMs, kept });
   }
 
-  /** Resolves once the KV budget lets the session hold `bytes`. After a rejection, the session must end. */
-  async charge({ id, signal }: HandlerSession, bytes: number, timeoutMs: number): Promise<void> {
+  /** Resolves to the id of the session's grant, once that has `bytes`. After a rejection, the session must end. */
+  async askForRoom({ id, signal }: HandlerSession, bytes: number, timeoutMs: number): Promise<number> {
     signal.throwIfAborted();
-    const charge = deferred();
-    const unwatch = onAbort(signal, () => charge.reject(signal.reason));
+    const asked = deferred<number>();
+    const unwatch = onAbort(signal, () => asked.reject(signal.reason));
     const expire = (): void =>
-      charge.reject(
+      asked.reject(
         new SepalError('BUDGET_FULL', `Other sessions held this node's KV budget or slots for ${timeoutMs} ms`),
       );
     const timer = timeoutMs > 0 ? setTimeout(expire, timeoutMs) : undefined;
-    this.#charges.set(id, charge);
-    this.#link.send({ kind: 'CHARGE', sessionId: id, bytes, waits: timeoutMs > 0 });
+    this.#asked.set(id, asked);
+    this.#link.send({ kind: 'NEED', sessionId: id, bytes, waits: timeoutMs > 0 });
     try {
-      await charge.promise;
+      return await asked.promise;
     } finally {
-      this.#charges.delete(id);
+      this.#asked.delete(id);
       clearTimeout(timer);
       unwatch();
     }

@@ -1,7 +1,8 @@
 import { noop } from '../../../async.js';
 import { MB } from '../../../limits.js';
+import type { GrantMemory } from '../../../model/blocks/grants.js';
 import { SLICE_TOKENS } from '../../../model/blocks/input.js';
-import { blocksProcessor, type Checkpoint } from '../../../model/index.js';
+import { blocksProcessor } from '../../../model/index.js';
 import { physicalCores } from '../../../model/machine.js';
 import { showDevice } from '../../../model/options.js';
 import { ownFile } from '../../../own-file.js';
@@ -13,15 +14,14 @@ import { type Logger, SILENT } from '../../log.js';
 import { prefixOf } from '../../wire/prefix.js';
 import { cacheSizes } from '../../rules/context.js';
 import type { HandlerLinks } from './handler-links.js';
-import type { NodeOptions, PlannedLimits } from './options.js';
-import { outputMemory } from '../output.js';
+import type { NodeSettings } from './options.js';
 import { MAX_WAITING_SESSIONS } from './peers.js';
-import type { Served } from '../step.js';
+import type { Served } from '../served.js';
 
-interface BlockPoolSettings {
-  readonly options: NodeOptions;
-  readonly limits: PlannedLimits;
-  readonly checkpoint: Checkpoint;
+export interface BlockPoolSettings extends NodeSettings {
+  /** The handler module, if it is not Sepal's own. */
+  readonly handler: URL | undefined;
+  readonly grants: GrantMemory;
   readonly links: HandlerLinks;
   readonly hasSessions: () => boolean;
   /** After each change to a thread. */
@@ -52,7 +52,7 @@ export class BlockPool {
   #closed = false;
 
   static async load(settings: BlockPoolSettings, blocks: BlockRange, signal: AbortSignal): Promise<BlockPool> {
-    const { options, limits, checkpoint, links } = settings;
+    const { options, limits, checkpoint, handler, grants, links } = settings;
     const { weights, onProgress, wrapProcessor = (same): ProcessorOptions => same } = options;
     const { threads = 1 } = options;
     const { kvBudgetBytes: budgetBytes, reserveTimeoutMs, device, whyNotGpu } = limits;
@@ -61,20 +61,22 @@ export class BlockPool {
     const { config } = checkpoint;
     const served: Served = {
       prefix: prefixOf(checkpoint.name, options.dhtPrefix),
-      petals: Boolean(options.petals),
+      takesBatches: false,
       blocks,
       hiddenSize: config.hiddenSize,
       logitsSize: config.givesLogits ? config.vocabSize : undefined,
       contextTokens: config.contextTokens,
       ...cacheSizes(config, weights),
       reserveTimeoutMs,
-      outputMemory: outputMemory(),
+      grants,
+      badOutputAt: new BigInt64Array(new SharedArrayBuffer(8)),
     };
     const model = await blocksProcessor(checkpoint, {
       ...blocks,
       weights,
       threads,
       budgetBytes,
+      grants,
       device,
       onProgress,
       signal,
@@ -93,7 +95,7 @@ export class BlockPool {
         maxQueuedBytes,
       });
       pool = await HandlerPool.start({
-        handler: ownFile('swarm/node/handler/entry.js'),
+        handler: handler ?? ownFile('swarm/node/handler/entry.js'),
         data: served,
         handlerData: () => links.connect(),
         processor,

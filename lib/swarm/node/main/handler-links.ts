@@ -1,7 +1,7 @@
 import type { Transferable } from 'node:worker_threads';
 import { SepalError } from '../../../errors.js';
-import { createLink, Link } from '../../../threads/link.js';
-import type { ChargeAnswer, HandlerEvent } from '../events.js';
+import { createLink, Link, type Received } from '../../../threads/link.js';
+import type { BudgetAnswer, HandlerEvent } from '../events.js';
 import { OUTBOX_BOUND, type Outbox } from './outbox.js';
 import type { Peers } from './peers.js';
 
@@ -9,7 +9,7 @@ import type { Peers } from './peers.js';
 export class HandlerLinks {
   readonly #outbox: Outbox;
   readonly #peers: Peers;
-  readonly #links = new Set<Link<ChargeAnswer, HandlerEvent>>();
+  readonly #links = new Set<Link<BudgetAnswer, HandlerEvent>>();
 
   constructor(outbox: Outbox, peers: Peers) {
     this.#outbox = outbox;
@@ -19,23 +19,9 @@ export class HandlerLinks {
   /** Start-up data for one life of a handler. */
   connect(): { data: unknown; transfer: Transferable[] } {
     const [near, far] = createLink(OUTBOX_BOUND);
-    const link: Link<ChargeAnswer, HandlerEvent> = new Link<ChargeAnswer, HandlerEvent>(
+    const link: Link<BudgetAnswer, HandlerEvent> = new Link<BudgetAnswer, HandlerEvent>(
       near,
-      (event) => {
-        const { sessionId } = event;
-        if (event.kind === 'DIAL') return this.#outbox.send(event.address, sessionId, undefined);
-        if (event.kind === 'PUSH') return this.#outbox.send(event.address, sessionId, event.payload);
-        const { holders, budget } = this.#peers;
-        const holder = holders.get(sessionId);
-        if (!holder) return; // It has ended, and its handler is about to hear so.
-        if (event.kind === 'SENIORITY')
-          return this.#peers.setSeniority(holder, { sinceMs: event.sinceMs, kept: event.kept });
-        const answer = (refusal?: SepalError): void =>
-          link.send({ kind: 'CHARGE_ANSWER', sessionId, refusal: refusal?.code, message: refusal?.message ?? '' });
-        if (holder.isLate)
-          return answer(new SepalError('NODE_DRAINING', 'This node is draining, and takes no new requests'));
-        budget.ask(holder, { bytes: event.bytes, waits: event.waits, answer });
-      },
+      (event) => this.#receive(event, link),
       () => this.#links.delete(link),
     );
     this.#links.add(link);
@@ -51,5 +37,21 @@ export class HandlerLinks {
   close(): void {
     for (const link of this.#links) link.close();
     this.#links.clear();
+  }
+
+  #receive(event: Received<HandlerEvent>, link: Link<BudgetAnswer, HandlerEvent>): void {
+    const { sessionId } = event;
+    if (event.kind === 'DIAL') return this.#outbox.send(event.address, sessionId, undefined);
+    if (event.kind === 'PUSH') return this.#outbox.send(event.address, sessionId, event.payload);
+    const record = this.#peers.sessions.get(sessionId);
+    if (!record) return; // It has ended, and its handler is about to hear so.
+    if (event.kind === 'SENIORITY')
+      return this.#peers.setSeniority(record, { sinceMs: event.sinceMs, kept: event.kept });
+    const answer = (refusal?: SepalError): void => {
+      if (refusal) link.send({ kind: 'REFUSED', sessionId, code: refusal.code, message: refusal.message });
+      else link.send({ kind: 'GRANTED', sessionId, grant: record.grant! });
+    };
+    if (record.isLate) answer(new SepalError('NODE_DRAINING', 'This node is draining, and takes no new requests'));
+    else this.#peers.budget.ask(record, { bytes: event.bytes, waits: event.waits, answer });
   }
 }

@@ -1,36 +1,37 @@
 import { SepalError } from '../../../errors.js';
+import { GrantTable } from '../../../model/blocks/grants.js';
+import type { Seniority } from '../seniority.js';
 
-/** What a client says of a session that it can open again and replay. Only such a session is ever preempted. */
-export interface Seniority {
-  /** When its request began, or its cache was kept, by the client's clock. So every node sees the same order. */
-  readonly sinceMs: number;
-  /** Its answer has ended, and its cache only waits for a next turn. */
-  readonly kept: boolean;
-}
-
-interface RoomRequest {
+/** What a session asks for. */
+interface Need {
+  /** In all, with what it has. */
   readonly bytes: number;
   readonly waits: boolean;
   readonly answer: (refusal?: SepalError) => void;
 }
 
-/** One session's part of the budget. */
+/** The part of a session's record that the budget uses. */
 export interface Claim {
   readonly peerId: string;
   /** Ends the session. Its bytes count as free from then on. */
   readonly preempt: (reason: SepalError) => void;
   readonly openedAtMs: number;
   seniority?: Seniority | undefined;
-  bytes: number;
+  /** Its id in the table of grants. A session that has one has a slot. */
+  grant?: number | undefined;
+  /** What it is waiting for. */
+  need?: Need | undefined;
 }
 
-/** How many claims may hold room at once. */
-interface Slots {
+interface BudgetLimits {
+  readonly kvBudgetBytes: number;
+  readonly maxPeerKvPercent: number;
+  /** These two count slots. */
   readonly maxSessions: number;
   readonly maxPeerSessions: number;
 }
 
-const NO_SLOT_LIMITS: Slots = { maxSessions: Infinity, maxPeerSessions: Infinity };
+const hasSlot = ({ grant }: Claim): boolean => grant !== undefined;
 
 const sinceOf = ({ seniority, openedAtMs }: Claim): number => seniority?.sinceMs ?? openedAtMs;
 
@@ -43,36 +44,41 @@ const isSameRequest = (a: Claim, b: Claim): boolean => a.peerId === b.peerId && 
  * always go on.
  */
 export class KvBudget {
-  usedBytes = 0;
-  readonly #budgetBytes: number;
-  readonly #shareBytes: number;
-  readonly #slots: Slots;
+  /** The one place where a session's bytes are booked. Handlers and the processor read it. */
+  readonly grants: GrantTable;
+  readonly #limits: BudgetLimits;
   readonly #claims = new Set<Claim>();
-  /** The claims that have a slot, which comes with their first grant, and how many each peer has. */
-  readonly #seated = new Set<Claim>();
-  readonly #peerSeats = new Map<string, number>();
-  readonly #waiting = new Map<Claim, RoomRequest>();
+  /** How many slots each peer has. */
+  readonly #peerSlots = new Map<string, number>();
+  #waiting = 0;
 
-  constructor(budgetBytes: number, peerPercent: number, slots: Slots = NO_SLOT_LIMITS) {
-    this.#slots = slots;
-    this.#budgetBytes = budgetBytes;
-    this.#shareBytes = (budgetBytes * peerPercent) / 100;
+  constructor(limits: BudgetLimits) {
+    this.#limits = limits;
+    this.grants = new GrantTable(limits.maxSessions);
+  }
+
+  get usedBytes(): number {
+    return this.grants.totalBytes;
   }
 
   get waiting(): number {
-    return this.#waiting.size;
+    return this.#waiting;
   }
 
-  /** Asks that a claim hold `request.bytes` in all, one request at a time. One that is released first gets no answer. */
-  ask(claim: Claim, request: RoomRequest): void {
-    if (request.bytes > this.#budgetBytes) {
-      const message = `This session needs ${request.bytes} bytes of KV cache, and --kv-budget is ${this.#budgetBytes}`;
-      return request.answer(new SepalError('BUDGET_EXCEEDED', message));
+  bytesOf({ grant }: Claim): number {
+    return this.grants.bytesOf(grant) ?? 0;
+  }
+
+  /** A claim has one need at a time. It gets no answer if the claim is released first. */
+  ask(claim: Claim, need: Need): void {
+    if (need.bytes > this.#limits.kvBudgetBytes) {
+      const message = `This session needs ${need.bytes} bytes of KV cache, and --kv-budget is ${this.#limits.kvBudgetBytes}`;
+      return need.answer(new SepalError('BUDGET_EXCEEDED', message));
     }
     this.#claims.add(claim);
-    const fits = this.#shortfall(claim, request) <= 0 && !this.#lacksSlot(claim) && !this.#lacksPeerSlot(claim);
-    if (this.#waiting.size === 0 && fits) return this.#grant(claim, request);
-    this.#waiting.set(claim, request);
+    const fits = this.#shortfall(claim, need) <= 0 && !this.#lacksSlot(claim) && !this.#lacksPeerSlot(claim);
+    if (this.#waiting === 0 && fits) return this.#grant(claim, need);
+    this.#setNeed(claim, need);
     this.#serve();
   }
 
@@ -87,40 +93,40 @@ export class KvBudget {
   }
 
   #serve(): void {
-    if (this.#waiting.size === 0) return;
+    if (this.#waiting === 0) return;
     const order = this.#rank();
     let isBlocked = false;
     // A peer that waits at its own limit holds up nobody else.
     const blockedPeers = new Set<string>();
     for (const [place, claim] of order.entries()) {
-      const request = this.#waiting.get(claim);
-      if (!request) continue;
+      const { need } = claim;
+      if (!need) continue;
       // A newcomer that passed a waiting session would only be preempted by it later.
-      const isBehind = !this.#seated.has(claim) && (isBlocked || blockedPeers.has(claim.peerId));
-      const victims = isBehind ? undefined : this.#victims(claim, request, order.slice(place + 1));
+      const isBehind = !hasSlot(claim) && (isBlocked || blockedPeers.has(claim.peerId));
+      const victims = isBehind ? undefined : this.#victims(claim, need, order.slice(place + 1));
       if (victims) {
         for (const victim of victims) this.#preempt(victim);
-        this.#grant(claim, request);
-      } else if (!this.#mayWait(claim, request)) {
-        this.#waiting.delete(claim);
-        request.answer(this.#refusal(claim));
+        this.#grant(claim, need);
+      } else if (!this.#mayWait(claim, need)) {
+        this.#setNeed(claim, undefined);
+        need.answer(this.#refusal(claim));
       } else if (this.#lacksPeerSlot(claim)) blockedPeers.add(claim.peerId);
       else isBlocked = true;
     }
   }
 
-  /** Only a client that takes turns is put in line for a slot. */
-  #mayWait(claim: Claim, { bytes, waits }: RoomRequest): boolean {
+  /** A session waits for a slot only if it has a seniority, because its client then knows how to wait. */
+  #mayWait(claim: Claim, { bytes, waits }: Need): boolean {
     if (!waits) return false;
     if (!claim.seniority) return !(this.#lacksSlot(claim) || this.#lacksPeerSlot(claim));
     // A request that has entered the node twice must not wait for itself. Once refused, it plans a route that fits.
-    if (claim.bytes === 0) return true;
-    const others = [...this.#seated].filter((other) => other !== claim && isSameRequest(claim, other));
-    return others.reduce((sum, other) => sum + other.bytes, bytes) <= this.#budgetBytes;
+    if (this.bytesOf(claim) === 0) return true;
+    const others = [...this.#claims].filter((other) => other !== claim && isSameRequest(claim, other));
+    return others.reduce((sum, other) => sum + this.bytesOf(other), bytes) <= this.#limits.kvBudgetBytes;
   }
 
   #refusal(claim: Claim): SepalError {
-    const { maxSessions, maxPeerSessions } = this.#slots;
+    const { maxSessions, maxPeerSessions } = this.#limits;
     if (this.#lacksPeerSlot(claim))
       return new SepalError('PEER_LIMIT', `One peer may have ${maxPeerSessions} sessions on this node`);
     if (this.#lacksSlot(claim))
@@ -129,11 +135,12 @@ export class KvBudget {
   }
 
   /**
-   * Each peer's oldest request, and the others that fit in its share; then those past a share; each the oldest first.
-   * With one peer, that is simply by age. Kept caches come last, the newest first.
+   * First come each peer's oldest request and its others that fit in its share, by age. Then come those past a share,
+   * by age. Last come kept caches, the newest first.
    */
   #rank(): Claim[] {
     const [withinShare, pastShare, kept]: [Claim[], Claim[], Claim[]] = [[], [], []];
+    const shareBytes = (this.#limits.kvBudgetBytes * this.#limits.maxPeerKvPercent) / 100;
     const peers = new Map<string, { oldest: Claim; bytes: number }>();
     for (const claim of [...this.#claims].sort((a, b) => sinceOf(a) - sinceOf(b))) {
       if (claim.seniority?.kept) {
@@ -142,56 +149,57 @@ export class KvBudget {
       }
       const peer = peers.get(claim.peerId) ?? { oldest: claim, bytes: 0 };
       peers.set(claim.peerId, peer);
-      peer.bytes += this.#waiting.get(claim)?.bytes ?? claim.bytes;
-      (peer.bytes <= this.#shareBytes || isSameRequest(claim, peer.oldest) ? withinShare : pastShare).push(claim);
+      peer.bytes += claim.need?.bytes ?? this.bytesOf(claim);
+      (peer.bytes <= shareBytes || isSameRequest(claim, peer.oldest) ? withinShare : pastShare).push(claim);
     }
     return [...withinShare, ...pastShare, ...kept.toReversed()];
   }
 
-  /** The lowest in rank that make enough room. Nobody is preempted in vain. */
-  #victims(claim: Claim, request: RoomRequest, below: Claim[]): Claim[] | undefined {
-    const candidates = below.filter(
-      (other) => other.seniority && this.#seated.has(other) && !isSameRequest(claim, other),
-    );
+  /** The lowest in rank that together make enough room, or undefined if even all of them would not. */
+  #victims(claim: Claim, need: Need, below: Claim[]): Claim[] | undefined {
+    const candidates = below.filter((other) => other.seniority && hasSlot(other) && !isSameRequest(claim, other));
     const victims: Claim[] = [];
-    let shortfall = this.#shortfall(claim, request);
+    let shortfall = this.#shortfall(claim, need);
     const take = (helps: (other: Claim) => boolean): boolean => {
       const at = candidates.findLastIndex(helps);
       if (at < 0) return false;
-      shortfall -= candidates[at]!.bytes;
+      shortfall -= this.bytesOf(candidates[at]!);
       victims.push(...candidates.splice(at, 1));
       return true;
     };
     if (this.#lacksPeerSlot(claim) && !take(({ peerId }) => peerId === claim.peerId)) return undefined;
-    while (shortfall > 0) if (!take(({ bytes }) => bytes > 0)) return undefined;
+    while (shortfall > 0) if (!take((other) => this.bytesOf(other) > 0)) return undefined;
     if (victims.length === 0 && this.#lacksSlot(claim) && !take(() => true)) return undefined;
     return victims;
   }
 
   #lacksSlot(claim: Claim): boolean {
-    return !this.#seated.has(claim) && this.#seated.size >= this.#slots.maxSessions;
+    return !hasSlot(claim) && this.grants.size >= this.#limits.maxSessions;
   }
 
   #lacksPeerSlot(claim: Claim): boolean {
-    return !this.#seated.has(claim) && (this.#peerSeats.get(claim.peerId) ?? 0) >= this.#slots.maxPeerSessions;
+    return !hasSlot(claim) && (this.#peerSlots.get(claim.peerId) ?? 0) >= this.#limits.maxPeerSessions;
   }
 
-  #countSeat({ peerId }: Claim, change: number): void {
-    const seats = (this.#peerSeats.get(peerId) ?? 0) + change;
-    if (seats > 0) this.#peerSeats.set(peerId, seats);
-    else this.#peerSeats.delete(peerId);
+  #countSlot({ peerId }: Claim, change: number): void {
+    const slots = (this.#peerSlots.get(peerId) ?? 0) + change;
+    if (slots > 0) this.#peerSlots.set(peerId, slots);
+    else this.#peerSlots.delete(peerId);
   }
 
-  #shortfall(claim: Claim, request: RoomRequest): number {
-    return this.usedBytes - claim.bytes + request.bytes - this.#budgetBytes;
+  #setNeed(claim: Claim, need: Need | undefined): void {
+    this.#waiting += Number(need !== undefined) - Number(claim.need !== undefined);
+    claim.need = need;
   }
 
-  #grant(claim: Claim, { bytes, answer }: RoomRequest): void {
-    this.#waiting.delete(claim);
-    if (!this.#seated.has(claim)) this.#countSeat(claim, 1);
-    this.#seated.add(claim);
-    this.usedBytes += bytes - claim.bytes;
-    claim.bytes = bytes;
+  #shortfall(claim: Claim, need: Need): number {
+    return this.usedBytes - this.bytesOf(claim) + need.bytes - this.#limits.kvBudgetBytes;
+  }
+
+  #grant(claim: Claim, { bytes, answer }: Need): void {
+    this.#setNeed(claim, undefined);
+    if (!hasSlot(claim)) this.#countSlot(claim, 1);
+    this.grants.resize((claim.grant ??= this.grants.issue()), bytes);
     answer();
   }
 
@@ -201,10 +209,11 @@ export class KvBudget {
   }
 
   #drop(claim: Claim): void {
-    this.usedBytes -= claim.bytes;
-    claim.bytes = 0;
-    if (this.#seated.delete(claim)) this.#countSeat(claim, -1);
     this.#claims.delete(claim);
-    this.#waiting.delete(claim);
+    this.#setNeed(claim, undefined);
+    if (claim.grant === undefined) return;
+    this.grants.revoke(claim.grant);
+    claim.grant = undefined;
+    this.#countSlot(claim, -1);
   }
 }

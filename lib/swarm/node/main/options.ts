@@ -47,6 +47,13 @@ const OWN_OPTIONS = ['listen', 'announce', 'open', 'threads', 'blocks', 'numBloc
 
 export type PlannedLimits = NodeLimits & DevicePlan;
 
+/** What is fixed for the life of a node. */
+export interface NodeSettings {
+  readonly options: NodeOptions;
+  readonly limits: PlannedLimits;
+  readonly checkpoint: Checkpoint;
+}
+
 /** The defaults for memory depend on the model and the device, so `withMemoryPlan` sets them. */
 export function nodeLimits(options: NodeOptions): NodeLimits {
   const { threads = 1, pushLoss = 0, blocks, numBlocks } = options;

@@ -7,9 +7,12 @@ import { PUSH_STREAM } from '../../wire/protocols.js';
 import { isLoopback, parseAddress } from '../../net/addresses.js';
 import { type Carrier, settlesInTime } from '../../net/deadline.js';
 import { FrameStream } from '../../net/frame-stream.js';
-import { openStream } from '../../net/host.js';
+import { type Host, openStream } from '../../net/host.js';
 import type { Logger } from '../../log.js';
 import type { Network } from '../../discovery/network.js';
+
+/** Pushes to a peer whose address is not known. Resolves to whether it took the frame; rejects if it is unreachable. */
+export type PushById = (host: Host, peerId: string, frame: Uint8Array, signal: AbortSignal) => Promise<boolean>;
 
 export interface OutboxOptions {
   /** It has started before any session can. */
@@ -17,6 +20,7 @@ export interface OutboxOptions {
   readonly logger: Logger;
   readonly maxFrameBytes: number;
   readonly pushLoss: number;
+  readonly pushById: PushById | undefined;
   readonly isOpen: (sessionId: string) => boolean;
 }
 
@@ -66,7 +70,7 @@ export class Outbox {
     for (const address of this.#targets.keys()) this.#forget(address);
   }
 
-  /** Without a frame, it only dials. A bare peer ID is for a server that takes only `rpc_push`. */
+  /** Without a frame, it only dials. An address that is only a peer ID goes to `pushById`. */
   send(address: string, sessionId: string, frame: Uint8Array | undefined): void {
     const bytes = frame?.length ?? 0;
     const target = this.#target(address);
@@ -98,11 +102,12 @@ export class Outbox {
   async #write(address: string, target: Target, frame: Uint8Array | undefined): Promise<boolean> {
     // Not `async`: on an open stream the frame must be written before this returns.
     const write = (): Promise<void> | undefined => frame && target.stream!.write(frame);
-    const { host, petals } = this.#options.network();
+    const { network, pushById } = this.#options;
+    const { host } = network();
     const carrier: Carrier = () =>
       host.getConnections().find(({ remotePeer }) => address.endsWith(remotePeer.toString()));
     let work: Promise<boolean | void> | undefined;
-    if (petals && frame && !address.includes('/')) work = petals.push(address, frame, target.stop.signal);
+    if (pushById && frame && !address.includes('/')) work = pushById(host, address, frame, target.stop.signal);
     else work = target.stream?.signal.aborted === false ? write() : this.#dial(address, target).then(write);
     try {
       if (!work) return true;

@@ -1,6 +1,7 @@
 import { SepalError } from '../../../errors.js';
 import type { Session } from '../../../pool/types.js';
-import { type Claim, KvBudget, type Seniority } from './kv-budget.js';
+import type { Seniority } from '../seniority.js';
+import { type Claim, KvBudget } from './kv-budget.js';
 import type { NodeLimits } from './options.js';
 import { PausedRequests } from './paused-requests.js';
 
@@ -48,25 +49,26 @@ export class PeerUsage {
   }
 }
 
-export interface Holder extends Claim {
+/** All that a node's main thread knows of a session. */
+export interface NodeSession extends Claim {
   readonly session: Session;
   /** It was opened during a drain, and has not shown that its request was here before. It gets no room. */
   isLate: boolean;
 }
 
-/** Who holds what, and each peer's limits. It does no I/O. */
+/** The node's sessions, and each peer's limits. It does no I/O. */
 export class Peers {
   readonly budget: KvBudget;
   readonly paused = new PausedRequests();
   /** By the pool's session id. */
-  readonly holders = new Map<string, Holder>();
+  readonly sessions = new Map<string, NodeSession>();
   readonly #limits: Limits;
   readonly #peers = new Map<string, PeerUsage>();
   readonly #isConnected: (peerId: string) => boolean;
 
   constructor(limits: Limits, isConnected: (peerId: string) => boolean) {
     this.#limits = limits;
-    this.budget = new KvBudget(limits.kvBudgetBytes, limits.maxPeerKvPercent, limits);
+    this.budget = new KvBudget(limits);
     this.#isConnected = isConnected;
   }
 
@@ -101,37 +103,37 @@ export class Peers {
   /** `nowMs` is by the wall clock, like what clients say of their sessions. */
   add(session: Session, peer: PeerUsage, nowMs: number, isLate: boolean): void {
     const preempt = (reason: SepalError): void => {
-      // What its handler has yet to ask for must find no holder.
-      this.#letGo(holder, false);
+      // Forgotten at once, so that a message from its handler that is on its way gets it no room.
+      this.#forget(record, false);
       session.abort(reason);
     };
-    const holder: Holder = { session, peerId: peer.id, openedAtMs: nowMs, bytes: 0, preempt, isLate };
-    this.holders.set(session.id, holder);
+    const record: NodeSession = { session, peerId: peer.id, openedAtMs: nowMs, preempt, isLate };
+    this.sessions.set(session.id, record);
   }
 
-  setSeniority(holder: Holder, seniority: Seniority): void {
-    const isBack = this.paused.take(holder.peerId, seniority.sinceMs, performance.now());
-    holder.isLate &&= !isBack && !this.#holds(holder.peerId, seniority);
-    this.budget.setSeniority(holder, seniority);
+  setSeniority(record: NodeSession, seniority: Seniority): void {
+    const wasPaused = this.paused.take(record.peerId, seniority.sinceMs, performance.now());
+    record.isLate &&= !wasPaused && !this.#hasSession(record.peerId, seniority);
+    this.budget.setSeniority(record, seniority);
   }
 
   /** `isDone`: its client closed it, and so does not mean to replay it. */
   remove(sessionId: string, isDone: boolean): void {
-    const holder = this.holders.get(sessionId);
-    if (!holder) return;
-    this.#letGo(holder, isDone);
-    this.budget.release(holder);
+    const record = this.sessions.get(sessionId);
+    if (!record) return;
+    this.#forget(record, isDone);
+    this.budget.release(record);
   }
 
-  #letGo({ session, peerId, seniority, isLate }: Holder, isDone: boolean): void {
-    this.holders.delete(session.id);
-    if (isDone || isLate || !seniority || seniority.kept || this.#holds(peerId, seniority)) return;
+  #forget({ session, peerId, seniority, isLate }: NodeSession, isDone: boolean): void {
+    this.sessions.delete(session.id);
+    if (isDone || isLate || !seniority || seniority.kept || this.#hasSession(peerId, seniority)) return;
     this.paused.expect(peerId, seniority.sinceMs, performance.now());
   }
 
   /** A request has two sessions if its route enters the node twice, or if the new one came before the old had ended. */
-  #holds(peerId: string, { sinceMs }: Seniority): boolean {
-    for (const other of this.holders.values()) {
+  #hasSession(peerId: string, { sinceMs }: Seniority): boolean {
+    for (const other of this.sessions.values()) {
       if (other.seniority?.sinceMs === sinceMs && other.peerId === peerId && !other.isLate) return true;
     }
     return false;

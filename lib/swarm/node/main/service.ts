@@ -104,7 +104,7 @@ export class InferenceService {
 
   #checkDrained(): void {
     clearTimeout(this.#drainTimer);
-    if (!this.#drained || this.#peers.holders.size > 0) return;
+    if (!this.#drained || this.#peers.sessions.size > 0) return;
     if (!this.#pool || this.#peers.paused.count(performance.now()) === 0) return this.#drained.resolve();
     this.#drainTimer = setTimeout(() => this.#checkDrained(), DRAIN_CHECK_MS);
   }

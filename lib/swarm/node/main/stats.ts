@@ -1,0 +1,88 @@
+// What a node holds and has done, for its owner and for peers that ask.
+import type { PoolHealth } from '../../../pool/caller/pool.js';
+import type { PoolStats } from '../../../pool/caller/stats.js';
+import { MAX_LISTED_SESSIONS, type NodeReport } from '../../wire/report.js';
+import { gaveBadOutput } from '../output.js';
+import type { BlockManager } from './block-manager.js';
+import type { Outbox } from './outbox.js';
+import type { Peers } from './peers.js';
+import type { InferenceService } from './service.js';
+
+export interface NodeStats {
+  /** What is held now. Every one is zero when no session is open. */
+  gauges: Record<string, number> & { sessions: number; streams: number; kvBytes: number };
+  /** What stays open between sessions. */
+  connections: { peers: number; incomingPushStreams: number; outgoingPushStreams: number; expectedRequests: number };
+  /** The tables and queues with which it finds other nodes. */
+  discovery: Record<string, number>;
+  outgoingPushes: { sent: number; dropped: number };
+  moves: number;
+  /** Its latest step, within the last minute, gave NaN or an overflow. */
+  badOutput: boolean;
+  /** Of the blocks that are loaded now. Undefined during a move. */
+  pool: PoolStats | undefined;
+}
+
+interface Sources {
+  readonly manager: BlockManager;
+  readonly service: InferenceService;
+  readonly peers: Peers;
+  readonly outbox: Outbox;
+  readonly discovery: () => Record<string, number>;
+}
+
+export async function collectStats({ manager, service, peers, outbox, discovery }: Sources): Promise<NodeStats> {
+  const pool = await manager.loaded?.pool.stats();
+  // A node's sessions have grants, and reserve nothing from the pool.
+  const { sessions: scheduledSessions = 0, reservedBytes: _, ...tasks } = pool?.scheduler!.gauges ?? {};
+  const { usedBytes: kvBytes, waiting: waitingSessions } = peers.budget;
+  const own = { scheduledSessions, kvBytes, waitingSessions, streams: service.streams };
+  return {
+    gauges: { sessions: 0, ...pool?.gauges, ...tasks, ...outbox.gauges(), ...own },
+    connections: {
+      peers: peers.size,
+      incomingPushStreams: service.pushStreams,
+      outgoingPushStreams: outbox.targets,
+      expectedRequests: peers.paused.count(performance.now()),
+    },
+    discovery: discovery(),
+    outgoingPushes: { ...outbox.counts },
+    moves: manager.moves,
+    badOutput: manager.loaded !== undefined && gaveBadOutput(manager.loaded.served),
+    pool,
+  };
+}
+
+/** What keeps a node from serving. A frozen handler shows here well before its pool replaces it. */
+export function faultsOf({ gauges, badOutput }: NodeStats, health: PoolHealth | undefined): string[] {
+  const faults = (health?.threads ?? [])
+    .filter(({ state, failing }) => failing || state !== 'ready')
+    .map(({ kind, failing }) => `${kind}-${failing ? 'dying' : 'down'}`);
+  return [
+    ...new Set(faults),
+    ...(gauges.silentHandlers ? ['handler-frozen'] : []),
+    ...(badOutput ? ['bad-output'] : []),
+  ];
+}
+
+export function reportOf(stats: NodeStats, { sessions, budget }: Peers, health: PoolHealth | undefined): NodeReport {
+  const { gauges, outgoingPushes, pool } = stats;
+  const nowMs = Date.now();
+  const largest = Array.from(sessions.values(), (record) => ({ ...record, bytes: budget.bytesOf(record) }))
+    .sort((a, b) => b.bytes - a.bytes)
+    .slice(0, MAX_LISTED_SESSIONS);
+  const { sent: received = 0, crossedMesh = 0 } = pool?.pushes ?? {};
+  return {
+    gauges,
+    faults: faultsOf(stats, health),
+    pushes: { ...outgoingPushes, received, used: pool?.steps.pushed ?? 0, crossedMesh },
+    sessions: largest.map(({ session, peerId, openedAtMs, bytes }) => ({
+      id: session.id,
+      peerId,
+      handler: session.handlerIndex,
+      ageMs: Math.max(0, nowMs - openedAtMs),
+      queued: session.queuedSteps,
+      kvBytes: bytes,
+    })),
+  };
+}

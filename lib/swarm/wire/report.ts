@@ -1,0 +1,31 @@
+// A node's report of who holds which memory. It has ids, counts and sizes only: no prompt text, and no push token.
+import { z } from 'zod';
+import { pack, unpackMap } from './msgpack.js';
+import { badMessage } from './protobuf.js';
+
+export const MAX_LISTED_SESSIONS = 512;
+
+const count = z.int().nonnegative();
+/** It is printed, so it holds nothing that a terminal would obey. */
+const word = z.string().regex(/^[\w-]{1,128}$/);
+
+const schema = z.object({
+  gauges: z.record(word, z.number()),
+  /** What keeps it from serving, though it is online. */
+  faults: z.array(word).max(16).default([]),
+  pushes: z.object({ sent: count, dropped: count, received: count, used: count, crossedMesh: count }),
+  /** The largest first, and no more than 512. `gauges.sessions` counts them all. */
+  sessions: z
+    .array(z.object({ id: word, peerId: word, handler: count, ageMs: count, queued: count, kvBytes: count }))
+    .max(MAX_LISTED_SESSIONS),
+});
+
+export type NodeReport = z.infer<typeof schema>;
+
+export const encodeReport = (report: NodeReport): Uint8Array => pack(report);
+
+export function decodeReport(bytes: Uint8Array): NodeReport {
+  const { data, error } = schema.safeParse(unpackMap('status report', bytes));
+  if (error) throw badMessage(`Its report is malformed: ${error.issues[0]!.message}`);
+  return data;
+}
