@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { blockBytes, kvBytes } from 'sepal/model';
 import { SwarmNode, swarmStatus } from 'sepal/swarm';
-import { Models } from '../../support/models.js';
+import { Models } from '../../../support/models.js';
 
 describe("a node's memory", () => {
   const models = new Models();

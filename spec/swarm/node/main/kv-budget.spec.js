@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { KvBudget } from '#lib/swarm/node/main/kv-budget.js';
-import { seeded } from '../../support/seed.js';
+import { seeded } from '../../../support/seed.js';
 
 const BUDGET = 12;
 const LIMITS = { kvBudgetBytes: BUDGET, maxSessions: 12, maxPeerSessions: 12 };
