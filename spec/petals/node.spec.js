@@ -89,7 +89,15 @@ describe('a node with --petals', () => {
   const forward = (fields) => () => call(RPC_FORWARD, request({ tensors: [states(1), NO_PROMPTS], ...fields }));
   const BAD = {
     'a backward pass': [() => call(RPC_BACKWARD, request({})), /not serve backward/],
-    'a streamed one': [async () => (await peer.stream(`${RPC_BACKWARD}_stream`)).reply(), /not serve backward/],
+    'a streamed one': [
+      async () => {
+        const { frames, reply } = await peer.stream(`${RPC_BACKWARD}_stream`);
+        await frames.write(request({}));
+        await frames.writeEnd();
+        return reply();
+      },
+      /not serve backward/,
+    ],
     compression: [step({ hidden: { ...states(1), compression: 2 } }), /FLOAT16 is not supported/],
     'an empty batch': [step({ hidden: batch(0, 1) }), /size/],
     'a huge batch': [step({ hidden: batch(257, 0) }), /more than 256/],

@@ -1,5 +1,6 @@
 // The calls that a node answers and makes only with `--petals`.
 import { peerIdFromString } from '@libp2p/peer-id';
+import { noop, settlesWithin } from '../../../async.js';
 import { SepalError } from '../../../errors.js';
 import { MB } from '../../../limits.js';
 import { MAX_UNARY_BYTES } from '../../../swarm/wire/envelope.js';
@@ -13,9 +14,20 @@ import type { ForwardCall } from '../forward-call.js';
 
 /** The caller has a limit of its own, and its going ends the call. */
 const FORWARD_TIMEOUT_MS = 600_000;
+/** How long the request for a backward pass may take to arrive before it is refused anyway. */
+const DISCARD_MS = 5_000;
 
 const noBackward = (): SepalError =>
   new SepalError('UNSUPPORTED_PROTOCOL', 'This is a Sepal node, which does not serve backward passes');
+
+/** Reads the request first. A Python caller that is still writing would see a broken pipe, and not the reason. */
+async function refuseBackward(frames: FrameStream): Promise<void> {
+  const discard = async (): Promise<void> => {
+    while (await frames.read());
+  };
+  await settlesWithin(discard().catch(noop), DISCARD_MS);
+  await frames.fail(noBackward());
+}
 
 export async function servePasses(host: Host, service: InferenceService, maxFrameBytes: number): Promise<void> {
   const streamed: ForwardCall = { maxBytes: maxFrameBytes, chunkBytes: 4 * MB };
@@ -28,7 +40,7 @@ export async function servePasses(host: Host, service: InferenceService, maxFram
   await serveUnary(host, RPC_BACKWARD, () => Promise.reject(noBackward()));
   await host.handle(
     `${RPC_BACKWARD}_stream`,
-    (stream) => void new FrameStream(stream, { maxFrameBytes }).fail(noBackward()),
+    (stream) => void refuseBackward(new FrameStream(stream, { maxFrameBytes })),
     STREAM_LIMITS,
   );
 }
