@@ -11,20 +11,20 @@ import type { ProcessorLimits } from './types.js';
 
 // A processor's index is its place in the pool. Each thread that has that place is a "life", with a number of its own.
 
-/** A task's other settings are in its slot. */
+/** A task's numbers are in its slot, which costs less than cloning them. */
 export interface RunMessage {
   kind: 'run';
   slot: number;
-  serial: number;
-  session: number;
   sessionId: string;
-  reservedBytes: number;
-  /** How long its session took to send it, after the last task had ended. */
-  turnaroundMs: number;
   input: unknown;
   id: string | undefined;
-  streamed: boolean;
-  profiled: boolean;
+}
+
+/** A task as its processor knows it: its message, and what it needs from its slot. */
+export interface TaskRequest extends Omit<RunMessage, 'kind'> {
+  readonly serial: number;
+  readonly streamed: boolean;
+  readonly profiled: boolean;
 }
 
 export type HandlerToProcessor =

@@ -7,6 +7,9 @@ import type { Order } from './handler.js';
 
 const HANDLERS = 2;
 const SESSIONS = 64;
+/** Too few to fill a batch. */
+const FEW_SESSIONS = 4;
+const TASKS = 32_000;
 const TOGETHER = 32;
 
 interface Side extends AsyncDisposable {
@@ -42,14 +45,19 @@ export default async function* (): AsyncIterable<Comparison> {
     sides.map(({ name, sessions }) => ({ name, round: () => ask(sessions[0]!, idle) })),
   );
 
-  for (const input of ['string', 'object'] as const) {
-    const busy: Order = { input, tasks: 500 };
-    const title = `Tasks with a small ${input}, from ${SESSIONS} sessions on ${HANDLERS} handlers`;
+  const loads = [
+    [FEW_SESSIONS, 'string'],
+    [SESSIONS, 'string'],
+    [SESSIONS, 'object'],
+  ] as const;
+  for (const [count, input] of loads) {
+    const busy: Order = { input, tasks: TASKS / count };
+    const title = `Tasks with a small ${input}, from ${count} sessions on ${HANDLERS} handlers`;
     yield await compare(
-      { title, unit: 'tasks/s', work: SESSIONS * busy.tasks, rounds: 9 },
+      { title, unit: 'tasks/s', work: TASKS, rounds: 9 },
       sides.map(({ name, sessions }) => ({
         name,
-        round: async () => void (await Promise.all(sessions.map((session) => ask(session, busy)))),
+        round: async () => void (await Promise.all(sessions.slice(0, count).map((session) => ask(session, busy)))),
       })),
     );
   }

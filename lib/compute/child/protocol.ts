@@ -6,8 +6,8 @@ import type { Bound } from '../../threads/credit.js';
 import type { Usage } from '../processor/meter.js';
 import type { ModuleStart } from '../processor/module.js';
 import type { ProcessorTask } from '../processor/task.js';
-import type { RunMessage } from '../protocol.js';
-import type { ProcessorSample } from '../types.js';
+import type { TaskRequest } from '../protocol.js';
+import type { ProcessorSample, ProcessorSession } from '../types.js';
 
 // A child process has two threads. Its worker runs the module, and its main thread is always free to hear the parent.
 // A `slot` here is one of the child's own table.
@@ -30,7 +30,8 @@ export type FromChild =
 
 /** A task's place in a call. The child keeps a suspended task, so only the first slice has an input. */
 export interface CallEntry extends Pick<ProcessorTask, 'cost' | 'sliceCost' | 'slice'> {
-  readonly request: Omit<RunMessage, 'input'>;
+  readonly request: Omit<TaskRequest, 'input'>;
+  readonly session: ProcessorSession;
   readonly input: Uint8Array | undefined;
 }
 

@@ -35,15 +35,21 @@ const source: TaskSource = {
 let module: LoadedModule;
 let window: Bound;
 
-function taskOf({ request, input, cost, sliceCost, slice }: CallEntry): ProcessorTask {
+function taskOf({
+  request,
+  session: { number, id, reservedBytes },
+  input,
+  cost,
+  sliceCost,
+  slice,
+}: CallEntry): ProcessorTask {
   if (input) {
-    const session =
-      source.sessions.get(request.session) ?? new SessionRecord(source, request.session, request.sessionId);
-    if (module.keepsState) source.sessions.set(request.session, session);
+    const session = source.sessions.get(number) ?? new SessionRecord(source, number, id);
+    if (module.keepsState) source.sessions.set(number, session);
     source.tasks[request.slot] = new ProcessorTask(session, { ...request, input: deserialize(input) }, 0, window);
   }
   const task = Object.assign(source.tasks[request.slot]!, { cost, sliceCost, slice, remainingCost: undefined });
-  task.session.view.reservedBytes = request.reservedBytes;
+  task.session.view.reservedBytes = reservedBytes;
   return task;
 }
 

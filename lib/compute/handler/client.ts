@@ -1,9 +1,9 @@
-import { noop, onAbort } from '../../async.js';
+import { onAbort } from '../../async.js';
 import { show } from '../../errors.js';
 import type { Bound } from '../../threads/credit.js';
 import { Link } from '../../threads/link.js';
 import { notCloneable, sendable } from '../../threads/sendable.js';
-import { type Failure, type PlainFailure, timedOut, toError, WAS_CANCELLED } from '../failure.js';
+import { type PlainFailure, timedOut, toError, WAS_CANCELLED } from '../failure.js';
 import { sharedNow } from '../memory/clock.js';
 import { recordLatency } from '../memory/measures.js';
 import {
@@ -13,7 +13,8 @@ import {
   giveRoom,
   hasBegun,
   hashId,
-  serialOf,
+  PROFILED,
+  STREAMED,
   type TaskTable,
   TIMED_OUT,
   Total,
@@ -111,7 +112,7 @@ export class TaskClient {
     this.sessions.add(session);
     session.tasks.add(task);
     session.outstanding++;
-    task.turnaroundMs = nowMs - session.lastEndMs;
+    this.#table.turnaroundMs[task.slot] = nowMs - session.lastEndMs;
     task.unwatch = signal && onAbort(signal, () => this.cancel(task));
     this.#send(task);
     return task;
@@ -205,20 +206,12 @@ export class TaskClient {
     if (processor.keepsState) this.sessions.pin(session, processor.index);
     task.processor = processor;
     this.#countLoad(task, 1);
-    this.#table.life[slot] = processor.life;
-    const message = {
-      kind: 'run',
-      slot,
-      serial: serialOf(this.#table.state[slot]!),
-      session: session.owner.number,
-      sessionId: session.owner.id,
-      reservedBytes: session.reservedBytes,
-      turnaroundMs: task.turnaroundMs,
-      input: task.input,
-      id: options.id,
-      streamed: task.onPart !== undefined,
-      profiled: options.onProfile !== undefined,
-    } as const;
+    const table = this.#table;
+    table.life[slot] = processor.life;
+    table.session[slot] = session.owner.number;
+    table.sessionBytes[slot] = session.reservedBytes;
+    table.wants[slot] = (task.onPart ? STREAMED : 0) | (options.onProfile ? PROFILED : 0);
+    const message = { kind: 'run', slot, sessionId: session.owner.id, input: task.input, id: options.id } as const;
     if (task.transfer) processor.link.sendMoving(task.transfer, message);
     else processor.link.sendPacked(message);
   }
@@ -262,26 +255,23 @@ export class TaskClient {
   /** `value` is the output of a task that completed, and a Failure otherwise. */
   #settle(task: Task, outcome: TaskOutcome, value: unknown): void {
     const { session, options, result } = task;
+    const { onProfile } = options;
     const profile = this.#slots.profile(task.slot, outcome);
     task.hasOutcome = true;
     task.unwatch?.();
     session.outstanding--;
     this.#table.counts[COUNTS[outcome]]!++;
     if (outcome === 'completed') recordLatency(this.#start.measures, profile.queuedMs, profile.runningMs);
-    const cause = outcome === 'cancelled' ? (options.signal?.reason ?? session.endReason) : undefined;
-    const finish = (): void => {
-      try {
-        options.onProfile?.(profile);
-      } catch (error) {
-        return result.reject(error);
-      }
-      if (outcome === 'completed') return result.resolve(value);
-      if (session.endReason) result.promise.catch(noop); // Its handler may never reach the `await` now.
-      result.reject(toError(value as Failure, cause));
-    };
+    if (!onProfile) return task.deliver(outcome, value);
     // The user's code may submit or cancel tasks, so it must not run in the middle of a change.
-    if (options.onProfile) queueMicrotask(finish);
-    else finish();
+    queueMicrotask(() => {
+      try {
+        onProfile(profile);
+        task.deliver(outcome, value);
+      } catch (error) {
+        result.reject(error);
+      }
+    });
   }
 
   /** For a task that has its outcome, and that its processor has answered or never will. */

@@ -31,6 +31,7 @@ export class SessionTasks implements BudgetHolder {
   processor: number | undefined;
   reservedBytes = 0;
   hasState = false;
+  isListed = false;
   lastEndMs = -Infinity;
   endReason: SepalError | undefined;
   /** Set when its state died. */

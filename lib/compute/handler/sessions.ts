@@ -14,6 +14,8 @@ export class TaskSessions {
   }
 
   add(session: SessionTasks): void {
+    if (session.isListed) return;
+    session.isListed = true;
     this.byNumber.set(session.owner.number, session);
     this.#table.totals[Total.SESSIONS] = this.byNumber.size;
   }

@@ -19,6 +19,8 @@ export interface SlotSettings {
   readonly limitMs: number;
 }
 
+const measured = (value: number): number | undefined => (Number.isNaN(value) ? undefined : value);
+
 /** Gives out the slots of a handler's table, and keeps its totals. */
 export class Slots {
   readonly #table: TaskTable;
@@ -91,10 +93,9 @@ export class Slots {
   profile(slot: number, outcome: TaskOutcome): TaskProfile {
     const table = this.#table;
     const phase = phaseOf(Atomics.load(table.state, slot));
-    const [nowMs, sinceMs] = [sharedNow(), table.sinceMs[slot]!];
-    const runningMs = table.runningMs[slot]! + (phase === Phase.RUNNING ? Math.max(0, nowMs - sinceMs) : 0);
-    const endMs = phase === Phase.DONE ? Math.min(sinceMs, nowMs) : nowMs;
-    const measured = (value: number): number | undefined => (Number.isNaN(value) ? undefined : value);
+    const sinceMs = table.sinceMs[slot]!;
+    const endMs = phase === Phase.DONE && sinceMs < Infinity ? sinceMs : sharedNow();
+    const runningMs = table.runningMs[slot]! + (phase === Phase.RUNNING ? Math.max(0, endMs - sinceMs) : 0);
     return {
       outcome,
       queuedMs: Math.max(0, endMs - table.submittedAtMs[slot]! - runningMs),

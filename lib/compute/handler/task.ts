@@ -1,5 +1,6 @@
-import { deferred } from '../../async.js';
-import type { RunOptions } from '../types.js';
+import { deferred, noop } from '../../async.js';
+import { type Failure, toError } from '../failure.js';
+import type { RunOptions, TaskOutcome } from '../types.js';
 import type { ProcessorLink } from './processor-link.js';
 import type { SessionTasks } from './session-tasks.js';
 import type { SlotSettings } from './slots.js';
@@ -23,7 +24,6 @@ export class Task implements SlotSettings {
   transfer: ArrayBuffer[] | undefined;
   /** Undefined while it waits for a processor to start. */
   processor: ProcessorLink | undefined;
-  turnaroundMs = Infinity;
   hasOutcome = false;
   /** A processor has died in a way that this input may have caused. That is forgiven once. */
   isSuspect = false;
@@ -39,5 +39,15 @@ export class Task implements SlotSettings {
     this.priority = options.priority ?? 0;
     this.limitMs = options.timeoutMs ?? limitMs;
     this.onPart = onPart;
+  }
+
+  /** `value` is the output of a task that completed, and a Failure otherwise. */
+  deliver(outcome: TaskOutcome, value: unknown): void {
+    const { result, session, options } = this;
+    if (outcome === 'completed') return result.resolve(value);
+    if (session.endReason) result.promise.catch(noop); // Its handler may never reach the `await` now.
+    result.reject(
+      toError(value as Failure, outcome === 'cancelled' ? (options.signal?.reason ?? session.endReason) : undefined),
+    );
   }
 }

@@ -40,7 +40,8 @@ export function recordWork({ doneCost, busyMs }: Measures, processor: number, co
 
 /** Cost per second of all processors together, or undefined until it is known. */
 export function throughputOf({ doneCost, busyMs }: Measures): number | undefined {
-  let [cost, ms] = [0, 0];
+  let cost = 0;
+  let ms = 0;
   for (let i = 0; i < busyMs.length; i++) {
     ms += busyMs[i]!;
     cost += doneCost[i]!;

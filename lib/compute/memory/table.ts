@@ -26,6 +26,12 @@ export interface TaskTable {
   readonly priority: Float64Array;
   readonly limitMs: Float64Array;
   readonly submittedAtMs: Float64Array;
+  /** Its session's number, what that has reserved, and how long it took to send this after its last task had ended. */
+  readonly session: Float64Array;
+  readonly sessionBytes: Float64Array;
+  readonly turnaroundMs: Float64Array;
+  /** STREAMED and PROFILED. */
+  readonly wants: Int32Array;
   /** Of its id, or 0. */
   readonly idHash: Float64Array;
 
@@ -96,6 +102,9 @@ export const CANCELLED = 8;
 export const TIMED_OUT = 16;
 const SERIAL = 32;
 
+export const STREAMED = 1;
+export const PROFILED = 2;
+
 const MAX_RUNNING_TASKS = 2 ** 20;
 
 export const phaseOf = (state: number): Phase => state & PHASE;
@@ -125,6 +134,10 @@ export function createTable(slots: number, processors: number): TaskTable {
     priority: column(),
     limitMs: column(),
     submittedAtMs: column(),
+    session: column(),
+    sessionBytes: column(),
+    turnaroundMs: column(),
+    wants: sharedInts(slots),
     idHash: column(),
     cost: column(),
     call: column(),

@@ -108,8 +108,8 @@ export async function loadInChild(start: ProcessorStart): Promise<LoadedModule> 
       sent.set(task, (bySlot[added.slot] = added));
       task.onChange = (): void => passChange(added);
     }
-    const own = { slot: sent.get(task)!.slot, serial: 0, reservedBytes: session.view.reservedBytes };
-    return [{ request: { ...request, ...own }, input, cost, sliceCost, slice }];
+    const own = { slot: sent.get(task)!.slot, serial: 0 };
+    return [{ request: { ...request, ...own }, session: session.view, input, cost, sliceCost, slice }];
   }
 
   /** Returns the slot that it had. */

@@ -6,7 +6,7 @@ import { classify } from '../failure.js';
 import { sharedNow } from '../memory/clock.js';
 import { type Measures, recordWork } from '../memory/measures.js';
 import { hasStatus, type ProcessorStatus, Status } from '../memory/status.js';
-import { CANCELLED, changeState, Phase, serialOf, setPhase, TIMED_OUT } from '../memory/table.js';
+import { CANCELLED, changeState, Phase, PROFILED, serialOf, setPhase, STREAMED, TIMED_OUT } from '../memory/table.js';
 import type { HandlerToProcessor, RunMessage } from '../protocol.js';
 import { TaskQueue } from '../rules/queue.js';
 import type { ProcessorLimits } from '../types.js';
@@ -97,12 +97,16 @@ export class ProcessorLoop {
     } else if (batch < Infinity) this.#timer = setTimeout(() => this.#schedule(), Math.ceil(batch - nowMs)).unref();
   };
 
-  #add(source: TaskSource, request: RunMessage): void {
-    let session = source.sessions.get(request.session);
-    if (!session) {
-      source.sessions.set(request.session, (session = new SessionRecord(source, request.session, request.sessionId)));
-    }
-    session.view.reservedBytes = request.reservedBytes;
+  #add(source: TaskSource, { slot, sessionId, input, id }: RunMessage): void {
+    const { table, sessions } = source;
+    const number = table.session[slot]!;
+    let session = sessions.get(number);
+    if (!session) sessions.set(number, (session = new SessionRecord(source, number, sessionId)));
+    session.view.reservedBytes = table.sessionBytes[slot]!;
+    const streamed = (table.wants[slot]! & STREAMED) > 0;
+    const profiled = (table.wants[slot]! & PROFILED) > 0;
+    // The serial changes only once this processor has stopped, and then the task never begins.
+    const request = { slot, sessionId, input, id, serial: serialOf(table.state[slot]!), streamed, profiled };
     const task = new ProcessorTask(session, request, this.#arrivals++, this.#settings.window);
     source.tasks[request.slot] = task;
     this.#queue.add(task, task.submittedAtMs);
@@ -178,7 +182,8 @@ export class ProcessorLoop {
     const replies = new Map<TaskSource, Completed>();
     const ended: ProcessorTask[] = [];
     let doneCost: number | undefined;
-    for (const [i, task] of call.tasks.entries()) {
+    for (let i = 0; i < call.tasks.length; i++) {
+      const task = call.tasks[i]!;
       const { session, request, cost } = task;
       const goesOn = !task.error && task.remainingCost !== undefined;
       const isWanted = this.#leave(task, call, goesOn, nowMs);
@@ -189,19 +194,20 @@ export class ProcessorLoop {
         continue;
       }
       ended.push(task);
-      if (!isWanted) session.source.send({ kind: 'dropped', slot: request.slot });
-      else if (task.error) session.source.send({ kind: 'failed', slot: request.slot, error: task.error });
+      const { source } = session;
+      let reply = replies.get(source);
+      if (!reply) replies.set(source, (reply = { kind: 'completed', slots: [], outputs: [] }));
+      if (!isWanted) source.send({ kind: 'dropped', slot: request.slot });
+      else if (task.error) source.send({ kind: 'failed', slot: request.slot, error: task.error });
       else {
-        if (!replies.has(session.source)) replies.set(session.source, { kind: 'completed', slots: [], outputs: [] });
-        replies.get(session.source)!.slots.push(request.slot);
-        replies.get(session.source)!.outputs.push(outputs[i]);
+        reply.slots.push(request.slot);
+        reply.outputs.push(outputs[i]);
       }
     }
     if (doneCost !== undefined) this.#countWork(doneCost, nowMs);
     this.#settings.status.cells[Status.RUNNING_CALLS] = --this.#runningCalls;
     // Before any more of the module's code, which may change an output's buffer or never yield.
     for (const [source, reply] of replies) sendOutputs(source, reply);
-    for (const task of ended) task.session.source.flush();
     this.#queue.awaitSessions(call.tasks, nowMs - call.startMs, nowMs);
     for (const task of ended) {
       if (task.error || task.remainingCost === undefined) continue;

@@ -6,11 +6,12 @@ import type { TaskSource } from './task.js';
 
 export type Completed = Extract<ProcessorToHandler, { kind: 'completed' }>;
 
-/** An output that cannot be sent fails its own task alone. */
+/** Posts them at once, with whatever was sent before. An output that cannot be sent fails its own task alone. */
 export function sendOutputs(source: TaskSource, { slots, outputs }: Completed): void {
   const check = (from: Omit<Completed, 'kind'>, copy: (output: unknown) => unknown): Completed => {
     const sound: Completed = { kind: 'completed', slots: [], outputs: [] };
-    for (const [i, slot] of from.slots.entries()) {
+    for (let i = 0; i < from.slots.length; i++) {
+      const slot = from.slots[i]!;
       try {
         sound.outputs.push(copy(from.outputs[i]));
         sound.slots.push(slot);

@@ -38,8 +38,9 @@ export async function measureSample(
     table.cost[0] = cost;
     table.limitMs[0] = Infinity;
     table.submittedAtMs[0] = sharedNow();
-    const task = { slot: 0, serial: 0, id: undefined, streamed: false, profiled: false, turnaroundMs: Infinity };
-    loop.receive(source, { kind: 'run', ...task, session, sessionId: 'sample', reservedBytes, input });
+    table.session[0] = session;
+    table.sessionBytes[0] = reservedBytes;
+    loop.receive(source, { kind: 'run', slot: 0, sessionId: 'sample', input, id: undefined });
     const error = await answered.promise;
     loop.endAll(source, 'SESSION_CLOSED');
     await forgotten.promise;

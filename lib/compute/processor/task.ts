@@ -6,7 +6,7 @@ import { notCloneable, sendable } from '../../threads/sendable.js';
 import { classify, toError, WAS_CANCELLED } from '../failure.js';
 import { changeState, isStreamFull, Phase, type TaskTable } from '../memory/table.js';
 import { checkAmount } from '../options.js';
-import type { ProcessorToHandler, RunMessage } from '../protocol.js';
+import type { ProcessorToHandler, TaskRequest } from '../protocol.js';
 import type { QueuedSession, QueuedTask } from '../rules/queue.js';
 import type { PredictTask } from '../types.js';
 import type { Call } from './call.js';
@@ -48,7 +48,7 @@ const ROOM = Promise.resolve();
 export class ProcessorTask implements QueuedTask {
   readonly session: SessionRecord;
   readonly table: TaskTable;
-  readonly request: RunMessage;
+  readonly request: TaskRequest;
   readonly number: number;
   readonly priority: number;
   readonly submittedAtMs: number;
@@ -74,7 +74,7 @@ export class ProcessorTask implements QueuedTask {
   /** Set while its stream is full. */
   #room: Deferred<void> | undefined;
 
-  constructor(session: SessionRecord, request: RunMessage, number: number, window: Bound) {
+  constructor(session: SessionRecord, request: TaskRequest, number: number, window: Bound) {
     const { table } = session.source;
     this.session = session;
     this.table = table;
@@ -83,7 +83,7 @@ export class ProcessorTask implements QueuedTask {
     this.priority = table.priority[request.slot]!;
     this.submittedAtMs = table.submittedAtMs[request.slot]!;
     this.cost = table.cost[request.slot]!;
-    this.turnaroundMs = request.turnaroundMs;
+    this.turnaroundMs = table.turnaroundMs[request.slot]!;
     this.#window = window;
   }
 

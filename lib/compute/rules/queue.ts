@@ -66,9 +66,7 @@ export class TaskQueue<Task extends QueuedTask> {
   }
 
   remove(task: Task): void {
-    if (this.#tasks[0] === task) this.#tasks.shift();
-    else this.#tasks.splice(this.#placeOf(task), 1);
-    if (--task.session.waitingTasks === 0) this.#sessions--;
+    this.#removeAll([task]);
   }
 
   /** Takes the batch that is due out of the queue. If there is none, returns when to ask again should nothing arrive. */
@@ -82,7 +80,7 @@ export class TaskQueue<Task extends QueuedTask> {
       const dueMs = Math.max(delayedMs, this.#awaited.size > 0 ? this.#awaitedUntilMs : nowMs);
       if (dueMs > nowMs) return dueMs;
     }
-    for (const task of tasks) this.remove(task);
+    this.#removeAll(tasks);
     if (this.#awaited.size > 0) this.#awaited.clear();
     return tasks;
   }
@@ -100,6 +98,13 @@ export class TaskQueue<Task extends QueuedTask> {
 
   stopAwaiting(session: number): void {
     if (this.#awaited.size > 0) this.#awaited.delete(session);
+  }
+
+  /** They are in the queue's order, and most often its first. */
+  #removeAll(tasks: readonly Task[]): void {
+    if (this.#tasks[tasks.length - 1] === tasks.at(-1)) this.#tasks.splice(0, tasks.length);
+    else for (const task of tasks) this.#tasks.splice(this.#placeOf(task), 1);
+    for (const { session } of tasks) if (--session.waitingTasks === 0) this.#sessions--;
   }
 
   /** Fills `tasks`, always with the first that may run. Returns whether waiting for more would add nothing. */
