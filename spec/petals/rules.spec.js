@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
-import { Pipeline } from '#lib/swarm/client/pipeline.js';
+import { Pipeline } from '#lib/petals/client/pipeline.js';
 import { Contacts } from '#lib/petals/discovery/contacts.js';
 import { Records } from '#lib/petals/discovery/store.js';
 import { readModels, readServers, writeEntries } from '#lib/petals/discovery/servers.js';

@@ -1,6 +1,6 @@
 import { createHash, randomUUID } from 'node:crypto';
 import { Chain } from '../../swarm/client/chain.js';
-import type { Hop } from '../../swarm/client/hop.js';
+import type { Hop } from './hop.js';
 import type { Span } from '../../swarm/rules/routing.js';
 import { type Namer, NamingHop, PythonHop } from './hops.js';
 

@@ -6,8 +6,8 @@ import type { BlockRange } from '../wire/uids.js';
 import type { Logger } from '../log.js';
 import { sizeOf } from '../rules/ranges.js';
 import type { Span } from '../rules/routing.js';
-import { Hop, type HopListener, type HopSettings, type Reply } from './hop.js';
-import { Pipeline, type StageCounts } from './pipeline.js';
+import { Hop, type HopListener, type HopSettings, type Reply } from '../../petals/client/hop.js';
+import { Pipeline, type StageCounts } from '../../petals/client/pipeline.js';
 import { findRoute, type RouteNeed, type RouteSettings, whyNoRoute } from './routes.js';
 
 export interface ChainSettings extends HopSettings, RouteSettings {

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { crc32 } from 'node:zlib';
 import fc from 'fast-check';
-import { Pipeline } from '#lib/swarm/client/pipeline.js';
+import { Pipeline } from '#lib/petals/client/pipeline.js';
 
 const FRAME_TOKENS = 4;
 

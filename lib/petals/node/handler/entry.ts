@@ -2,8 +2,8 @@
 import { SepalError } from '../../../errors.js';
 import type { FrameIdentity, HandlerSession } from '../../../pool/types.js';
 import { createContext, type HandlerContext } from '../../../swarm/node/handler/context.js';
-import { identifyFrame } from '../../../swarm/node/handler/identify.js';
-import { serveSteps } from '../../../swarm/node/handler/session.js';
+import { identifyFrame } from './identify.js';
+import { serveSteps } from './session.js';
 import type { Served } from '../../../swarm/node/served.js';
 import type { StepRequest } from '../../../swarm/node/step.js';
 import type { LinkEnd } from '../../../threads/link.js';

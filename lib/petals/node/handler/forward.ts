@@ -7,7 +7,7 @@ import { decodeMetadata } from '../../../swarm/wire/metadata.js';
 import { badMessage } from '../../../swarm/wire/protobuf.js';
 import { fromFloat32 } from '../../../swarm/wire/tensor.js';
 import type { HandlerContext } from '../../../swarm/node/handler/context.js';
-import { InferenceSession } from '../../../swarm/node/handler/session.js';
+import { InferenceSession } from './session.js';
 import type { Served } from '../../../swarm/node/served.js';
 import { readInputs } from '../../../swarm/node/step.js';
 import type { ForwardCall } from '../forward-call.js';

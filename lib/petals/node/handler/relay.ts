@@ -1,4 +1,4 @@
-import { InferenceSession } from '../../../swarm/node/handler/session.js';
+import { InferenceSession } from './session.js';
 import { encodeRequest } from '../../../swarm/wire/messages.js';
 import { encodeMetadata, type Metadata, type NextServer } from '../../../swarm/wire/metadata.js';
 import { NO_HYPO_IDS, NO_PROMPTS, type Tensor } from '../../../swarm/wire/tensor.js';

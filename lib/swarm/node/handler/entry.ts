@@ -4,8 +4,8 @@ import type { FrameIdentity, HandlerSession } from '../../../pool/types.js';
 import type { LinkEnd } from '../../../threads/link.js';
 import type { Served } from '../served.js';
 import { createContext, type HandlerContext } from './context.js';
-import { identifyFrame } from './identify.js';
-import { InferenceSession, serveSteps } from './session.js';
+import { identifyFrame } from '../../../petals/node/handler/identify.js';
+import { InferenceSession, serveSteps } from '../../../petals/node/handler/session.js';
 
 let context: HandlerContext;
 
