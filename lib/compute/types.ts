@@ -115,8 +115,8 @@ export interface PredictTask<State = unknown> {
   readonly signal: AbortSignal;
   /** Sends a part to `session.stream`. Resolves when the reader has room for another. */
   emit(part: unknown): Promise<void>;
-  /** Answers "more to do". This call's output for the task is ignored. */
-  suspend(remainingCost?: number): void;
+  /** Answers "more to do". This call's output for the task is ignored. `doneCost` is the fall in cost by default. */
+  suspend(remainingCost?: number, doneCost?: number): void;
   /** Fails this task alone. This call's output for it is ignored. */
   fail(error: unknown): void;
 }

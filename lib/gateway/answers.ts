@@ -1,5 +1,5 @@
 import { SepalError, show } from '../errors.js';
-import type { RouteEntry } from '../swarm/client/chain.js';
+import type { RouteEntry } from '../swarm/client/counts.js';
 import type { Answer } from './answer.js';
 
 /** A stop can cross its answer's end, or be repeated, so the ids of this many are remembered. */

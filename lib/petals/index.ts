@@ -2,13 +2,11 @@
 import { SepalError } from '../errors.js';
 import type { Checkpoint } from '../model/index.js';
 import { ownFile } from '../own-file.js';
-import type { Chain, ChainSettings } from '../swarm/client/chain.js';
 import type { LoadOverlay, NetworkOptions } from '../swarm/discovery/network.js';
 import type { Host } from '../swarm/net/host.js';
 import type { PushById } from '../swarm/node/main/outbox.js';
-import type { InferenceService } from '../swarm/node/main/service.js';
+import type { SessionService } from '../swarm/node/main/service.js';
 import { checkPrefix } from '../swarm/wire/prefix.js';
-import { PetalsChain } from './client/chain.js';
 import { PetalsOverlay } from './discovery/overlay.js';
 import { pushById, servePasses } from './node/main/calls.js';
 
@@ -18,12 +16,10 @@ export interface Bridge {
   readonly checkModel: (checkpoint: Checkpoint) => void;
   /** Finds those peers, and lets them find a node. */
   readonly loadOverlay: LoadOverlay;
-  /** For a client, in place of Sepal's own chain. */
-  readonly Chain: new (settings: ChainSettings) => Chain;
   /** For a node, in place of Sepal's own handler module. */
   readonly handler: URL;
   /** Adds the calls that only those peers make to a node. */
-  readonly serve: (host: Host, service: InferenceService, maxFrameBytes: number) => Promise<void>;
+  readonly serve: (host: Host, service: SessionService, maxFrameBytes: number) => Promise<void>;
   readonly pushById: PushById;
 }
 
@@ -42,7 +38,6 @@ export function createBridge({ swarmKey, dhtPrefix }: NetworkOptions): Bridge {
   return {
     checkModel,
     loadOverlay: (options, role) => PetalsOverlay.load(options, role),
-    Chain: PetalsChain,
     handler: ownFile('petals/node/handler/entry.js'),
     serve: servePasses,
     pushById,

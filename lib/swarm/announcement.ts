@@ -5,7 +5,7 @@ import type { Info } from './wire/info.js';
 import { badMessage } from './wire/protobuf.js';
 
 /** Raised when nodes and clients of two releases can no longer serve together. */
-const PROTOCOL_VERSION = 2;
+const PROTOCOL_VERSION = 3;
 
 const count = z.int().nonnegative();
 const block = count.max(4096);

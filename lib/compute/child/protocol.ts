@@ -36,7 +36,7 @@ export interface CallEntry extends Pick<ProcessorTask, 'cost' | 'sliceCost' | 's
 }
 
 export interface CallResult {
-  readonly tasks: (Pick<ProcessorTask, 'remainingCost' | 'error'> & { output: Uint8Array | undefined })[];
+  readonly tasks: (Pick<ProcessorTask, 'remainingCost' | 'doneCost' | 'error'> & { output: Uint8Array | undefined })[];
   readonly thrown: PackedError | undefined;
   readonly usage: Usage | undefined;
 }

@@ -48,7 +48,13 @@ function taskOf({
     if (module.keepsState) source.sessions.set(number, session);
     source.tasks[request.slot] = new ProcessorTask(session, { ...request, input: deserialize(input) }, 0, window);
   }
-  const task = Object.assign(source.tasks[request.slot]!, { cost, sliceCost, slice, remainingCost: undefined });
+  const task = Object.assign(source.tasks[request.slot]!, {
+    cost,
+    sliceCost,
+    slice,
+    remainingCost: undefined,
+    doneCost: undefined,
+  });
   task.session.view.reservedBytes = reservedBytes;
   return task;
 }
@@ -83,7 +89,7 @@ const control: ChildControl = {
       const output = thrown ? undefined : outputOf(task, outputs[i]);
       task.call = undefined;
       if (!isKept(task, thrown !== undefined)) source.tasks[task.request.slot] = undefined;
-      return { output, remainingCost: task.remainingCost, error: task.error };
+      return { output, remainingCost: task.remainingCost, doneCost: task.doneCost, error: task.error };
     });
     return { tasks, thrown, usage: call.usage };
   },

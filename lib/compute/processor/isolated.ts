@@ -131,8 +131,8 @@ export async function loadInChild(start: ProcessorStart): Promise<LoadedModule> 
     const outputs = new Map<ProcessorTask, unknown>();
     call.usage = result.usage;
     for (const [i, task] of tasks.entries()) {
-      const { output, remainingCost, error } = result.tasks[i]!;
-      Object.assign(task, { remainingCost, error });
+      const { output, ...answer } = result.tasks[i]!;
+      Object.assign(task, answer);
       if (output) outputs.set(task, deserialize(output));
       if (!isKept(task, result.thrown !== undefined)) forget(task);
     }

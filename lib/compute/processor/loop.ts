@@ -188,7 +188,8 @@ export class ProcessorLoop {
       const goesOn = !task.error && task.remainingCost !== undefined;
       const isWanted = this.#leave(task, call, goesOn, nowMs);
       // Work that failed or was cut short says nothing about speed.
-      if (isWanted && !task.error) doneCost = (doneCost ?? 0) + Math.max(0, cost - (task.remainingCost ?? 0));
+      if (isWanted && !task.error)
+        doneCost = (doneCost ?? 0) + (task.doneCost ?? Math.max(0, cost - (task.remainingCost ?? 0)));
       if (isWanted && goesOn) {
         this.#queue.add(task, nowMs);
         continue;

@@ -62,6 +62,7 @@ export class ProcessorTask implements QueuedTask {
   wasSuspended = false;
   /** What `suspend` or `fail` said in this slice. */
   remainingCost: number | undefined;
+  doneCost: number | undefined;
   error: PackedError | undefined;
   /** Its running time, less the time in which its calls waited for readers. */
   chargedMs = 0;
@@ -110,7 +111,7 @@ export class ProcessorTask implements QueuedTask {
     const from = serial | (this.wasSuspended ? Phase.SUSPENDED : Phase.QUEUED);
     if (!changeState(this.table, slot, from, serial | Phase.RUNNING)) return false;
     this.table.slices[slot] = ++this.slice + 1;
-    this.remainingCost = this.error = undefined;
+    this.remainingCost = this.doneCost = this.error = undefined;
     return true;
   }
 
@@ -200,9 +201,10 @@ export class TaskView implements PredictTask {
     return this.#task.emit(part);
   }
 
-  suspend(remainingCost = this.cost): void {
+  suspend(remainingCost = this.cost, doneCost?: number): void {
     checkAmount('remainingCost', remainingCost);
-    if (!this.#task.error) this.#task.remainingCost = remainingCost;
+    if (doneCost !== undefined) checkAmount('doneCost', doneCost);
+    if (!this.#task.error) Object.assign(this.#task, { remainingCost, doneCost });
   }
 
   fail(error: unknown): void {

@@ -11,6 +11,11 @@ export function isFinite(values: Float32Array): boolean {
   return true;
 }
 
+function hasNaN(values: Float32Array): boolean {
+  for (let i = 0; i < values.length; i++) if (Number.isNaN(values[i])) return true;
+  return false;
+}
+
 export const cannotRewind = (position: number): SepalError =>
   new SepalError(
     'CANNOT_REWIND',
@@ -35,8 +40,7 @@ function group(steps: readonly Step[], { isRecurrent, isSolitary }: KvCache, hid
 export function runBatch(cache: KvCache, part: Part, all: readonly Step[]): Map<Step, Outcome> {
   const outcomes = new Map<Step, Outcome>();
   // A model may rule a token out with a logit of minus infinity.
-  const isSound = (output: Float32Array): boolean =>
-    part.kind === 'whole' ? !output.some(Number.isNaN) : isFinite(output);
+  const isSound = (output: Float32Array): boolean => (part.kind === 'whole' ? !hasNaN(output) : isFinite(output));
 
   function run(steps: Step[]): void {
     const values = steps.reduce((sum, { hidden }) => sum + hidden.length, 0);

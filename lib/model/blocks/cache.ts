@@ -90,6 +90,11 @@ export class KvCache implements Disposable {
     }
   }
 
+  /** Whether a sequence of this length can surely be rewound. */
+  canRewindAt(length: number): boolean {
+    return !this.isRecurrent && (this.#windowTokens === 0 || length < this.#windowTokens);
+  }
+
   /** False, with no change, where a recurrent state or a sliding window no longer has what that would need. */
   rewind(sequence: Sequence, position: number): boolean {
     if (position >= sequence.length) return true;

@@ -20,6 +20,8 @@ export interface BlocksInput {
   readonly parents?: readonly number[] | undefined;
   /** @internal The session's id in `grants`, which then takes the place of `session.reserve`. */
   readonly grant?: number | undefined;
+  /** @internal For one slice of a model that runs only whole: how many of its last tokens get logits. */
+  readonly logitRows?: number | undefined;
 }
 
 /** What a processor has loaded. */

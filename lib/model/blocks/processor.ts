@@ -1,25 +1,32 @@
 // The processor's module. It must not import libllama until it holds the guard.
-import type { PredictContext, ProcessorSample, ProcessorSession } from '../../compute/types.js';
+import type { PredictContext, PredictTask, ProcessorSample, ProcessorSession } from '../../compute/types.js';
 import type { LifeHandles } from '../engine/context.js';
 import { Guard } from '../engine/guard.js';
 import { kvBytes } from '../sizes.js';
+import type { StepSessions } from '../steps/sessions.js';
+import type { StepsLife } from '../steps/step.js';
 import type { BlocksInput, LoadedBlocks } from './input.js';
-import type { BlockSessions, BlocksTask } from './sessions.js';
+import type { BlockSessions } from './sessions.js';
 
 /** Between a decode step and a slice of a prompt in its speed, and quick even on a large model. */
 const SAMPLE_TOKENS = 8;
 
 let model: LoadedBlocks;
 let guard: Guard;
-let sessions: BlockSessions;
+let sessions: BlockSessions | StepSessions;
 
-export async function setup(data: LoadedBlocks, { data: handles }: { data: LifeHandles }): Promise<void> {
+export async function setup(data: LoadedBlocks, { data: handles }: { data: LifeHandles | StepsLife }): Promise<void> {
   model = data;
   guard = new Guard(handles.guard);
   await guard.holdAsync(async () => {
-    sessions = new (await import('./sessions.js')).BlockSessions(handles, model);
+    const blocks = new (await import('./sessions.js')).BlockSessions(handles, model);
+    const steps =
+      'steps' in handles
+        ? new (await import('../steps/sessions.js')).StepSessions(blocks, model, handles.steps)
+        : undefined;
+    sessions = steps ?? blocks;
     const { releaseThread } = await import('../engine/pages.js');
-    guard.onClose(() => (sessions[Symbol.dispose](), releaseThread()));
+    guard.onClose(() => (steps?.[Symbol.dispose](), blocks[Symbol.dispose](), releaseThread()));
   });
 }
 
@@ -38,6 +45,6 @@ export function sample(): ProcessorSample {
 }
 
 export default (inputs: BlocksInput[], { tasks }: PredictContext): unknown[] =>
-  guard.hold(() => sessions.predict(inputs, tasks as BlocksTask[]));
+  guard.hold(() => sessions.predict(inputs, tasks as PredictTask<never>[]));
 
 export const release = (session: ProcessorSession): void => guard.hold(() => sessions.release(session));

@@ -28,7 +28,10 @@ interface Progress {
   done: number;
 }
 
-export type BlocksTask = PredictTask<Progress>;
+export type BlocksTask = Pick<
+  PredictTask<Progress>,
+  'session' | 'cancelled' | 'sliceCost' | 'state' | 'suspend' | 'fail'
+>;
 
 /** A step, and where its rows are in its task's `hidden`. */
 type Slice = Step & { readonly first: number };
@@ -127,7 +130,7 @@ export class BlockSessions implements Disposable {
       const index = Math.floor(first / each);
       next = Math.min(last, (index + 1) * each);
       const hidden = input.hidden.subarray(first * hiddenSize, next * hiddenSize);
-      slices.push({ sequence: session.sequences[index]!, hidden, start, end, first });
+      slices.push({ sequence: session.sequences[index]!, hidden, start, end, first, logitRows: input.logitRows });
     }
     return slices;
   }
@@ -144,7 +147,7 @@ export class BlockSessions implements Disposable {
     for (const slice of slices) {
       const outcome = outcomes.get(slice);
       if (outcome instanceof SepalError) return void task.fail(outcome);
-      if (kind === 'whole') output = outcome ?? new Float32Array(vocabSize).fill(NaN);
+      if (kind === 'whole') output = outcome ?? new Float32Array(vocabSize * (slice.logitRows ?? 1)).fill(NaN);
       else if (outcome) slice.hidden.set(outcome);
       else slice.hidden.fill(NaN);
       progress.done += slice.hidden.length / hiddenSize;

@@ -41,6 +41,8 @@ export interface Run {
   /** Counted from the slice's first block. */
   readonly start: number;
   readonly end: number;
+  /** For a whole model: how many of its last tokens get logits. It is 1 by default. */
+  readonly logitRows?: number | undefined;
 }
 
 /** In one call of `run`. */
@@ -125,7 +127,7 @@ export class Context implements Disposable {
   }
 
   /**
-   * Gives each run's output: a row for each of its tokens, or the logits of its last. They are valid until the next
+   * Gives each run's output: a row for each of its tokens, or the logits of its last ones. They are valid until the next
    * call. A recurrent model's runs must be equally long, and in the order of their ids, or libllama reorders them.
    */
   run(runs: readonly Run[]): Float32Array[] {
@@ -147,10 +149,12 @@ export class Context implements Disposable {
     if (kind !== 'whole' && this.#doneRows !== rows) {
       throw new SepalError('TASK_FAILED', `libllama gave a block's output for ${this.#doneRows} of ${rows} tokens`);
     }
-    return this.#runs.map(({ first, count }) =>
+    return this.#runs.map(({ first, count, logitRows = 1 }) =>
       kind === 'blocks'
         ? this.#output.subarray(first * hiddenSize, (first + count) * hiddenSize)
-        : new Float32Array(koffi.view(llama.get_logits_ith(this.pointer, first + count - 1), 4 * vocabSize)),
+        : new Float32Array(
+            koffi.view(llama.get_logits_ith(this.pointer, first + count - logitRows), 4 * vocabSize * logitRows),
+          ),
     );
   }
 
@@ -172,7 +176,7 @@ export class Context implements Disposable {
         if (kind !== 'whole') continue;
         this.#tokens[rows] = this.#hidden[rows * hiddenSize]!;
         // Only here may a token go without an output, since the last block then drops its row.
-        this.#wanted[rows] = Number(rows === first + count - 1);
+        this.#wanted[rows] = Number(rows >= first + count - (run.logitRows ?? 1));
       }
       return { ...run, first, count };
     });

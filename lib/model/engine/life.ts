@@ -21,8 +21,16 @@ export class Life {
   readonly handles: LifeHandles;
   readonly #guard = new Guard();
   readonly #unwatch: (() => void) | undefined;
+  readonly #isBorrower: boolean;
 
-  constructor(model: ModelPointer, part: Part, choice: Threads) {
+  /** With a `lender` that the same thread computes on, it shares all but the context. Free it before the lender. */
+  constructor(model: ModelPointer, part: Part, choice: Threads, lender?: LifeHandles) {
+    const context = new BigUint64Array(new SharedArrayBuffer(8));
+    this.#isBorrower = lender !== undefined;
+    if (lender) {
+      this.handles = { ...lender, model, part, context };
+      return;
+    }
     const most = choice === 'auto' ? physicalCores() : choice;
     const parameters = Buffer.alloc(1024);
     ggml.threadpool_params_init(parameters, most);
@@ -34,7 +42,6 @@ export class Life {
     ggml.set_no_alloc(stopFlag, false);
     const sequenceIds = koffi.alloc('int32', MAX_SEQUENCES) as bigint;
     for (let id = 0; id < MAX_SEQUENCES; id++) koffi.encode(sequenceIds, 4 * id, 'int32', id);
-    const context = new BigUint64Array(new SharedArrayBuffer(8));
     const pool = cpu.newPool(parameters);
     this.handles = { model, part, pool, threads, stopFlag, sequenceIds, context, guard: this.#guard.cells };
   }
@@ -51,6 +58,7 @@ export class Life {
     this.#unwatch?.();
     this.#guard.abandon();
     if (context[0]) llama.free(context[0] as ContextPointer);
+    if (this.#isBorrower) return;
     cpu.freePool(pool);
     ggml.free(stopFlag);
     koffi.free(sequenceIds);

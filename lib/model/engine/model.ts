@@ -68,9 +68,9 @@ export class NativeModel {
     this.#part = part;
   }
 
-  beforeStart(threads: Threads): LifeHandles {
+  beforeStart(threads: Threads, lender?: LifeHandles): LifeHandles {
     if (this.#disposed) throw new SepalError('START_FAILED', 'The model has been disposed of');
-    const life = new Life(this.#model!, this.#part, threads);
+    const life = new Life(this.#model!, this.#part, threads, lender);
     this.#lives.set(life.handles, life);
     return life.handles;
   }

@@ -3,15 +3,19 @@ import { SepalError, toSepalError } from '../../errors.js';
 import { packError } from '../../threads/clone.js';
 import { serveThread } from '../../threads/serve.js';
 import { Guard } from '../engine/guard.js';
-import { tokensOf } from '../text/gguf.js';
+import { tokensOf } from '../text/vocabulary.js';
 import { detokenizer, loadTokenizer } from '../text/index.js';
 import type { ModelConfig } from '../types.js';
-import type { OuterLayers } from './layers.js';
 import type { HeadControl, HeadData, Token } from './protocol.js';
 import { Sampler } from './sampler.js';
 
+interface OuterLayers {
+  embed(ids: readonly number[]): Float32Array;
+  project(rows: readonly Float32Array[]): Float32Array[];
+}
+
 /** In place of the outer layers, where the blocks take token ids and give logits. */
-const passThrough = ({ hiddenSize }: ModelConfig): Pick<OuterLayers, 'embed' | 'project'> => ({
+const passThrough = ({ hiddenSize }: ModelConfig): OuterLayers => ({
   embed(ids) {
     const rows = new Float32Array(ids.length * hiddenSize);
     ids.forEach((id, row) => (rows[row * hiddenSize] = id));
@@ -23,12 +27,13 @@ const passThrough = ({ hiddenSize }: ModelConfig): Pick<OuterLayers, 'embed' | '
 export default serveThread(async ({ checkpoint, table, head }: HeadData): Promise<HeadControl> => {
   const guard = new Guard(head?.handles.guard);
   const tokenizer = table ? detokenizer(tokensOf(table)) : await loadTokenizer(checkpoint);
-  const layers = await guard.holdAsync(async () => {
+  const layers = await guard.holdAsync(async (): Promise<OuterLayers> => {
     if (!head) return passThrough(checkpoint.config);
-    const outer = new (await import('./layers.js')).OuterLayers(checkpoint.config, head);
+    const { Embeddings, OutputHead } = await import('./layers.js');
+    const [embeddings, output] = [new Embeddings(checkpoint.config, head.embeddings), new OutputHead(head.handles)];
     const { releaseThread } = await import('../engine/pages.js');
-    guard.onClose(() => (outer[Symbol.dispose](), releaseThread()));
-    return outer;
+    guard.onClose(() => (output[Symbol.dispose](), releaseThread()));
+    return { embed: (ids) => embeddings.rowsOf(ids), project: (rows) => output.project(rows) };
   });
   const sequences = new Map<number, { sampler: Sampler; decoder: ReturnType<typeof tokenizer.decoder> }>();
 

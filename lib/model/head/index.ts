@@ -2,10 +2,8 @@ import { checkSignal, noop, onAbort } from '../../async.js';
 import { SepalError } from '../../errors.js';
 import type { Probeable } from '../../threads/thread.js';
 import { checkAborted } from '../checkpoint/files.js';
-import { describeHead } from '../checkpoint/parts.js';
 import type { NativeModel } from '../engine/model.js';
 import type { NativeVocabulary } from '../engine/vocabulary.js';
-import { fetchSpans } from '../hub/spans.js';
 import {
   abortedError,
   checkLoadOptions,
@@ -17,6 +15,7 @@ import {
 import { checkSampling, type SamplingOptions } from '../sampling.js';
 import { fetchTokenizer } from '../text/fetch.js';
 import type { ChatMessage, Checkpoint, ModelConfig } from '../types.js';
+import { fetchEmbeddings, loadOutputHead } from './load.js';
 import { Prompts } from './prompts.js';
 import type { HeadData, LoadedHead, Prompt } from './protocol.js';
 import { HeadSequence, type Sequence } from './sequence.js';
@@ -40,20 +39,16 @@ interface Weights {
 }
 
 async function loadWeights(checkpoint: Checkpoint, options: LoadOptions): Promise<Weights> {
-  const load = describeHead(checkpoint, options.weights);
-  const { NativeModel } = await import('../engine/model.js');
-  const native = await NativeModel.load(load, options);
+  const native = await loadOutputHead(checkpoint, options);
   try {
-    const stored = await load.embeddings(options);
-    const [place] = await fetchSpans(checkpoint, [stored], options);
-    return { native, embeddings: { ...stored, ...place! } };
+    return { native, embeddings: await fetchEmbeddings(checkpoint, options) };
   } catch (error) {
     await native.dispose();
     throw error;
   }
 }
 
-/** The client's part of a model: tokenizer, embeddings, output head and sampling, all off the calling thread. */
+/** All of a model but its blocks: tokenizer, embeddings, output head and sampling, all off the calling thread. */
 export class Head implements AsyncDisposable {
   readonly device: DeviceInfo;
   readonly #config: ModelConfig;

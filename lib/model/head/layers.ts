@@ -1,32 +1,29 @@
+// The layers before a model's first block and after its last.
 import { openSync, readSync } from 'node:fs';
 import { broken } from '../checkpoint/files.js';
-import { Context } from '../engine/context.js';
+import { Context, type LifeHandles } from '../engine/context.js';
 import { widen } from '../engine/ggml.js';
 import { llama } from '../engine/llama.js';
 import { truncated } from '../engine/read.js';
 import type { ModelConfig } from '../types.js';
-import { type LoadedHead, MAX_BATCH_ROWS } from './protocol.js';
+import { MAX_BATCH_ROWS, type StoredEmbeddings } from './protocol.js';
 
-/** The layers before the first block and after the last. */
-export class OuterLayers implements Disposable {
+/** Rows are read from the checkpoint, so they are exact for every weight type and the table takes no memory. */
+export class Embeddings {
   readonly #config: ModelConfig;
-  readonly #head: LoadedHead;
-  readonly #context: Context;
+  readonly #stored: StoredEmbeddings;
   /** Node closes it when this thread exits. */
   readonly #file: number;
 
-  constructor(config: ModelConfig, head: LoadedHead) {
+  constructor(config: ModelConfig, stored: StoredEmbeddings) {
     this.#config = config;
-    this.#head = head;
-    this.#context = new Context(head.handles);
-    this.#context.resize(MAX_BATCH_ROWS, 1);
-    this.#file = openSync(head.embeddings.path, 'r');
+    this.#stored = stored;
+    this.#file = openSync(stored.path, 'r');
   }
 
-  /** Rows are read from the checkpoint, so they are exact for every weight type and the table takes no memory. */
-  embed(ids: readonly number[]): Float32Array {
+  rowsOf(ids: readonly number[]): Float32Array {
     const { hiddenSize, vocabSize } = this.#config;
-    const { path, offset, name, type, bytes } = this.#head.embeddings;
+    const { path, offset, name, type, bytes } = this.#stored;
     const rowBytes = bytes / vocabSize;
     const stored = new Uint8Array(ids.length * rowBytes);
     ids.forEach((id, i) => {
@@ -38,10 +35,21 @@ export class OuterLayers implements Disposable {
     if (rows.every(Number.isFinite)) return rows;
     throw broken(path, `is damaged: "${name}" holds NaN or infinity. Delete it, and fetch it again`);
   }
+}
+
+export class OutputHead implements Disposable {
+  readonly #blocks: number;
+  readonly #context: Context;
+
+  constructor(handles: LifeHandles) {
+    this.#blocks = handles.part.blocks;
+    this.#context = new Context(handles);
+    this.#context.resize(MAX_BATCH_ROWS, 1);
+  }
 
   /** One product for all rows. Their logits are valid until the next call. */
   project(rows: readonly Float32Array[]): Float32Array[] {
-    const { blocks } = this.#head.handles.part;
+    const blocks = this.#blocks;
     llama.memory_clear(this.#context.memory, false);
     return this.#context.run(rows.map((hidden, position) => ({ id: 0, position, hidden, start: blocks, end: blocks })));
   }

@@ -11,6 +11,7 @@ import type { Probeable } from '../../threads/thread.js';
 import { Guard } from '../engine/guard.js';
 import type { VocabularyTable } from '../engine/vocabulary.js';
 import type { EncodeOptions } from '../text/index.js';
+import type { TokenTable } from '../text/vocabulary.js';
 import type { Checkpoint } from '../types.js';
 import { type Prompt, type PromptTask, START_TIMEOUT_MS } from './protocol.js';
 
@@ -51,6 +52,10 @@ export class PromptEncoder implements Probeable {
 
   get exited(): Promise<void> {
     return this.#exited.promise;
+  }
+
+  listTokens(): Promise<TokenTable> {
+    return this.#run({ kind: 'listTokens' });
   }
 
   async encode(prompt: Prompt, options: EncodeOptions): Promise<number[]> {

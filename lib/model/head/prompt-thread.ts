@@ -27,6 +27,8 @@ export default function run(task: PromptTask): Promise<Answer> {
       return answer(() => load(task), 'START_FAILED');
     case 'encode':
       return answer(() => tokenizer.encode(task.prompt, task.options), 'TASK_FAILED');
+    case 'listTokens':
+      return answer(() => tokenizer.listTokens(), 'TASK_FAILED');
     case 'probe':
       return answer(() => callExport(task.url, task.name, task.args));
   }

@@ -12,8 +12,10 @@ export const START_TIMEOUT_MS = 120_000;
 /** Rows in one product. Each has a vocabulary's worth of logits. */
 export const MAX_BATCH_ROWS = 32;
 
+export type StoredEmbeddings = StoredTensor & Place;
+
 export interface LoadedHead {
-  readonly embeddings: StoredTensor & Place;
+  readonly embeddings: StoredEmbeddings;
   readonly handles: LifeHandles;
 }
 
@@ -67,5 +69,6 @@ export interface LoadTask {
 /** The piscina tasks of a thread that encodes prompts. Its first is `load`. */
 export type PromptTask =
   | LoadTask
+  | { readonly kind: 'listTokens' }
   | { readonly kind: 'encode'; readonly prompt: Prompt; readonly options: EncodeOptions }
   | { readonly kind: 'probe'; readonly url: string; readonly name: string; readonly args: unknown[] };

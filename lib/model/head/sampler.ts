@@ -2,7 +2,10 @@ import { createHash, randomUUID } from 'node:crypto';
 import { SepalError } from '../../errors.js';
 import type { SamplingOptions } from '../sampling.js';
 
-/** Chooses one sequence's tokens. As in vLLM, the order is penalties, temperature, min-p, top-k and top-p. */
+/**
+ * Chooses one sequence's tokens. A choice depends only on the logits, the seed, the position and the tokens so far.
+ * As in vLLM, the order is penalties, temperature, min-p, top-k and top-p.
+ */
 export class Sampler {
   readonly #options: SamplingOptions;
   readonly #seed: string;
@@ -10,12 +13,14 @@ export class Sampler {
   readonly #counts = new Map<number, number>();
   readonly #penalises: boolean;
   readonly #suppressedIds: readonly number[];
-  #draws = 0;
+  /** Of the next token. */
+  #position: number;
 
   constructor(options: SamplingOptions, promptIds: readonly number[] = [], suppressedIds: readonly number[] = []) {
     const { presencePenalty, frequencyPenalty, repetitionPenalty = 1 } = options;
     this.#options = options;
     this.#suppressedIds = suppressedIds;
+    this.#position = promptIds.length;
     this.#seed = String(options.seed ?? randomUUID());
     this.#penalises = Boolean(presencePenalty || frequencyPenalty || repetitionPenalty !== 1);
     if (repetitionPenalty !== 1) for (const id of promptIds) this.#counts.set(id, 0);
@@ -27,8 +32,14 @@ export class Sampler {
     for (const id of this.#suppressedIds) logits[id] = -Infinity;
     let id = likeliest(logits);
     if (this.#options.temperature) id = this.#draw(logits, this.#weigh(logits, logits[id]!));
-    if (this.#penalises) this.#counts.set(id, (this.#counts.get(id) ?? 0) + 1);
+    this.accept(id);
     return id;
+  }
+
+  /** Takes a token as generated. `choose` does this with its own. */
+  accept(id: number): void {
+    if (this.#penalises) this.#counts.set(id, (this.#counts.get(id) ?? 0) + 1);
+    this.#position++;
   }
 
   #penalise(logits: Float32Array): void {
@@ -60,9 +71,9 @@ export class Sampler {
     const { topP = 1 } = this.#options;
     let floor = 0;
     let mass = total;
-    for (;;) {
+    for (let draw = 0; ; draw++) {
       let id = 0;
-      for (let i = 0, left = this.#random() * mass; i < weights.length && left >= 0; i++) {
+      for (let i = 0, left = this.#random(draw) * mass; i < weights.length && left >= 0; i++) {
         if (weights[i]! > floor) left -= weights[(id = i)]!;
       }
       if (topP === 1) return id;
@@ -73,8 +84,8 @@ export class Sampler {
     }
   }
 
-  #random(): number {
-    return createHash('sha256').update(`${this.#seed}/${this.#draws++}`).digest().readUIntBE(0, 6) / 2 ** 48;
+  #random(draw: number): number {
+    return createHash('sha256').update(`${this.#seed}/${this.#position}/${draw}`).digest().readUIntBE(0, 6) / 2 ** 48;
   }
 }
 

@@ -5,18 +5,11 @@ import type { VocabularyTable } from '../engine/vocabulary.js';
 import type { Checkpoint } from '../types.js';
 import { anyOf, looksLikeTag } from './chat.js';
 import { chatTemplate } from './template.js';
-import type { Tokens, Vocabulary } from './vocabulary.js';
+import { tokensOf, type Vocabulary } from './vocabulary.js';
 import { type Encode, encodeInWindows } from './windows.js';
 
 /** A noncharacter, which merges with nothing. Put first, it takes the space that SentencePiece puts before a text. */
 const BUFFER = '\ufdd1';
-
-export const tokensOf = ({ added, endTokenIds, padsStart, bytes, offsets }: VocabularyTable): Tokens => ({
-  added,
-  endTokenIds,
-  padsStart,
-  bytesOf: (id) => bytes.subarray(offsets[id] ?? 0, offsets[id + 1] ?? 0),
-});
 
 export function ggufVocabulary(
   { folder, gguf, config }: Checkpoint,

@@ -4,7 +4,7 @@ import type { ChatMessage, Checkpoint } from '../types.js';
 import { ChatEncoder } from './chat.js';
 import { type StreamDecoder, streamDecoder } from './decoder.js';
 import { readJsonVocabulary } from './json.js';
-import type { Tokens, Vocabulary } from './vocabulary.js';
+import { tableOf, type Tokens, type TokenTable, type Vocabulary } from './vocabulary.js';
 
 export interface EncodeOptions {
   /** Skips the chat template. The name of a special token then becomes that token. */
@@ -13,7 +13,7 @@ export interface EncodeOptions {
   readonly addGenerationPrompt?: boolean | undefined;
 }
 
-interface Detokenizer {
+export interface Detokenizer {
   /** Those that the configuration names, and those that the tokenizer's files do. */
   readonly endTokenIds: readonly number[];
   /** Streams the text that follows `promptIds`. */
@@ -22,9 +22,10 @@ interface Detokenizer {
   nameOf(id: number): string;
 }
 
-interface Tokenizer extends Detokenizer {
+interface LoadedTokenizer extends Detokenizer {
   /** A string is one user message, unless `raw` is set. It blocks the thread, so the caller checks shape and size. */
   encode(prompt: string | readonly ChatMessage[], options?: EncodeOptions): number[];
+  listTokens(): TokenTable;
 }
 
 export const detokenizer = ({ added, endTokenIds, padsStart, bytesOf }: Tokens): Detokenizer => ({
@@ -37,7 +38,7 @@ export const detokenizer = ({ added, endTokenIds, padsStart, bytesOf }: Tokens):
 });
 
 /** Reads tokenizer.json, unless it is given a GGUF's vocabulary. */
-export async function loadTokenizer(checkpoint: Checkpoint, ofGguf?: Vocabulary): Promise<Tokenizer> {
+export async function loadTokenizer(checkpoint: Checkpoint, ofGguf?: Vocabulary): Promise<LoadedTokenizer> {
   const vocabulary = ofGguf ?? (await readJsonVocabulary(checkpoint));
   const { vocabSize } = checkpoint.config;
   // Made on first use, because it runs the template, and raw prompts must work whatever that does.
@@ -51,6 +52,7 @@ export async function loadTokenizer(checkpoint: Checkpoint, ofGguf?: Vocabulary)
 
   return {
     ...detokenizer(vocabulary),
+    listTokens: () => tableOf(vocabulary, vocabSize),
     encode(prompt, { raw = false, addGenerationPrompt = true } = {}) {
       if (raw && typeof prompt !== 'string') throw invalid('A raw prompt', 'a string', prompt);
       const ids = raw ? vocabulary.encodeRaw(prompt as string) : encodeChat(prompt, addGenerationPrompt);

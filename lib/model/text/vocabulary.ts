@@ -12,6 +12,27 @@ export interface Tokens {
   readonly bytesOf: (id: number) => Uint8Array;
 }
 
+/** Tokens as plain data, which can go to another thread. */
+export interface TokenTable extends Omit<Tokens, 'bytesOf'> {
+  /** The text of every token, one after another: that of `id` is from `offsets[id]` to `offsets[id + 1]`. */
+  readonly bytes: Uint8Array;
+  readonly offsets: Uint32Array;
+}
+
+export const tokensOf = ({ added, endTokenIds, padsStart, bytes, offsets }: TokenTable): Tokens => ({
+  added,
+  endTokenIds,
+  padsStart,
+  bytesOf: (id) => bytes.subarray(offsets[id] ?? 0, offsets[id + 1] ?? 0),
+});
+
+export function tableOf({ added, endTokenIds, padsStart, bytesOf }: Tokens, size: number): TokenTable {
+  const texts = Array.from({ length: size }, (_, id) => bytesOf(id));
+  const offsets = new Uint32Array(size + 1);
+  texts.forEach(({ length }, id) => (offsets[id + 1] = offsets[id]! + length));
+  return { added, endTokenIds, padsStart, bytes: Buffer.concat(texts), offsets };
+}
+
 export interface Vocabulary extends Tokens {
   /** The file that errors name. */
   readonly path: string;

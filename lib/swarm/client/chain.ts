@@ -1,107 +1,84 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { type Deferred, deferred, noop } from '../../async.js';
-import { type Backoff, backoffMs } from '../../backoff.js';
-import { type ErrorCode, SepalError } from '../../errors.js';
-import type { BlockRange } from '../wire/uids.js';
+import { backoffMs } from '../../backoff.js';
+import { SepalError } from '../../errors.js';
+import { Fifo } from '../../fifo.js';
+import type { AnswerSettings } from '../../model/steps/step.js';
 import type { Logger } from '../log.js';
-import { sizeOf } from '../rules/ranges.js';
 import type { Span } from '../rules/routing.js';
-import { Hop, type HopListener, type HopSettings, type Reply } from '../../petals/client/hop.js';
-import { Pipeline, type StageCounts } from '../../petals/client/pipeline.js';
-import { findRoute, type RouteNeed, type RouteSettings, whyNoRoute } from './routes.js';
+import { isBlameless, isBusy, isFaulty, isHopeless, logLevelOf } from './blame.js';
+import { type ChainCounts, countStep, entriesOf, noCounts } from './counts.js';
+import { RETRY, RouteOpener, type WaitListener } from './opener.js';
+import type { CreateRoute, Route, RouteListener, SessionSettings, StepReport } from './route.js';
+import type { RouteNeed, RouteSettings } from './routes.js';
 
-export interface ChainSettings extends HopSettings, RouteSettings {
+export interface ChainSettings extends RouteSettings, SessionSettings {
+  readonly createRoute: CreateRoute;
+  readonly vocabSize: number;
   readonly logger: Logger;
-  readonly pushes: boolean;
   readonly failoverTimeoutMs: number;
   readonly released: (chain: Chain) => void;
 }
 
-export interface RouteEntry extends BlockRange, StageCounts {
-  readonly peerId: string;
-  readonly address: string;
+export interface AnswerRequest {
+  readonly promptIds: readonly number[];
+  readonly settings: AnswerSettings;
+  /** The length at which the answer will end, for a sequence that has `length` now. It is above `length`. */
+  readonly finalLength: (length: number) => number;
+  readonly onWait: WaitListener | undefined;
 }
 
-export interface ChainCounts {
-  /** Of the prompt's tokens, how many came from a kept cache, and were not read again. */
-  reusedTokens: number;
-  /** Steps, over all nodes, that ran from a pushed copy. */
-  pushesUsed: number;
-  /** Spans that were moved to other nodes. */
-  failovers: number;
-  /** How often busy nodes made it give up its caches, and wait to be read again. */
-  pauses: number;
-  route: RouteEntry[];
-}
-
-/** The request itself is wrong, so no other node would take it. */
-const HOPELESS = new Set<ErrorCode>(['BAD_MESSAGE', 'INVALID_ARGUMENT', 'SESSION_FULL', 'UNSUPPORTED_TENSOR']);
-/** Others hold the node's room for now. */
-const FULL = new Set<ErrorCode>(['BUDGET_FULL', 'TOO_MANY_SESSIONS', 'PEER_LIMIT']);
-/** These say nothing bad of the node. */
-const BLAMELESS = new Set<ErrorCode>([
-  ...FULL,
-  'NODE_DRAINING',
-  'BLOCKS_NOT_SERVED',
-  'IDLE_TIMEOUT',
-  'BUDGET_EXCEEDED',
-  'REPLAY_NEEDED',
-]);
+/** How far the nodes may run ahead of the reader, and how many tokens the reader takes before they hear of it. */
+const AHEAD_TOKENS = 64;
+const ALLOW_STEP_TOKENS = 16;
 /** Nodes that take a session and then fail on it, time after time. */
 const MAX_FAILOVERS_WITHOUT_PROGRESS = 8;
-const RETRY: Backoff = { firstMs: 50, maxMs: 2000 };
-/** A node can wait longer than its idle limit for a slow neighbour, so it hears from the client this often. */
+/** A node can wait longer than its idle limit for a slow neighbour or reader, so it hears from the client this often. */
 const KEEP_ALIVE_MS = 15_000;
 
-/** Called with true when a request begins to wait for its turn on busy nodes, and with false when it has it. */
-export type WaitListener = (waiting: boolean) => void;
-
-const isBusy = ({ status }: SepalError): boolean => status === 429;
-const lacksRoom = (error: SepalError): boolean => isBusy(error) || error.code === 'BUDGET_EXCEEDED';
 /** By the wall clock, and finer than `Date.now`, so that no two requests of one client are of the same age. */
 const timestamp = (): number => performance.timeOrigin + performance.now();
 
 /**
- * One sequence's sessions, on nodes that together cover the model. It replaces any that fails or drains. When nodes
- * have no room, it gives up all its sessions, waits for its turn and replays.
+ * One sequence on the swarm, over whichever nodes it has now. It keeps only the tokens. When a node fails, drains or
+ * needs its room, the sequence gets a new route, which reads them again.
  */
-export class Chain implements HopListener {
-  protected readonly settings: ChainSettings;
+export class Chain implements RouteListener {
+  readonly #settings: ChainSettings;
   readonly #stop = new AbortController();
-  /** Every hop that is not released yet, also those that are being opened or closed. */
-  readonly #hops = new Set<Hop>();
-  /** Nodes that gave NaN for this sequence, and would again. */
-  readonly #faulty = new Map<string, SepalError>();
+  readonly #opener: RouteOpener;
   readonly #unwatch: () => void;
   readonly #keepAlive: NodeJS.Timeout;
-  #pipeline: Pipeline<Hop> | undefined;
-  #promptTokens = 0;
+  /** Every route that is not released yet, with the nodes that failed on it while it was opened. */
+  readonly #routes = new Map<Route, Map<string, SepalError>>();
+  /** Nodes that gave NaN for this sequence, and would again. */
+  readonly #faulty = new Map<string, SepalError>();
+  #route: Route | undefined;
+  /** Why it has no route. It gets one when the reader next needs a token. */
+  #failure: SepalError | undefined;
+  #request!: AnswerRequest;
+  #counts = noCounts();
   #sinceMs = 0;
-  #onWait: WaitListener | undefined;
-  #waiting = false;
-  #failovers = 0;
-  #pauses = 0;
-  /** It has given up all its sessions in mid-answer. */
-  #isPaused = false;
-  #resting = false;
-  #closed: Promise<void> | undefined;
-  #changed: Deferred<void> | undefined;
-  #repairing = false;
-  #swarmChanged = true;
+  /** The prompt, and every token that has come. Of each that the reader has not taken, what it adds to the counts. */
+  #tokens: number[] = [];
+  readonly #unread = new Fifo<{ drafted: number; wasDrafted: boolean }>();
+  #allowedLength = 0;
+  /** The route has given a token. */
+  #isAnswering = false;
+  #isHalted = false;
+  #state: 'answering' | 'moving' | 'finished' | 'kept' = 'answering';
   /** Since the last new token. */
   #failures = 0;
   #refusals = 0;
-  /** Its last repair since then was for a cache that could not rewind. */
   #hasReplayed = false;
+  #changed: Deferred<void> | undefined;
+  #closed: Promise<void> | undefined;
 
   /** Close it, whether or not `open` succeeds. */
   constructor(settings: ChainSettings) {
-    this.settings = settings;
-    this.#unwatch = settings.directory.watch(() => {
-      this.#swarmChanged = true;
-      this.#repair();
-    });
-    this.#keepAlive = setInterval(() => this.#hops.forEach((hop) => hop.keepAlive()), KEEP_ALIVE_MS);
+    this.#settings = settings;
+    this.#opener = new RouteOpener(settings, (...args) => this.#tryOpen(...args), this.#stop.signal);
+    this.#unwatch = settings.directory.watch(() => this.#leaveDraining());
+    this.#keepAlive = setInterval(() => this.#route?.keepAlive(), KEEP_ALIVE_MS);
   }
 
   get isOpen(): boolean {
@@ -109,64 +86,70 @@ export class Chain implements HopListener {
   }
 
   get isWaiting(): boolean {
-    return this.#waiting;
+    return this.#opener.isWaiting;
   }
 
-  get tokens(): number {
-    return this.#pipeline?.tokens ?? 0;
+  /** How many tokens its caches are sure to hold. */
+  get cachedTokens(): number {
+    return this.#tokens.length - 1;
   }
 
   /** Since `open`, or the last `resume`. */
   counts(): ChainCounts {
-    const route = (this.#pipeline?.hops ?? []).map((hop) => {
-      const { member, start, end } = hop.span;
-      return { peerId: member.peerId, address: member.address, start, end, ...this.#pipeline!.counts(hop) };
-    });
-    const { pushesUsed = 0, reusedTokens = 0 } = this.#pipeline ?? {};
-    return { pushesUsed, reusedTokens, failovers: this.#failovers, pauses: this.#pauses, route };
+    return structuredClone(this.#counts);
   }
 
   /** Waits for busy nodes, but for no others, so that a request that cannot be served fails promptly. */
-  async open(promptTokens: number, onWait: WaitListener | undefined): Promise<void> {
-    const { hiddenSize, frameTokens, logitsSize } = this.settings;
-    this.#begin(promptTokens, onWait);
-    this.#pipeline = new Pipeline(await this.#takeTurn(0), hiddenSize, frameTokens, logitsSize);
-    this.#repair();
+  async open(request: AnswerRequest): Promise<void> {
+    this.#begin(request);
+    this.#start(await this.#opener.open(() => this.#need(false), 0), 0);
   }
 
-  submit(hidden: Float32Array): void {
-    this.#stop.signal.throwIfAborted();
-    this.#pipeline!.submit(hidden);
+  /** After `rest` has kept it: answers a prompt whose first `reusedTokens` tokens its caches hold. */
+  resume(request: AnswerRequest, reusedTokens: number): void {
+    this.#begin(request);
+    this.#counts.reusedTokens = reusedTokens;
+    this.#route!.setSeniority({ sinceMs: this.#sinceMs, kept: false });
+    this.#start(this.#route!, reusedTokens);
   }
 
-  /** The last token's hidden state, as soon as the last node has answered all that was submitted. */
-  async output(): Promise<Float32Array> {
-    const pipeline = this.#pipeline!;
-    await this.#until(() => pipeline.finished === pipeline.steps);
-    return pipeline.output!;
+  /** The answer's next token. Do not ask for one after an end-of-text token, or at the final length. */
+  async next(): Promise<number> {
+    for (this.#allowMore(); ; this.#allowMore()) {
+      this.#stop.signal.throwIfAborted();
+      if (this.#unread.size > 0) break;
+      if (this.#failure && this.#state !== 'moving') await this.#recover(this.#failure);
+      else await (this.#changed = deferred()).promise;
+    }
+    const id = this.#tokens[this.#readLength]!;
+    const { drafted, wasDrafted } = this.#unread.shift()!;
+    this.#counts.draftedTokens += drafted;
+    this.#counts.keptDraftTokens += Number(wasDrafted);
+    return id;
   }
 
-  /** Waits for the earlier nodes' last replies, against which the last pushes are checked. */
-  async settle(): Promise<void> {
-    const pipeline = this.#pipeline!;
-    await this.#until(() => pipeline.isSettled || pipeline.hops.some((hop) => hop.error));
-    for (const { error, span } of pipeline.hops) if (!error) this.settings.bans.succeed(span.member.peerId);
+  /** The answer is whole, so the nodes start no further step. Harmless to repeat. */
+  stop(): void {
+    if (this.#state === 'finished') return;
+    this.#state = 'finished';
+    this.#isHalted = false;
+    if (!this.#route || !this.#isAnswering) return;
+    for (const { member } of this.#route.spans) this.#settings.bans.succeed(member.peerId);
+    void this.#route.halt().then(() => {
+      this.#isHalted = true;
+      this.#notify();
+    });
   }
 
-  /** Between two turns, a chain that needs repair closes instead. Returns false if it is not fit to keep. */
-  rest(): boolean {
-    this.#resting = this.isOpen && !this.#repairing && this.#pipeline!.isSettled;
-    this.#onWait = undefined;
-    if (this.#resting) for (const hop of this.#pipeline!.hops) hop.setSeniority(timestamp(), true);
-    return this.#resting;
-  }
-
-  /** After `rest`: the next step follows the first `tokens` tokens. */
-  resume(tokens: number, promptTokens: number, onWait: WaitListener | undefined): void {
-    this.#resting = false;
-    this.#begin(promptTokens, onWait);
-    for (const hop of this.#pipeline!.hops) hop.setSeniority(this.#sinceMs, false);
-    this.#pipeline!.rewind(tokens);
+  /** After `stop`: resolves to whether its caches are kept for a next turn. */
+  async rest(): Promise<boolean> {
+    const canKeep = (): boolean => this.isOpen && this.#route !== undefined && this.#isAnswering;
+    while (canKeep() && !this.#isHalted) await (this.#changed = deferred()).promise;
+    if (!canKeep() || this.#hasDrainingNode()) return false;
+    this.#state = 'kept';
+    this.#opener.onWait = undefined;
+    this.#route!.setSeniority({ sinceMs: timestamp(), kept: true });
+    return true;
   }
 
   /** Whatever waits on the chain rejects with `reason`. Resolves when every stream is released. */
@@ -174,38 +157,40 @@ export class Chain implements HopListener {
     return (this.#closed ??= this.#close(reason));
   }
 
-  reply(hop: Hop, { step, hidden, pushChecksum }: Reply): void {
-    const pipeline = this.#pipeline!;
-    const { finished } = pipeline;
-    pipeline.receive(hop, step, hidden, pushChecksum);
-    if (pipeline.mismatch) void this.close(pipeline.mismatch);
-    if (pipeline.finished > finished) {
-      this.#failures = this.#refusals = 0;
-      this.#hasReplayed = false;
+  ran(route: Route, report: StepReport): void {
+    if (route !== this.#route) return;
+    const { ids, drafted } = report;
+    if (ids.some((id) => id >= this.#settings.vocabSize)) throw new Error('a token is not in the vocabulary');
+    if (this.#tokens.length + ids.length > this.#allowedLength) throw new Error('it runs further than it may');
+    countStep(this.#counts, report, this.#isAnswering);
+    if (ids.length === 0) return;
+    for (const [i, id] of ids.entries()) {
+      this.#tokens.push(id);
+      this.#unread.push({ drafted: i === 0 ? drafted : 0, wasDrafted: i < ids.length - 1 });
     }
+    this.#isAnswering = true;
+    this.#failures = this.#refusals = 0;
+    this.#hasReplayed = false;
     this.#notify();
   }
 
-  failed(hop: Hop): void {
-    const { code, message } = hop.error!;
-    const { peerId } = hop.span.member;
-    const isFaulty = code === 'BAD_OUTPUT';
-    this.settings.logger[isFaulty ? 'warn' : FULL.has(code) ? 'debug' : 'info']({ code, peerId }, message);
-    if (isFaulty) this.#faulty.set(peerId, hop.error!);
-    if (HOPELESS.has(code)) void this.close(hop.error!);
-    else if (!BLAMELESS.has(code) && !this.#needsReplay(hop.error!))
-      this.settings.bans.fail(peerId, performance.now(), isFaulty);
+  failed(route: Route, { member: { peerId } }: Span, error: SepalError): void {
+    const { logger, bans } = this.#settings;
+    logger[logLevelOf(error)]({ code: error.code, peerId }, error.message);
+    if (isFaulty(error)) this.#faulty.set(peerId, error);
+    if (!isBlameless(error) && !this.#needsReplay(error)) bans.fail(peerId, performance.now(), isFaulty(error));
+    this.#routes.get(route)?.set(peerId, error);
+    if (isHopeless(error) || this.#state === 'kept') return void this.close(error);
+    // Every node gets its room back, and the next route may divide the blocks differently.
+    this.#release(route, route.abort());
+    if (route !== this.#route) return;
+    this.#route = undefined;
+    this.#failure = error;
     this.#notify();
-    this.#repair();
   }
 
-  protected createHop(span: Span): Hop {
-    return new Hop(span, this.settings, this);
-  }
-
-  /** The hops in order, or none if the chain is closed or a step is under way. */
-  protected settledHops(): Hop[] {
-    return this.isOpen && this.#pipeline!.isSettled ? this.#pipeline!.hops : [];
+  get #readLength(): number {
+    return this.#tokens.length - this.#unread.size;
   }
 
   /** A replay needs no rewind, so a node that refuses one again is undoing a NaN, and is left like any that fails. */
@@ -213,215 +198,127 @@ export class Chain implements HopListener {
     return code === 'CANNOT_REWIND' && !this.#hasReplayed;
   }
 
-  #begin(promptTokens: number, onWait: WaitListener | undefined): void {
-    this.#promptTokens = promptTokens;
-    this.#onWait = onWait;
+  #begin(request: AnswerRequest): void {
+    this.#request = request;
+    this.#tokens = [...request.promptIds];
+    this.#unread.clear();
+    this.#counts = noCounts();
     this.#sinceMs = timestamp();
-    this.#failovers = this.#pauses = 0;
+    this.#state = 'answering';
+    this.#opener.onWait = request.onWait;
     this.#faulty.clear();
   }
 
+  #start(route: Route, from: number): void {
+    this.#stop.signal.throwIfAborted();
+    this.#route = route;
+    this.#failure = undefined;
+    this.#isAnswering = false;
+    this.#counts.route = entriesOf(route.spans);
+    // Reading the tokens always gives one more.
+    this.#allowedLength = Math.max(this.#tokens.length + 1, this.#lengthToAllow());
+    route.answer(this.#tokens, from, this.#request.settings, this.#allowedLength);
+    this.#leaveDraining();
+  }
+
+  #lengthToAllow(): number {
+    return Math.min(this.#readLength + AHEAD_TOKENS, this.#request.finalLength(this.#readLength));
+  }
+
+  #allowMore(): void {
+    if (!this.#route || !this.#isAnswering) return;
+    if (this.#allowedLength - this.#readLength > AHEAD_TOKENS - ALLOW_STEP_TOKENS) return;
+    const length = this.#lengthToAllow();
+    if (length > this.#allowedLength) this.#route.allow((this.#allowedLength = length));
+  }
+
+  async #recover(error: SepalError): Promise<void> {
+    const { failoverTimeoutMs } = this.#settings;
+    if (!isBusy(error) && ++this.#failures > MAX_FAILOVERS_WITHOUT_PROGRESS) throw error;
+    this.#hasReplayed = this.#needsReplay(error);
+    if (isBusy(error)) this.#counts.pauses++;
+    // A node that is short of time, not room, takes a session and then refuses its first step.
+    if (isBusy(error) && this.#refusals++ > 0) await this.#opener.wait(backoffMs(RETRY, this.#refusals));
+    else if (this.#failures > 1) await this.#opener.pause(backoffMs(RETRY, this.#failures));
+    const route = await this.#opener.open(() => this.#need(true), failoverTimeoutMs);
+    this.#readAgain(route, !isBusy(error) && !this.#hasReplayed);
+  }
+
+  #readAgain(route: Route, isFailover: boolean): void {
+    const length = this.#tokens.length;
+    if (length === this.#request.promptIds.length) this.#counts.reusedTokens = 0;
+    if (isFailover) {
+      this.#counts.failovers++;
+      const peerIds = route.spans.map(({ member }) => member.peerId);
+      this.#settings.logger.info({ peerIds }, `Moved to another route, which reads ${length} tokens again`);
+    }
+    this.#start(route, 0);
+  }
+
+  #hasDrainingNode(): boolean {
+    const draining = this.#settings.directory.members().filter(({ state }) => state === 'draining');
+    return draining.some(({ peerId }) => this.#route?.spans.some(({ member }) => member.peerId === peerId));
+  }
+
+  /** The nodes have nothing more to give, whatever the reader has yet to take. */
+  #hasLastToken(): boolean {
+    const { promptIds, settings, finalLength } = this.#request;
+    const { length } = this.#tokens;
+    return (
+      length >= finalLength(this.#readLength) ||
+      (length > promptIds.length && settings.endIds.includes(this.#tokens.at(-1)!))
+    );
+  }
+
+  /** A node that drains goes on serving until the sequence has sessions somewhere else. */
+  #leaveDraining(): void {
+    if (!this.isOpen || !this.#hasDrainingNode()) return;
+    if (this.#state === 'kept') void this.close(new SepalError('CALL_ABORTED', 'A node of the kept session has left'));
+    else if (this.#state === 'answering' && !this.#hasLastToken()) this.#move().catch(noop);
+  }
+
+  async #move(): Promise<void> {
+    this.#state = 'moving';
+    const route = await this.#opener.openIfFree(this.#need(false));
+    const isWanted = this.#state === 'moving' && !this.#hasLastToken();
+    if (this.#state === 'moving') this.#state = 'answering';
+    this.#notify();
+    const unwanted = route && isWanted ? this.#route : route;
+    if (unwanted) this.#release(unwanted, unwanted.close());
+    if (route && isWanted) this.#readAgain(route, true);
+  }
+
+  #need(isPaused: boolean): RouteNeed {
+    const tokens = this.#tokens.length;
+    // An answer that moves plans for twice its length, or it would outgrow one route after another.
+    const plannedTokens = this.#counts.route.length > 0 ? Math.min(2 * tokens, this.#settings.maxLength) : tokens;
+    return { start: 0, end: this.#settings.modelBlocks, tokens, plannedTokens, isPaused, failed: this.#faulty };
+  }
+
+  async #tryOpen(spans: Span[], waits: boolean, failed: Map<string, SepalError>): Promise<Route | undefined> {
+    const route = this.#settings.createRoute(spans, this.#settings, this);
+    const own = new Map<string, SepalError>();
+    this.#routes.set(route, own);
+    await route.open({ tokens: this.#tokens.length, sinceMs: this.#sinceMs, waits }).catch(noop);
+    for (const [peerId, error] of own) failed.set(peerId, error);
+    return own.size === 0 && this.isOpen ? route : undefined;
+  }
+
+  #release(route: Route, released: Promise<void>): void {
+    void released.then(() => this.#routes.delete(route));
+  }
+
   async #close(reason: SepalError): Promise<void> {
-    const idle = this.#pipeline?.isSettled ? this.#pipeline.hops : [];
     this.#stop.abort(reason);
     this.#unwatch();
     clearInterval(this.#keepAlive);
     this.#notify();
-    await Promise.all([...this.#hops].map((hop) => (idle.includes(hop) ? hop.close() : hop.abort())));
-    this.settings.released(this);
-  }
-
-  async #until(condition: () => boolean): Promise<void> {
-    for (;;) {
-      this.#stop.signal.throwIfAborted();
-      if (condition()) return;
-      await (this.#changed ??= deferred()).promise;
-    }
+    await Promise.all([...this.#routes.keys()].map((route) => route.close()));
+    this.#settings.released(this);
   }
 
   #notify(): void {
     this.#changed?.resolve();
     this.#changed = undefined;
-  }
-
-  /** One repair at a time, so each sees its neighbours as they are. */
-  #repair(): void {
-    if (this.#repairing || !this.#pipeline || this.#stop.signal.aborted) return;
-    this.#repairing = true;
-    this.#repairAll(this.#pipeline).catch((error: SepalError) => this.close(error));
-  }
-
-  async #repairAll(pipeline: Pipeline<Hop>): Promise<void> {
-    const { directory } = this.settings;
-    let leaving: Hop[] = [];
-    for (;;) {
-      if (this.#swarmChanged) {
-        this.#swarmChanged = false;
-        const draining = directory.members().filter(({ state }) => state === 'draining');
-        leaving = pipeline.hops.filter(({ span }) => draining.some(({ peerId }) => peerId === span.member.peerId));
-      }
-      const hop = pipeline.hops.find(({ error }) => error) ?? leaving.shift();
-      if (!hop || this.#stop.signal.aborted) break;
-      if (this.#resting) throw new SepalError('CALL_ABORTED', 'A node of the kept session has left');
-      if (hop.error) await this.#failOver(pipeline, hop, hop.error);
-      // A node that drains goes on serving until there is somewhere else to go.
-      else if (pipeline.hops.includes(hop) && findRoute(this.settings, this.#need(hop.span)))
-        await this.#replace(pipeline, hop, 0).catch(noop);
-    }
-    this.#repairing = false;
-  }
-
-  async #failOver(pipeline: Pipeline<Hop>, hop: Hop, error: SepalError): Promise<void> {
-    if (!isBusy(error) && ++this.#failures > MAX_FAILOVERS_WITHOUT_PROGRESS) throw error;
-    // The other nodes could not rewind either, so they all start again together.
-    const replays = (this.#hasReplayed = this.#needsReplay(error));
-    if (!replays && !lacksRoom(error)) {
-      if (pipeline.finished > 0 && this.#failures > 1) await this.#pause(backoffMs(RETRY, this.#failures + 1));
-      try {
-        return await this.#replace(pipeline, hop, this.settings.failoverTimeoutMs);
-      } catch (why) {
-        if (!lacksRoom(why as SepalError)) throw why;
-      }
-    }
-    // Every node gets its room back meanwhile, and the next route may divide the blocks differently.
-    const old = pipeline.hops;
-    for (const each of old) this.#release(each);
-    if (isBusy(error)) this.#pauses++;
-    else if (!replays) this.#failovers++;
-    // A node that is short of time, not room, takes a session and then refuses its first step.
-    if (isBusy(error) && this.#refusals++ > 0) await this.#wait(backoffMs(RETRY, this.#refusals + 1));
-    this.#isPaused = true;
-    pipeline.replace(old, await this.#takeTurn(this.settings.failoverTimeoutMs));
-    this.#isPaused = false;
-  }
-
-  /** Opens hops for the whole model: on nodes that have room now, or else in the line of those that are full. */
-  async #takeTurn(timeoutMs: number): Promise<Hop[]> {
-    for (let tries = 0; ; tries++) {
-      const startMs = performance.now();
-      try {
-        const hops = await this.#cover({ start: 0, end: this.settings.modelBlocks }, undefined, timeoutMs, tries > 0);
-        this.#setWaiting(false);
-        return hops;
-      } catch (error) {
-        // The reason for a close can be a 429 too.
-        if (!this.isOpen || !isBusy(error as SepalError)) throw error;
-        // Time in a node's line counts, so only refusals that come at once slow the asking.
-        await this.#wait(backoffMs(RETRY, tries + 1) - (performance.now() - startMs));
-      }
-    }
-  }
-
-  #wait(ms: number): Promise<void> {
-    this.#setWaiting(true);
-    return this.#pause(Math.max(0, ms));
-  }
-
-  #setWaiting(waiting: boolean): void {
-    if (waiting === this.#waiting || !this.isOpen) return;
-    this.#waiting = waiting;
-    this.#onWait?.(waiting);
-  }
-
-  #pause(ms: number): Promise<void> {
-    return sleep(ms, undefined, { signal: this.#stop.signal }).catch(noop);
-  }
-
-  async #replace(pipeline: Pipeline<Hop>, old: Hop, timeoutMs: number): Promise<void> {
-    const index = pipeline.hops.indexOf(old);
-    const hops = await this.#cover(old.span, pipeline.hops[index + 1], timeoutMs);
-    if (this.settings.pushes) pipeline.hops[index - 1]?.pushTo(hops[0]!);
-    pipeline.replace([old], hops);
-    // A draining node would wait for the return of a session that was only cut off.
-    this.#release(old, old.error ? old.abort() : old.close());
-    this.#failovers++;
-    const { start, end } = old.span;
-    const peerIds = hops.map(({ span }) => span.member.peerId);
-    this.settings.logger.info({ peerIds }, `Moved blocks ${start}:${end}, and replaying ${pipeline.tokens} tokens`);
-  }
-
-  /** Opens hops for a range. Nodes that have not failed in this attempt come first; the rest only until the deadline. */
-  async #cover(range: BlockRange, next: Hop | undefined, timeoutMs: number, waits = false): Promise<Hop[]> {
-    const { signal } = this.#stop;
-    const deadlineMs = performance.now() + timeoutMs;
-    const isSpan = sizeOf(range) < this.settings.modelBlocks;
-    let failed = new Map<string, SepalError>();
-    for (let refreshes = 0; ;) {
-      signal.throwIfAborted();
-      const need = this.#need(range, failed);
-      const spans = findRoute(this.settings, need);
-      const hops = spans && (await this.#tryOpen(spans, next, waits, failed));
-      if (hops) return hops;
-      if (spans) continue;
-      const busy = [...failed.values()].find(isBusy);
-      if (busy) throw busy;
-      if (refreshes > 0) {
-        const error = whyNoRoute(this.settings, need);
-        // Waiting mends no faulty node, and a span that does not fit may do so in a route that is planned anew.
-        if (error.code === 'BAD_OUTPUT' || (isSpan && lacksRoom(error)) || performance.now() >= deadlineMs) throw error;
-        await this.#pause(backoffMs(RETRY, refreshes));
-        failed = new Map();
-      }
-      // A node whose connection broke gets a second try, if the refresh finds it again.
-      for (const [peerId, { code }] of failed) if (/^PEER_(LOST|UNREACHABLE)$/.test(code)) failed.delete(peerId);
-      refreshes++;
-      await this.#refresh();
-    }
-  }
-
-  async #refresh(): Promise<void> {
-    let result: { error?: unknown } | undefined;
-    const done = (outcome: typeof result): void => {
-      result = outcome;
-      this.#notify();
-    };
-    this.settings.directory.refresh().then(
-      () => done({}),
-      (error: unknown) => done({ error }),
-    );
-    await this.#until(() => result !== undefined);
-    if (result!.error) throw result!.error;
-  }
-
-  async #tryOpen(
-    spans: Span[],
-    next: Hop | undefined,
-    waits: boolean,
-    failed: Map<string, SepalError>,
-  ): Promise<Hop[] | undefined> {
-    const reservation = { tokens: this.#tokensToReserve(), sinceMs: this.#sinceMs, waits };
-    const hops = spans.map((span) => this.createHop(span));
-    const pushTarget = (i: number): Hop | undefined => (this.settings.pushes ? (hops[i + 1] ?? next) : undefined);
-    for (const hop of hops) this.#hops.add(hop);
-    try {
-      await Promise.all(hops.map((hop, i) => hop.open(reservation, pushTarget(i))));
-      return hops;
-    } catch {
-      for (const { error, span } of hops) if (error) failed.set(span.member.peerId, error);
-      for (const hop of hops) this.#release(hop);
-      return undefined;
-    }
-  }
-
-  #tokensToReserve(): number {
-    return Math.max(this.#promptTokens, this.tokens);
-  }
-
-  #need({ start, end }: BlockRange, failed = new Map<string, SepalError>()): RouteNeed {
-    const tokens = this.#tokensToReserve();
-    // An answer that moves plans for twice its length, or it would outgrow one route after another.
-    const plannedTokens = this.#pipeline ? Math.min(2 * tokens, this.settings.maxLength) : tokens;
-    return {
-      start,
-      end,
-      tokens,
-      plannedTokens,
-      isPaused: this.#isPaused,
-      failed: new Map([...this.#faulty, ...failed]),
-    };
-  }
-
-  #release(hop: Hop, ended = hop.abort()): void {
-    void ended.then(() => this.#hops.delete(hop));
   }
 }

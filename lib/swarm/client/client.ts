@@ -1,12 +1,11 @@
 import { checkSignal } from '../../async.js';
 import { invalid, SepalError } from '../../errors.js';
 import { LARGEST_MS, resolveLimits } from '../../limits.js';
-import { SLICE_TOKENS } from '../../model/blocks/input.js';
-import { type ChatMessage, type Checkpoint, Head } from '../../model/index.js';
-import { showDevice } from '../../model/options.js';
+import { Tokenizer } from '../../model/head/tokenizer.js';
+import type { ChatMessage, Checkpoint } from '../../model/index.js';
 import { SAMPLING_RULES } from '../../model/sampling.js';
 import type { BlockRange } from '../wire/uids.js';
-import { type Bridge, loadBridge } from '../bridge.js';
+import { loadBridge } from '../bridge.js';
 import { Heartbeats } from '../net/heartbeat.js';
 import { SILENT } from '../log.js';
 import { checkpointOf, MODEL_OPTIONS, type ModelOptions, ownModel } from '../model.js';
@@ -19,6 +18,7 @@ import { collectStatus, type SwarmStatus } from './status.js';
 import { Chain } from './chain.js';
 import { type GenerateOptions, Generation, type GenerationHost } from './generation.js';
 import { KeptChains } from './kept.js';
+import { ringRoutes } from './ring.js';
 
 /** docs/swarm.md has each one's meaning and default. */
 interface ClientLimits {
@@ -30,7 +30,10 @@ interface ClientLimits {
   keepMs: number;
 }
 
-export interface ClientOptions extends Partial<ClientLimits>, ModelOptions, JoinOptions {}
+export interface ClientOptions extends Partial<ClientLimits>, ModelOptions, JoinOptions {
+  /** The default of `generate`'s option. */
+  drafts?: boolean | undefined;
+}
 
 const DEFAULTS: ClientLimits = {
   threads: 1,
@@ -43,20 +46,14 @@ const DEFAULTS: ClientLimits = {
 
 const GENERATE_OPTIONS = [
   ...Object.keys(SAMPLING_RULES),
-  ...['maxTokens', 'stop', 'raw', 'pushes', 'priority', 'reuseKey', 'onOpen', 'onWait', 'signal'],
+  ...['maxTokens', 'stop', 'raw', 'pushes', 'drafts', 'priority', 'reuseKey', 'onOpen', 'onWait', 'signal'],
 ];
 
-/**
- * A prompt goes in frames, so that all the nodes of a chain work on it at once. A frame is one of a node's slices, or
- * two if they fit in this. So the nodes compute the same batches as llama.cpp with `-ub 64`, and round the same way.
- */
-const FRAME_BYTES = 256 * 1024;
-
-/** Holds a model's embeddings and head, and generates text through a swarm's blocks. */
+/** Generates text through a swarm's nodes. It holds the model's tokenizer, and none of its weights. */
 export class SwarmClient implements AsyncDisposable {
   readonly checkpoint: Checkpoint;
   /** @internal The soak harness samples its threads. */
-  readonly head: Head;
+  readonly tokenizer: Tokenizer;
   readonly #network: Network;
   readonly #heartbeats: Heartbeats;
   readonly #bans = new Bans();
@@ -69,22 +66,21 @@ export class SwarmClient implements AsyncDisposable {
   #closed: Promise<void> | undefined;
 
   static async connect(options: ClientOptions): Promise<SwarmClient> {
-    const limits = resolveLimits(options, DEFAULTS, [...MODEL_OPTIONS, ...JOIN_OPTIONS], {
+    const limits = resolveLimits(options, DEFAULTS, [...MODEL_OPTIONS, ...JOIN_OPTIONS, 'drafts'], {
       failoverTimeoutMs: [0, Infinity],
       heartbeatTimeoutMs: [1000, Infinity],
       maxKeptSessions: [0, 4096],
       keepMs: [1, LARGEST_MS],
     });
-    const { weights, device, onProgress, signal } = options;
+    const { onProgress, signal } = options;
     const bridge = await loadBridge(options);
     const checkpoint = await checkpointOf(options);
     bridge?.checkModel(checkpoint);
-    // Before the head, so that a wrong address or model costs no download.
+    // First, so that a wrong address or model costs no download.
     const network = await startNetwork(options, { serves: false, model: ownModel(checkpoint) }, bridge?.loadOverlay);
     try {
-      const head = await Head.start(checkpoint, { weights, threads: limits.threads, device, onProgress, signal });
-      options.logger?.info({ device: head.device.name }, `The head runs on ${showDevice(head.device)}`);
-      return new SwarmClient(options, limits, checkpoint, network, head, bridge);
+      const tokenizer = await Tokenizer.start(checkpoint, { onProgress, signal });
+      return new SwarmClient(options, limits, checkpoint, network, tokenizer);
     } catch (error) {
       await network.close();
       throw error;
@@ -96,20 +92,17 @@ export class SwarmClient implements AsyncDisposable {
     limits: ClientLimits,
     checkpoint: Checkpoint,
     network: Network,
-    head: Head,
-    bridge: Bridge | undefined,
+    tokenizer: Tokenizer,
   ) {
-    const { hiddenSize, contextTokens, blocks: modelBlocks, givesLogits, vocabSize } = checkpoint.config;
-    const frameTokens = SLICE_TOKENS * (2 * SLICE_TOKENS * 4 * hiddenSize <= FRAME_BYTES ? 2 : 1);
+    const { contextTokens, blocks: modelBlocks, vocabSize } = checkpoint.config;
     this.checkpoint = checkpoint;
     this.#network = network;
-    this.head = head;
+    this.tokenizer = tokenizer;
     this.#heartbeats = new Heartbeats(limits.heartbeatTimeoutMs);
     this.#kept = new KeptChains(limits.maxKeptSessions, limits.keepMs);
     const shared = {
-      host: network.host,
+      createRoute: ringRoutes(network.host, this.#heartbeats, checkpoint),
       directory: network.directory,
-      heartbeats: this.#heartbeats,
       bans: this.#bans,
       logger: options.logger ?? SILENT,
       failoverTimeoutMs: limits.failoverTimeoutMs,
@@ -118,9 +111,7 @@ export class SwarmClient implements AsyncDisposable {
         this.#kept.forget(chain);
       },
       contextTokens,
-      hiddenSize,
-      logitsSize: givesLogits ? vocabSize : undefined,
-      frameTokens,
+      vocabSize,
       modelBlocks,
     };
     const chain: GenerationHost['chain'] = (settings) => {
@@ -128,11 +119,18 @@ export class SwarmClient implements AsyncDisposable {
       if (this.#chains.size - this.#kept.size >= limits.maxGenerations) {
         throw new SepalError('TOO_MANY_SESSIONS', `This client has ${limits.maxGenerations} answers under way`);
       }
-      const made = new (bridge?.Chain ?? Chain)({ ...shared, ...settings });
+      const made = new Chain({ ...shared, ...settings });
       this.#chains.add(made);
       return made;
     };
-    this.#host = { head, kept: this.#kept, contextTokens, usableTokens: () => this.contextTokens, frameTokens, chain };
+    this.#host = {
+      tokenizer,
+      kept: this.#kept,
+      contextTokens,
+      usableTokens: () => this.contextTokens,
+      drafts: options.drafts ?? true,
+      chain,
+    };
     // The watcher goes with the network.
     network.directory.watch(() => (this.#usable = undefined));
   }
@@ -176,7 +174,12 @@ export class SwarmClient implements AsyncDisposable {
   /** Every one is zero when no answer is under way or kept. */
   async gauges(): Promise<Record<string, number>> {
     const waitingChains = [...this.#chains].filter(({ isWaiting }) => isWaiting).length;
-    return { ...(await this.head.gauges()), chains: this.#chains.size, waitingChains, keptSessions: this.#kept.size };
+    return {
+      promptCharacters: this.tokenizer.prompts.characters,
+      chains: this.#chains.size,
+      waitingChains,
+      keptSessions: this.#kept.size,
+    };
   }
 
   /** Answers that are under way fail with 499. */
@@ -196,6 +199,6 @@ export class SwarmClient implements AsyncDisposable {
     const reason = new SepalError('CALL_ABORTED', 'The client was closed');
     await Promise.all([this.#kept.clear(), ...[...this.#chains].map((chain) => chain.close(reason))]);
     this.#heartbeats.close();
-    await Promise.all([this.#network.close(), this.head.close()]);
+    await Promise.all([this.#network.close(), this.tokenizer.close()]);
   }
 }

@@ -1,11 +1,17 @@
+import { randomInt } from 'node:crypto';
 import { noop, onAbort } from '../../async.js';
 import { SepalError } from '../../errors.js';
-import type { ChatMessage, Head, SamplingOptions, Sequence } from '../../model/index.js';
+import type { Tokenizer } from '../../model/head/tokenizer.js';
+import type { ChatMessage, SamplingOptions } from '../../model/index.js';
+import { checkSampling } from '../../model/sampling.js';
 import { checkStops, StopScanner } from '../../model/text/stops.js';
 import { abortReason } from '../net/host.js';
 import { showContext } from '../rules/context.js';
-import type { Chain, ChainCounts, ChainSettings, WaitListener } from './chain.js';
+import type { AnswerRequest, Chain } from './chain.js';
+import { type ChainCounts, noCounts } from './counts.js';
 import { type KeptChains, sharedLength, type Source } from './kept.js';
+import type { WaitListener } from './opener.js';
+import type { SessionSettings } from './route.js';
 
 export interface GenerateOptions extends SamplingOptions {
   /** Without it, the answer runs until it ends, or fills the usable context. */
@@ -16,6 +22,8 @@ export interface GenerateOptions extends SamplingOptions {
   raw?: boolean | undefined;
   /** False keeps nodes from pushing to each other. It changes the latency, and never the text. */
   pushes?: boolean | undefined;
+  /** False turns off the drafts that the last node makes. It changes the speed, and in f32 never the text. */
+  drafts?: boolean | undefined;
   priority?: number | undefined;
   /** Keeps the KV cache after a whole answer. A later prompt with the same key reuses the whole messages that it shares. */
   reuseKey?: string | undefined;
@@ -39,14 +47,15 @@ export interface GenerationResult extends ChainCounts {
 
 /** What a generation borrows from its client. */
 export interface GenerationHost {
-  readonly head: Head;
+  readonly tokenizer: Tokenizer;
   readonly kept: KeptChains<Chain>;
   /** The model's own. */
   readonly contextTokens: number;
   usableTokens(): number;
-  readonly frameTokens: number;
+  /** The default of the option. */
+  readonly drafts: boolean;
   /** The caller closes it, or hands it to `kept`. */
-  chain(settings: Pick<ChainSettings, 'maxLength' | 'priority' | 'pushes'>): Chain;
+  chain(settings: SessionSettings): Chain;
 }
 
 const ENDED = new SepalError('CALL_ABORTED', 'The generation has ended');
@@ -65,19 +74,14 @@ export class Generation implements AsyncIterable<string> {
   readonly #result: GenerationResult = {
     text: '',
     tokenIds: [],
-    pushesUsed: 0,
-    failovers: 0,
-    pauses: 0,
+    ...noCounts(),
     promptTokens: 0,
-    reusedTokens: 0,
     finishReason: undefined,
     firstTokenMs: undefined,
     tokensPerSecond: undefined,
-    route: [],
   };
   #chain: Chain | undefined;
-  #sequence: Promise<Sequence> | undefined;
-  #unwatch: (() => void) | undefined;
+  #encoded: Promise<number[]> | undefined;
   #stopping = false;
 
   constructor(host: GenerationHost, prompt: Prompt, options: GenerateOptions) {
@@ -104,9 +108,9 @@ export class Generation implements AsyncIterable<string> {
     return this.result;
   }
 
-  /** Tokenizes the prompt now, asks no node, and resolves to its length. After it, read the answer or fire its signal. */
+  /** Tokenizes the prompt now, asks no node, and resolves to its length. */
   async prepare(): Promise<number> {
-    return (await (this.#sequence ??= this.#begin())).promptIds.length;
+    return (await (this.#encoded ??= this.#encode())).length;
   }
 
   /** Ends the answer, with 'stop', at the piece that was read last. Read on to the end, and its cache can be kept. */
@@ -114,24 +118,22 @@ export class Generation implements AsyncIterable<string> {
     this.#stopping = true;
   }
 
-  async #begin(): Promise<Sequence> {
+  async #encode(): Promise<number[]> {
     const { signal, raw } = this.#options;
     const prompt = this.#prompt;
     if (signal?.aborted) throw abortReason(signal);
-    const sequence = await this.#host.head.begin(prompt, this.#options).catch((error: SepalError) => {
+    checkSampling(this.#options);
+    const ids = await this.#host.tokenizer.prompts.encode(prompt, { raw }, signal).catch((error: SepalError) => {
       throw error.code === 'CONTEXT_EXCEEDED' ? this.#tooLong(error.code, error.message) : error;
     });
-    const tokens = (this.#result.promptTokens = sequence.promptIds.length);
-    if (signal?.aborted || tokens >= this.#host.usableTokens()) {
-      await sequence.finish();
-      if (signal?.aborted) throw abortReason(signal);
-      throw this.#tooLong('BUDGET_EXCEEDED', `A prompt of ${tokens} tokens leaves no room for an answer`);
+    this.#result.promptTokens = ids.length;
+    if (signal?.aborted) throw abortReason(signal);
+    if (ids.length >= this.#host.usableTokens()) {
+      throw this.#tooLong('BUDGET_EXCEEDED', `A prompt of ${ids.length} tokens leaves no room for an answer`);
     }
     if (typeof prompt !== 'string') this.#source = prompt.map((message) => ({ ...message }));
     else this.#source = raw ? prompt : [{ role: 'user', content: prompt }];
-    // The reader may never ask again, so the signal frees everything by itself.
-    this.#unwatch = signal && onAbort(signal, () => void this.#release(sequence, abortReason(signal)));
-    return sequence;
+    return ids;
   }
 
   #tooLong(code: SepalError['code'], problem: string): SepalError {
@@ -139,72 +141,95 @@ export class Generation implements AsyncIterable<string> {
   }
 
   async *#run(): AsyncGenerator<string> {
-    const { signal, maxTokens } = this.#options;
+    const { signal } = this.#options;
+    const { detokenizer } = this.#host.tokenizer;
     const result = this.#result;
     const scanner = this.#scanner;
     const startMs = performance.now();
-    const sequence = await (this.#sequence ??= this.#begin());
+    const promptIds = await (this.#encoded ??= this.#encode());
+    const decoder = detokenizer.decoder(promptIds);
+    // The reader may never ask again, so the signal frees everything by itself.
+    const unwatch = signal && onAbort(signal, () => void this.#letGo()?.close(abortReason(signal)));
     try {
-      const chain = await this.#readPrompt(sequence);
+      const chain = await this.#open(promptIds);
       let reason: GenerationResult['finishReason'];
       while (!reason) {
-        const token = await sequence.next(await chain.output());
+        const length = promptIds.length + result.tokenIds.length;
+        const id = await chain.next();
         this.#time(performance.now() - startMs);
-        const text = scanner.push(token.text, token.name);
-        const count = token.isEnd ? 0 : result.tokenIds.push(token.id);
-        if (token.isEnd || scanner.stopped) reason = 'stop';
-        else if (count === maxTokens || this.#fillsContext(result.promptTokens + count)) reason = 'length';
-        else chain.submit(token.embedding); // Before the yield, so that the nodes work while the reader does.
+        const isEnd = detokenizer.endTokenIds.includes(id);
+        const text = scanner.push(isEnd ? '' : decoder.push(id), detokenizer.nameOf(id));
+        if (!isEnd) result.tokenIds.push(id);
+        if (isEnd || scanner.stopped) reason = 'stop';
+        else if (length + 1 === this.#finalLength(length)) reason = 'length';
+        // Before the yield, so that the nodes stop however long the reader takes.
+        if (reason) chain.stop();
         result.text += text;
         if (text) yield text;
         if (this.#stopping) reason = 'stop';
       }
-      await chain.settle();
-      const rest = scanner.push(await sequence.finish()) + scanner.flush();
+      chain.stop();
+      const key = this.#reuseKey();
+      const isKept = key !== undefined && (await chain.rest());
+      signal?.throwIfAborted();
+      const rest = scanner.push(decoder.flush()) + scanner.flush();
       result.text += rest;
       result.finishReason = scanner.stopped ? 'stop' : reason;
-      this.#keep(chain, sequence);
+      if (isKept) this.#keep(key, chain, promptIds);
       if (rest) yield rest;
     } catch (error) {
       throw signal?.aborted ? abortReason(signal) : error;
     } finally {
-      this.#unwatch?.();
-      await this.#release(sequence, ENDED);
+      unwatch?.();
+      // The chain's streams close in the background, and the client waits for that.
+      void this.#letGo()?.close(ENDED);
     }
   }
 
   /** An answer that is already past a context that has shrunk has lost a node. That is a failure, not its length. */
-  #fillsContext(length: number): boolean {
-    return length === this.#host.usableTokens() || length === this.#host.contextTokens;
-  }
+  readonly #finalLength = (length: number): number => {
+    const usable = this.#host.usableTokens();
+    const asked = this.#result.promptTokens + (this.#options.maxTokens ?? Infinity);
+    return Math.min(asked, usable > length ? usable : this.#host.contextTokens);
+  };
 
-  async #readPrompt(sequence: Sequence): Promise<Chain> {
-    const { contextTokens, frameTokens, kept } = this.#host;
-    const { maxTokens = Infinity, priority, pushes = true, onWait, signal } = this.#options;
+  async #open(promptIds: readonly number[]): Promise<Chain> {
+    const { contextTokens, kept, tokenizer } = this.#host;
+    const {
+      maxTokens = Infinity,
+      priority = 0,
+      pushes = true,
+      drafts = this.#host.drafts,
+      onWait,
+      signal,
+    } = this.#options;
     const key = this.#reuseKey();
-    const promptTokens = sequence.promptIds.length;
+    const promptTokens = promptIds.length;
     const parts = key === undefined ? 0 : kept.equalParts(key, this.#source);
-    const reusable = parts > 0 ? await this.#reusableIds(sequence, parts) : [];
+    const reusable = parts > 0 ? await this.#reusableIds(promptIds, parts) : [];
     // From here on there is a chain for the signal to close.
     signal?.throwIfAborted();
     const reused = key === undefined ? undefined : kept.take(key, this.#source, parts, reusable);
     const maxLength = key === undefined ? Math.min(contextTokens, promptTokens + maxTokens) : contextTokens;
     const chain = (this.#chain = reused?.chain ?? this.#host.chain({ maxLength, priority, pushes }));
-    if (reused) chain.resume(reused.tokens, promptTokens, onWait);
-    else await chain.open(promptTokens, onWait);
+    const sampling = { ...checkSampling(this.#options), seed: this.#options.seed ?? randomInt(2 ** 47) };
+    const { suppressedIds, detokenizer } = tokenizer;
+    const settings = { sampling, promptTokens, endIds: detokenizer.endTokenIds, suppressedIds, drafts };
+    const request: AnswerRequest = { promptIds, settings, finalLength: this.#finalLength, onWait };
+    if (reused) chain.resume(request, reused.tokens);
+    else await chain.open(request);
     this.#options.onOpen?.();
-    for (let at = reused?.tokens ?? 0; at < promptTokens; at += frameTokens) {
-      chain.submit(await sequence.embedPrompt(at, Math.min(promptTokens, at + frameTokens)));
-    }
     return chain;
   }
 
   /** The prompt's tokens up to the end of its first `parts` messages. Its last token is left to run, for its output. */
-  async #reusableIds({ promptIds }: Sequence, parts: number): Promise<readonly number[]> {
+  async #reusableIds(promptIds: readonly number[], parts: number): Promise<readonly number[]> {
     const ids = promptIds.slice(0, -1);
     if (typeof this.#source === 'string') return ids;
     // A template may refuse a conversation that ends there. Nothing is then reused.
-    const whole = await this.#host.head.encodeMessages(this.#source.slice(0, parts), this.#options.signal).catch(noop);
+    const whole = await this.#host.tokenizer.prompts
+      .encode(this.#source.slice(0, parts), { addGenerationPrompt: false }, this.#options.signal)
+      .catch(noop);
     return ids.slice(0, sharedLength(ids, whole ?? []));
   }
 
@@ -214,15 +239,13 @@ export class Generation implements AsyncIterable<string> {
     return reuseKey === undefined ? undefined : `${priority} ${pushes} ${reuseKey}`;
   }
 
-  #keep(chain: Chain, { promptIds }: Sequence): void {
-    const key = this.#reuseKey();
-    if (key === undefined || !chain.rest()) return;
+  #keep(key: string, chain: Chain, promptIds: readonly number[]): void {
     this.#letGo();
     const { kept } = this.#host;
     const { text, tokenIds } = this.#result;
     if (typeof this.#source === 'string') return kept.keep(key, this.#source, promptIds, chain);
     const messages = [...this.#source, { role: 'assistant', content: text }];
-    kept.keep(key, messages, [...promptIds, ...tokenIds].slice(0, chain.tokens), chain);
+    kept.keep(key, messages, [...promptIds, ...tokenIds].slice(0, chain.cachedTokens), chain);
   }
 
   #letGo(): Chain | undefined {
@@ -230,12 +253,6 @@ export class Generation implements AsyncIterable<string> {
     Object.assign(this.#result, chain?.counts());
     this.#chain = undefined;
     return chain;
-  }
-
-  /** The chain's streams close in the background, and the client waits for that. */
-  async #release(sequence: Sequence, reason: SepalError): Promise<void> {
-    void this.#letGo()?.close(reason);
-    await sequence.finish().catch(noop); // It fails only with the head, which has then freed everything.
   }
 
   #time(elapsedMs: number): void {

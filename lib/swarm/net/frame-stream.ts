@@ -26,6 +26,12 @@ const MAX_JOINED_BYTES = MB / 16;
 const CLOSED = new SepalError('STREAM_CLOSED', 'The stream was closed');
 const PEER_CLOSED = new SepalError('STREAM_CLOSED', 'The peer closed the stream');
 
+/** What a session needs of its stream. */
+export interface Frames
+  extends
+    Pick<FrameStream, 'signal' | 'closed' | 'carrier' | 'unsentBytes' | 'write' | 'fail' | 'close' | 'abort'>,
+    AsyncIterable<Uint8Array<ArrayBuffer>> {}
+
 /** Owns one libp2p stream, and reads and writes it in frames. The owner ends it with `close`, `fail` or `abort`. */
 export class FrameStream {
   readonly #stream: Stream;

@@ -184,3 +184,10 @@ export function abortReason({ reason }: AbortSignal): SepalError {
   if (reason instanceof SepalError) return reason;
   return new SepalError('CALL_ABORTED', `The call was aborted: ${messageOf(reason)}`, { cause: reason });
 }
+
+/** Where the host's own sockets are, each with its peer ID. What it announces may differ. */
+export function listenAddresses(host: Host): string[] {
+  const { transportManager } = (host as unknown as { components: { transportManager: { getAddrs(): Multiaddr[] } } })
+    .components;
+  return transportManager.getAddrs().map((address) => `${address.toString()}/p2p/${host.peerId.toString()}`);
+}

@@ -4,7 +4,11 @@ import type { BlockRange } from '../wire/uids.js';
 /** What a node serves. Each of its handlers has a copy. */
 export interface Served {
   readonly prefix: string;
+  readonly identity: string;
   readonly blocks: BlockRange;
+  readonly modelBlocks: number;
+  readonly cuts: readonly number[];
+  readonly vocabSize: number;
   readonly hiddenSize: number;
   /** Of a model that runs only whole, whose output is the logits of a step's last token. */
   readonly logitsSize: number | undefined;

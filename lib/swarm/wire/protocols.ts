@@ -6,6 +6,12 @@ export const RPC_INFO = 'TransformerConnectionHandler.rpc_info';
 /** One long-lived stream of ExpertRequests, framed like `rpc_inference`. Nothing comes back on it. */
 export const PUSH_STREAM = '/sepal/push/1.0.0';
 
+/** One session of the ring, between a client and a node. */
+export const RING_SESSION = '/sepal/ring/1.0.0';
+
+/** One long-lived stream from a node to the next, with the steps of all sessions and an answer to each. */
+export const RING_PUSH = '/sepal/ring-push/1.0.0';
+
 /** Empty frames in both directions, twice a second. */
 export const HEARTBEAT = '/sepal/heartbeat/1.0.0';
 

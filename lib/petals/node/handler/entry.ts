@@ -4,6 +4,7 @@ import type { FrameIdentity, HandlerSession } from '../../../pool/types.js';
 import { createContext, type HandlerContext } from '../../../swarm/node/handler/context.js';
 import { identifyFrame } from './identify.js';
 import { serveSteps } from './session.js';
+import { serveRing } from '../../../swarm/node/handler/ring-session.js';
 import type { Served } from '../../../swarm/node/served.js';
 import type { StepRequest } from '../../../swarm/node/step.js';
 import type { LinkEnd } from '../../../threads/link.js';
@@ -25,6 +26,10 @@ function checkWithoutToken({ sequences }: StepRequest): void {
 export const identify = (frame: Uint8Array, pushed: boolean): FrameIdentity =>
   identifyFrame(frame, pushed, context.served, checkWithoutToken);
 
-/** Only a forward pass has metadata. */
+/** Only a session of the ring has no metadata. */
 export default (session: HandlerSession): AsyncIterable<Uint8Array> =>
-  session.metadata ? forward(context, session) : serveSteps(RelaySession, context, session);
+  !session.metadata
+    ? serveRing(context, session)
+    : session.metadata === 'inference'
+      ? serveSteps(RelaySession, context, session)
+      : forward(context, session);

@@ -10,7 +10,7 @@ import { sizeOf } from '../../../swarm/rules/ranges.js';
 import { encodeResponse } from '../../../swarm/wire/messages.js';
 import { encodeMetadata, type Metadata } from '../../../swarm/wire/metadata.js';
 import { badMessage } from '../../../swarm/wire/protobuf.js';
-import { fromFloat32, type Tensor } from '../../../swarm/wire/tensor.js';
+import { fromFloat32, isFinite32, type Tensor } from '../../../swarm/wire/tensor.js';
 import type { BlockRange } from '../../../swarm/wire/uids.js';
 import { checkOutput } from '../../../swarm/node/output.js';
 import { pushAddress, readBlocks, readStep, type StepRequest } from '../../../swarm/node/step.js';
@@ -110,7 +110,9 @@ export class InferenceSession {
     const input: BlocksInput = { ...step, ...this.blocks, grant: this.#grant };
     for (let refusals = 1; ; refusals++) {
       try {
-        return checkOutput(await session.run<Float32Array>(input, options), context.served);
+        const hidden = await session.run<Float32Array>(input, options);
+        checkOutput(context.served, isFinite32(hidden));
+        return hidden;
       } catch (error) {
         const { status, retryAfterMs = 0 } = error as SepalError;
         if (status !== 429 || input.position === 0) throw error;

@@ -8,9 +8,10 @@ import { RPC_PUSH } from '../../../swarm/wire/protocols.js';
 import { RPC_BACKWARD, RPC_FORWARD } from '../../wire/protocols.js';
 import { FrameStream } from '../../../swarm/net/frame-stream.js';
 import { type Host, STREAM_LIMITS } from '../../../swarm/net/host.js';
-import type { InferenceService } from '../../../swarm/node/main/service.js';
+import type { SessionService } from '../../../swarm/node/main/service.js';
 import { callUnary, serveUnary } from '../../../swarm/net/unary.js';
 import type { ForwardCall } from '../forward-call.js';
+import { call, serveInference, serveSessions } from './inference.js';
 
 /** The caller has a limit of its own, and its going ends the call. */
 const FORWARD_TIMEOUT_MS = 600_000;
@@ -29,11 +30,12 @@ async function refuseBackward(frames: FrameStream): Promise<void> {
   await frames.fail(noBackward());
 }
 
-export async function servePasses(host: Host, service: InferenceService, maxFrameBytes: number): Promise<void> {
+export async function servePasses(host: Host, service: SessionService, maxFrameBytes: number): Promise<void> {
   const streamed: ForwardCall = { maxBytes: maxFrameBytes, chunkBytes: 4 * MB };
-  await service.serveSessions(host, `${RPC_FORWARD}_stream`, streamed);
+  await serveInference(host, service);
+  await serveSessions(host, service, `${RPC_FORWARD}_stream`, streamed);
   const whole: ForwardCall = { maxBytes: MAX_UNARY_BYTES, chunkBytes: Infinity };
-  await serveUnary(host, RPC_FORWARD, (request, context) => service.call(request, context, whole), {
+  await serveUnary(host, RPC_FORWARD, (request, context) => call(service, request, context, whole), {
     timeoutMs: FORWARD_TIMEOUT_MS,
   });
 

@@ -83,7 +83,7 @@ export async function startSwarm({ model: name = 'tiny', ...settings }: Settings
 
   return {
     pools: () => Object.fromEntries(nodes.flatMap(({ pool }, i) => (pool ? [[`node ${i + 1}`, pool]] : []))),
-    threads: () => client.head.threads,
+    threads: () => client.tokenizer.threads,
     async gauges() {
       const gauges: Record<string, number> = {};
       const add = (key: string, value = 0): number => (gauges[key] = (gauges[key] ?? 0) + value);

@@ -34,7 +34,11 @@ export class MainLink {
   }
 
   /** Resolves to the id of the session's grant, once that has `bytes`. After a rejection, the session must end. */
-  async askForRoom({ id, signal }: HandlerSession, bytes: number, timeoutMs: number): Promise<number> {
+  async askForRoom(
+    { id, signal }: Pick<HandlerSession, 'id' | 'signal'>,
+    bytes: number,
+    timeoutMs: number,
+  ): Promise<number> {
     signal.throwIfAborted();
     const asked = deferred<number>();
     const unwatch = onAbort(signal, () => asked.reject(signal.reason));

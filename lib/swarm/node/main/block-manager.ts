@@ -9,10 +9,10 @@ import type { BlockRange } from '../../wire/uids.js';
 import { BlockPool, type BlockPoolSettings } from './block-pool.js';
 import { announcementOf, logServing, type Place } from './describe.js';
 import { Mover } from './mover.js';
-import type { InferenceService } from './service.js';
+import type { SessionService } from './service.js';
 
 interface ManagerSettings extends Omit<BlockPoolSettings, 'hasSessions' | 'onHealth'> {
-  readonly service: InferenceService;
+  readonly service: SessionService;
   /** It has started by the time of `start`. */
   readonly network: () => Network;
   readonly usedKvBytes: () => number;

@@ -2,7 +2,7 @@ import { noop } from '../../../async.js';
 import { MB } from '../../../limits.js';
 import type { GrantMemory } from '../../../model/blocks/grants.js';
 import { SLICE_TOKENS } from '../../../model/blocks/input.js';
-import { blocksProcessor } from '../../../model/index.js';
+import { stepsProcessor } from '../../../model/steps/load.js';
 import { physicalCores } from '../../../model/machine.js';
 import { showDevice } from '../../../model/options.js';
 import { ownFile } from '../../../own-file.js';
@@ -62,7 +62,11 @@ export class BlockPool {
     const served: Served = {
       prefix: prefixOf(checkpoint.name, options.dhtPrefix),
       takesBatches: false,
+      identity: checkpoint.identity,
       blocks,
+      modelBlocks: config.blocks,
+      cuts: config.cuts,
+      vocabSize: config.vocabSize,
       hiddenSize: config.hiddenSize,
       logitsSize: config.givesLogits ? config.vocabSize : undefined,
       contextTokens: config.contextTokens,
@@ -71,7 +75,7 @@ export class BlockPool {
       grants,
       badOutputAt: new BigInt64Array(new SharedArrayBuffer(8)),
     };
-    const model = await blocksProcessor(checkpoint, {
+    const model = await stepsProcessor(checkpoint, {
       ...blocks,
       weights,
       threads,

@@ -23,7 +23,9 @@ import { checkContext } from './memory.js';
 import { checkBlocks, nodeLimits, type NodeOptions, type NodeSettings, withMemoryPlan } from './options.js';
 import { Outbox } from './outbox.js';
 import { Peers } from './peers.js';
-import { InferenceService } from './service.js';
+import { PushTargets } from './push-targets.js';
+import { RingService } from './ring-service.js';
+import { SessionService } from './service.js';
 import { collectStats, type NodeStats, reportOf } from './stats.js';
 
 /** Serves a range of a model's blocks to a swarm. */
@@ -31,7 +33,9 @@ export class SwarmNode implements AsyncDisposable {
   readonly #settings: NodeSettings;
   readonly #peers: Peers;
   readonly #outbox: Outbox;
-  readonly #service: InferenceService;
+  readonly #service: SessionService;
+  readonly #targets: PushTargets;
+  readonly #ring: RingService;
   readonly #manager: BlockManager;
   readonly #stop = new AbortController();
   #network!: Network;
@@ -88,7 +92,15 @@ export class SwarmNode implements AsyncDisposable {
     });
     const links = new HandlerLinks(this.#outbox, this.#peers);
     const { budget } = this.#peers;
-    this.#service = new InferenceService(limits, this.#peers, () => links.drain());
+    this.#service = new SessionService(limits, this.#peers);
+    this.#targets = new PushTargets({
+      network,
+      logger: options.logger ?? SILENT,
+      maxFrameBytes: limits.maxFrameBytes,
+      pushLoss: options.pushLoss ?? 0,
+      deliver: (step) => this.#ring.deliver(step),
+    });
+    this.#ring = new RingService(this.#service, this.#peers, this.#targets);
     this.#manager = new BlockManager({
       ...settings,
       handler: bridge?.handler,
@@ -134,7 +146,8 @@ export class SwarmNode implements AsyncDisposable {
       manager: this.#manager,
       service: this.#service,
       peers: this.#peers,
-      outbox: this.#outbox,
+      ring: this.#ring,
+      targets: this.#targets,
       // A peer can ask for a report while the network is still starting.
       discovery: () => this.#network?.gauges() ?? {},
     });
@@ -166,7 +179,9 @@ export class SwarmNode implements AsyncDisposable {
   async #serve(host: Host, bridge: Bridge | undefined): Promise<void> {
     const { heartbeatTimeoutMs, maxFrameBytes } = this.#settings.limits;
     this.#host = host;
-    await this.#service.serve(host);
+    // The listener goes with the host.
+    host.addEventListener('peer:disconnect', ({ detail }) => this.#peers.forgetIfGone(detail.toString()));
+    await this.#ring.serve(host);
     await serveHeartbeats(host, heartbeatTimeoutMs);
     await serveUnary(host, RPC_INFO, (request) =>
       infoOf(decodeExpertUid(request), this.#manager.announcement(), this.#manager.loaded?.served),
@@ -186,6 +201,7 @@ export class SwarmNode implements AsyncDisposable {
   /** The network goes first, which ends every session, and so any drain that a move waits for. */
   async #release(): Promise<void> {
     this.#outbox.close();
+    this.#ring.close();
     await this.#network.close();
     this.#service.close();
     await this.#manager.close();

@@ -1,21 +1,17 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Connection, Stream } from '@libp2p/interface';
-import { type Deferred, deferred, noop, settlesWithin } from '../../../async.js';
+import { type Deferred, deferred, settlesWithin } from '../../../async.js';
 import { SepalError } from '../../../errors.js';
 import { LARGEST_MS } from '../../../limits.js';
 import type { HandlerPool } from '../../../pool/caller/pool.js';
 import type { OpenOptions, Session } from '../../../pool/types.js';
-import { encodeResponse } from '../../wire/messages.js';
-import { PUSH_STREAM, RPC_INFERENCE, RPC_PUSH } from '../../wire/protocols.js';
 import { settlesInTime } from '../../net/deadline.js';
-import { FrameStream } from '../../net/frame-stream.js';
+import { type Frames, FrameStream } from '../../net/frame-stream.js';
 import { type Host, STREAM_LIMITS } from '../../net/host.js';
 import { msSinceBacklog } from '../../net/traffic.js';
-import { serveUnary, type UnaryContext } from '../../net/unary.js';
 import type { NodeLimits } from './options.js';
 import type { PeerUsage, Peers } from './peers.js';
 
-const MAX_PUSH_STREAMS = 256;
 /** How long clients get to read why their session ended. A slow link must not hold up a move or a stop. */
 const LAST_ERROR_MS = 5_000;
 /** A connection counts as backed up for this long after it was last seen to be. */
@@ -23,58 +19,29 @@ const BACKED_UP_MS = 2_000;
 /** How often a drain checks whether the requests that it waits for have been given up. */
 const DRAIN_CHECK_MS = 100;
 
-/** The main thread's part of a node: it moves frames between libp2p streams and the pool, and reads none of them. */
-export class InferenceService {
+/** `write` sends the client a frame, and waits while the client does not read. */
+type StreamWork = (session: Session, write: (frame: Uint8Array) => Promise<void>) => Promise<void>;
+
+/** What a node's protocols share on its main thread: it admits sessions, owns their streams, and drains them. */
+export class SessionService {
   readonly #limits: NodeLimits;
   readonly #peers: Peers;
-  readonly #beforeReply: () => void;
-  readonly #streams = new Set<FrameStream>();
-  readonly #pushStreams = new Set<FrameStream>();
+  readonly #streams = new Set<Frames>();
   #pool: HandlerPool | undefined;
-  /** Counts sources of pushes. All of one source's go to the same handler, which keeps their order. */
-  #lane = 0;
   #drained: Deferred<void> | undefined;
   #drainTimer: NodeJS.Timeout | undefined;
 
-  constructor(limits: NodeLimits, peers: Peers, beforeReply: () => void) {
+  constructor(limits: NodeLimits, peers: Peers) {
     this.#limits = limits;
     this.#peers = peers;
-    this.#beforeReply = beforeReply;
   }
 
   get streams(): number {
     return this.#streams.size;
   }
 
-  get pushStreams(): number {
-    return this.#pushStreams.size;
-  }
-
-  async serve(host: Host): Promise<void> {
-    await this.serveSessions(host, RPC_INFERENCE);
-    await this.#handle(host, PUSH_STREAM, this.#receivePushes);
-    await serveUnary(host, RPC_PUSH, (frame, { peer: from }) =>
-      this.#withPeer(from.toString(), (peer) => this.#receivePush(frame, peer)),
-    );
-    // The listener goes with the host.
-    host.addEventListener('peer:disconnect', ({ detail }) => this.#peers.forgetIfGone(detail.toString()));
-  }
-
-  /** Each stream of the protocol is a session, whose handler is given `metadata`. */
-  serveSessions(host: Host, protocol: string, metadata?: unknown): Promise<void> {
-    return this.#handle(host, protocol, (frames, peer) => this.#infer(frames, peer, metadata));
-  }
-
-  /** A session of one frame and one reply. */
-  call(frame: Uint8Array, { peer: from, signal }: UnaryContext, metadata: unknown): Promise<Uint8Array> {
-    return this.#withPeer(from.toString(), (peer) =>
-      this.#withSession(peer, { signal, metadata }, async (session) => {
-        void Promise.allSettled([session.send(frame), session.close()]); // The reader has the reason for a failure.
-        const replies = [];
-        for await (const reply of session) replies.push(reply);
-        return replies[0]!;
-      }),
-    );
+  get pool(): HandlerPool | undefined {
+    return this.#pool;
   }
 
   /** Takes sessions from now until `drain`. */
@@ -109,7 +76,7 @@ export class InferenceService {
     this.#drainTimer = setTimeout(() => this.#checkDrained(), DRAIN_CHECK_MS);
   }
 
-  async #withPeer<T>(peerId: string, work: (peer: PeerUsage) => Promise<T>): Promise<T> {
+  async withPeer<T>(peerId: string, work: (peer: PeerUsage) => Promise<T>): Promise<T> {
     try {
       return await work(this.#peers.get(peerId));
     } finally {
@@ -117,15 +84,15 @@ export class InferenceService {
     }
   }
 
-  #handle(host: Host, protocol: string, serve: (frames: FrameStream, peer: PeerUsage) => Promise<void>): Promise<void> {
+  handle(host: Host, protocol: string, serve: (frames: FrameStream, peer: PeerUsage) => Promise<void>): Promise<void> {
     const onStream = (stream: Stream, { remotePeer }: Connection): void => {
       const frames = new FrameStream(stream, { maxFrameBytes: this.#limits.maxFrameBytes });
-      void this.#withPeer(remotePeer.toString(), (peer) => serve(frames, peer));
+      void this.withPeer(remotePeer.toString(), (peer) => serve(frames, peer));
     };
     return host.handle(protocol, onStream, STREAM_LIMITS);
   }
 
-  async #withSession<T>(peer: PeerUsage, options: OpenOptions, work: (session: Session) => Promise<T>): Promise<T> {
+  async withSession<T>(peer: PeerUsage, options: OpenOptions, work: (session: Session) => Promise<T>): Promise<T> {
     // Only its first frame tells whether a session goes on with a request that was paused.
     const isLate = this.#drained !== undefined;
     const mayBeBack = peer.sessions > 0 || this.#peers.paused.count(performance.now()) > 0;
@@ -150,16 +117,12 @@ export class InferenceService {
     }
   }
 
-  async #infer(frames: FrameStream, peer: PeerUsage, metadata: unknown): Promise<void> {
+  /** Serves one stream as one session of the pool, whose handler is given `metadata`. It never rejects. */
+  async serveStream(frames: Frames, peer: PeerUsage, metadata: unknown, work: StreamWork): Promise<void> {
     this.#streams.add(frames);
     try {
-      await this.#withSession(peer, { signal: frames.signal, metadata }, async (session) => {
-        void this.#forward(frames, session, peer);
-        for await (const reply of session) {
-          this.#beforeReply();
-          await this.#write(frames, reply);
-        }
-      });
+      const write = (reply: Uint8Array): Promise<void> => this.#write(frames, reply);
+      await this.withSession(peer, { signal: frames.signal, metadata }, (session) => work(session, write));
       void frames.close();
     } catch (error) {
       // A session that was preempted is aborted, and its client must hear that it is only to wait.
@@ -170,7 +133,13 @@ export class InferenceService {
     this.#streams.delete(frames);
   }
 
-  async #forward(frames: FrameStream, session: Session, peer: PeerUsage): Promise<void> {
+  /** Passes each of a client's frames to `receive`, at the peer's pace, and then closes the session. It never rejects. */
+  async readFrames(
+    frames: Frames,
+    session: Session,
+    peer: PeerUsage,
+    receive: (frame: Uint8Array) => Promise<void> | void,
+  ): Promise<void> {
     // A session whose next frame may be in its connection's queue is not idle.
     const touchIfBackedUp = (): unknown => msSinceBacklog(frames.carrier()) < BACKED_UP_MS && session.touch();
     const timer = setInterval(touchIfBackedUp, Math.min(this.#limits.idleTimeoutMs / 4, LARGEST_MS));
@@ -178,8 +147,7 @@ export class InferenceService {
       for await (const frame of frames) {
         for (let waitMs; (waitMs = peer.pace(performance.now()));)
           await sleep(waitMs, undefined, { signal: frames.signal });
-        // A send fails only if the session has ended, and then its reader has the reason.
-        await session.sendFrame(frame, { transfer: true }).catch(noop);
+        await receive(frame);
       }
       await session.close();
     } catch (error) {
@@ -188,40 +156,12 @@ export class InferenceService {
     clearInterval(timer);
   }
 
-  async #write(frames: FrameStream, reply: Uint8Array): Promise<void> {
+  async #write(frames: Frames, reply: Uint8Array): Promise<void> {
     const written = frames.write(reply);
     const { idleTimeoutMs } = this.#limits;
     if (frames.unsentBytes > 0 && !(await settlesInTime(written, idleTimeoutMs, frames.carrier))) {
       frames.abort(new SepalError('IDLE_TIMEOUT', `The client read nothing for ${idleTimeoutMs} ms`));
     }
     await written;
-  }
-
-  readonly #receivePushes = async (frames: FrameStream, peer: PeerUsage): Promise<void> => {
-    if (this.#pushStreams.size === MAX_PUSH_STREAMS) return frames.abort();
-    const lane = ++this.#lane;
-    let release = noop;
-    this.#pushStreams.add(frames);
-    try {
-      release = this.#peers.take(peer, 'pushStreams');
-      for await (const frame of frames) {
-        if (peer.pace(performance.now()) > 0) continue; // A push that had to wait would save no time.
-        // Not awaited: the pool bounds and counts them, and one held push must not delay the other sessions'.
-        this.#pool?.pushFrame(frame, { lane, transfer: true }).catch(noop);
-      }
-      await frames.close();
-    } catch {
-      frames.abort();
-    }
-    release();
-    this.#pushStreams.delete(frames);
-  };
-
-  async #receivePush(frame: Uint8Array, peer: PeerUsage): Promise<Uint8Array> {
-    peer.admit(performance.now());
-    const outcome = (await this.#pool?.pushFrame(frame, { lane: ++this.#lane })) ?? 'unknown-session';
-    if (outcome === 'delivered' || outcome === 'duplicate') return encodeResponse({});
-    const status = { 'unknown-session': 403, 'queue-full': 429, 'out-of-order': 409, lost: 503 }[outcome];
-    throw new SepalError('PUSH_REFUSED', `The push was not taken: ${outcome}`, { status });
   }
 }

@@ -4,9 +4,10 @@ import type { PoolStats } from '../../../pool/caller/stats.js';
 import { MAX_LISTED_SESSIONS, type NodeReport } from '../../wire/report.js';
 import { gaveBadOutput } from '../output.js';
 import type { BlockManager } from './block-manager.js';
-import type { Outbox } from './outbox.js';
 import type { Peers } from './peers.js';
-import type { InferenceService } from './service.js';
+import type { PushTargets } from './push-targets.js';
+import type { RingService } from './ring-service.js';
+import type { SessionService } from './service.js';
 
 export interface NodeStats {
   /** What is held now. Every one is zero when no session is open. */
@@ -25,28 +26,29 @@ export interface NodeStats {
 
 interface Sources {
   readonly manager: BlockManager;
-  readonly service: InferenceService;
+  readonly service: SessionService;
   readonly peers: Peers;
-  readonly outbox: Outbox;
+  readonly ring: RingService;
+  readonly targets: PushTargets;
   readonly discovery: () => Record<string, number>;
 }
 
-export async function collectStats({ manager, service, peers, outbox, discovery }: Sources): Promise<NodeStats> {
+export async function collectStats({ manager, service, peers, ring, targets, discovery }: Sources): Promise<NodeStats> {
   const pool = await manager.loaded?.pool.stats();
   // A node's sessions have grants, and reserve nothing from the pool.
   const { sessions: scheduledSessions = 0, reservedBytes: _, ...tasks } = pool?.scheduler!.gauges ?? {};
   const { usedBytes: kvBytes, waiting: waitingSessions } = peers.budget;
   const own = { scheduledSessions, kvBytes, waitingSessions, streams: service.streams };
   return {
-    gauges: { sessions: 0, ...pool?.gauges, ...tasks, ...outbox.gauges(), ...own },
+    gauges: { sessions: 0, ...pool?.gauges, ...tasks, ...ring.gauges(), ...own },
     connections: {
       peers: peers.size,
-      incomingPushStreams: service.pushStreams,
-      outgoingPushStreams: outbox.targets,
+      incomingPushStreams: ring.pushStreams,
+      outgoingPushStreams: targets.size,
       expectedRequests: peers.paused.count(performance.now()),
     },
     discovery: discovery(),
-    outgoingPushes: { ...outbox.counts },
+    outgoingPushes: { ...targets.counts },
     moves: manager.moves,
     badOutput: manager.loaded !== undefined && gaveBadOutput(manager.loaded.served),
     pool,

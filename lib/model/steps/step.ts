@@ -1,0 +1,67 @@
+import type { LifeHandles } from '../engine/context.js';
+import type { StoredEmbeddings } from '../head/protocol.js';
+import type { SamplingOptions } from '../sampling.js';
+
+/** All that the last blocks' node needs to choose an answer's tokens. */
+export interface AnswerSettings {
+  /** With a seed, so that any node would choose the same. */
+  readonly sampling: SamplingOptions;
+  /** The sequence's later tokens count as generated. */
+  readonly promptTokens: number;
+  readonly endIds: readonly number[];
+  readonly suppressedIds: readonly number[];
+  readonly drafts: boolean;
+}
+
+/** Some tokens of a sequence, on their way through the model's blocks. */
+export interface Step {
+  /** Of the first token. Below the cache's length, it rewinds. */
+  readonly position: number;
+  readonly tokens: readonly number[];
+  /** How many of the last tokens need logits: 0 within a prompt, and otherwise 1 and the number of drafts. */
+  readonly sampled: number;
+  /** What one more token would have cost the nodes so far. Null once one of them could not undo a draft. */
+  readonly tokenMs: number | null;
+  /** On the last step of a prompt. */
+  readonly answer?: AnswerSettings | undefined;
+  /** One row for each token. Undefined before the first block. */
+  readonly hidden?: Float32Array | undefined;
+}
+
+/** One task. Its cost is the step's number of tokens. */
+export interface StepInput {
+  readonly step: Step;
+  readonly start: number;
+  readonly end: number;
+  readonly grant: number | undefined;
+  /** Nothing is drafted that would make the sequence longer. A whole model goes on by itself up to this length. */
+  readonly untilLength: number;
+}
+
+/** What the last blocks made of a step that needs logits. */
+export interface Choice {
+  /** The drafts that were kept, and one more. */
+  readonly ids: number[];
+  readonly drafted: number;
+  /** Undefined after an end-of-text token. */
+  readonly next: Step | undefined;
+}
+
+/**
+ * Blocks before the last give the step for the next node, and the last give a Choice, or nothing within a prompt.
+ * A whole model emits a Choice as a part for each step but its last.
+ */
+export type StepOutput = Step | Choice | undefined;
+
+/** What one life of a processor that runs steps starts with, beside its blocks' handles. */
+export interface StepsLife extends LifeHandles {
+  /** A model that runs only whole has its embeddings and its head among its blocks. */
+  readonly steps: {
+    readonly blocks: LifeHandles;
+    readonly embeddings: StoredEmbeddings | undefined;
+    readonly head: LifeHandles | undefined;
+  };
+}
+
+/** With the token before them, they are one product of the head. */
+export const MAX_DRAFTS = 15;

@@ -1,0 +1,175 @@
+import { type Deferred, deferred, noop } from '../../async.js';
+import type { SepalError } from '../../errors.js';
+import { SLICE_TOKENS } from '../../model/blocks/input.js';
+import type { AnswerSettings } from '../../model/steps/step.js';
+import type { Checkpoint } from '../../model/types.js';
+import type { Heartbeats } from '../net/heartbeat.js';
+import type { Host } from '../net/host.js';
+import { openLocally } from '../net/local.js';
+import type { Seniority } from '../node/seniority.js';
+import type { Span } from '../rules/routing.js';
+import { RING_SESSION } from '../wire/protocols.js';
+import {
+  decodeToClient,
+  encodeMessage,
+  encodeStep,
+  FrameType,
+  maxRingFrameBytes,
+  newToken,
+  type ToNode,
+  typeOf,
+} from '../wire/ring.js';
+import { Hop, type HopTransport } from './hop.js';
+import type { CreateRoute, Reservation, Route, RouteListener, SessionSettings } from './route.js';
+
+/** Slices of a prompt that are in the ring at once: two for each node, so that none of them waits. */
+const windowOf = (nodes: number): number => Math.min(2 * nodes + 1, 32);
+/** Of frames that wait for a slow node: a window, and a copy of each that was sent again. */
+const MAX_UNSENT_FRAMES = 64;
+
+interface RingSettings extends SessionSettings {
+  readonly transport: HopTransport;
+  readonly identity: string;
+}
+
+/** What is left to send of a prompt. */
+interface Reading {
+  readonly tokens: readonly number[];
+  readonly length: number;
+  readonly answer: AnswerSettings;
+  readonly allow: number;
+  position: number;
+  inFlight: number;
+}
+
+/**
+ * Sepal's own route. The client sends the prompt's ids to the first node. Each node pushes its output to the next,
+ * and the last pushes the new token to the first, so the client only listens, and carries what cannot be pushed.
+ */
+class Ring implements Route {
+  readonly spans: readonly Span[];
+  readonly #settings: RingSettings;
+  readonly #listener: RouteListener;
+  readonly #tokens: readonly string[];
+  #hops: Hop[] = [];
+  readonly #opened = deferred();
+  readonly #unopened: Set<number>;
+  #reading: Reading | undefined;
+  #nextStep = 0;
+  #halted: Deferred<void> | undefined;
+
+  constructor(spans: readonly Span[], settings: RingSettings, listener: RouteListener) {
+    this.spans = spans;
+    this.#settings = settings;
+    this.#listener = listener;
+    this.#tokens = spans.map(newToken);
+    this.#unopened = new Set(spans.keys());
+    this.#opened.promise.catch(noop);
+  }
+
+  open({ tokens: reserve, sinceMs, waits }: Reservation): Promise<void> {
+    const { transport, identity, maxLength, priority, pushes } = this.#settings;
+    this.#hops = this.spans.map((span, i) => {
+      const after = this.#after(i);
+      const next = { token: this.#tokens[after]!, address: pushes ? this.spans[after]!.member.address : undefined };
+      const session = { identity, token: this.#tokens[i]!, start: span.start, end: span.end, maxLength, priority };
+      const open = { kind: 'open', ...session, reserve, sinceMs, waits, next: after === i ? undefined : next } as const;
+      return new Hop(span, transport, encodeMessage(open), {
+        receive: (frame) => this.#receive(i, frame),
+        failed: (error) => this.#failed(i, error),
+      });
+    });
+    return this.#opened.promise;
+  }
+
+  answer(tokens: readonly number[], from: number, answer: AnswerSettings, allow: number): void {
+    this.#reading = { tokens, length: tokens.length, answer, allow, position: from, inFlight: 0 };
+    this.#sendSlices(this.#reading);
+  }
+
+  allow(length: number): void {
+    this.#hops.at(-1)!.write(encodeMessage({ kind: 'allow', length }));
+  }
+
+  halt(): Promise<void> {
+    this.#hops.at(-1)!.write(encodeMessage({ kind: 'halt' }));
+    return (this.#halted = deferred()).promise;
+  }
+
+  setSeniority(seniority: Seniority): void {
+    this.#tellAll({ kind: 'seniority', ...seniority });
+  }
+
+  keepAlive(): void {
+    this.#tellAll({ kind: 'alive' });
+  }
+
+  async close(): Promise<void> {
+    // A node would first run the slices that are in its queue.
+    if (this.#reading || this.#unopened.size > 0) return this.abort();
+    await Promise.all(this.#hops.map((hop) => hop.close()));
+  }
+
+  async abort(): Promise<void> {
+    this.#opened.reject(undefined);
+    await Promise.all(this.#hops.map((hop) => hop.abort()));
+  }
+
+  #after(i: number): number {
+    return (i + 1) % this.spans.length;
+  }
+
+  #tellAll(message: ToNode): void {
+    for (const hop of this.#hops) hop.write(encodeMessage(message));
+  }
+
+  /** Whole slices, so that the nodes compute the same batches as llama.cpp with `-ub 64`, and round the same way. */
+  #sendSlices(reading: Reading): void {
+    const { length, answer, allow } = reading;
+    for (; reading.position < length && reading.inFlight < windowOf(this.spans.length); reading.inFlight++) {
+      const { position } = reading;
+      const tokens = reading.tokens.slice(position, (reading.position = Math.min(length, position + SLICE_TOKENS)));
+      const ending = reading.position === length ? { sampled: 1, answer, allow } : { sampled: 0 };
+      const step = { id: this.#nextStep++, position, tokens, tokenMs: 0, pushed: [], ...ending };
+      this.#hops[0]!.write(encodeStep(step, this.#tokens[0]!));
+    }
+  }
+
+  #receive(i: number, frame: Uint8Array): void {
+    if (typeOf(frame) === FrameType.STEP) return this.#hops[this.#after(i)]!.write(frame);
+    const message = decodeToClient(frame);
+    if (message.kind === 'opened') {
+      if (this.#unopened.delete(i) && this.#unopened.size === 0) this.#opened.resolve();
+      return;
+    }
+    if (i !== this.spans.length - 1) throw new Error(`only the last node says "${message.kind}"`);
+    if (message.kind === 'halted') {
+      this.#nextStep = message.nextStep;
+      return this.#halted?.resolve();
+    }
+    const reading = this.#reading;
+    if (reading && --reading.inFlight === 0 && reading.position === reading.length) this.#reading = undefined;
+    if (message.ids.length > 0 === (this.#reading !== undefined)) throw new Error('its tokens do not fit the step');
+    this.#listener.ran(this, message);
+    if (this.#reading) this.#sendSlices(this.#reading);
+  }
+
+  #failed(i: number, error: SepalError): void {
+    const culprit = error.code === 'PUSH_MISMATCH' ? this.spans.at(i - 1)! : this.spans[i]!;
+    this.#listener.failed(this, culprit, error);
+    this.#opened.reject(error);
+  }
+}
+
+export function ringRoutes(host: Host, heartbeats: Heartbeats, { identity, config }: Checkpoint): CreateRoute {
+  const maxFrameBytes = maxRingFrameBytes(config.hiddenSize);
+  const transport: HopTransport = {
+    host,
+    protocol: RING_SESSION,
+    maxFrameBytes,
+    maxUnsentBytes: MAX_UNSENT_FRAMES * maxFrameBytes,
+    watch: (connection) => heartbeats.hold(connection),
+    openLocally: ({ member }) => openLocally(member.peerId, member.address, host.peerId.toString()),
+  };
+  return (spans, settings, listener) => new Ring(spans, { ...settings, transport, identity }, listener);
+}

@@ -1,0 +1,57 @@
+import type { SepalError } from '../../errors.js';
+import type { AnswerSettings } from '../../model/steps/step.js';
+import type { Seniority } from '../node/seniority.js';
+import type { Span } from '../rules/routing.js';
+
+/** What a chain asks of all its sessions. */
+export interface SessionSettings {
+  readonly maxLength: number;
+  readonly priority: number;
+  readonly pushes: boolean;
+}
+
+/** What new sessions ask of their nodes' KV budgets. */
+export interface Reservation {
+  readonly tokens: number;
+  /** When their request began. Older requests get room first. */
+  readonly sinceMs: number;
+  /** False has a full node refuse at once. */
+  readonly waits: boolean;
+}
+
+/** One step that has been through every node. */
+export interface StepReport {
+  /** The answer's next tokens. A step within a prompt has none. */
+  readonly ids: readonly number[];
+  readonly drafted: number;
+  /** For each span, whether the step came there by a push. */
+  readonly pushed: readonly boolean[];
+}
+
+export interface RouteListener {
+  /** A throw fails the last span. */
+  ran(route: Route, report: StepReport): void;
+  /** Not after `close` or `abort`. */
+  failed(route: Route, span: Span, error: SepalError): void;
+}
+
+/** One sequence's sessions on nodes that together cover the model. Once one of them fails, it is only closed. */
+export interface Route {
+  readonly spans: readonly Span[];
+  /** Resolves when every node has room. It rejects after `failed`. Close it either way. */
+  open(reservation: Reservation): Promise<void>;
+  /** Has the nodes read `tokens` from position `from`, and then answer until the sequence has `allowedLength`. */
+  answer(tokens: readonly number[], from: number, settings: AnswerSettings, allowedLength: number): void;
+  /** Only after the answer's first token. */
+  allow(length: number): void;
+  /** Only after the answer's first token. Resolves when no step is under way, and never if a session fails first. */
+  halt(): Promise<void>;
+  setSeniority(seniority: Seniority): void;
+  keepAlive(): void;
+  /** Tells the nodes that the request is over. Resolves when every stream is released. */
+  close(): Promise<void>;
+  /** The nodes drop what is queued, and a draining one expects the request to come back. */
+  abort(): Promise<void>;
+}
+
+export type CreateRoute = (spans: readonly Span[], settings: SessionSettings, listener: RouteListener) => Route;

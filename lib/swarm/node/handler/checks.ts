@@ -1,0 +1,53 @@
+// What a peer sends is checked against the model and the session here, before any of it reaches the engine.
+import { messageOf, SepalError } from '../../../errors.js';
+import type { Step as Frame } from '../../../pool/types.js';
+import { showRanges } from '../../rules/ranges.js';
+import { badMessage } from '../../wire/protobuf.js';
+import { decodeStep, type Open, type RingStep } from '../../wire/ring.js';
+import { isFinite32 } from '../../wire/tensor.js';
+import type { Served } from '../served.js';
+
+export function checkOpen(open: Open, served: Served): Open {
+  const { start, end, maxLength, reserve, next } = open;
+  const { blocks, cuts, contextTokens, modelBlocks } = served;
+  if (open.identity !== served.identity) throw new SepalError('MODEL_MISMATCH', 'This node serves another model');
+  if (start < blocks.start || end > blocks.end || start >= end) {
+    throw new SepalError('BLOCKS_NOT_SERVED', `This node serves blocks ${showRanges(blocks)}, not ${start}:${end}`);
+  }
+  if (!cuts.includes(start) || !cuts.includes(end)) throw badMessage(`This model cannot be cut at ${start}:${end}`);
+  if (maxLength > contextTokens || reserve > maxLength) {
+    throw badMessage(`"reserve" is ${reserve} and "maxLength" ${maxLength}, in a context of ${contextTokens} tokens`);
+  }
+  if ((next === undefined) !== (end - start === modelBlocks)) {
+    throw badMessage('A session has a next node unless it has the whole model');
+  }
+  return open;
+}
+
+function checkStep(step: RingStep, { start, maxLength }: Open, { vocabSize, hiddenSize }: Served): void {
+  const { position, tokens, sampled, hidden, answer } = step;
+  const length = position + tokens.length;
+  if (length > maxLength) {
+    throw new SepalError('SESSION_FULL', `This step ends at token ${length}, past "maxLength" (${maxLength})`);
+  }
+  if (tokens.some((id) => id >= vocabSize)) throw badMessage(`A token's id must be below ${vocabSize}`);
+  if (sampled > tokens.length) throw badMessage(`A step of ${tokens.length} tokens cannot have ${sampled} sampled`);
+  const values = start === 0 ? 0 : tokens.length * hiddenSize;
+  if ((hidden?.length ?? 0) !== values) throw badMessage(`This step must have ${values} values of hidden states`);
+  if (hidden && !isFinite32(hidden)) throw badMessage("A step's hidden states hold NaN or an overflow");
+  if (answer && (sampled !== 1 || answer.promptTokens > length || answer.suppressedIds.length >= vocabSize)) {
+    throw badMessage("An answer's settings do not fit its step");
+  }
+}
+
+/** A bad step from another node has a code of its own, so that the client leaves that node and not this one. */
+export function readStep({ payload, pushed }: Frame, open: Open, served: Served): RingStep {
+  try {
+    const step = decodeStep(payload);
+    checkStep(step, open, served);
+    return { ...step, pushed: [...step.pushed, pushed] };
+  } catch (cause) {
+    if (open.start === 0 && !pushed) throw cause;
+    throw new SepalError('PUSH_MISMATCH', `The node before sent a bad step: ${messageOf(cause)}`, { cause });
+  }
+}

@@ -1,0 +1,199 @@
+import { noop } from '../../../async.js';
+import { type Backoff, backoffMs } from '../../../backoff.js';
+import { messageOf, SepalError } from '../../../errors.js';
+import type { Network } from '../../discovery/network.js';
+import type { Logger } from '../../log.js';
+import { isLoopback, parseAddress } from '../../net/addresses.js';
+import { type Carrier, startDeadline } from '../../net/deadline.js';
+import { FrameStream } from '../../net/frame-stream.js';
+import { openStream } from '../../net/host.js';
+import { RING_PUSH } from '../../wire/protocols.js';
+import { FrameType, stepIdOf, tokenOf, typeOf } from '../../wire/ring.js';
+
+export interface PushOptions {
+  /** It has started before any session can. */
+  readonly network: () => Network;
+  readonly logger: Logger;
+  readonly maxFrameBytes: number;
+  readonly pushLoss: number;
+  /** For a route that enters this node again. Resolves to whether the step was taken. */
+  readonly deliver: (step: Uint8Array) => Promise<boolean>;
+}
+
+/** Without an id, it is for every push that has no answer. */
+type OnAnswer = (id: number | undefined, isTaken: boolean) => void;
+
+const MAX_TARGETS = 64;
+const IDLE_MS = 60_000;
+const DIAL_TIMEOUT_MS = 10_000;
+const REDIAL: Backoff = { firstMs: 1_000, maxMs: 30_000 };
+/** Before any answer has shown the link's delay. */
+const FIRST_TIMEOUT_MS = 1_000;
+const MIN_TIMEOUT_MS = 50;
+/** After this many timeouts in a row the stream is given up, so that steps stop waiting for it. */
+const MAX_SILENCES = 4;
+/** An answer is only a prefix. */
+const MAX_ANSWER_BYTES = 64;
+
+/** The stream of pushes to one next node, which all sessions share. */
+export class PushTarget {
+  readonly #address: string;
+  readonly #options: PushOptions;
+  readonly #onIdle: () => void;
+  /** By the next session's push token. */
+  readonly #listeners = new Map<string, OnAnswer>();
+  /** Ends the dial or the stream. Undefined between two tries. */
+  #connection: AbortController | undefined;
+  #frames: FrameStream | undefined;
+  /** Only the first dial is waited for. */
+  #firstDial: Promise<void> | undefined;
+  #failures = 0;
+  #redialAtMs = 0;
+  #silences = 0;
+  #delayMs: number | undefined;
+  #idleTimer: NodeJS.Timeout | undefined;
+  #users = 0;
+  #isClosed = false;
+
+  constructor(address: string, options: PushOptions, onIdle: () => void) {
+    this.#address = address;
+    this.#options = options;
+    this.#onIdle = onIdle;
+  }
+
+  get timeoutMs(): number {
+    return this.#delayMs === undefined ? FIRST_TIMEOUT_MS : MIN_TIMEOUT_MS + 3 * this.#delayMs;
+  }
+
+  readonly carrier: Carrier = () =>
+    this.#options
+      .network()
+      .host.getConnections()
+      .find(({ remotePeer }) => this.#address.endsWith(remotePeer.toString()));
+
+  /** For one session, until it calls what this returns. The dial starts before there is anything to push. */
+  listen(token: string, onAnswer: OnAnswer): () => void {
+    clearTimeout(this.#idleTimer);
+    this.#users++;
+    this.#listeners.set(token, onAnswer);
+    if (!this.#isSelf()) this.#connect();
+    return () => {
+      this.#listeners.delete(token);
+      if (--this.#users === 0 && !this.#isClosed) this.#idleTimer = setTimeout(this.#onIdle, IDLE_MS);
+    };
+  }
+
+  /** False if it cannot be sent now. Nobody may change `step` afterwards. */
+  push(step: Uint8Array): boolean {
+    if (this.#frames) this.#write(step);
+    else if (this.#isSelf()) void this.#options.deliver(step).then((isTaken) => this.#answer(step, isTaken));
+    else if (this.#firstDial) void this.#firstDial.then(() => this.#write(step));
+    else return (this.#connect(), false);
+    return true;
+  }
+
+  recordDelay(ms: number): void {
+    this.#delayMs = this.#delayMs === undefined ? ms : this.#delayMs + (ms - this.#delayMs) / 4;
+  }
+
+  recordSilence(): void {
+    this.#firstDial = undefined;
+    if (++this.#silences >= MAX_SILENCES) this.#connection?.abort(new SepalError('PEER_TIMEOUT', 'it does not answer'));
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    clearTimeout(this.#idleTimer);
+    this.#connection?.abort();
+  }
+
+  #isSelf(): boolean {
+    return this.#address.endsWith(`/${this.#options.network().host.peerId.toString()}`);
+  }
+
+  /** A write that fails is a push without an answer. */
+  #write(step: Uint8Array): void {
+    if (Math.random() >= this.#options.pushLoss) this.#frames?.write(step).catch(noop);
+  }
+
+  #answer(frame: Uint8Array, isTaken: boolean): void {
+    this.#failures = this.#silences = 0;
+    this.#listeners.get(tokenOf(frame))?.(stepIdOf(frame), isTaken);
+  }
+
+  #connect(): void {
+    if (this.#connection || this.#isClosed || performance.now() < this.#redialAtMs) return;
+    const connection = (this.#connection = new AbortController());
+    const dialled = this.#dial(connection);
+    if (this.#failures === 0) this.#firstDial = dialled.catch(noop);
+    dialled.then(() => this.#readAnswers()).catch((error: unknown) => this.#failed(connection.signal.reason ?? error));
+  }
+
+  async #dial(connection: AbortController): Promise<void> {
+    const { network, maxFrameBytes } = this.#options;
+    const { host, loopbackOnly } = network();
+    const { signal } = connection;
+    const address = parseAddress(this.#address, 'join');
+    // Clients name the next node, so a node that only this machine can reach refuses to dial beyond it.
+    if (loopbackOnly && !isLoopback(address))
+      throw new Error('this node listens only on loopback, and dials no further');
+    const tooSlow = (): void => connection.abort(new SepalError('PEER_TIMEOUT', 'it took too long'));
+    const cancelDeadline = startDeadline(DIAL_TIMEOUT_MS, this.carrier, tooSlow);
+    const { stream } = await openStream(host, address, RING_PUSH, signal).finally(cancelDeadline);
+    const frames = new FrameStream(stream, { maxFrameBytes: MAX_ANSWER_BYTES, maxUnsentBytes: maxFrameBytes });
+    this.#frames = frames;
+    this.#silences = 0;
+    signal.throwIfAborted();
+    signal.addEventListener('abort', () => frames.abort());
+  }
+
+  async #readAnswers(): Promise<never> {
+    for await (const frame of this.#frames!) this.#answer(frame, typeOf(frame) === FrameType.TAKEN);
+    throw new Error('it closed the stream');
+  }
+
+  #failed(error: unknown): void {
+    this.#frames?.abort();
+    this.#connection = this.#frames = this.#firstDial = undefined;
+    if (this.#isClosed || this.#users === 0) return;
+    this.#redialAtMs = performance.now() + backoffMs(REDIAL, ++this.#failures);
+    const message = `Cannot push to the next node, so clients relay its steps: ${messageOf(error)}`;
+    if (this.#failures === 1) this.#options.logger.warn({ address: this.#address }, message);
+    for (const onAnswer of this.#listeners.values()) onAnswer(undefined, false);
+  }
+}
+
+/** The next nodes that a node pushes to. */
+export class PushTargets {
+  /** `dropped` went through the client instead, or as well. */
+  readonly counts = { sent: 0, dropped: 0 };
+  readonly #options: PushOptions;
+  readonly #targets = new Map<string, PushTarget>();
+  #isClosed = false;
+
+  constructor(options: PushOptions) {
+    this.#options = options;
+  }
+
+  get size(): number {
+    return this.#targets.size;
+  }
+
+  /** Undefined if there are too many. Call `listen` on it at once. */
+  get(address: string): PushTarget | undefined {
+    if (!this.#targets.has(address) && this.#targets.size < MAX_TARGETS && !this.#isClosed) {
+      this.#targets.set(address, new PushTarget(address, this.#options, () => this.#remove(address)));
+    }
+    return this.#targets.get(address);
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    for (const address of this.#targets.keys()) this.#remove(address);
+  }
+
+  #remove(address: string): void {
+    this.#targets.get(address)!.close();
+    this.#targets.delete(address);
+  }
+}
