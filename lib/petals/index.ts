@@ -4,7 +4,7 @@ import type { Checkpoint } from '../model/index.js';
 import { ownFile } from '../own-file.js';
 import type { LoadOverlay, NetworkOptions } from '../swarm/discovery/network.js';
 import type { Host } from '../swarm/net/host.js';
-import type { PushById } from '../swarm/node/main/outbox.js';
+import type { PushById } from './node/main/outbox.js';
 import type { SessionService } from '../swarm/node/main/service.js';
 import { checkPrefix } from '../swarm/wire/prefix.js';
 import { PetalsOverlay } from './discovery/overlay.js';

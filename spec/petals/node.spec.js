@@ -13,7 +13,7 @@ import { fromInt64, NO_HYPO_IDS, NO_PROMPTS, toFloat32 } from '#lib/swarm/wire/t
 import { keepForSuite } from '../support/hooks.js';
 import { Models } from '../support/models.js';
 import { RECORDED, RECORDED_HEADS } from '../swarm/wire/recorded.js';
-import { RawPeer, request, states, TOKEN, uids, WIDTH } from '../swarm/node/support.js';
+import { RawPeer, request, states, TOKEN, uids, WIDTH } from './raw-peer.js';
 import { range, Swarm } from '../swarm/support.js';
 
 const batch = (sequences, tokens) => ({ ...states(sequences * tokens), size: [sequences, tokens, WIDTH] });

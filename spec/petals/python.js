@@ -8,7 +8,7 @@ import { decodeRequest, decodeResponse, encodeRequest, encodeResponse } from '#l
 import { pack, unpackMap } from '#lib/swarm/wire/msgpack.js';
 import { RPC_INFERENCE, RPC_INFO, RPC_PUSH } from '#lib/swarm/wire/protocols.js';
 import { until } from '../support/until.js';
-import { RawPeer } from '../swarm/node/support.js';
+import { RawPeer } from './raw-peer.js';
 import { range } from '../swarm/support.js';
 
 /**

@@ -13,7 +13,7 @@ import { RPC_INFERENCE, RPC_INFO } from '#lib/swarm/wire/protocols.js';
 import { MODELS_KEY } from '#lib/petals/wire/records.js';
 import { Models } from '../support/models.js';
 import { until } from '../support/until.js';
-import { RawPeer } from '../swarm/node/support.js';
+import { RawPeer } from './raw-peer.js';
 import { Swarm } from '../swarm/support.js';
 import { RECORDED_HEADS } from '../swarm/wire/recorded.js';
 import { Pythons } from './support.js';

@@ -5,7 +5,7 @@ import { createHost } from '#lib/swarm/net/host.js';
 import { sepal, Servers } from '../cli/support.js';
 import { keepForSuite } from '../support/hooks.js';
 import { until } from '../support/until.js';
-import { RawPeer, states } from '../swarm/node/support.js';
+import { RawPeer, states } from './raw-peer.js';
 import { midAnswer, range, Swarm } from '../swarm/support.js';
 import { GOLDENS, MODEL, Pythons } from './support.js';
 

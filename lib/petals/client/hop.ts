@@ -3,7 +3,7 @@ import type { Connection } from '@libp2p/interface';
 import { type Deferred, deferred, noop, settlesWithin } from '../../async.js';
 import { messageOf, SepalError, toSepalError } from '../../errors.js';
 import { decodeResponse, encodeRequest } from '../../swarm/wire/messages.js';
-import { decodeMetadata, encodeMetadata, type Metadata, type NextServer } from '../../swarm/wire/metadata.js';
+import { decodeMetadata, encodeMetadata, type Metadata, type NextServer } from '../wire/metadata.js';
 import { MAX_MSGPACK_BYTES } from '../../swarm/wire/msgpack.js';
 import { NO_BYTES } from '../../swarm/wire/protobuf.js';
 import { RPC_INFERENCE } from '../../swarm/wire/protocols.js';

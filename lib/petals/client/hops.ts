@@ -2,7 +2,7 @@
 import type { Connection } from '@libp2p/interface';
 import { noop } from '../../async.js';
 import { SepalError } from '../../errors.js';
-import type { Metadata, NextServer } from '../../swarm/wire/metadata.js';
+import type { Metadata, NextServer } from '../wire/metadata.js';
 import { Hop, type HopListener, type HopSettings, type Reservation } from './hop.js';
 import { startDeadline } from '../../swarm/net/deadline.js';
 import type { Span } from '../../swarm/rules/routing.js';

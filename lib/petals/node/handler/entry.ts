@@ -6,7 +6,7 @@ import { identifyFrame } from './identify.js';
 import { serveSteps } from './session.js';
 import { serveRing } from '../../../swarm/node/handler/ring-session.js';
 import type { Served } from '../../../swarm/node/served.js';
-import type { StepRequest } from '../../../swarm/node/step.js';
+import type { StepRequest } from './request.js';
 import type { LinkEnd } from '../../../threads/link.js';
 import { forward } from './forward.js';
 import { RelaySession } from './relay.js';

@@ -3,13 +3,13 @@ import { SepalError } from '../../../errors.js';
 import type { HandlerSession } from '../../../pool/types.js';
 import { ChunkedTensors, splitTensor } from '../../wire/chunks.js';
 import { decodeRequest, encodeResponse, type ExpertRequest } from '../../../swarm/wire/messages.js';
-import { decodeMetadata } from '../../../swarm/wire/metadata.js';
+import { decodeMetadata } from '../../wire/metadata.js';
 import { badMessage } from '../../../swarm/wire/protobuf.js';
 import { fromFloat32 } from '../../../swarm/wire/tensor.js';
 import type { HandlerContext } from '../../../swarm/node/handler/context.js';
 import { InferenceSession } from './session.js';
 import type { Served } from '../../../swarm/node/served.js';
-import { readInputs } from '../../../swarm/node/step.js';
+import { readInputs } from './request.js';
 import type { ForwardCall } from '../forward-call.js';
 
 /** A first part has the size of the whole, so a request that cannot be served is refused before the rest comes. */

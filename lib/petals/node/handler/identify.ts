@@ -1,8 +1,8 @@
 import type { FrameIdentity } from '../../../pool/types.js';
-import { peekMetadata } from '../../../swarm/wire/metadata.js';
+import { peekMetadata } from '../../wire/metadata.js';
 import { badMessage } from '../../../swarm/wire/protobuf.js';
 import type { Served } from '../../../swarm/node/served.js';
-import { pushAddress, readBlocks, readStep, type StepRequest } from '../../../swarm/node/step.js';
+import { pushAddress, readBlocks, readStep, type StepRequest } from './request.js';
 
 /** Which step a frame holds, and for a push, which session it is for. `checkWithoutToken` throws to refuse a push. */
 export function identifyFrame(

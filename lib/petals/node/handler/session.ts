@@ -8,12 +8,12 @@ import type { HandlerSession } from '../../../pool/types.js';
 import { blockCacheBytes } from '../../../swarm/rules/context.js';
 import { sizeOf } from '../../../swarm/rules/ranges.js';
 import { encodeResponse } from '../../../swarm/wire/messages.js';
-import { encodeMetadata, type Metadata } from '../../../swarm/wire/metadata.js';
+import { encodeMetadata, type Metadata } from '../../wire/metadata.js';
 import { badMessage } from '../../../swarm/wire/protobuf.js';
 import { fromFloat32, isFinite32, type Tensor } from '../../../swarm/wire/tensor.js';
 import type { BlockRange } from '../../../swarm/wire/uids.js';
 import { checkOutput } from '../../../swarm/node/output.js';
-import { pushAddress, readBlocks, readStep, type StepRequest } from '../../../swarm/node/step.js';
+import { pushAddress, readBlocks, readStep, type StepRequest } from './request.js';
 import type { HandlerContext } from '../../../swarm/node/handler/context.js';
 import { NextHop } from './next-hop.js';
 

@@ -2,7 +2,7 @@ import type { Transferable } from 'node:worker_threads';
 import { SepalError } from '../../../errors.js';
 import { createLink, Link, type Received } from '../../../threads/link.js';
 import type { BudgetAnswer, HandlerEvent } from '../events.js';
-import { OUTBOX_BOUND, type Outbox } from './outbox.js';
+import { OUTBOX_BOUND, type Outbox } from '../../../petals/node/main/outbox.js';
 import type { Peers } from './peers.js';
 
 /** The main thread's ends of its links to a node's handlers. Each link closes with its handler's thread. */

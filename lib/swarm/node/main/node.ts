@@ -21,7 +21,7 @@ import { infoOf } from './describe.js';
 import { HandlerLinks } from './handler-links.js';
 import { checkContext } from './memory.js';
 import { checkBlocks, nodeLimits, type NodeOptions, type NodeSettings, withMemoryPlan } from './options.js';
-import { Outbox } from './outbox.js';
+import { Outbox } from '../../../petals/node/main/outbox.js';
 import { Peers } from './peers.js';
 import { PushTargets } from './push-targets.js';
 import { RingService } from './ring-service.js';

@@ -7,10 +7,10 @@ import { decodeInfo } from '#lib/swarm/wire/info.js';
 import { encodeExpertUid } from '#lib/swarm/wire/messages.js';
 import { HEARTBEAT, PUSH_STREAM, RPC_INFO } from '#lib/swarm/wire/protocols.js';
 import { fromFloat32, NO_HYPO_IDS } from '#lib/swarm/wire/tensor.js';
-import { keepForSuite } from '../../support/hooks.js';
-import { until } from '../../support/until.js';
-import { brake, Swarm } from '../support.js';
-import { RawPeer, request, states, TOKEN, uids, WIDTH } from './support.js';
+import { keepForSuite } from '../support/hooks.js';
+import { until } from '../support/until.js';
+import { brake, Swarm } from '../swarm/support.js';
+import { RawPeer, request, states, TOKEN, uids, WIDTH } from './raw-peer.js';
 
 describe('a node', () => {
   const swarm = new Swarm();

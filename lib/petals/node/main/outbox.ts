@@ -3,13 +3,13 @@ import { noop } from '../../../async.js';
 import { messageOf, SepalError } from '../../../errors.js';
 import { MB } from '../../../limits.js';
 import { fits } from '../../../threads/credit.js';
-import { PUSH_STREAM } from '../../wire/protocols.js';
-import { isLoopback, parseAddress } from '../../net/addresses.js';
-import { type Carrier, settlesInTime } from '../../net/deadline.js';
-import { FrameStream } from '../../net/frame-stream.js';
-import { type Host, openStream } from '../../net/host.js';
-import type { Logger } from '../../log.js';
-import type { Network } from '../../discovery/network.js';
+import { PUSH_STREAM } from '../../../swarm/wire/protocols.js';
+import { isLoopback, parseAddress } from '../../../swarm/net/addresses.js';
+import { type Carrier, settlesInTime } from '../../../swarm/net/deadline.js';
+import { FrameStream } from '../../../swarm/net/frame-stream.js';
+import { type Host, openStream } from '../../../swarm/net/host.js';
+import type { Logger } from '../../../swarm/log.js';
+import type { Network } from '../../../swarm/discovery/network.js';
 
 /** Pushes to a peer whose address is not known. Resolves to whether it took the frame; rejects if it is unreachable. */
 export type PushById = (host: Host, peerId: string, frame: Uint8Array, signal: AbortSignal) => Promise<boolean>;

@@ -1,8 +1,8 @@
 import { show } from '../../errors.js';
-import { readField } from './messages.js';
-import { pack, unpackMap } from './msgpack.js';
-import { badMessage } from './protobuf.js';
-import type { BlockRange } from './uids.js';
+import { readField } from '../../swarm/wire/messages.js';
+import { pack, unpackMap } from '../../swarm/wire/msgpack.js';
+import { badMessage } from '../../swarm/wire/protobuf.js';
+import type { BlockRange } from '../../swarm/wire/uids.js';
 
 /** A later node on the route. */
 export interface NextServer extends BlockRange {

@@ -1,13 +1,13 @@
 // Everything that a peer says about a step is checked here, before any of it reaches the model.
 import { createHash } from 'node:crypto';
-import { SepalError } from '../../errors.js';
-import { MAX_SEQUENCES } from '../../model/sizes.js';
-import { decodeRequest } from '../wire/messages.js';
-import { decodeMetadata, type Metadata } from '../wire/metadata.js';
-import { badMessage } from '../wire/protobuf.js';
-import { isFinite32, isPlaceholder, type Tensor, toFloat32, toInt64 } from '../wire/tensor.js';
-import { type BlockRange, parseUids } from '../wire/uids.js';
-import type { Served } from './served.js';
+import { SepalError } from '../../../errors.js';
+import { MAX_SEQUENCES } from '../../../model/sizes.js';
+import { decodeRequest } from '../../../swarm/wire/messages.js';
+import { decodeMetadata, type Metadata } from '../../wire/metadata.js';
+import { badMessage } from '../../../swarm/wire/protobuf.js';
+import { isFinite32, isPlaceholder, type Tensor, toFloat32, toInt64 } from '../../../swarm/wire/tensor.js';
+import { type BlockRange, parseUids } from '../../../swarm/wire/uids.js';
+import type { Served } from '../../../swarm/node/served.js';
 
 export interface Inputs {
   readonly sequences: number;

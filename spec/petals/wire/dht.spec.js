@@ -10,8 +10,8 @@ import {
   encodeModelRecord,
   encodeServerRecord,
 } from '#lib/petals/wire/records.js';
-import { forAll, hex, join, survivesDamage } from '../support/bytes.js';
-import { RECORDED } from '../swarm/wire/recorded.js';
+import { forAll, hex, join, survivesDamage } from '../../support/bytes.js';
+import { RECORDED } from '../../swarm/wire/recorded.js';
 
 const record = (fields) => fc.record(fields, { noNullPrototype: true });
 const few = (item, minLength = 0) => fc.array(item, { minLength, maxLength: 3 });

@@ -3,7 +3,7 @@ import { FrameStream } from '#lib/swarm/net/frame-stream.js';
 import { openStream } from '#lib/swarm/net/host.js';
 import { callUnary } from '#lib/swarm/net/unary.js';
 import { decodeResponse, encodeRequest } from '#lib/swarm/wire/messages.js';
-import { decodeMetadata, encodeMetadata } from '#lib/swarm/wire/metadata.js';
+import { decodeMetadata, encodeMetadata } from '#lib/petals/wire/metadata.js';
 import { RPC_INFERENCE, RPC_PUSH } from '#lib/swarm/wire/protocols.js';
 import { fromFloat32, NO_HYPO_IDS, NO_PROMPTS, toFloat32 } from '#lib/swarm/wire/tensor.js';
 

@@ -3,7 +3,7 @@ import { decode, encode, ExtData } from '@msgpack/msgpack';
 import fc from 'fast-check';
 import { decodeInfo, encodeInfo } from '#lib/swarm/wire/info.js';
 import { decodeExpertInfo, encodeExpertInfo, encodeRequest } from '#lib/swarm/wire/messages.js';
-import { decodeMetadata, encodeMetadata, peekMetadata } from '#lib/swarm/wire/metadata.js';
+import { decodeMetadata, encodeMetadata, peekMetadata } from '#lib/petals/wire/metadata.js';
 import { pack, tuple, unpackMap } from '#lib/swarm/wire/msgpack.js';
 import { NO_PROMPTS } from '#lib/swarm/wire/tensor.js';
 import { forAll, hex, join, survivesDamage } from '../../support/bytes.js';
