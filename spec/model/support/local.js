@@ -1,9 +1,7 @@
 // The model on the spec's own thread, where the spec chooses every batch.
 import { BlockSessions } from '#lib/model/blocks/sessions.js';
-import { describeHead } from '#lib/model/checkpoint/parts.js';
-import { NativeModel } from '#lib/model/engine/model.js';
-import { OuterLayers } from '#lib/model/head/layers.js';
-import { fetchSpans } from '#lib/model/hub/spans.js';
+import { Embeddings, OutputHead } from '#lib/model/head/layers.js';
+import { fetchEmbeddings, loadOutputHead } from '#lib/model/head/load.js';
 import { blocksProcessor } from 'sepal/model';
 import { device } from './blocks.js';
 
@@ -44,11 +42,10 @@ export async function localBlocks(checkpoint, options = {}) {
 }
 
 export async function localLayers(checkpoint, { weights = checkpoint.gguf ? undefined : 'f32' } = {}) {
-  const load = describeHead(checkpoint, weights);
-  const native = await NativeModel.load(load, { device });
-  const stored = await load.embeddings({});
-  const [place] = await fetchSpans(checkpoint, [stored]);
+  const embeddings = new Embeddings(checkpoint.config, await fetchEmbeddings(checkpoint, { weights }));
+  const native = await loadOutputHead(checkpoint, { weights, device });
   const handles = native.beforeStart(1);
-  const layers = new OuterLayers(checkpoint.config, { embeddings: { ...stored, ...place }, handles });
-  return { layers, close: () => (layers[Symbol.dispose](), native.afterExit(handles), native.dispose()) };
+  const head = new OutputHead(handles);
+  const layers = { embed: (ids) => embeddings.rowsOf(ids), project: (rows) => head.project(rows) };
+  return { layers, close: () => (head[Symbol.dispose](), native.afterExit(handles), native.dispose()) };
 }
