@@ -1,8 +1,15 @@
 import assert from 'node:assert/strict';
 import { SwarmClient, SwarmNode } from 'sepal/swarm';
+import { localNodes } from '#lib/swarm/net/local.js';
 import { until } from '../support/until.js';
 
 export const PROMPT = 'Tell me about the sea.';
+
+/**
+ * Options for a client whose nodes compute no token until the reader asks for it. An answer that is not read on then
+ * stays in the middle, with its sessions. Nothing is drafted.
+ */
+export const LOCKSTEP = { maxAheadTokens: 1 };
 
 export const range = (text) => {
   const [start, end] = text.split(':').map(Number);
@@ -25,13 +32,16 @@ export function brake() {
   return { wrapProcessor: slowed({ hold }), stop: () => Atomics.store(hold, 0, 1), go };
 }
 
-/** Nodes and clients in this process, in f32. Each joins the first node that is still up. */
+/**
+ * Nodes and clients in this process, in f32. Each joins the first node that is still up. Clients dial the nodes, as
+ * they would from another process, unless `isLocal` is set. `clientOptions` are the defaults of `client`.
+ */
 export class Swarm {
   nodes = [];
   clients = [];
 
-  constructor(model = 'tiny') {
-    this.model = model;
+  constructor(model = 'tiny', { isLocal = false, clientOptions } = {}) {
+    Object.assign(this, { model, isLocal, clientOptions });
   }
 
   get join() {
@@ -41,6 +51,7 @@ export class Swarm {
   async node(blocks, options) {
     const place = typeof blocks === 'string' ? { blocks: range(blocks) } : { numBlocks: blocks };
     const node = await SwarmNode.start({ model: this.model, weights: 'f32', join: this.join, ...place, ...options });
+    if (!this.isLocal) localNodes.delete(node.peerId);
     this.nodes.push(node);
     return node;
   }
@@ -51,7 +62,13 @@ export class Swarm {
   }
 
   async client(options) {
-    const client = await SwarmClient.connect({ model: this.model, weights: 'f32', join: this.join, ...options });
+    const client = await SwarmClient.connect({
+      model: this.model,
+      weights: 'f32',
+      join: this.join,
+      ...this.clientOptions,
+      ...options,
+    });
     this.clients.push(client);
     return client;
   }
@@ -81,7 +98,7 @@ export class Swarm {
   }
 }
 
-/** Reads an answer, and awaits `action` once it has this many tokens. */
+/** Reads an answer, and awaits `action` once it has this many tokens. The nodes run ahead, unless in `LOCKSTEP`. */
 export async function midAnswer(generation, tokens, action) {
   let done = false;
   for await (const _ of generation) {

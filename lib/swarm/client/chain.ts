@@ -16,6 +16,8 @@ export interface ChainSettings extends RouteSettings, SessionSettings {
   readonly vocabSize: number;
   readonly logger: Logger;
   readonly failoverTimeoutMs: number;
+  /** How far the nodes may run ahead of the reader. */
+  readonly maxAheadTokens: number;
   readonly released: (chain: Chain) => void;
 }
 
@@ -27,9 +29,8 @@ export interface AnswerRequest {
   readonly onWait: WaitListener | undefined;
 }
 
-/** How far the nodes may run ahead of the reader, and how many tokens the reader takes before they hear of it. */
-const AHEAD_TOKENS = 64;
-const ALLOW_STEP_TOKENS = 16;
+/** The nodes hear of the reader's progress when only this share of their lead is left. */
+const LOW_LEAD = 0.75;
 /** Nodes that take a session and then fail on it, time after time. */
 const MAX_FAILOVERS_WITHOUT_PROGRESS = 8;
 /** A node can wait longer than its idle limit for a slow neighbour or reader, so it hears from the client this often. */
@@ -87,6 +88,10 @@ export class Chain implements RouteListener {
 
   get isWaiting(): boolean {
     return this.#opener.isWaiting;
+  }
+
+  get unreadTokens(): number {
+    return this.#state === 'kept' ? 0 : this.#unread.size;
   }
 
   /** How many tokens its caches are sure to hold. */
@@ -222,12 +227,12 @@ export class Chain implements RouteListener {
   }
 
   #lengthToAllow(): number {
-    return Math.min(this.#readLength + AHEAD_TOKENS, this.#request.finalLength(this.#readLength));
+    return Math.min(this.#readLength + this.#settings.maxAheadTokens, this.#request.finalLength(this.#readLength));
   }
 
   #allowMore(): void {
     if (!this.#route || !this.#isAnswering) return;
-    if (this.#allowedLength - this.#readLength > AHEAD_TOKENS - ALLOW_STEP_TOKENS) return;
+    if (this.#allowedLength - this.#readLength > LOW_LEAD * this.#settings.maxAheadTokens) return;
     const length = this.#lengthToAllow();
     if (length > this.#allowedLength) this.#route.allow((this.#allowedLength = length));
   }

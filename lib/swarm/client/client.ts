@@ -4,6 +4,7 @@ import { LARGEST_MS, resolveLimits } from '../../limits.js';
 import { Tokenizer } from '../../model/head/tokenizer.js';
 import type { ChatMessage, Checkpoint } from '../../model/index.js';
 import { SAMPLING_RULES } from '../../model/sampling.js';
+import { sum } from '../../sum.js';
 import type { BlockRange } from '../wire/uids.js';
 import { loadBridge } from '../bridge.js';
 import { Heartbeats } from '../net/heartbeat.js';
@@ -28,6 +29,7 @@ interface ClientLimits {
   heartbeatTimeoutMs: number;
   maxKeptSessions: number;
   keepMs: number;
+  maxAheadTokens: number;
 }
 
 export interface ClientOptions extends Partial<ClientLimits>, ModelOptions, JoinOptions {
@@ -42,6 +44,7 @@ const DEFAULTS: ClientLimits = {
   heartbeatTimeoutMs: 10_000,
   maxKeptSessions: 16,
   keepMs: 120_000,
+  maxAheadTokens: 64,
 };
 
 const GENERATE_OPTIONS = [
@@ -71,6 +74,7 @@ export class SwarmClient implements AsyncDisposable {
       heartbeatTimeoutMs: [1000, Infinity],
       maxKeptSessions: [0, 4096],
       keepMs: [1, LARGEST_MS],
+      maxAheadTokens: [1, 4096],
     });
     const { onProgress, signal } = options;
     const bridge = await loadBridge(options);
@@ -106,6 +110,7 @@ export class SwarmClient implements AsyncDisposable {
       bans: this.#bans,
       logger: options.logger ?? SILENT,
       failoverTimeoutMs: limits.failoverTimeoutMs,
+      maxAheadTokens: limits.maxAheadTokens,
       released: (chain: Chain): void => {
         this.#chains.delete(chain);
         this.#kept.forget(chain);
@@ -177,6 +182,7 @@ export class SwarmClient implements AsyncDisposable {
     return {
       promptCharacters: this.tokenizer.prompts.characters,
       chains: this.#chains.size,
+      unreadTokens: sum([...this.#chains].map(({ unreadTokens }) => unreadTokens)),
       waitingChains,
       keptSessions: this.#kept.size,
     };
