@@ -3,18 +3,21 @@ import type { GenerationResult, NodeStats, SwarmClient, SwarmNode } from '../swa
 import {
   addLogLevel,
   addModelFlags,
+  addNoDraftFlag,
   addSamplingFlags,
+  type DraftFlags,
   type LogLevel,
   MODEL_HELP,
   type ModelFlags,
   type SamplingFlags,
   samplingOf,
+  wantsDrafts,
 } from './flags.js';
 import { printAnswer } from './generate.js';
 import { openModel } from './model.js';
 import { untilStopped } from './terminal.js';
 
-interface DemoFlags extends ModelFlags, SamplingFlags {
+interface DemoFlags extends ModelFlags, SamplingFlags, DraftFlags {
   model: string;
   chaos?: boolean;
   logLevel: LogLevel;
@@ -29,8 +32,8 @@ export function addDemo(program: Command): void {
     .argument('[prompt]', 'what to ask', 'Explain in two sentences why the sky is blue.')
     .option('--model <model>', MODEL_HELP, 'HuggingFaceTB/SmolLM2-135M-Instruct')
     .option('--chaos', 'start a spare node too, and kill a node in mid-answer');
-  addLogLevel(addModelFlags(addSamplingFlags(command, 128)), 'error').action((prompt: string, flags: DemoFlags) =>
-    untilStopped((signal) => demo(prompt, flags, signal)),
+  addLogLevel(addModelFlags(addSamplingFlags(addNoDraftFlag(command), 128)), 'error').action(
+    (prompt: string, flags: DemoFlags) => untilStopped((signal) => demo(prompt, flags, signal)),
   );
 }
 
@@ -58,7 +61,7 @@ async function demo(prompt: string, flags: DemoFlags, signal: AbortSignal): Prom
     }
     client = await swarm.SwarmClient.connect({ ...shared, join: nodes[0]!.addresses });
     say(`\n> ${prompt}\n`);
-    const generation = client.generate(prompt, { ...samplingOf(flags), signal });
+    const generation = client.generate(prompt, { ...samplingOf(flags), drafts: wantsDrafts(flags), signal });
     const chaos = new Chaos(nodes);
     await printAnswer(generation, flags.chaos ? () => chaos.onPiece(generation.result) : undefined);
     // Once the client has closed its streams, the nodes have ended its sessions.
@@ -84,7 +87,8 @@ async function statsAtRest(node: SwarmNode): Promise<NodeStats> {
   }
 }
 
-function summary({ tokenIds, tokensPerSecond, pushesUsed }: GenerationResult, stats: NodeStats[]): string[] {
+function summary(result: GenerationResult, stats: NodeStats[]): string[] {
+  const { tokenIds, tokensPerSecond, pushesUsed, draftedTokens, keptDraftTokens } = result;
   const sum = (of: (node: NodeStats) => number): number => stats.reduce((total, node) => total + of(node), 0);
   const held = (name: RegExp): number =>
     sum(({ gauges }) =>
@@ -93,6 +97,7 @@ function summary({ tokenIds, tokensPerSecond, pushesUsed }: GenerationResult, st
   const crossed = sum(({ pool }) => pool!.pushes.crossedMesh);
   return [
     `${tokenIds.length} tokens${tokensPerSecond ? ` at ${tokensPerSecond.toFixed(1)} tokens per second` : ''}`,
+    `Drafts: ${draftedTokens} tokens guessed, ${keptDraftTokens} kept`,
     `Pushes: ${sum((node) => node.outgoingPushes.sent)} sent, ${pushesUsed} used, ${crossed} crossed the mesh`,
     `Still held: ${held(/^sessions$/)} sessions, ${held(/(Entries|Steps|Replies|Sends|Pushes|Tasks)$/)} queue entries, ` +
       `${held(/^kvBytes$/)} KV bytes`,
@@ -126,6 +131,6 @@ class Chaos {
     if (!this.victim || failovers === 0) return 'The answer ended before a kill could interrupt it.';
     const heir = this.#nodes.findIndex(({ peerId }) => peerId === route.at(-1)!.peerId) + 1;
     const killed = `Node ${this.#nodes.indexOf(this.victim) + 1} was killed after ${this.#afterTokens} tokens`;
-    return `${killed}. Node ${heir} replayed its inputs and went on after a pause of ${Math.round(this.#pauseMs)} ms.`;
+    return `${killed}. Node ${heir} took its place, and the nodes read the tokens again. The longest pause was ${Math.round(this.#pauseMs)} ms.`;
   }
 }

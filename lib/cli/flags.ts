@@ -99,12 +99,29 @@ function weightType(text: string): WeightType {
 export const weightsOption = (help: string): Option =>
   new Option('--weights <type>', help).choices(WEIGHT_TYPES).argParser(weightType);
 
-export const addModelFlags = (command: Command): Command =>
-  command
-    .addOption(weightsOption(`what safetensors are converted to, ${DEFAULT_WEIGHTS} by default; f32 is exact`))
-    .addOption(new Option('--device <device>', 'where the model runs').choices(DEVICES).default('auto'))
-    .option('--threads <n>', "ggml's threads", wholeNumber(1, 512))
+function addLoadFlags(command: Command, note: string): Command {
+  return command
+    .addOption(weightsOption(`${note}what safetensors are converted to, ${DEFAULT_WEIGHTS} by default; f32 is exact`))
+    .addOption(new Option('--device <device>', `${note}where the model runs`).choices(DEVICES).default('auto'))
+    .option('--threads <n>', `${note}ggml's threads`, wholeNumber(1, 512))
     .option('--revision <name>', 'a branch, tag or commit on the hub');
+}
+
+/** For a command that runs nodes. */
+export const addModelFlags = (command: Command): Command => addLoadFlags(command, '');
+
+/** A client holds weights only for Petals' servers, which neither embed nor sample. */
+export const addClientModelFlags = (command: Command): Command => addLoadFlags(command, 'matters only with --petals: ');
+
+export interface DraftFlags {
+  /** False after `--no-draft`. */
+  draft?: unknown;
+}
+
+export const addNoDraftFlag = (command: Command): Command =>
+  command.option('--no-draft', 'run one token in each step, and guess none ahead');
+
+export const wantsDrafts = ({ draft }: DraftFlags): boolean => draft !== false;
 
 export interface SamplingFlags {
   maxTokens?: number;

@@ -6,9 +6,11 @@ import { messageOf, SepalError } from '../errors.js';
 import type { GatewayOptions, ServerOptions } from '../gateway/options.js';
 import type { ClientOptions, SwarmNode } from '../swarm/index.js';
 import {
+  addClientModelFlags,
   addJoinFlags,
-  addModelFlags,
+  addNoDraftFlag,
   byteSize,
+  type DraftFlags,
   type JoinFlags,
   MODEL_HELP,
   type ModelFlags,
@@ -16,12 +18,13 @@ import {
   repeated,
   requireSwarm,
   toMs,
+  wantsDrafts,
   wholeNumber,
 } from './flags.js';
 import { openModel } from './model.js';
 import { untilStopped } from './terminal.js';
 
-export interface GatewayFlags {
+export interface GatewayFlags extends DraftFlags {
   host?: string;
   port?: number;
   apiKey?: string[];
@@ -82,7 +85,7 @@ export function addGateway(program: Command): void {
     .option('--port <n>', '0 takes a free one', portNumber, DEFAULT_PORT)
     .option('--open', 'allow a --host beyond loopback without a key, so that anyone can use it')
     .option('--drain-timeout <seconds>', 'how long requests get before a stop (default: 30)', wholeNumber(0, 86_400));
-  addJoinFlags(addModelFlags(addGatewayFlags(command)), 'info').action(
+  addJoinFlags(addClientModelFlags(addNoDraftFlag(addGatewayFlags(command))), 'info').action(
     (model: string, flags: GatewayFlags & JoinFlags & ModelFlags) => {
       requireSwarm(command, flags);
       return untilStopped((signal) => run(model, flags, signal));
@@ -131,6 +134,7 @@ export async function startGateway(
   ]);
   const client = await SwarmClient.connect({
     ...joining,
+    drafts: wantsDrafts(flags),
     maxKeptSessions: flags.keepSessions,
     keepMs: toMs(flags.keepFor),
   });

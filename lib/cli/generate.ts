@@ -1,9 +1,11 @@
 import type { Command } from 'commander';
 import type { Generation } from '../swarm/index.js';
 import {
+  addClientModelFlags,
   addJoinFlags,
-  addModelFlags,
+  addNoDraftFlag,
   addSamplingFlags,
+  type DraftFlags,
   type JoinFlags,
   networkOf,
   MODEL_HELP,
@@ -11,11 +13,12 @@ import {
   requireSwarm,
   type SamplingFlags,
   samplingOf,
+  wantsDrafts,
 } from './flags.js';
 import { openModel } from './model.js';
 import { printable, untilStopped } from './terminal.js';
 
-interface GenerateFlags extends JoinFlags, ModelFlags, SamplingFlags {
+interface GenerateFlags extends JoinFlags, ModelFlags, SamplingFlags, DraftFlags {
   pushes: boolean;
   json?: boolean;
 }
@@ -27,8 +30,8 @@ export function addGenerate(program: Command): void {
     .argument('<model>', MODEL_HELP)
     .argument('<prompt>')
     .option('--json', 'print { text, tokenIds, pushesUsed, ... } at the end, in place of the stream')
-    .option('--no-pushes', 'send every step through the client');
-  addJoinFlags(addModelFlags(addSamplingFlags(command, 256)), 'warn').action(
+    .option('--no-pushes', 'carry every step between nodes through this client');
+  addJoinFlags(addClientModelFlags(addSamplingFlags(addNoDraftFlag(command), 256)), 'warn').action(
     async (model: string, prompt: string, flags: GenerateFlags) => {
       requireSwarm(command, flags);
       await untilStopped((signal) => generate(model, prompt, flags, signal));
@@ -55,7 +58,8 @@ async function generate(name: string, prompt: string, flags: GenerateFlags, sign
   const { SwarmClient } = await import('../swarm/index.js');
   const client = await SwarmClient.connect({ ...(await openModel(name, flags, signal)), ...networkOf(flags) });
   try {
-    const generation = client.generate(prompt, { ...samplingOf(flags), pushes: flags.pushes, signal });
+    const options = { ...samplingOf(flags), pushes: flags.pushes, drafts: wantsDrafts(flags), signal };
+    const generation = client.generate(prompt, options);
     if (flags.json) console.log(JSON.stringify(await generation.complete()));
     else await printAnswer(generation);
   } finally {

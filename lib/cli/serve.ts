@@ -4,6 +4,7 @@ import type { BlockRange } from '../swarm/wire/uids.js';
 import {
   addJoinFlags,
   addModelFlags,
+  addNoDraftFlag,
   blockRange,
   byteSize,
   type JoinFlags,
@@ -57,7 +58,7 @@ export function addServe(program: Command): void {
       'how long open sessions get before a move or a stop (default: 30)',
       wholeNumber(0, 86_400),
     );
-  addJoinFlags(addModelFlags(command), 'info')
+  addJoinFlags(addModelFlags(addNoDraftFlag(command)), 'info')
     .optionsGroup('HTTP:')
     .option('--port <n>', "serve OpenAI's API, the page, /health and /metrics here; 0 takes a free one", portNumber)
     .addOption(
@@ -74,13 +75,6 @@ export function addServe(program: Command): void {
   });
 }
 
-/** A node's announced address may not lead back to it from its own machine. */
-function ownAddresses(listen: string[]): string[] {
-  return listen
-    .filter((address) => !address.endsWith('/tcp/0'))
-    .map((address) => address.replace('/0.0.0.0/', '/127.0.0.1/').replace('/::/', '/::1/'));
-}
-
 async function serve(name: string, flags: ServeFlags, signal: AbortSignal): Promise<void> {
   const port = flags.port ?? flags.metricsPort;
   const server = port === undefined ? undefined : await serverOptions({ ...flags, port });
@@ -88,7 +82,7 @@ async function serve(name: string, flags: ServeFlags, signal: AbortSignal): Prom
   const { blocks, numBlocks, handlers, join, listen, announce, open } = flags;
   const { planReach } = await import('../swarm/discovery/reach.js');
   // Before the model is opened, which can take long.
-  const { listen: bound, loopbackOnly } = planReach({ ...networkOf(flags), listen, announce, open }, true);
+  const { loopbackOnly } = planReach({ ...networkOf(flags), listen, announce, open }, true);
   const shared = await openModel(name, flags, signal);
   const { model, logger } = shared;
   // Part of a swarm that is all on this machine shares its cores, and ggml's threads wait for each other by spinning.
@@ -112,7 +106,9 @@ async function serve(name: string, flags: ServeFlags, signal: AbortSignal): Prom
       const { NodeMonitor } = await import('../gateway/index.js');
       front = await NodeMonitor.start({ ...server, node, logger });
     } else if (server) {
-      const members = [...(announce ? ownAddresses(bound) : []), ...node.addresses, ...(join ?? [])];
+      const { listenAddresses } = await import('../swarm/net/host.js');
+      // Not the announced addresses: they may not lead back here, and sessions with them would be dialled.
+      const members = [...listenAddresses(node.host), ...(join ?? [])];
       // The gateway is a peer of its own, so --identity and --threads are only the node's.
       const joining = { ...shared, ...networkOf(flags), join: members, identity: undefined, threads: undefined };
       front = await startGateway(name, flags, server, joining, node);
