@@ -9,6 +9,7 @@ import { abortReason } from '../net/host.js';
 import { showContext } from '../rules/context.js';
 import type { AnswerRequest, Chain } from './chain.js';
 import { type ChainCounts, noCounts } from './counts.js';
+import { GrowingText } from './growing-text.js';
 import { type KeptChains, sharedLength, type Source } from './kept.js';
 import type { WaitListener } from './opener.js';
 import type { SessionSettings } from './route.js';
@@ -71,8 +72,8 @@ export class Generation implements AsyncIterable<string> {
   readonly #scanner: StopScanner;
   readonly #options: GenerateOptions;
   readonly #pieces: AsyncGenerator<string>;
-  readonly #result: GenerationResult = {
-    text: '',
+  readonly #text = new GrowingText();
+  readonly #result: Omit<GenerationResult, 'text'> = {
     tokenIds: [],
     ...noCounts(),
     promptTokens: 0,
@@ -98,8 +99,8 @@ export class Generation implements AsyncIterable<string> {
 
   /** As it stands now. */
   get result(): GenerationResult {
-    const { text, tokenIds } = this.#result;
-    return { ...this.#result, text: text + this.#scanner.held, tokenIds: [...tokenIds], ...this.#chain?.counts() };
+    const text = this.#text.toString() + this.#scanner.held;
+    return { text, ...this.#result, tokenIds: [...this.#result.tokenIds], ...this.#chain?.counts() };
   }
 
   /** Reads to the end. */
@@ -164,7 +165,7 @@ export class Generation implements AsyncIterable<string> {
         else if (length + 1 === this.#finalLength(length)) reason = 'length';
         // Before the yield, so that the nodes stop however long the reader takes.
         if (reason) chain.stop();
-        result.text += text;
+        this.#text.add(text);
         if (text) yield text;
         if (this.#stopping) reason = 'stop';
       }
@@ -173,7 +174,7 @@ export class Generation implements AsyncIterable<string> {
       const isKept = key !== undefined && (await chain.rest());
       signal?.throwIfAborted();
       const rest = scanner.push(decoder.flush()) + scanner.flush();
-      result.text += rest;
+      this.#text.add(rest);
       result.finishReason = scanner.stopped ? 'stop' : reason;
       if (isKept) this.#keep(key, chain, promptIds);
       if (rest) yield rest;
@@ -242,9 +243,9 @@ export class Generation implements AsyncIterable<string> {
   #keep(key: string, chain: Chain, promptIds: readonly number[]): void {
     this.#letGo();
     const { kept } = this.#host;
-    const { text, tokenIds } = this.#result;
+    const { tokenIds } = this.#result;
     if (typeof this.#source === 'string') return kept.keep(key, this.#source, promptIds, chain);
-    const messages = [...this.#source, { role: 'assistant', content: text }];
+    const messages = [...this.#source, { role: 'assistant', content: this.#text.toString() }];
     kept.keep(key, messages, [...promptIds, ...tokenIds].slice(0, chain.cachedTokens), chain);
   }
 
