@@ -2,7 +2,8 @@ import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { noop } from '../async.js';
 import { SepalError } from '../errors.js';
-import type { Generation, GenerationResult, SwarmClient } from '../swarm/index.js';
+import type { ChainCounts } from '../swarm/client/counts.js';
+import type { Generation, SwarmClient } from '../swarm/index.js';
 import { FieldError, httpStatus } from './errors.js';
 import type { Allowance } from './memory.js';
 import type { GatewayLimits } from './options.js';
@@ -24,12 +25,10 @@ export interface Outcome {
   readonly finishReason: 'stop' | 'length';
 }
 
-type Progress = Pick<
-  GenerationResult,
-  'promptTokens' | 'reusedTokens' | 'route' | 'failovers' | 'pauses' | 'pushesUsed'
-> & {
+interface Progress extends ChainCounts {
+  promptTokens: number;
   completionTokens: number;
-};
+}
 
 /** Failures of the swarm, not of the request, so that another try can go better. */
 const PASSING = new Set([408, 429, 502, 503, 504, 507]);
@@ -86,9 +85,10 @@ export class Answer {
 
   get progress(): Progress {
     if (this.#stoppedAt) return this.#stoppedAt.progress;
-    const { tokenIds, reusedTokens, route, failovers, pauses, pushesUsed } = this.#generation.result;
-    const promptTokens = this.#promptTokens;
-    return { promptTokens, completionTokens: tokenIds.length, reusedTokens, route, failovers, pauses, pushesUsed };
+    const { tokenIds, reusedTokens, draftedTokens, keptDraftTokens, route, failovers, pauses, pushesUsed } =
+      this.#generation.result;
+    const tokens = { promptTokens: this.#promptTokens, completionTokens: tokenIds.length, reusedTokens };
+    return { ...tokens, draftedTokens, keptDraftTokens, route, failovers, pauses, pushesUsed };
   }
 
   /** Throws if the prompt leaves no room in the context. */

@@ -59,6 +59,7 @@ function addNodeMetrics(registry: Registry, node: SwarmNode): void {
 export class GatewayMetrics {
   readonly #requests: Counter;
   readonly #tokens: Counter;
+  readonly #drafts: Counter;
   readonly #retries: Counter;
   readonly #firstText: Histogram;
 
@@ -77,9 +78,10 @@ export class GatewayMetrics {
       'Tokens of requests that reached the swarm. Prompt tokens include the reused.',
       'kind',
     );
+    this.#drafts = counter('draft_tokens', 'Tokens that nodes drafted, and those of them that were kept.', 'kind');
     this.#retries = counter(
       'recoveries',
-      'Spans that moved to other nodes, answers that paused for busy nodes, and requests that were queued again.',
+      'Answers that moved to other nodes or paused for busy ones, and requests that were queued again.',
       'kind',
     );
     this.#firstText = new Histogram({
@@ -107,5 +109,7 @@ export class GatewayMetrics {
     this.#tokens.inc({ kind: 'prompt' }, progress.promptTokens);
     this.#tokens.inc({ kind: 'reused' }, progress.reusedTokens);
     this.#tokens.inc({ kind: 'completion' }, progress.completionTokens);
+    this.#drafts.inc({ kind: 'drafted' }, progress.draftedTokens);
+    this.#drafts.inc({ kind: 'kept' }, progress.keptDraftTokens);
   }
 }

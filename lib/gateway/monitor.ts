@@ -5,7 +5,7 @@ import { createRegistry } from './metrics.js';
 import { type MonitorOptions, SERVER_OPTIONS } from './options.js';
 import { Server } from './server.js';
 
-/** Serves a node's /health and /metrics, and nothing else, so it needs no head. It borrows the node. */
+/** Serves a node's /health and /metrics, and nothing else. It borrows the node. */
 export class NodeMonitor implements AsyncDisposable {
   readonly #server: Server;
 

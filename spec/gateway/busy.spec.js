@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { kvBytes, openCheckpoint } from 'sepal/model';
 import { swarmStatus } from 'sepal/swarm';
 import { until } from '../support/until.js';
-import { slowed, Swarm } from '../swarm/support.js';
+import { LOCKSTEP, slowed, Swarm } from '../swarm/support.js';
 import { collect, Gateways, refusal, textOf } from './support.js';
 
 const RAW = { raw: true };
@@ -82,7 +82,7 @@ describe('a swarm with a small KV budget', () => {
 
   it('lets one client have all of it, until another wants room', async () => {
     await node('0:6', 128);
-    const [first, second] = [await swarm.client(), await swarm.client()];
+    const [first, second] = [await swarm.client(LOCKSTEP), await swarm.client()];
     const held = [await hold(first, 64), await hold(first, 32), await hold(first, 32)];
     assert.equal((await second.generate('a', { ...RAW, maxTokens: 8 }).complete()).tokenIds.length, 8);
     const results = await Promise.all(held.map((generation) => generation.complete()));

@@ -28,7 +28,7 @@ describe("the gateway's page, in Chromium", () => {
 
     await page.run(`document.getElementById('prompt').value = '<b>Hi</b>'; document.getElementById('send').click()`);
     await shows('.assistant p', /[^]{3}/);
-    await shows('#route', /^Route in use: \w+ \(0:3\) → \w+ \(3:6\)$/);
+    await shows('#route', /^Route in use: (\w+) \(0:3\) → \w+ \(3:6\) → \1$/);
     await page.run(`document.getElementById('stop').click()`);
     await shows('.assistant small', /^Stopped after [1-9]\d* tokens/);
     assert.deepEqual(await texts('.user'), ['<b>Hi</b>']);

@@ -64,7 +64,9 @@ function draw({ model, coverage, missing, nodes, routes, lastRoute, gauges }) {
     'KV memory': bytes(sum((report) => report.gauges.kvBytes)),
   };
   const route = routes.at(-1) ?? lastRoute;
-  const hops = route.map((hop) => nameOf(hop) + ' (' + range(hop) + ')').join(' → ');
+  // The last node passes each new token back to the first.
+  const back = route.length > 1 ? [nameOf(route[0])] : [];
+  const hops = [...route.map((hop) => nameOf(hop) + ' (' + range(hop) + ')'), ...back].join(' → ');
   $('model').textContent = model;
   showState(missing.length ? 'No node serves blocks ' + missing.map(range).join(', ') : 'All blocks served', missing.length);
   $('totals').replaceChildren(

@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { until } from '../../support/until.js';
 import { ASK, collect, Gateways, post, refusal, textOf } from '../support.js';
 
 export function apiSuite(swarm) {
@@ -108,7 +109,7 @@ export function apiSuite(swarm) {
 
   it('cuts at stop strings that span tokens and characters, and releases near misses', async () => {
     // A token is a byte, so each character past U+007F spans tokens.
-    const sampled = { temperature: 2, seed: 7, max_tokens: 16 };
+    const sampled = { temperature: 2, seed: 38, max_tokens: 16 };
     const whole = textOf(await api.chat(sampled));
     const characters = [...whole];
     const at = characters.findIndex((character, i) => i > 2 && character > '\x7f' && character !== '\uFFFD');
@@ -185,6 +186,21 @@ export function apiSuite(swarm) {
       const response = await post(api.url, body, { authorization: 'Bearer second' });
       assert.deepEqual([response.status, (await response.json()).error.code], [400, 'invalid_argument']);
     }
+  });
+
+  it('counts the tokens that were drafted and kept', async () => {
+    const counts = async () => {
+      const metrics = await (await fetch(`${api.url}/metrics`, { headers: { authorization: 'Bearer first' } })).text();
+      const count = (kind) =>
+        new RegExp(`^sepal_gateway_draft_tokens_total{kind="${kind}"} (\\d+)$`, 'm').exec(metrics);
+      return ['drafted', 'kept'].map((kind) => Number(count(kind)?.[1] ?? 0));
+    };
+    const before = await counts();
+    // Negative penalties make it repeat itself.
+    const { id } = await api.chat({ max_tokens: 40, frequency_penalty: -2, presence_penalty: -2 });
+    const { draftedTokens, keptDraftTokens } = await until(() => api.log.find((line) => line.id === id), 'the log');
+    assert.ok(keptDraftTokens > 0 && draftedTokens >= keptDraftTokens);
+    assert.deepEqual(await counts(), [before[0] + draftedTokens, before[1] + keptDraftTokens]);
   });
 
   it('logs neither prompts nor keys, and keeps the labels of its metrics few', async () => {
