@@ -4,6 +4,7 @@ import { openCheckpoint } from '../../../model/index.js';
 import { returnFreedPages } from '../../../model/engine/pages.js';
 import { isExact } from '../../../model/sizes.js';
 import { SwarmClient } from '../../../swarm/client/client.js';
+import { localNodes } from '../../../swarm/net/local.js';
 import { SwarmNode } from '../../../swarm/node/main/node.js';
 import { middleCuts } from '../../../swarm/rules/cuts.js';
 import type { BlockRange } from '../../../swarm/wire/uids.js';
@@ -14,6 +15,8 @@ import type { Target, SessionContext } from '../target.js';
 const PROMPTS = Array.from({ length: 16 }, (_, i) => `${i + 1} times ${i + 7} is`);
 const MAX_TOKENS = 4;
 const PUSH_LOSS = 0.1;
+/** The client reaches this node within the process. It dials the others, so that a cut ends their sessions. */
+const LOCAL_NODE = 1;
 
 /**
  * Two nodes that stay, a third that chaos moves and replaces, and a client. They are all in this process, on
@@ -35,8 +38,12 @@ export async function startSwarm({ model: name = 'tiny', ...settings }: Settings
   // Nothing else has the first blocks, so the first node sees every session and can count them.
   const ranges = starts.map((start) => ({ start, end }));
   const nodes: SwarmNode[] = [];
-  const startNode = (blocks: BlockRange): Promise<SwarmNode> =>
-    SwarmNode.start({ model, weights, blocks, handlers, join: nodes[0]?.addresses, pushLoss: chaos ? PUSH_LOSS : 0 });
+  const startNode = async (blocks: BlockRange): Promise<SwarmNode> => {
+    const join = nodes[0]?.addresses;
+    const node = await SwarmNode.start({ model, weights, blocks, handlers, join, pushLoss: chaos ? PUSH_LOSS : 0 });
+    if (nodes.length !== LOCAL_NODE) localNodes.delete(node.peerId);
+    return node;
+  };
   let client: SwarmClient | undefined;
   let fault = Promise.resolve();
   const close = async (): Promise<void> => {
@@ -99,7 +106,8 @@ export async function startSwarm({ model: name = 'tiny', ...settings }: Settings
     faults: {
       'cut-connection': async (random) => {
         const reason = new SepalError('PEER_LOST', 'The soak cut the connection');
-        for (const connection of pick(random, nodes).host.getConnections()) connection.abort(reason);
+        const dialled = nodes.toSpliced(LOCAL_NODE, 1);
+        for (const connection of pick(random, dialled).host.getConnections()) connection.abort(reason);
       },
       'killed-node': () => (fault = killAndJoin()),
       'joined-node': () => (fault = joinAndDrain()),
