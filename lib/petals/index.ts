@@ -8,7 +8,7 @@ import type { PushById } from './node/main/outbox.js';
 import type { SessionService } from '../swarm/node/main/service.js';
 import { checkPrefix } from '../swarm/wire/prefix.js';
 import { PetalsOverlay } from './discovery/overlay.js';
-import { pushById, servePasses } from './node/main/calls.js';
+import { pushById, servePasses } from './node/main/passes.js';
 
 /** All that a node or a client needs to work with Petals' peers. */
 export interface Bridge {

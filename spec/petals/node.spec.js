@@ -9,7 +9,7 @@ import { decodeResponse, encodeExpertUid } from '#lib/swarm/wire/messages.js';
 import { RPC_BACKWARD, RPC_FORWARD } from '#lib/petals/wire/protocols.js';
 import { RPC_INFO } from '#lib/swarm/wire/protocols.js';
 import { decodeServerRecord } from '#lib/petals/wire/records.js';
-import { fromInt64, NO_HYPO_IDS, NO_PROMPTS, toFloat32 } from '#lib/swarm/wire/tensor.js';
+import { fromInt64, NO_HYPO_IDS, NO_PROMPTS, toFloat32 } from '#lib/petals/wire/tensor.js';
 import { keepForSuite } from '../support/hooks.js';
 import { Models } from '../support/models.js';
 import { RECORDED, RECORDED_HEADS } from '../swarm/wire/recorded.js';

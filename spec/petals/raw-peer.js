@@ -5,7 +5,7 @@ import { callUnary } from '#lib/swarm/net/unary.js';
 import { decodeResponse, encodeRequest } from '#lib/swarm/wire/messages.js';
 import { decodeMetadata, encodeMetadata } from '#lib/petals/wire/metadata.js';
 import { RPC_INFERENCE, RPC_PUSH } from '#lib/swarm/wire/protocols.js';
-import { fromFloat32, NO_HYPO_IDS, NO_PROMPTS, toFloat32 } from '#lib/swarm/wire/tensor.js';
+import { fromFloat32, NO_HYPO_IDS, NO_PROMPTS, toFloat32 } from '#lib/petals/wire/tensor.js';
 
 export const WIDTH = 64;
 export const TOKEN = 'a-token-that-is-long-enough';

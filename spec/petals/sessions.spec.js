@@ -6,7 +6,7 @@ import { callUnary } from '#lib/swarm/net/unary.js';
 import { decodeInfo } from '#lib/swarm/wire/info.js';
 import { encodeExpertUid } from '#lib/swarm/wire/messages.js';
 import { HEARTBEAT, PUSH_STREAM, RPC_INFO } from '#lib/swarm/wire/protocols.js';
-import { fromFloat32, NO_HYPO_IDS } from '#lib/swarm/wire/tensor.js';
+import { fromFloat32, NO_HYPO_IDS } from '#lib/petals/wire/tensor.js';
 import { keepForSuite } from '../support/hooks.js';
 import { until } from '../support/until.js';
 import { brake, Swarm } from '../swarm/support.js';

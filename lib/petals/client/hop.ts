@@ -7,7 +7,7 @@ import { decodeMetadata, encodeMetadata, type Metadata, type NextServer } from '
 import { MAX_MSGPACK_BYTES } from '../../swarm/wire/msgpack.js';
 import { NO_BYTES } from '../../swarm/wire/protobuf.js';
 import { RPC_INFERENCE } from '../../swarm/wire/protocols.js';
-import { areLogits, fromFloat32, isFinite32, NO_HYPO_IDS, NO_PROMPTS, toFloat32 } from '../../swarm/wire/tensor.js';
+import { areLogits, fromFloat32, isFinite32, NO_HYPO_IDS, NO_PROMPTS, toFloat32 } from '../wire/tensor.js';
 import { formatUids } from '../../swarm/wire/uids.js';
 import { parseAddress } from '../../swarm/net/addresses.js';
 import { FrameStream } from '../../swarm/net/frame-stream.js';

@@ -1,7 +1,7 @@
 // Tensors in a streamed forward pass. A tensor's first part has all of its fields, and the others only more buffer.
 import { SepalError } from '../../errors.js';
 import { badMessage, concat, NO_BYTES } from '../../swarm/wire/protobuf.js';
-import type { Tensor } from '../../swarm/wire/tensor.js';
+import type { Tensor } from './tensor.js';
 
 /** Python's parts are 4 MiB, so this is far more than any limit on bytes lets through. */
 const MAX_PARTS = 4096;

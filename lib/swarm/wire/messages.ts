@@ -1,7 +1,7 @@
 // The messages of hivemind's runtime.proto. Decoded bytes are views of the input; an encoded message owns its buffer.
 import { BinaryWriter, WireType } from '@bufbuild/protobuf/wire';
 import { badMessage, concat, delimited, NO_BYTES, readFields, utf8 } from './protobuf.js';
-import { NO_HYPO_IDS, NO_PROMPTS, type Tensor } from './tensor.js';
+import { NO_HYPO_IDS, NO_PROMPTS, type Tensor } from '../../petals/wire/tensor.js';
 
 export interface ExpertResponse {
   readonly tensors: readonly Tensor[];

@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { SepalError } from '#lib/errors.js';
 import { formatError, parseError } from '#lib/swarm/wire/error-text.js';
 import * as wire from '#lib/swarm/wire/messages.js';
-import { NO_HYPO_IDS, NO_PROMPTS } from '#lib/swarm/wire/tensor.js';
+import { NO_HYPO_IDS, NO_PROMPTS } from '#lib/petals/wire/tensor.js';
 import { defaultPrefix, formatUids, parseUids } from '#lib/swarm/wire/uids.js';
 import { forAll, hex, survivesDamage } from '../../support/bytes.js';
 

@@ -5,7 +5,7 @@ import { decodeInfo, encodeInfo } from '#lib/swarm/wire/info.js';
 import { decodeExpertInfo, encodeExpertInfo, encodeRequest } from '#lib/swarm/wire/messages.js';
 import { decodeMetadata, encodeMetadata, peekMetadata } from '#lib/petals/wire/metadata.js';
 import { pack, tuple, unpackMap } from '#lib/swarm/wire/msgpack.js';
-import { NO_PROMPTS } from '#lib/swarm/wire/tensor.js';
+import { NO_PROMPTS } from '#lib/petals/wire/tensor.js';
 import { forAll, hex, join, survivesDamage } from '../../support/bytes.js';
 
 const record = (fields, requiredKeys) => fc.record(fields, { noNullPrototype: true, requiredKeys });

@@ -8,7 +8,7 @@ import {
   NO_PROMPTS,
   toFloat32,
   toInt64,
-} from '#lib/swarm/wire/tensor.js';
+} from '#lib/petals/wire/tensor.js';
 import { forAll, hex, join } from '../../support/bytes.js';
 
 const tensor = (dtype, size, buffer, compression = 0) => ({ dtype, size, buffer, compression });

@@ -5,7 +5,7 @@ import { ChunkedTensors, splitTensor } from '../../wire/chunks.js';
 import { decodeRequest, encodeResponse, type ExpertRequest } from '../../../swarm/wire/messages.js';
 import { decodeMetadata } from '../../wire/metadata.js';
 import { badMessage } from '../../../swarm/wire/protobuf.js';
-import { fromFloat32 } from '../../../swarm/wire/tensor.js';
+import { fromFloat32 } from '../../wire/tensor.js';
 import type { HandlerContext } from '../../../swarm/node/handler/context.js';
 import { InferenceSession } from './session.js';
 import type { Served } from '../../../swarm/node/served.js';

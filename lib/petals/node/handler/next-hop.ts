@@ -1,6 +1,6 @@
 import { encodeRequest } from '../../../swarm/wire/messages.js';
 import { encodeMetadata, type Metadata, type NextServer } from '../../wire/metadata.js';
-import { NO_HYPO_IDS, NO_PROMPTS, type Tensor } from '../../../swarm/wire/tensor.js';
+import { NO_HYPO_IDS, NO_PROMPTS, type Tensor } from '../../wire/tensor.js';
 import { formatUids } from '../../../swarm/wire/uids.js';
 import type { HandlerContext } from '../../../swarm/node/handler/context.js';
 import type { MainLink } from '../../../swarm/node/handler/main-link.js';

@@ -1,7 +1,7 @@
 import { InferenceSession } from './session.js';
 import { encodeRequest } from '../../../swarm/wire/messages.js';
 import { encodeMetadata, type Metadata, type NextServer } from '../../wire/metadata.js';
-import { NO_HYPO_IDS, NO_PROMPTS, type Tensor } from '../../../swarm/wire/tensor.js';
+import { NO_HYPO_IDS, NO_PROMPTS, type Tensor } from '../../wire/tensor.js';
 import { formatUids } from '../../../swarm/wire/uids.js';
 
 /** A session that can also push to a server that takes no token. Such pushes go by `rpc_push`, without Sepal's keys. */

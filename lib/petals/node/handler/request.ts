@@ -5,7 +5,7 @@ import { MAX_SEQUENCES } from '../../../model/sizes.js';
 import { decodeRequest } from '../../../swarm/wire/messages.js';
 import { decodeMetadata, type Metadata } from '../../wire/metadata.js';
 import { badMessage } from '../../../swarm/wire/protobuf.js';
-import { isFinite32, isPlaceholder, type Tensor, toFloat32, toInt64 } from '../../../swarm/wire/tensor.js';
+import { isFinite32, isPlaceholder, type Tensor, toFloat32, toInt64 } from '../../wire/tensor.js';
 import { type BlockRange, parseUids } from '../../../swarm/wire/uids.js';
 import type { Served } from '../../../swarm/node/served.js';
 

@@ -10,7 +10,7 @@ import { sizeOf } from '../../../swarm/rules/ranges.js';
 import { encodeResponse } from '../../../swarm/wire/messages.js';
 import { encodeMetadata, type Metadata } from '../../wire/metadata.js';
 import { badMessage } from '../../../swarm/wire/protobuf.js';
-import { fromFloat32, isFinite32, type Tensor } from '../../../swarm/wire/tensor.js';
+import { fromFloat32, isFinite32, type Tensor } from '../../wire/tensor.js';
 import type { BlockRange } from '../../../swarm/wire/uids.js';
 import { checkOutput } from '../../../swarm/node/output.js';
 import { pushAddress, readBlocks, readStep, type StepRequest } from './request.js';

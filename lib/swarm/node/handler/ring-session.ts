@@ -12,7 +12,7 @@ import {
   type RingStep,
   typeOf,
 } from '../../wire/ring.js';
-import { isFinite32 } from '../../wire/tensor.js';
+import { isFinite32 } from '../../../petals/wire/tensor.js';
 import { checkOutput } from '../output.js';
 import { checkOpen, readStep } from './checks.js';
 import type { HandlerContext } from './context.js';

@@ -1,5 +1,5 @@
 import { invalid, SepalError, show } from '../../errors.js';
-import { allocate, badMessage, NO_BYTES } from './protobuf.js';
+import { allocate, badMessage, NO_BYTES } from '../../swarm/wire/protobuf.js';
 
 /** Row-major and little-endian, as every platform that Sepal runs on is. Unchecked until it is converted. */
 export interface Tensor {
