@@ -1,14 +1,16 @@
 // The only way into this folder. swarm/bridge.ts loads it, and only for the `petals` option.
 import { SepalError } from '../errors.js';
 import type { Checkpoint } from '../model/index.js';
+import type { LoadOptions } from '../model/options.js';
 import { ownFile } from '../own-file.js';
 import type { LoadOverlay, NetworkOptions } from '../swarm/discovery/network.js';
-import type { Host } from '../swarm/net/host.js';
-import type { PushById } from './node/main/outbox.js';
-import type { SessionService } from '../swarm/node/main/service.js';
+import type { Logger } from '../swarm/log.js';
 import { checkPrefix } from '../swarm/wire/prefix.js';
+import { PetalsClient } from './client/client.js';
 import { PetalsOverlay } from './discovery/overlay.js';
-import { pushById, servePasses } from './node/main/passes.js';
+import { type NodeParts, PetalsService } from './node/main/service.js';
+
+export type { PetalsClient, PetalsService };
 
 /** All that a node or a client needs to work with Petals' peers. */
 export interface Bridge {
@@ -18,9 +20,10 @@ export interface Bridge {
   readonly loadOverlay: LoadOverlay;
   /** For a node, in place of Sepal's own handler module. */
   readonly handler: URL;
-  /** Adds the calls that only those peers make to a node. */
-  readonly serve: (host: Host, service: SessionService, maxFrameBytes: number) => Promise<void>;
-  readonly pushById: PushById;
+  /** For a node: the calls that only those peers make, and the pushes to them. */
+  readonly createService: (node: NodeParts) => PetalsService;
+  /** For a client: loads the embeddings and the head, which those servers lack. The caller closes it. */
+  readonly loadClient: (checkpoint: Checkpoint, options: LoadOptions, logger: Logger) => Promise<PetalsClient>;
 }
 
 /** Petals has no GGUF, and of Sepal's architectures only this one. */
@@ -39,7 +42,7 @@ export function createBridge({ swarmKey, dhtPrefix }: NetworkOptions): Bridge {
     checkModel,
     loadOverlay: (options, role) => PetalsOverlay.load(options, role),
     handler: ownFile('petals/node/handler/entry.js'),
-    serve: servePasses,
-    pushById,
+    createService: (node) => new PetalsService(node),
+    loadClient: (...args) => PetalsClient.load(...args),
   };
 }

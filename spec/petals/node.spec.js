@@ -5,7 +5,8 @@ import { callUnary } from '#lib/swarm/net/unary.js';
 import { ChunkedTensors } from '#lib/petals/wire/chunks.js';
 import * as dht from '#lib/petals/wire/dht.js';
 import { decodeInfo } from '#lib/swarm/wire/info.js';
-import { decodeResponse, encodeExpertUid } from '#lib/swarm/wire/messages.js';
+import { decodeResponse } from '#lib/petals/wire/expert.js';
+import { encodeExpertUid } from '#lib/swarm/wire/messages.js';
 import { RPC_BACKWARD, RPC_FORWARD } from '#lib/petals/wire/protocols.js';
 import { RPC_INFO } from '#lib/swarm/wire/protocols.js';
 import { decodeServerRecord } from '#lib/petals/wire/records.js';
@@ -13,7 +14,7 @@ import { fromInt64, NO_HYPO_IDS, NO_PROMPTS, toFloat32 } from '#lib/petals/wire/
 import { keepForSuite } from '../support/hooks.js';
 import { Models } from '../support/models.js';
 import { RECORDED, RECORDED_HEADS } from '../swarm/wire/recorded.js';
-import { RawPeer, request, states, TOKEN, uids, WIDTH } from './raw-peer.js';
+import { RawPeer, request, states, uids, WIDTH } from './raw-peer.js';
 import { range, Swarm } from '../swarm/support.js';
 
 const batch = (sequences, tokens) => ({ ...states(sequences * tokens), size: [sequences, tokens, WIDTH] });
@@ -128,13 +129,11 @@ describe('a node with --petals', () => {
     assert.deepEqual((await session.step({ hidden: batch(2, 1), startFromPosition: 3 })).hidden, first.hidden);
   });
 
-  it('takes a push without a token only for a session without one, and never a batch', async () => {
+  it('takes a push of one sequence, and never of a batch', async () => {
     const open = await peer.open({ sessionId: 'open' });
-    await peer.open({ sessionId: 'closed', token: TOKEN });
     await peer.open({ sessionId: 'batch', hidden: batch(2, 0) });
     await peer.push({ sessionId: 'open', stepId: 'a' });
     assert.equal((await open.reply()).copy, 'pushed');
-    await assert.rejects(peer.push({ sessionId: 'closed', stepId: 'a' }), { code: 'PUSH_REFUSED' });
     await assert.rejects(peer.push({ sessionId: 'batch', stepId: 'a', hidden: batch(2, 1) }), /only from the client/);
   });
 

@@ -1,126 +1,82 @@
 import assert from 'node:assert/strict';
-import { crc32 } from 'node:zlib';
 import fc from 'fast-check';
 import { Pipeline } from '#lib/petals/client/pipeline.js';
 
-const FRAME_TOKENS = 4;
+/** An output depends on every token before it, so a step that is lost, doubled or out of order shows. */
+const mix = (cache, value) => (cache.reduce((sum, each) => (3 * sum + each) % 9973, value) + 1) % 9973;
+const compute = (cache, input) => input.map((value) => (cache.push(value), mix(cache, value)));
 
-/** A block's output for a token depends on every token before it, so a lost or doubled step shows. */
-const block = (cache, value) => (cache.reduce((sum, each) => (3 * sum + each) % 9973, value) + 1) % 9973;
-
-/** A session on a node, with the pool's rule for step ids. Its messages wait in `world.wires`, each in order. */
-class FakeHop {
-  count = 0;
-  next;
-
-  constructor(world, blocks) {
-    Object.assign(this, { world, caches: Array.from({ length: blocks }, () => []) });
-    world.wires.push((this.steps = []), (this.pushes = []), (this.replies = []));
-  }
-
-  send(id, position, hidden) {
-    this.steps.push(() => id >= this.count && this.run(id, position, hidden, false));
-  }
-
-  run(id, position, input, pushed) {
-    if (this.dead) return;
-    const jumped = id > this.count;
-    this.count = id + 1;
-    let hidden = input;
-    for (const cache of this.caches) {
-      assert.ok(position <= cache.length, 'a step left a gap');
-      cache.length = position;
-      hidden = hidden.map((value) => (cache.push(value), block(cache, value)));
-    }
-    const { next, world } = this;
-    if (next && !jumped) this.pushes.push(() => id === next.count && next.run(id, position, hidden, true));
-    this.replies.push(() => world.pipeline.receive(this, id, hidden, pushed ? crc32(input, position) : undefined));
-  }
-}
-
-function alone(tokens, blocks) {
-  const hop = new FakeHop({ wires: [] }, blocks + 1);
-  hop.run(0, 0, Float32Array.from(tokens), false);
-  return hop.caches.at(-1).at(-1);
-}
-
-function play(choices) {
+/** Servers that run each new step id as it arrives. Streams keep their order, and pushes keep none. */
+async function play(choices) {
   const pick = (count) => choices.next().value % count;
-  const world = { wires: [] };
-  const hops = [2, 3, 1].map((blocks) => new FakeHop(world, blocks));
-  const pipeline = (world.pipeline = new Pipeline(hops, 1, FRAME_TOKENS));
-  const link = () => pipeline.hops.forEach((hop, i) => (hop.next = pipeline.hops[i + 1]));
-  const tokens = [];
-  const submit = (count) => {
-    const fresh = Array.from({ length: count }, () => pick(1000));
-    tokens.push(...fresh);
-    pipeline.submit(Float32Array.from(fresh));
-  };
-  const replace = () => {
-    const old = pick(4) === 0 ? pipeline.hops : [pipeline.hops[pick(pipeline.hops.length)]];
-    const blocks = old.reduce((sum, hop) => sum + hop.caches.length, 0);
-    const sizes = blocks > 1 && pick(2) ? [1, blocks - 1] : [blocks];
-    for (const hop of old) hop.dead = true;
-    pipeline.replace(
-      old,
-      sizes.map((size) => new FakeHop(world, size)),
-    );
-    link();
-  };
-  const runUntil = (done) => {
-    while (!done()) {
-      if (pick(40) === 0 && world.wires.length < 60) replace();
-      const busy = world.wires.filter((wire) => wire.length > 0);
-      assert.ok(busy.length > 0, 'the pipeline is stuck');
-      busy[pick(busy.length)].shift()();
-    }
-  };
+  const servers = Array.from({ length: 1 + pick(4) }, () => ({
+    cache: [],
+    seen: new Set(),
+    requests: [],
+    replies: [],
+    pushes: pick(4) > 0,
+  }));
+  const wires = servers.flatMap(({ requests, replies }) => [requests, replies]);
+  const pipeline = new Pipeline(servers.length, true, (i, ...step) => servers[i].requests.push(() => run(i, ...step)));
 
-  link();
-  for (let turn = 0; turn < 3; turn++) {
-    for (let frames = 1 + pick(6); frames > 0; frames--) submit(1 + pick(FRAME_TOKENS));
-    for (let decoded = 0; decoded < 8; decoded++) {
-      runUntil(() => pipeline.finished === pipeline.steps);
-      assert.equal(pipeline.output[0], alone(tokens, 6));
-      submit(1);
-    }
-    runUntil(() => pipeline.isSettled);
-    assert.equal(pipeline.mismatch, undefined);
-    world.pushesUsed = pipeline.pushesUsed;
-    tokens.length = 1 + pick(tokens.length);
-    pipeline.rewind(tokens.length);
+  function run(i, input, stepId, wasPushed = false) {
+    const { cache, seen, replies, pushes } = servers[i];
+    if (stepId !== undefined && seen.has(stepId)) return;
+    seen.add(stepId);
+    const output = compute(cache, input);
+    if (pushes && stepId !== undefined && servers[i + 1]) wires.push([() => run(i + 1, output, stepId, true)]);
+    replies.push(() => pipeline.receive(i, output, wasPushed));
   }
-  return world.pushesUsed;
+
+  const caches = servers.map(() => []);
+  const expected = [];
+  const passed = [];
+  for (;;) {
+    const busy = wires.filter((wire) => wire.length > 0);
+    if (expected.length < 20 && (busy.length === 0 || pick(12) === 0)) {
+      const input = Float32Array.from({ length: 1 + pick(3) }, () => pick(1000));
+      expected.push(caches.reduce((hidden, cache) => compute(cache, hidden), input));
+      passed.push(pipeline.submit(input));
+    } else if (busy.length > 0) busy[pick(busy.length)].shift()();
+    else break;
+  }
+  const steps = await Promise.all(passed);
+  assert.deepEqual(
+    steps.map(({ hidden }) => hidden),
+    expected,
+  );
+  return steps.flatMap(({ pushed }) => pushed).filter(Boolean).length;
 }
 
 describe('a pipeline', () => {
-  it('gives the output of one node, however copies race, nodes are replaced and turns rewind', () => {
+  it('gives the output of one server, however the copies of its steps race', async () => {
     let pushesUsed = 0;
     const choices = fc.infiniteStream(fc.noBias(fc.nat()));
-    fc.assert(
-      fc.property(choices, (stream) => void (pushesUsed += play(stream))),
+    await fc.assert(
+      fc.asyncProperty(choices, async (stream) => void (pushesUsed += await play(stream))),
       { numRuns: 500 },
     );
     assert.ok(pushesUsed > 500);
   });
 
-  const twoStages = () => {
-    const hops = [{ send() {} }, { send() {} }];
-    const pipeline = new Pipeline(hops, 1, FRAME_TOKENS);
-    pipeline.submit(Float32Array.of(1));
-    return { pipeline, hops };
-  };
+  const TOKEN = Float32Array.of(1);
 
-  it("notices a push that differs from the client's copy", () => {
-    const { pipeline, hops } = twoStages();
-    pipeline.receive(hops[1], 0, Float32Array.of(9), crc32(Float32Array.of(3), 0));
-    pipeline.receive(hops[0], 0, Float32Array.of(2), undefined);
-    assert.equal(pipeline.mismatch.code, 'PUSH_MISMATCH');
+  it('lets a step be pushed only if no other is under way, and pushes are on', () => {
+    for (const pushes of [true, false]) {
+      const named = [];
+      const pipeline = new Pipeline(1, pushes, (_server, _hidden, stepId) => named.push(stepId !== undefined));
+      for (let i = 0; i < 2; i++) void pipeline.submit(TOKEN);
+      for (let i = 0; i < 2; i++) pipeline.receive(0, TOKEN, false);
+      void pipeline.submit(TOKEN);
+      assert.deepEqual(named, [pushes, false, pushes]);
+    }
   });
 
-  it('refuses a reply to a step that was not made, or of the wrong length', () => {
-    const { pipeline, hops } = twoStages();
-    assert.throws(() => pipeline.receive(hops[0], 1, Float32Array.of(2), undefined), /answers step 1/);
-    assert.throws(() => pipeline.receive(hops[0], 0, Float32Array.of(2, 3), undefined), /2 values, not 1/);
+  it('refuses a reply to a step that was not given, or of the wrong length', () => {
+    const pipeline = new Pipeline(2, false, () => {});
+    assert.throws(() => pipeline.receive(0, TOKEN, false), /not given/);
+    void pipeline.submit(TOKEN);
+    assert.throws(() => pipeline.receive(1, TOKEN, false), /not given/);
+    assert.throws(() => pipeline.receive(0, Float32Array.of(2, 3), false), /2 values, not 1/);
   });
 });

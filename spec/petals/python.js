@@ -4,9 +4,10 @@ import { Dht, unixNow } from '#lib/petals/discovery/dht.js';
 import { writeEntries } from '#lib/petals/discovery/servers.js';
 import { serveUnary } from '#lib/swarm/net/unary.js';
 import { encodeInfo } from '#lib/swarm/wire/info.js';
-import { decodeRequest, decodeResponse, encodeRequest, encodeResponse } from '#lib/swarm/wire/messages.js';
+import { decodeRequest, decodeResponse, encodeRequest, encodeResponse } from '#lib/petals/wire/expert.js';
 import { pack, unpackMap } from '#lib/swarm/wire/msgpack.js';
-import { RPC_INFERENCE, RPC_INFO, RPC_PUSH } from '#lib/swarm/wire/protocols.js';
+import { RPC_INFERENCE, RPC_PUSH } from '#lib/petals/wire/protocols.js';
+import { RPC_INFO } from '#lib/swarm/wire/protocols.js';
 import { until } from '../support/until.js';
 import { RawPeer } from './raw-peer.js';
 import { range } from '../swarm/support.js';
@@ -23,6 +24,10 @@ export async function mockPython(blocks, engine, join) {
     peerId: String(host.peerId),
     keys: new Set(),
     pushesRun: 0,
+    /** The `max_length` of each session so far. */
+    capacities: [],
+    /** While this is set, a client's copy waits until a push has run. */
+    awaitsPush: false,
     close: () => Promise.resolve(stop.abort()).then(() => host.stop()),
   };
 
@@ -43,8 +48,8 @@ export async function mockPython(blocks, engine, join) {
         if (frame.length === 0) break;
         const [request, metadata] = read(frame);
         if (metadata.session_id) sessions.set(metadata.session_id, take);
-        // So that the first step of all is sure to run from a push.
-        if (metadata.step_id) await until(() => mock.pushesRun > 0, 'a push');
+        if (metadata.max_length) mock.capacities.push(metadata.max_length);
+        if (mock.awaitsPush && metadata.step_id) await until(() => mock.pushesRun > 0, 'a push');
         take(request, metadata);
       }
     } finally {

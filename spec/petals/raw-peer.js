@@ -2,13 +2,12 @@ import { multiaddr } from '@multiformats/multiaddr';
 import { FrameStream } from '#lib/swarm/net/frame-stream.js';
 import { openStream } from '#lib/swarm/net/host.js';
 import { callUnary } from '#lib/swarm/net/unary.js';
-import { decodeResponse, encodeRequest } from '#lib/swarm/wire/messages.js';
+import { decodeResponse, encodeRequest } from '#lib/petals/wire/expert.js';
 import { decodeMetadata, encodeMetadata } from '#lib/petals/wire/metadata.js';
-import { RPC_INFERENCE, RPC_PUSH } from '#lib/swarm/wire/protocols.js';
+import { RPC_INFERENCE, RPC_PUSH } from '#lib/petals/wire/protocols.js';
 import { fromFloat32, NO_HYPO_IDS, NO_PROMPTS, toFloat32 } from '#lib/petals/wire/tensor.js';
 
 export const WIDTH = 64;
-export const TOKEN = 'a-token-that-is-long-enough';
 export const uids = (...blocks) => blocks.map((block) => `tiny-hf.${block}`).join(' ');
 
 export const states = (tokens, seed = 0, width = WIDTH) =>

@@ -1,6 +1,5 @@
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
-import { Pipeline } from '#lib/petals/client/pipeline.js';
 import { Contacts } from '#lib/petals/discovery/contacts.js';
 import { Records } from '#lib/petals/discovery/store.js';
 import { readModels, readServers, writeEntries } from '#lib/petals/discovery/servers.js';
@@ -100,33 +99,6 @@ describe('the servers in the DHT', () => {
       [...servers].map(([peerId, { blocks }]) => [peerId, blocks]),
       [['old', range('1:3')]],
     );
-  });
-});
-
-describe('a step that may be pushed to a Python server', () => {
-  it('follows directly on those that are through the chain, and is no replay and no rewind', () => {
-    const sent = [];
-    const hop = () => ({ send: (step, _position, _hidden, isNext) => sent.push([step, isNext]) });
-    const [first, second] = [hop(), hop()];
-    const pipeline = new Pipeline([first], 1, 8);
-    const token = Float32Array.of(0);
-    pipeline.submit(token);
-    pipeline.submit(token);
-    for (const step of [0, 1]) pipeline.receive(first, step, token);
-    pipeline.submit(token);
-    assert.deepEqual(sent.splice(0).join(' '), '0,true 1,false 2,true');
-
-    pipeline.replace([first], [second]);
-    assert.deepEqual(sent.splice(0).join(' '), '1,false 2,true');
-    pipeline.receive(second, 1, Float32Array.of(0, 0));
-    pipeline.receive(second, 2, token);
-
-    pipeline.rewind(1);
-    for (const step of [3, 4]) {
-      pipeline.submit(token);
-      pipeline.receive(second, step, token);
-    }
-    assert.deepEqual(sent.join(' '), '3,false 4,true');
   });
 });
 

@@ -70,8 +70,9 @@ describe("Petals' servers", () => {
   ]) {
     it(`change no token when the ${name} one is killed in mid-answer, with a Sepal spare`, async () => {
       const result = await midAnswer(ask(client, SKY), 10, async () => {
-        await swarm.node(blocks, joining);
+        // First, because the answer runs ahead of its reader, and would end while the spare loads.
         await { first, last }[name].kill();
+        await swarm.node(blocks, joining);
       });
       assert.deepEqual([result.tokenIds, kinds(result)], [SKY.tokenIds, after]);
       assert.ok(result.failovers > 0);

@@ -1,21 +1,21 @@
-// A node as a peer that writes its own frames meets it.
+// Sessions of hidden states on a node with --petals, as a peer that writes its own frames meets them.
 import assert from 'node:assert/strict';
 import { kvBytes, KV_STEP_TOKENS, openCheckpoint } from 'sepal/model';
 import { createHost } from '#lib/swarm/net/host.js';
 import { callUnary } from '#lib/swarm/net/unary.js';
 import { decodeInfo } from '#lib/swarm/wire/info.js';
 import { encodeExpertUid } from '#lib/swarm/wire/messages.js';
-import { HEARTBEAT, PUSH_STREAM, RPC_INFO } from '#lib/swarm/wire/protocols.js';
+import { HEARTBEAT, RPC_INFO } from '#lib/swarm/wire/protocols.js';
 import { fromFloat32, NO_HYPO_IDS } from '#lib/petals/wire/tensor.js';
 import { keepForSuite } from '../support/hooks.js';
 import { until } from '../support/until.js';
 import { brake, Swarm } from '../swarm/support.js';
-import { RawPeer, request, states, TOKEN, uids, WIDTH } from './raw-peer.js';
+import { RawPeer, request, states, uids, WIDTH } from './raw-peer.js';
 
-describe('a node', () => {
+describe('a session of hidden states', () => {
   const swarm = new Swarm();
   const model = brake();
-  const owned = { sessionId: 'mine', token: TOKEN };
+  const owned = { sessionId: 'mine' };
   let node, peer, other, stepBytes;
   const gauges = async () => (await node.stats()).gauges;
 
@@ -28,7 +28,7 @@ describe('a node', () => {
       maxFrameBytes: 2 ** 20,
       heartbeatTimeoutMs: 1000,
     };
-    node = await swarm.node('0:4', { ...limits, wrapProcessor: model.wrapProcessor });
+    node = await swarm.node('0:4', { ...limits, petals: true, wrapProcessor: model.wrapProcessor });
     [peer, other] = [new RawPeer(await createHost(), node), new RawPeer(await createHost(), node)];
   });
   afterEach(async () => {
@@ -37,7 +37,7 @@ describe('a node', () => {
     await swarm.atRest();
   });
   after(() => Promise.all([swarm.close(), peer.host.stop(), other.host.stop()]));
-  afterEach(keepForSuite); // Heartbeats and push streams outlive a session.
+  afterEach(keepForSuite); // Heartbeats and push targets outlive a session.
 
   it('answers rpc_info for its own blocks', async () => {
     const info = (uid) => callUnary(peer.host, peer.address, RPC_INFO, encodeExpertUid(uid)).then(decodeInfo);
@@ -63,11 +63,6 @@ describe('a node', () => {
     'blocks out of order': [{ uid: uids(1, 0) }, /consecutive/],
     'a block twice': [{ uid: uids(1, 1) }, /consecutive/],
     'blocks that it lacks': [{ uid: uids(3, 4) }, /serves blocks 0:4, not 3:5/],
-    'a short token': [{ sessionId: 's', token: 'short' }, /at least 16/],
-    'a next server that leaves a gap': [
-      { nextServers: [{ peerId: 'p', sessionId: 's', start: 3, end: 4, hop: { token: TOKEN, address: 'a' } }] },
-      /must start at block 2/,
-    ],
     'a frame past the limit': [{ hidden: states(4096) }, /1048576/],
   };
   for (const [name, [fields, message]] of Object.entries(BAD)) {
@@ -92,37 +87,36 @@ describe('a node', () => {
     assert.notDeepEqual(later.hidden, first.hidden);
   });
 
-  it('runs a step once, from whichever copy comes first, on either kind of push', async () => {
+  it('runs a step once, from whichever copy comes first', async () => {
     const session = await peer.open(owned);
-    await other.push({ ...owned, step: 0, uid: 'another-name.0 another-name.1' });
-    await session.frames.write(request({ step: 0 }));
-    await (await other.stream(PUSH_STREAM)).frames.write(request({ ...owned, step: 1 }));
-    const replies = [await session.reply(), await session.reply(), await session.step({ step: 2 })];
-    await other.push({ ...owned, step: 2 });
-    replies.push(await session.step({ step: 3 }));
+    await other.push({ ...owned, stepId: 'a', hidden: states(1) });
+    await session.frames.write(request({ stepId: 'a', hidden: states(1) }));
+    const replies = [await session.reply(), await session.step({ stepId: 'b', hidden: states(2) })];
+    await other.push({ ...owned, stepId: 'b', hidden: states(2) });
+    replies.push(await session.step({ stepId: 'c', hidden: states(3) }));
     assert.deepEqual(
-      replies.map(({ step, copy }) => `${step} ${copy}`),
-      ['0 pushed', '1 pushed', '2 client', '3 client'],
+      replies.map(({ hidden, copy }) => `${hidden.length / WIDTH} ${copy}`),
+      ['1 pushed', '2 client', '3 client'],
     );
-    await assert.rejects(other.push({ ...owned, step: 9 }), /out-of-order/);
   });
 
-  it('takes no push without the token, for other blocks, or that would end the session', async () => {
+  it('takes no push for another session, for other blocks, or that would end the session', async () => {
     const session = await peer.open(owned);
+    const push = (fields) => other.push({ ...owned, stepId: 'a', ...fields });
     await Promise.all([
-      assert.rejects(other.push({ sessionId: 'mine', step: 0 }), { code: 'PUSH_REFUSED' }),
-      assert.rejects(other.push({ ...owned, token: `${TOKEN}!`, step: 0 }), { status: 403 }),
-      assert.rejects(other.push({ ...owned, uid: uids(0), step: 0 }), { status: 403 }),
-      assert.rejects(other.push({ ...owned, tensors: [], step: 0 }), /must hold a step/),
-      assert.rejects(other.push({ ...owned, hidden: states(1, 0, 32), step: 0 }), { status: 400 }),
+      assert.rejects(push({ sessionId: 'yours' }), { code: 'PUSH_REFUSED', status: 403 }),
+      assert.rejects(push({ uid: uids(0) }), { status: 403 }),
+      assert.rejects(push({ stepId: undefined }), /must have a step id/),
+      assert.rejects(push({ tensors: [] }), /must hold a step/),
+      assert.rejects(push({ hidden: states(1, 0, 32) }), { status: 400 }),
     ]);
-    assert.equal((await session.step({ step: 0 })).copy, 'client');
+    assert.equal((await session.step({ stepId: 'a' })).copy, 'client');
   });
 
   it('refuses a session id that is open on another handler', async () => {
     const session = await peer.open(owned);
     await assert.rejects(other.open(owned), { status: 409 });
-    await other.push({ ...owned, step: 0 });
+    await other.push({ ...owned, stepId: 'a' });
     assert.equal((await session.reply()).copy, 'pushed');
   });
 
@@ -131,9 +125,9 @@ describe('a node', () => {
     const completed = async () => (await node.stats()).pool.scheduler.counts.completed;
     const before = await completed();
     model.stop();
-    const { frames } = await other.stream(PUSH_STREAM);
-    for (let step = 0; step < 200; step++) await frames.write(request({ ...owned, step }));
-    await until(async () => (await node.stats()).pool.pushes.outcomes['queue-full'] > 0, 'the queue to fill');
+    const pushes = Array.from({ length: 100 }, (_, i) => other.push({ ...owned, stepId: `${i}` }));
+    const refusals = (await Promise.allSettled(pushes)).flatMap(({ reason }) => reason?.status ?? []);
+    assert.deepEqual([...new Set(refusals)], [429]);
     assert.ok((await gauges()).queuedSteps <= 64);
     session.frames.abort();
     await until(async () => (await gauges()).sessions === 0, 'the session to end');
@@ -179,11 +173,19 @@ describe('a node', () => {
     await other.open();
   });
 
-  it('goes on when it cannot push', async () => {
-    const hop = { token: TOKEN, address: 'not an address' };
-    const session = await peer.open({ nextServers: [{ peerId: 'p', sessionId: 's', start: 2, end: 4, hop }] });
-    assert.equal((await session.step({ step: 0 })).step, 0);
+  it('goes on when it cannot push, and counts that', async () => {
+    const session = await peer.open({ nextServers: [{ peerId: 'no peer ID', sessionId: 's', start: 2, end: 4 }] });
+    assert.equal((await session.step({ stepId: 'a' })).hidden.length, WIDTH);
+    await until(async () => (await node.stats()).outgoingPushes.dropped === 1, 'the push to be dropped');
     assert.equal((await node.stats()).outgoingPushes.sent, 0);
+  });
+
+  it('gives up a kept cache to a session that needs its room', async () => {
+    const whole = { maxLength: 4096, reserve: 8 * KV_STEP_TOKENS };
+    const kept = await peer.open({ ...whole, sinceMs: 1 });
+    await kept.step({ hidden: states(0), sinceMs: 2, kept: true });
+    await other.open(whole);
+    await assert.rejects(kept.reply(), { code: 'BUDGET_FULL' });
   });
 
   it('frees the sessions of a client whose heartbeats stop', async () => {

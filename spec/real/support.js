@@ -59,7 +59,7 @@ export const residentMb = () => process.memoryUsage.rss() / 2 ** 20;
  */
 export async function settledMb({ nodes }, client) {
   const pools = () => Object.fromEntries(nodes.map(({ pool }, i) => [`node ${i}`, pool]));
-  const reader = new MemoryReader({ pools, threads: () => client.tokenizer.threads }, new Findings());
+  const reader = new MemoryReader({ pools, threads: () => client.threads }, new Findings());
   let empty = 0;
   try {
     for (const owner of [...reader.threads().keys(), 'main']) {

@@ -56,9 +56,10 @@ export default serveThread(async ({ checkpoint, table, head }: HeadData): Promis
   }
 
   return {
-    open(sequence, promptIds, sampling) {
-      const sampler = new Sampler(sampling, promptIds, table?.suppressedIds);
-      sequences.set(sequence, { sampler, decoder: tokenizer.decoder(promptIds) });
+    open(sequence, ids, promptTokens, sampling) {
+      const sampler = new Sampler(sampling, ids.slice(0, promptTokens), table?.suppressedIds);
+      for (const id of ids.slice(promptTokens)) sampler.accept(id);
+      sequences.set(sequence, { sampler, decoder: tokenizer.decoder(ids) });
     },
     embed: (ids) => compute(() => layers.embed(ids)),
     choose: (rows) =>

@@ -87,7 +87,16 @@ export class Head implements AsyncDisposable {
     });
   }
 
-  static async start(checkpoint: Checkpoint, options: LoadOptions): Promise<Head> {
+  static start(checkpoint: Checkpoint, options: LoadOptions): Promise<Head> {
+    return Head.#start(checkpoint, options, true);
+  }
+
+  /** @internal For a caller that encodes its own prompts, and so uses only `resume`. */
+  static startWithoutPrompts(checkpoint: Checkpoint, options: LoadOptions): Promise<Head> {
+    return Head.#start(checkpoint, options, false);
+  }
+
+  static async #start(checkpoint: Checkpoint, options: LoadOptions, encodesPrompts: boolean): Promise<Head> {
     checkLoadOptions(options);
     checkWeights(checkpoint, options.weights);
     const { threads, signal } = options;
@@ -104,7 +113,7 @@ export class Head implements AsyncDisposable {
         : noop;
     try {
       checkAborted(signal);
-      await Promise.all([head.#prompts.start(), head.#supervisor.start()]);
+      await Promise.all([encodesPrompts && head.#prompts.start(), head.#supervisor.start()]);
       return head;
     } catch (error) {
       await head.#stop(error as SepalError);
@@ -123,6 +132,15 @@ export class Head implements AsyncDisposable {
   async begin(prompt: Prompt, options: BeginOptions = {}): Promise<Sequence> {
     const sampling = checkSampling(options);
     checkSignal(options.signal);
+    return this.#open(() => this.#prompts.encode(prompt, { raw: options.raw }, options.signal), sampling);
+  }
+
+  /** @internal A sequence that already has `tokens`. Those after the first `promptTokens` count as generated. */
+  resume(tokens: readonly number[], promptTokens: number, sampling: SamplingOptions): Promise<Sequence> {
+    return this.#open(() => Promise.resolve([...tokens]), sampling, promptTokens);
+  }
+
+  async #open(encode: () => Promise<number[]>, sampling: SamplingOptions, promptTokens?: number): Promise<Sequence> {
     if (this.#sequences >= MAX_SEQUENCES) {
       throw new SepalError('TOO_MANY_SESSIONS', `The head already has ${MAX_SEQUENCES} sequences`);
     }
@@ -130,10 +148,10 @@ export class Head implements AsyncDisposable {
     const onFinish = (): void => void this.#sequences--;
     this.#sequences++;
     try {
-      const promptIds = await this.#prompts.encode(prompt, { raw: options.raw }, options.signal);
+      const ids = await encode();
       const connection = await this.#supervisor.connection;
-      await connection.control.open(number, promptIds, sampling);
-      return new HeadSequence(connection, number, promptIds, this.#config, onFinish);
+      await connection.control.open(number, ids, promptTokens ?? ids.length, sampling);
+      return new HeadSequence(connection, number, ids, this.#config, onFinish);
     } catch (error) {
       onFinish();
       throw error;

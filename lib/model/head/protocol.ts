@@ -47,7 +47,8 @@ export interface Row {
 
 /** What the main thread may call on the head's thread. */
 export interface HeadControl {
-  open(sequence: number, promptIds: readonly number[], sampling: SamplingOptions): void;
+  /** The ids after the first `promptTokens` count as generated. */
+  open(sequence: number, ids: readonly number[], promptTokens: number, sampling: SamplingOptions): void;
   embed(ids: readonly number[]): Float32Array;
   /** One result for each row, so that a bad row fails alone. */
   choose(rows: readonly Row[]): (Token | { readonly error: PackedError })[];

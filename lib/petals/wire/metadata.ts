@@ -8,15 +8,13 @@ import type { BlockRange } from '../../swarm/wire/uids.js';
 export interface NextServer extends BlockRange {
   readonly peerId: string;
   readonly sessionId: string;
-  /** Only for a Sepal node: its push token, and a multiaddr. */
-  readonly hop?: { readonly token: string; readonly address: string } | undefined;
 }
 
 /** Of a request or a reply. docs/wire.md gives each key's meaning. */
 export interface Metadata {
   maxLength?: number | undefined;
   sessionId?: string | undefined;
-  /** A Python peer's step id. Sepal's is `step`. */
+  /** The same in every copy of a step. */
   stepId?: string | undefined;
   allocTimeoutSeconds?: number | undefined;
   startFromPosition?: number | undefined;
@@ -25,14 +23,11 @@ export interface Metadata {
   pushed?: boolean | undefined;
   points?: number | undefined;
   activeAdapter?: string | undefined;
-  step?: number | undefined;
-  token?: string | undefined;
   priority?: number | undefined;
   reserve?: number | undefined;
   sinceMs?: number | undefined;
   kept?: boolean | undefined;
   copy?: 'pushed' | 'client' | undefined;
-  checksum?: number | undefined;
 }
 
 /** Ids are kept for as long as a session lives, so their length is bounded. */
@@ -58,24 +53,16 @@ const KEYS = Object.entries({
   pushed: ['pushed', FLAG],
   points: ['points', ['a finite number', Number.isFinite]],
   activeAdapter: ['active_adapter', TEXT],
-  step: ['sepal_step', COUNT],
-  token: ['sepal_token', TEXT],
   priority: ['sepal_priority', AMOUNT],
   reserve: ['sepal_reserve', COUNT],
   sinceMs: ['sepal_since', AMOUNT],
   kept: ['sepal_kept', FLAG],
   copy: ['sepal_copy', ["'pushed' or 'client'", (value) => value === 'pushed' || value === 'client']],
-  checksum: ['sepal_checksum', COUNT],
 } satisfies Record<Exclude<keyof Metadata, 'nextServers'>, [key: string, Rule]>);
 const BY_KEY = new Map(KEYS.map(([name, [key, [expected, holds]]]) => [key, { name, expected, holds }]));
 
 const wrong = (key: string, expected: string, value: unknown): Error =>
   badMessage(`Metadata "${key}" must be ${expected}, not ${show(value)}`);
-
-function listOf(key: string, value: unknown): unknown[] {
-  if (Array.isArray(value) && value.length <= MAX_NEXT_SERVERS) return value;
-  throw wrong(key, `a list of at most ${MAX_NEXT_SERVERS} entries`, value);
-}
 
 function decodeServer(entry: unknown): NextServer {
   const [peerId, sessionId, start, end] = Array.isArray(entry) && entry.length === 4 ? (entry as unknown[]) : [];
@@ -85,21 +72,9 @@ function decodeServer(entry: unknown): NextServer {
   throw wrong('next_servers', 'a list of [peer ID, session id, start, end] with start below end', entry);
 }
 
-function decodeHop(entry: unknown): NextServer['hop'] {
-  if (entry === null) return undefined;
-  const [token, address] = Array.isArray(entry) ? (entry as unknown[]) : [];
-  if (isText(token) && isText(address)) return { token, address };
-  throw wrong('sepal_next_hops', 'a list of [push token, multiaddr] or nil', entry);
-}
-
-function decodeRoute(nextServers: unknown, nextHops: unknown): NextServer[] {
-  const servers = listOf('next_servers', nextServers).map(decodeServer);
-  if (nextHops == null) return servers;
-  const hops = listOf('sepal_next_hops', nextHops).map(decodeHop);
-  // A Python server drops its entry from next_servers but copies the hops whole, so the lists are matched at the end.
-  const passed = hops.length - servers.length;
-  if (passed < 0) throw wrong('sepal_next_hops', 'as long as "next_servers"', nextHops);
-  return servers.map((server, i) => (hops[passed + i] ? { ...server, hop: hops[passed + i] } : server));
+function decodeRoute(value: unknown): NextServer[] {
+  if (Array.isArray(value) && value.length <= MAX_NEXT_SERVERS) return value.map(decodeServer);
+  throw wrong('next_servers', `a list of at most ${MAX_NEXT_SERVERS} entries`, value);
 }
 
 /** Unknown keys are left out, and nil is the same as absent. */
@@ -114,7 +89,7 @@ export function decodeMetadata(bytes: Uint8Array): Metadata {
     if (!known.holds(value)) throw wrong(key, known.expected, value);
     metadata[known.name] = value;
   }
-  if (map.next_servers != null) metadata.nextServers = decodeRoute(map.next_servers, map.sepal_next_hops);
+  if (map.next_servers != null) metadata.nextServers = decodeRoute(map.next_servers);
   return metadata;
 }
 
@@ -124,12 +99,7 @@ export function encodeMetadata(metadata: Metadata): Uint8Array {
     const value = metadata[name as keyof Metadata];
     if (value !== undefined) map[key] = value;
   });
-  const servers = metadata.nextServers;
-  // An entry with a fifth item would stop a Python server from pushing, so the hops have a key of their own.
-  map.next_servers = servers?.map(({ peerId, sessionId, start, end }) => [peerId, sessionId, start, end]);
-  if (servers?.some(({ hop }) => hop)) {
-    map.sepal_next_hops = servers.map(({ hop }) => (hop ? [hop.token, hop.address] : null));
-  }
+  map.next_servers = metadata.nextServers?.map(({ peerId, sessionId, start, end }) => [peerId, sessionId, start, end]);
   return pack(map);
 }
 

@@ -105,18 +105,3 @@ export function toInt64(tensor: Tensor): BigInt64Array {
 export function fromInt64(values: BigInt64Array): Tensor {
   return { buffer: bytesOf(values), size: [values.length], dtype: 'int64', compression: 0 };
 }
-
-/** A norm squares each value, so one past this overflows a float32 in the next block. */
-const MAX_MAGNITUDE = 2 ** 63;
-
-/** Whether hidden states can be computed with: no NaN, and nothing that is infinite or about to be. */
-export function isFinite32(values: Float32Array): boolean {
-  for (let i = 0; i < values.length; i++) if (!(Math.abs(values[i]!) < MAX_MAGNITUDE)) return false;
-  return true;
-}
-
-/** As `isFinite32`, but a model may rule a token out with minus infinity or the lowest float. */
-export function areLogits(values: Float32Array): boolean {
-  for (let i = 0; i < values.length; i++) if (!(values[i]! < MAX_MAGNITUDE)) return false;
-  return true;
-}

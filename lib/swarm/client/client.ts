@@ -6,7 +6,8 @@ import type { ChatMessage, Checkpoint } from '../../model/index.js';
 import { SAMPLING_RULES } from '../../model/sampling.js';
 import { sum } from '../../sum.js';
 import type { BlockRange } from '../wire/uids.js';
-import { loadBridge } from '../bridge.js';
+import type { Probeable } from '../../threads/thread.js';
+import { loadBridge, type PetalsClient } from '../bridge.js';
 import { Heartbeats } from '../net/heartbeat.js';
 import { SILENT } from '../log.js';
 import { checkpointOf, MODEL_OPTIONS, type ModelOptions, ownModel } from '../model.js';
@@ -52,11 +53,11 @@ const GENERATE_OPTIONS = [
   ...['maxTokens', 'stop', 'raw', 'pushes', 'drafts', 'priority', 'reuseKey', 'onOpen', 'onWait', 'signal'],
 ];
 
-/** Generates text through a swarm's nodes. It holds the model's tokenizer, and none of its weights. */
+/** Generates text through a swarm's nodes. It holds the model's tokenizer, and without `petals` none of its weights. */
 export class SwarmClient implements AsyncDisposable {
   readonly checkpoint: Checkpoint;
-  /** @internal The soak harness samples its threads. */
-  readonly tokenizer: Tokenizer;
+  readonly #tokenizer: Tokenizer;
+  readonly #petals: PetalsClient | undefined;
   readonly #network: Network;
   readonly #heartbeats: Heartbeats;
   readonly #bans = new Bans();
@@ -76,17 +77,20 @@ export class SwarmClient implements AsyncDisposable {
       keepMs: [1, LARGEST_MS],
       maxAheadTokens: [1, 4096],
     });
-    const { onProgress, signal } = options;
+    const { weights, device, logger, onProgress, signal } = options;
     const bridge = await loadBridge(options);
     const checkpoint = await checkpointOf(options);
     bridge?.checkModel(checkpoint);
     // First, so that a wrong address or model costs no download.
     const network = await startNetwork(options, { serves: false, model: ownModel(checkpoint) }, bridge?.loadOverlay);
+    let tokenizer: Tokenizer | undefined;
     try {
-      const tokenizer = await Tokenizer.start(checkpoint, { onProgress, signal });
-      return new SwarmClient(options, limits, checkpoint, network, tokenizer);
+      tokenizer = await Tokenizer.start(checkpoint, { onProgress, signal });
+      const head = { weights, device, threads: limits.threads, onProgress, signal };
+      const petals = await bridge?.loadClient(checkpoint, head, logger ?? SILENT);
+      return new SwarmClient(options, limits, checkpoint, network, tokenizer, petals);
     } catch (error) {
-      await network.close();
+      await Promise.all([network.close(), tokenizer?.close()]);
       throw error;
     }
   }
@@ -97,15 +101,18 @@ export class SwarmClient implements AsyncDisposable {
     checkpoint: Checkpoint,
     network: Network,
     tokenizer: Tokenizer,
+    petals: PetalsClient | undefined,
   ) {
     const { contextTokens, blocks: modelBlocks, vocabSize } = checkpoint.config;
     this.checkpoint = checkpoint;
     this.#network = network;
-    this.tokenizer = tokenizer;
+    this.#tokenizer = tokenizer;
+    this.#petals = petals;
     this.#heartbeats = new Heartbeats(limits.heartbeatTimeoutMs);
     this.#kept = new KeptChains(limits.maxKeptSessions, limits.keepMs);
+    const ring = ringRoutes(network.host, this.#heartbeats, checkpoint);
     const shared = {
-      createRoute: ringRoutes(network.host, this.#heartbeats, checkpoint),
+      createRoute: petals?.routes(network.host, this.#heartbeats, ring) ?? ring,
       directory: network.directory,
       bans: this.#bans,
       logger: options.logger ?? SILENT,
@@ -151,6 +158,11 @@ export class SwarmClient implements AsyncDisposable {
     return this.#usable.tokens;
   }
 
+  /** @internal The threads that are running, by name, for the soak harness. */
+  get threads(): Record<string, Probeable | undefined> {
+    return { ...this.#petals?.threads, ...this.#tokenizer.threads };
+  }
+
   /** A string is one message from the user, unless `raw` is set. */
   generate(prompt: string | readonly ChatMessage[], options: GenerateOptions = {}): Generation {
     this.#checkOpen();
@@ -180,7 +192,8 @@ export class SwarmClient implements AsyncDisposable {
   async gauges(): Promise<Record<string, number>> {
     const waitingChains = [...this.#chains].filter(({ isWaiting }) => isWaiting).length;
     return {
-      promptCharacters: this.tokenizer.prompts.characters,
+      ...(await this.#petals?.gauges()),
+      promptCharacters: this.#tokenizer.prompts.characters,
       chains: this.#chains.size,
       unreadTokens: sum([...this.#chains].map(({ unreadTokens }) => unreadTokens)),
       waitingChains,
@@ -205,6 +218,6 @@ export class SwarmClient implements AsyncDisposable {
     const reason = new SepalError('CALL_ABORTED', 'The client was closed');
     await Promise.all([this.#kept.clear(), ...[...this.#chains].map((chain) => chain.close(reason))]);
     this.#heartbeats.close();
-    await Promise.all([this.#network.close(), this.tokenizer.close()]);
+    await Promise.all([this.#network.close(), this.#tokenizer.close(), this.#petals?.close()]);
   }
 }

@@ -20,10 +20,15 @@ import {
   typeOf,
 } from '../wire/ring.js';
 import { Hop, type HopTransport } from './hop.js';
-import type { CreateRoute, Reservation, Route, RouteListener, SessionSettings } from './route.js';
+import {
+  type CreateRoute,
+  type Reservation,
+  type Route,
+  type RouteListener,
+  type SessionSettings,
+  windowOf,
+} from './route.js';
 
-/** Slices of a prompt that are in the ring at once: two for each node, so that none of them waits. */
-const windowOf = (nodes: number): number => Math.min(2 * nodes + 1, 32);
 /** Of frames that wait for a slow node: a window, and a copy of each that was sent again. */
 const MAX_UNSENT_FRAMES = 64;
 

@@ -55,3 +55,6 @@ export interface Route {
 }
 
 export type CreateRoute = (spans: readonly Span[], settings: SessionSettings, listener: RouteListener) => Route;
+
+/** Slices of a prompt that are on a route at once: two for each node, so that none of them waits. */
+export const windowOf = (nodes: number): number => Math.min(2 * nodes + 1, 32);

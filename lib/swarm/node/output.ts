@@ -14,3 +14,12 @@ export function checkOutput({ badOutputAt }: Served, isGood: boolean): void {
 
 export const gaveBadOutput = ({ badOutputAt }: Served): boolean =>
   BigInt(Date.now()) - Atomics.load(badOutputAt, 0) < REMEMBER_MS;
+
+/** A norm squares each value, so one past this overflows a float32 in the next block. */
+const MAX_MAGNITUDE = 2 ** 63;
+
+/** Whether hidden states can be computed with: no NaN, and nothing that is infinite or about to be. */
+export function isFinite32(values: Float32Array): boolean {
+  for (let i = 0; i < values.length; i++) if (!(Math.abs(values[i]!) < MAX_MAGNITUDE)) return false;
+  return true;
+}

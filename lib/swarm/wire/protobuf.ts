@@ -97,3 +97,7 @@ export function readFields(
     throw error instanceof SepalError ? error : badMessage(`Malformed ${name}: ${messageOf(error)}`);
   }
 }
+
+/** proto3 leaves out a field that is empty. */
+export const optional = (field: number, bytes: Uint8Array): Uint8Array[] =>
+  bytes.length > 0 ? delimited(field, bytes) : [];

@@ -1,10 +1,5 @@
 /** Like all of hivemind's, these protocol IDs are a Python class and method name, with no slash or version. */
-export const RPC_INFERENCE = 'TransformerConnectionHandler.rpc_inference';
-export const RPC_PUSH = 'TransformerConnectionHandler.rpc_push';
 export const RPC_INFO = 'TransformerConnectionHandler.rpc_info';
-
-/** One long-lived stream of ExpertRequests, framed like `rpc_inference`. Nothing comes back on it. */
-export const PUSH_STREAM = '/sepal/push/1.0.0';
 
 /** One session of the ring, between a client and a node. */
 export const RING_SESSION = '/sepal/ring/1.0.0';

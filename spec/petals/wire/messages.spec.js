@@ -2,7 +2,8 @@ import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { SepalError } from '#lib/errors.js';
 import { formatError, parseError } from '#lib/swarm/wire/error-text.js';
-import * as wire from '#lib/swarm/wire/messages.js';
+import * as wire from '#lib/petals/wire/expert.js';
+import { decodeExpertUid, decodeRpcError, encodeExpertUid, encodeRpcError } from '#lib/swarm/wire/messages.js';
 import { NO_HYPO_IDS, NO_PROMPTS } from '#lib/petals/wire/tensor.js';
 import { defaultPrefix, formatUids, parseUids } from '#lib/swarm/wire/uids.js';
 import { forAll, hex, survivesDamage } from '../../support/bytes.js';
@@ -36,8 +37,8 @@ describe('messages', () => {
       assert.equal(bytes.buffer.byteLength, bytes.length);
       for (const { buffer } of decoded.tensors) assert.ok(buffer.length === 0 || buffer.buffer === bytes.buffer);
       assert.deepEqual(wire.decodeResponse(wire.encodeResponse(request)), response);
-      assert.equal(wire.decodeExpertUid(wire.encodeExpertUid(uid)), uid);
-      assert.equal(wire.decodeRpcError(wire.encodeRpcError(uid)), uid);
+      assert.equal(decodeExpertUid(encodeExpertUid(uid)), uid);
+      assert.equal(decodeRpcError(encodeRpcError(uid)), uid);
     });
   });
 
@@ -59,7 +60,7 @@ describe('messages', () => {
   }
 
   it('survive damage', () => {
-    for (const parse of [wire.decodeRequest, wire.decodeResponse, wire.decodeExpertUid, wire.decodeRpcError]) {
+    for (const parse of [wire.decodeRequest, wire.decodeResponse, decodeExpertUid, decodeRpcError]) {
       survivesDamage(parse, requests.map(wire.encodeRequest));
     }
   });

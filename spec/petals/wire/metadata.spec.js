@@ -2,7 +2,8 @@ import assert from 'node:assert/strict';
 import { decode, encode, ExtData } from '@msgpack/msgpack';
 import fc from 'fast-check';
 import { decodeInfo, encodeInfo } from '#lib/swarm/wire/info.js';
-import { decodeExpertInfo, encodeExpertInfo, encodeRequest } from '#lib/swarm/wire/messages.js';
+import { encodeRequest } from '#lib/petals/wire/expert.js';
+import { decodeExpertInfo, encodeExpertInfo } from '#lib/swarm/wire/messages.js';
 import { decodeMetadata, encodeMetadata, peekMetadata } from '#lib/petals/wire/metadata.js';
 import { pack, tuple, unpackMap } from '#lib/swarm/wire/msgpack.js';
 import { NO_PROMPTS } from '#lib/petals/wire/tensor.js';
@@ -11,13 +12,7 @@ import { forAll, hex, join, survivesDamage } from '../../support/bytes.js';
 const record = (fields, requiredKeys) => fc.record(fields, { noNullPrototype: true, requiredKeys });
 const [text, count] = [fc.string(), fc.maxSafeNat()];
 const amount = fc.double({ min: 0, max: 1e9, noNaN: true });
-const hop = record({ token: text, address: text });
-const server = record({ peerId: text, sessionId: text, start: fc.nat(9), end: fc.constant(10), hop }, [
-  'peerId',
-  'sessionId',
-  'start',
-  'end',
-]);
+const server = record({ peerId: text, sessionId: text, start: fc.nat(9), end: fc.constant(10) });
 const valid = record(
   {
     maxLength: count,
@@ -29,8 +24,6 @@ const valid = record(
     pushed: fc.boolean(),
     points: amount,
     activeAdapter: text,
-    step: count,
-    token: text,
     priority: amount,
     reserve: count,
     copy: fc.constantFrom('pushed', 'client'),
@@ -75,17 +68,6 @@ describe('metadata', () => {
     assert.deepEqual(pack(tuple(tuple(...names), {})), ARGS_STRUCTURE);
   });
 
-  it('keeps next_servers at four items, and matches hops after a Python server has dropped an entry', () => {
-    const nextServers = [
-      { peerId: 'python', sessionId: 'a', start: 1, end: 2 },
-      { peerId: 'sepal', sessionId: 'b', start: 2, end: 3, hop: { token: 'k', address: '/ip4/127.0.0.1/tcp/1' } },
-    ];
-    const map = decode(encodeMetadata({ nextServers }));
-    assert.deepEqual(map.next_servers.shift(), ['python', 'a', 1, 2]);
-    assert.deepEqual(map.sepal_next_hops, [null, ['k', '/ip4/127.0.0.1/tcp/1']]);
-    assert.deepEqual(decodeMetadata(encode(map)), { nextServers: nextServers.slice(1) });
-  });
-
   const counts = ['1', -1, 0.5, 2 ** 53, NaN, true, []];
   const texts = [1, hex('00'), ['a'], 'x'.repeat(513)];
   const amounts = ['1', -1, Infinity, NaN];
@@ -93,19 +75,16 @@ describe('metadata', () => {
   for (const [key, values] of Object.entries({
     max_length: counts,
     start_from_position: counts,
-    sepal_step: counts,
     sepal_reserve: counts,
     session_id: texts,
     step_id: texts,
     active_adapter: texts,
-    sepal_token: texts,
     alloc_timeout: amounts,
     sepal_priority: amounts,
     points: ['0', NaN],
     pushed: [1, 'true'],
     sepal_copy: ['both', 0],
     next_servers: ['x', {}, [null], [[...entry, 5]], [['p', 's', 1, 1]], [[1, 's', 0, 1]], Array(257).fill(entry)],
-    sepal_next_hops: ['x', [], ['ab'], [['token']], [[1, 'address']]],
   })) {
     it(`names ${key} when it is wrong`, () => {
       for (const value of values) {
@@ -119,7 +98,7 @@ describe('metadata', () => {
     const wide = ['x'.repeat(300), 'x'.repeat(70_000), new Uint8Array(300), Array(70_000).fill(0), 2 ** 40, -(2 ** 40)];
     const extensions = [1, 2, 3, 4, 8, 16, 300].map((length) => new ExtData(9, new Uint8Array(length)));
     const json = fc.jsonValue({ maxDepth: 5 }).filter((value) => !JSON.stringify(value).includes('__proto__'));
-    const ignored = (value) => assert.deepEqual(decodeMetadata(encode({ value, sepal_step: 1 })), { step: 1 });
+    const ignored = (value) => assert.deepEqual(decodeMetadata(encode({ value, max_length: 1 })), { maxLength: 1 });
     [...wide, ...extensions].forEach(ignored);
     forAll(json, ignored);
   });

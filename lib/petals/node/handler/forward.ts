@@ -2,7 +2,7 @@
 import { SepalError } from '../../../errors.js';
 import type { HandlerSession } from '../../../pool/types.js';
 import { ChunkedTensors, splitTensor } from '../../wire/chunks.js';
-import { decodeRequest, encodeResponse, type ExpertRequest } from '../../../swarm/wire/messages.js';
+import { decodeRequest, encodeResponse, type ExpertRequest } from '../../wire/expert.js';
 import { decodeMetadata } from '../../wire/metadata.js';
 import { badMessage } from '../../../swarm/wire/protobuf.js';
 import { fromFloat32 } from '../../wire/tensor.js';
@@ -10,7 +10,7 @@ import type { HandlerContext } from '../../../swarm/node/handler/context.js';
 import { InferenceSession } from './session.js';
 import type { Served } from '../../../swarm/node/served.js';
 import { readInputs } from './request.js';
-import type { ForwardCall } from '../forward-call.js';
+import type { ForwardCall } from '../calls.js';
 
 /** A first part has the size of the whole, so a request that cannot be served is refused before the rest comes. */
 function declaredTokens({ tensors: [states] }: ExpertRequest, served: Served, maxBytes: number): number {
@@ -32,9 +32,13 @@ function declaredTokens({ tensors: [states] }: ExpertRequest, served: Served, ma
   return tokens;
 }
 
-export async function* forward(context: HandlerContext, session: HandlerSession): AsyncIterable<Uint8Array> {
+export async function* serveForward(
+  context: HandlerContext,
+  session: HandlerSession,
+  call: ForwardCall,
+): AsyncIterable<Uint8Array> {
   const { served } = context;
-  const { maxBytes, chunkBytes } = session.metadata as ForwardCall;
+  const { maxBytes, chunkBytes } = call;
   const parts = new ChunkedTensors(maxBytes);
   let first: ExpertRequest | undefined;
   let inference!: InferenceSession;
@@ -57,7 +61,7 @@ export async function* forward(context: HandlerContext, session: HandlerSession)
   const values = hidden.length / sequences;
   for (let at = 0; at < hidden.length; at += values) {
     const input = { hidden: hidden.slice(at, at + values), position: 0 };
-    hidden.set(await inference.run(input, { cost: tokens }), at);
+    hidden.set(await inference.run(input, tokens), at);
   }
   for (const chunk of splitTensor(fromFloat32(hidden, states.size), chunkBytes)) {
     yield encodeResponse({ tensors: [chunk] });

@@ -1,28 +1,17 @@
+import { SepalError } from '../../../errors.js';
 import type { FrameIdentity } from '../../../pool/types.js';
-import { peekMetadata } from '../../wire/metadata.js';
+import { readBlocks, type Served } from '../../../swarm/node/served.js';
 import { badMessage } from '../../../swarm/wire/protobuf.js';
-import type { Served } from '../../../swarm/node/served.js';
-import { pushAddress, readBlocks, readStep, type StepRequest } from './request.js';
+import { pushAddress, readStep } from './request.js';
 
-/** Which step a frame holds, and for a push, which session it is for. `checkWithoutToken` throws to refuse a push. */
-export function identifyFrame(
-  frame: Uint8Array,
-  pushed: boolean,
-  served: Served,
-  checkWithoutToken: (push: StepRequest) => void,
-): FrameIdentity {
-  if (!pushed) {
-    const { step, stepId } = peekMetadata(frame);
-    return { stepId: step ?? stepId };
-  }
+/** Which session and step a push is for. Throws to refuse it. */
+export function identifyPush(frame: Uint8Array, served: Served): FrameIdentity {
   // Checked whole, because a push that is queued uses up its step: a bad one must leave it to the client's copy.
   const request = readStep(frame, served);
   if (!request) throw badMessage('A push must hold a step');
-  const { metadata, uid } = request;
-  const stepId = metadata.step ?? metadata.stepId;
-  if (metadata.token === undefined) checkWithoutToken(request);
+  // A Python server pushes the `hypo_ids` of its session's first step, so a beam search would go wrong unnoticed.
+  if (request.sequences > 1) throw new SepalError('PUSH_REFUSED', 'A batch is taken only from the client');
+  const { sessionId, stepId } = request.metadata;
   if (stepId === undefined) throw badMessage('A push must have a step id');
-  // The node before may know the model by another name. The token shows that the push is meant for here.
-  const prefix = metadata.token === undefined ? served.prefix : uid.slice(0, uid.indexOf('.'));
-  return { sessionId: pushAddress(metadata, readBlocks(uid, { prefix, blocks: served.blocks })), stepId };
+  return { sessionId: pushAddress(sessionId, readBlocks(request.uid, served)), stepId };
 }

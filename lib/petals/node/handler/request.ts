@@ -2,11 +2,12 @@
 import { createHash } from 'node:crypto';
 import { SepalError } from '../../../errors.js';
 import { MAX_SEQUENCES } from '../../../model/sizes.js';
-import { decodeRequest } from '../../../swarm/wire/messages.js';
+import { decodeRequest } from '../../wire/expert.js';
 import { decodeMetadata, type Metadata } from '../../wire/metadata.js';
 import { badMessage } from '../../../swarm/wire/protobuf.js';
-import { isFinite32, isPlaceholder, type Tensor, toFloat32, toInt64 } from '../../wire/tensor.js';
-import { type BlockRange, parseUids } from '../../../swarm/wire/uids.js';
+import { isPlaceholder, type Tensor, toFloat32, toInt64 } from '../../wire/tensor.js';
+import type { BlockRange } from '../../../swarm/wire/uids.js';
+import { isFinite32 } from '../../../swarm/node/output.js';
 import type { Served } from '../../../swarm/node/served.js';
 
 export interface Inputs {
@@ -21,12 +22,7 @@ export interface StepRequest extends Inputs {
   readonly metadata: Metadata;
   /** From `hypo_ids`, unless they change nothing. */
   readonly parents: number[] | undefined;
-  /** The hidden states as they arrived. */
-  readonly bytes: Uint8Array;
 }
-
-/** Shorter than this, a token could be guessed. */
-const MIN_TOKEN_LENGTH = 16;
 
 const unsupported = (what: string): SepalError =>
   new SepalError('UNSUPPORTED_TENSOR', `This node does not serve ${what}`);
@@ -40,18 +36,17 @@ export function readStep(frame: Uint8Array, served: Served): StepRequest | undef
   const [states, prompts, hypoIds] = tensors as [Tensor, Tensor, Tensor];
   const metadata = decodeMetadata(packed);
   const inputs = readInputs(states, prompts, metadata, served);
-  return { ...inputs, uid, metadata, parents: readParents(hypoIds, inputs), bytes: states.buffer };
+  return { ...inputs, uid, metadata, parents: readParents(hypoIds, inputs) };
 }
 
 export function readInputs(states: Tensor, prompts: Tensor, metadata: Metadata, served: Served): Inputs {
-  const { hiddenSize, takesBatches } = served;
+  const { hiddenSize } = served;
   const [sequences = 0, tokens = 0, width] = states.size;
   if (states.size.length !== 3 || sequences === 0 || width !== hiddenSize) {
     throw badMessage(
       `Hidden states must have the size [batch, tokens, ${hiddenSize}], not [${states.size.join(', ')}]`,
     );
   }
-  if (sequences > 1 && !takesBatches) throw unsupported(`a batch of ${sequences} sequences without --petals`);
   if (sequences > MAX_SEQUENCES) throw unsupported(`a batch of more than ${MAX_SEQUENCES} sequences`);
   if (!isPlaceholder(prompts)) throw unsupported('deep prompts');
   if (metadata.activeAdapter) throw unsupported('adapters');
@@ -71,24 +66,9 @@ function readParents(hypoIds: Tensor, { sequences, tokens }: Inputs): number[] |
   return parents;
 }
 
-export function readBlocks(uid: string, { prefix, blocks }: Pick<Served, 'prefix' | 'blocks'>): BlockRange {
-  const { start, end } = parseUids(uid, prefix);
-  if (start >= blocks.start && end <= blocks.end) return { start, end };
-  throw new SepalError(
-    'BLOCKS_NOT_SERVED',
-    `This node serves blocks ${blocks.start}:${blocks.end}, not ${start}:${end}`,
-  );
-}
-
-/**
- * The id under which the pool knows a session's pushes. It covers the token and the blocks, so a push that lacks
- * either finds no session; and it is a hash, so no table, gauge or error ever holds a token.
- */
-export function pushAddress({ sessionId, token }: Metadata, { start, end }: BlockRange): string {
-  if (token !== undefined && token.length < MIN_TOKEN_LENGTH) {
-    throw badMessage(`Metadata "sepal_token" must have at least ${MIN_TOKEN_LENGTH} characters`);
-  }
-  return createHash('sha256')
-    .update(JSON.stringify([sessionId, token, start, end]))
+/** The id under which the pool knows a session's pushes. It covers the blocks, so a push for others finds no session. */
+export const pushAddress = (sessionId: string | undefined, { start, end }: BlockRange): string =>
+  // A hash, because whoever knows a session's id can add steps to it, and errors name the address.
+  createHash('sha256')
+    .update(JSON.stringify([sessionId, start, end]))
     .digest('base64url');
-}

@@ -1,85 +1,78 @@
-import { setTimeout as sleep } from 'node:timers/promises';
-import { crc32 } from 'node:zlib';
-import { type Backoff, backoffMs } from '../../../backoff.js';
-import type { RunOptions } from '../../../compute/types.js';
 import { SepalError } from '../../../errors.js';
 import type { BlocksInput } from '../../../model/index.js';
 import type { HandlerSession } from '../../../pool/types.js';
-import { blockCacheBytes } from '../../../swarm/rules/context.js';
-import { sizeOf } from '../../../swarm/rules/ranges.js';
-import { encodeResponse } from '../../../swarm/wire/messages.js';
-import { encodeMetadata, type Metadata } from '../../wire/metadata.js';
-import { badMessage } from '../../../swarm/wire/protobuf.js';
-import { fromFloat32, isFinite32, type Tensor } from '../../wire/tensor.js';
-import type { BlockRange } from '../../../swarm/wire/uids.js';
-import { checkOutput } from '../../../swarm/node/output.js';
-import { pushAddress, readBlocks, readStep, type StepRequest } from './request.js';
 import type { HandlerContext } from '../../../swarm/node/handler/context.js';
-import { NextHop } from './next-hop.js';
+import { SessionRoom, whenAdmitted } from '../../../swarm/node/handler/room.js';
+import { checkOutput, isFinite32 } from '../../../swarm/node/output.js';
+import { readBlocks, type Served } from '../../../swarm/node/served.js';
+import { badMessage } from '../../../swarm/wire/protobuf.js';
+import { type BlockRange, formatUids } from '../../../swarm/wire/uids.js';
+import { encodeRequest, encodeResponse } from '../../wire/expert.js';
+import { encodeMetadata, type NextServer } from '../../wire/metadata.js';
+import { fromFloat32, NO_HYPO_IDS, NO_PROMPTS, type Tensor } from '../../wire/tensor.js';
+import { packPush } from '../calls.js';
+import { pushAddress, readStep, type StepRequest } from './request.js';
 
-const RETRY: Backoff = { firstMs: 10, maxMs: 1000 };
 const MAX_RESERVE_TIMEOUT_MS = 600_000;
 
 /** What a session's first request fixes. */
 type Opening = Pick<StepRequest, 'uid' | 'metadata' | 'sequences'>;
 
-/** All that a node's handler knows of a session. */
+/** All that a node's handler knows of a session of hidden states. */
 export class InferenceSession {
-  protected readonly context: HandlerContext;
-  protected readonly session: HandlerSession;
-  protected readonly blocks: BlockRange;
-  protected nextHop: NextHop | undefined;
+  readonly #served: Served;
+  readonly #session: HandlerSession;
+  readonly #room: SessionRoom;
+  readonly #blocks: BlockRange;
   readonly #sequences: number;
   readonly #maxLength: number;
+  readonly #priority: number | undefined;
   readonly #firstTokens: number;
   readonly #firstTimeoutMs: number;
-  /** Its id in the table of grants, from its first step on. */
-  #grant: number | undefined;
   /** The tokens in its cache. */
   #length = 0;
-  #nextStep = 0;
+  /** Where its outputs are pushed, and on from there. It stands until a step names another. */
+  #route: readonly NextServer[] = [];
 
   constructor(context: HandlerContext, session: HandlerSession, { uid, metadata, sequences }: Opening) {
     const { contextTokens, reserveTimeoutMs } = context.served;
-    const { maxLength, reserve, allocTimeoutSeconds } = metadata;
-    this.context = context;
-    this.session = session;
-    this.blocks = readBlocks(uid, context.served);
+    const { sessionId, maxLength, reserve, allocTimeoutSeconds } = metadata;
+    this.#served = context.served;
+    this.#session = session;
+    this.#room = new SessionRoom(context, session);
+    this.#blocks = readBlocks(uid, context.served);
     if (maxLength === undefined) throw badMessage('The first request must have "max_length" in its metadata');
     if (maxLength > contextTokens) {
       throw badMessage(`"max_length" is ${maxLength}, but this model's context is ${contextTokens} tokens`);
     }
     this.#sequences = sequences;
     this.#maxLength = maxLength;
+    this.#priority = metadata.priority;
     // A client that sends no `reserve` cannot recover from a refusal in mid-answer, so it gets all its room now, or none.
     this.#firstTokens = Math.min(reserve ?? maxLength, maxLength);
     const usualMs = reserve === undefined ? 0 : reserveTimeoutMs;
     this.#firstTimeoutMs = Math.min(Math.ceil((allocTimeoutSeconds ?? usualMs / 1000) * 1000), MAX_RESERVE_TIMEOUT_MS);
-    if (metadata.sessionId !== undefined) this.#takePushes(metadata);
+    if (sessionId !== undefined) this.#takePushes(sessionId);
   }
 
-  /** Runs one step, pushes its output on, and returns the reply. */
-  async step(request: StepRequest, pushed: boolean): Promise<Uint8Array> {
-    const { served, main } = this.context;
+  /** Runs one step. Yields the push of its output, if there is one, and then the reply. */
+  async *step(request: StepRequest, pushed: boolean): AsyncIterable<Uint8Array> {
     const { metadata, tokens, sequences, parents } = request;
+    const { nextServers, stepId } = metadata;
     if (sequences !== this.#sequences) throw badMessage(`This session's batch is ${this.#sequences}, not ${sequences}`);
-    this.followRoute(metadata, pushed);
-    const { sinceMs, kept = false, priority } = metadata;
-    if (sinceMs !== undefined && !pushed) main.setSeniority(this.session.id, { sinceMs, kept });
+    // Petals' client names the route only in its later steps, and those may all come as pushes first. If it runs a
+    // slice of the model, it counts the route's blocks from the slice's start, and the route is of no use.
+    if (nextServers) this.#route = nextServers[0]?.start === this.#blocks.end ? nextServers : [];
 
     const position = await this.advance(tokens, metadata.startFromPosition);
     const input = { hidden: request.hidden, position, sequences, parents };
-    const hidden = tokens === 0 ? input.hidden : await this.run(input, { cost: sequences * tokens, priority });
+    const hidden = tokens === 0 ? input.hidden : await this.run(input, sequences * tokens);
 
-    const size = tokens > 0 && served.logitsSize ? [1, served.logitsSize] : [tokens, served.hiddenSize];
-    const output = fromFloat32(hidden, [sequences, ...size]);
-    // A step whose id jumps is a replay of several, which the next node has had or would refuse.
-    const { step = this.#nextStep } = metadata;
-    // A batch is never pushed, because its `hypo_ids` would have to go with it.
-    if (tokens > 0 && sequences === 1 && step === this.#nextStep) this.push(output, metadata, position);
-    if (metadata.step !== undefined) this.#nextStep = step + 1;
-    const ran: Metadata = pushed ? { copy: 'pushed', checksum: crc32(request.bytes, position) } : { copy: 'client' };
-    return encodeResponse({ tensors: [output], metadata: encodeMetadata({ step: metadata.step, ...ran }) });
+    const output = fromFloat32(hidden, [sequences, tokens, this.#served.hiddenSize]);
+    // Without a `step_id`, the next server would run both copies. A batch's `hypo_ids` would have to go with it.
+    const mayPush = stepId !== undefined && tokens > 0 && sequences === 1;
+    if (mayPush && this.#route.length > 0) yield this.#pushOf(output, stepId, position);
+    yield encodeResponse({ tensors: [output], metadata: encodeMetadata({ copy: pushed ? 'pushed' : 'client' }) });
   }
 
   /** Gets room in the KV budget for a step, and returns the position of its first token. */
@@ -91,71 +84,50 @@ export class InferenceSession {
     if (length > this.#maxLength) {
       throw new SepalError('SESSION_FULL', `This step ends at token ${length}, past "max_length" (${this.#maxLength})`);
     }
-    const { served, main, grants } = this.context;
-    // A token takes a cell in every loaded block, whichever of them its session uses.
-    const blockBytes = blockCacheBytes(served, Math.max(length, this.#firstTokens));
-    const bytes = this.#sequences * sizeOf(served.blocks) * blockBytes;
-    const granted = grants.bytesOf(this.#grant);
-    if (granted === undefined || granted < bytes) {
-      const timeoutMs = granted ? served.reserveTimeoutMs : this.#firstTimeoutMs;
-      this.#grant = await main.askForRoom(this.session, bytes, timeoutMs);
-    }
+    const timeoutMs = this.#room.grant === undefined ? this.#firstTimeoutMs : undefined;
+    await this.#room.growTo(Math.max(length, this.#firstTokens), timeoutMs, this.#sequences);
     this.#length = length;
     return position;
   }
 
-  /** A busy node refuses a session's first step. Refusing a later one would throw its cache away, so that one waits. */
-  async run(step: Omit<BlocksInput, keyof BlockRange>, options: RunOptions): Promise<Float32Array> {
-    const { session, context } = this;
-    const input: BlocksInput = { ...step, ...this.blocks, grant: this.#grant };
-    for (let refusals = 1; ; refusals++) {
-      try {
-        const hidden = await session.run<Float32Array>(input, options);
-        checkOutput(context.served, isFinite32(hidden));
-        return hidden;
-      } catch (error) {
-        const { status, retryAfterMs = 0 } = error as SepalError;
-        if (status !== 429 || input.position === 0) throw error;
-        const pauseMs = Math.max(backoffMs(RETRY, refusals), Math.min(retryAfterMs, RETRY.maxMs));
-        await sleep(pauseMs, undefined, { signal: session.signal });
-      }
-    }
+  /** Only after `advance` has made room for it. */
+  async run(step: Omit<BlocksInput, keyof BlockRange>, cost: number): Promise<Float32Array> {
+    const session = this.#session;
+    const input: BlocksInput = { ...step, ...this.#blocks, grant: this.#room.grant };
+    const submit = (): Promise<Float32Array> => session.run(input, { cost, priority: this.#priority });
+    const hidden = await whenAdmitted(input.position, session.signal, submit);
+    checkOutput(this.#served, isFinite32(hidden));
+    return hidden;
   }
 
-  /** Only the client chooses the route. It stands until the client gives another. */
-  protected followRoute({ nextServers }: Metadata, pushed: boolean): void {
-    if (!nextServers || pushed) return;
-    const [server] = nextServers;
-    if (server?.hop && server.start !== this.blocks.end) {
-      throw badMessage(`The next server must start at block ${this.blocks.end}, not ${server.start}`);
-    }
-    this.nextHop = server?.hop && new NextHop(this.context, this.session.id, server);
+  #pushOf(output: Tensor, stepId: string, startFromPosition: number): Uint8Array {
+    const [server, ...rest] = this.#route as [NextServer, ...NextServer[]];
+    // An empty list would replace the route that the next server has from the client.
+    const nextServers = rest.length > 0 ? rest : undefined;
+    const request = encodeRequest({
+      uid: formatUids(this.#served.prefix, server),
+      tensors: [output, NO_PROMPTS, NO_HYPO_IDS],
+      metadata: encodeMetadata({ sessionId: server.sessionId, stepId, nextServers, startFromPosition, pushed: true }),
+    });
+    return packPush({ peerId: server.peerId, request });
   }
 
-  protected push(output: Tensor, metadata: Metadata, position: number): void {
-    this.nextHop?.push(output, metadata, position);
-  }
-
-  #takePushes(metadata: Metadata): void {
+  #takePushes(sessionId: string): void {
     try {
-      this.session.claim(pushAddress(metadata, this.blocks));
+      this.#session.claim(pushAddress(sessionId, this.#blocks));
     } catch (error) {
       if ((error as SepalError).code !== 'SESSION_EXISTS') throw error;
-      throw new SepalError('SESSION_EXISTS', `Session "${metadata.sessionId}" is already open on this node`);
+      throw new SepalError('SESSION_EXISTS', `Session "${sessionId}" is already open on this node`);
     }
   }
 }
 
 /** Replies to each of a session's steps, until a request without tensors. */
-export async function* serveSteps(
-  Kind: typeof InferenceSession,
-  context: HandlerContext,
-  session: HandlerSession,
-): AsyncIterable<Uint8Array> {
+export async function* serveInference(context: HandlerContext, session: HandlerSession): AsyncIterable<Uint8Array> {
   let inference: InferenceSession | undefined;
   for await (const { payload, pushed } of session) {
     const request = readStep(payload, context.served);
     if (!request) return;
-    yield await (inference ??= new Kind(context, session, request)).step(request, pushed);
+    yield* (inference ??= new InferenceSession(context, session, request)).step(request, pushed);
   }
 }

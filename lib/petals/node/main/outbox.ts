@@ -1,156 +1,125 @@
+import { peerIdFromString } from '@libp2p/peer-id';
 import PQueue from 'p-queue';
-import { noop } from '../../../async.js';
 import { messageOf, SepalError } from '../../../errors.js';
 import { MB } from '../../../limits.js';
-import { fits } from '../../../threads/credit.js';
-import { PUSH_STREAM } from '../../../swarm/wire/protocols.js';
-import { isLoopback, parseAddress } from '../../../swarm/net/addresses.js';
-import { type Carrier, settlesInTime } from '../../../swarm/net/deadline.js';
-import { FrameStream } from '../../../swarm/net/frame-stream.js';
-import { type Host, openStream } from '../../../swarm/net/host.js';
-import type { Logger } from '../../../swarm/log.js';
 import type { Network } from '../../../swarm/discovery/network.js';
-
-/** Pushes to a peer whose address is not known. Resolves to whether it took the frame; rejects if it is unreachable. */
-export type PushById = (host: Host, peerId: string, frame: Uint8Array, signal: AbortSignal) => Promise<boolean>;
+import type { Logger } from '../../../swarm/log.js';
+import { settlesInTime } from '../../../swarm/net/deadline.js';
+import { connectionTo } from '../../../swarm/discovery/ask.js';
+import { callUnary } from '../../../swarm/net/unary.js';
+import { fits } from '../../../threads/credit.js';
+import { RPC_PUSH } from '../../wire/protocols.js';
+import type { Push } from '../calls.js';
 
 export interface OutboxOptions {
   /** It has started before any session can. */
   readonly network: () => Network;
   readonly logger: Logger;
-  readonly maxFrameBytes: number;
   readonly pushLoss: number;
-  readonly pushById: PushById | undefined;
-  readonly isOpen: (sessionId: string) => boolean;
 }
 
-/** For each handler's link, and for each next node. */
-export const OUTBOX_BOUND = { entries: 256, bytes: 16 * MB };
+/** For each next server. */
+const BOUND = { entries: 256, bytes: 16 * MB };
 const MAX_TARGETS = 64;
-/** By then the client's copy has long arrived. It also spaces the dials to a node that is down. */
+/** By then the client's copy has long arrived. It also spaces the dials to a server that is down. */
 const PUSH_TIMEOUT_MS = 5_000;
 const IDLE_TARGET_MS = 60_000;
 
-/** The long-lived push stream to one next node, and the pushes that wait for it. */
+/** The pushes that wait for one next server. */
 class Target {
   readonly queue = new PQueue({ concurrency: 1 });
+  /** Fires once the server has failed, or is forgotten. */
   readonly stop = new AbortController();
   bytes = 0;
-  stream: FrameStream | undefined;
   timer: NodeJS.Timeout | undefined;
-  failed = false;
+
+  get pushes(): number {
+    return this.queue.size + this.queue.pending;
+  }
 }
 
-/** Sends a node's outputs on to the next nodes. A push that cannot go promptly is dropped: it would save no time. */
+/** Sends a node's outputs on by `rpc_push`. The client sends a copy of each, so one that cannot go promptly is dropped. */
 export class Outbox {
   readonly counts = { sent: 0, dropped: 0 };
   readonly #options: OutboxOptions;
+  /** By peer ID. */
   readonly #targets = new Map<string, Target>();
-  #closed = false;
+  #isClosed = false;
 
   constructor(options: OutboxOptions) {
     this.#options = options;
-  }
-
-  gauges(): { outgoingPushes: number; outgoingPushBytes: number } {
-    const gauges = { outgoingPushes: 0, outgoingPushBytes: 0 };
-    for (const { queue, bytes } of this.#targets.values()) {
-      gauges.outgoingPushes += queue.size + queue.pending;
-      gauges.outgoingPushBytes += bytes;
-    }
-    return gauges;
   }
 
   get targets(): number {
     return this.#targets.size;
   }
 
-  close(): void {
-    this.#closed = true;
-    for (const address of this.#targets.keys()) this.#forget(address);
+  gauges(): { outgoingPushes: number; outgoingPushBytes: number } {
+    const gauges = { outgoingPushes: 0, outgoingPushBytes: 0 };
+    for (const { pushes, bytes } of this.#targets.values()) {
+      gauges.outgoingPushes += pushes;
+      gauges.outgoingPushBytes += bytes;
+    }
+    return gauges;
   }
 
-  /** Without a frame, it only dials. An address that is only a peer ID goes to `pushById`. */
-  send(address: string, sessionId: string, frame: Uint8Array | undefined): void {
-    const bytes = frame?.length ?? 0;
-    const target = this.#target(address);
-    const room =
-      target && !target.failed && fits(OUTBOX_BOUND, target.queue.size + target.queue.pending, target.bytes, bytes);
-    if (!room || (frame && Math.random() < this.#options.pushLoss)) return this.#count(frame, false);
+  /** `isWanted` is asked when the push has its turn. */
+  send(push: Push, isWanted: () => boolean): void {
+    const bytes = push.request.length;
+    const target = this.#target(push.peerId);
+    const hasRoom = target && !target.stop.signal.aborted && fits(BOUND, target.pushes, target.bytes, bytes);
+    if (!hasRoom || Math.random() < this.#options.pushLoss) return void this.counts.dropped++;
     target.timer!.refresh();
     target.bytes += bytes;
     const staleAtMs = performance.now() + PUSH_TIMEOUT_MS;
     void target.queue.add(async () => {
-      const wanted = !target.failed && performance.now() < staleAtMs && this.#options.isOpen(sessionId);
-      this.#count(frame, wanted && (await this.#write(address, target, frame)));
+      const isDue = !target.stop.signal.aborted && performance.now() < staleAtMs && isWanted();
+      const isTaken = isDue && (await this.#call(push, target));
+      this.counts[isTaken ? 'sent' : 'dropped']++;
       target.bytes -= bytes;
     });
   }
 
-  #count(frame: Uint8Array | undefined, sent: boolean): void {
-    if (frame) this.counts[sent ? 'sent' : 'dropped']++;
+  close(): void {
+    this.#isClosed = true;
+    for (const peerId of this.#targets.keys()) this.#forget(peerId);
   }
 
-  #target(address: string): Target | undefined {
-    let target = this.#targets.get(address);
-    if (target || this.#closed || this.#targets.size === MAX_TARGETS) return target;
-    this.#targets.set(address, (target = new Target()));
-    target.timer = setTimeout(() => this.#forget(address), IDLE_TARGET_MS);
+  #target(peerId: string): Target | undefined {
+    let target = this.#targets.get(peerId);
+    if (target || this.#isClosed || this.#targets.size === MAX_TARGETS) return target;
+    this.#targets.set(peerId, (target = new Target()));
+    target.timer = setTimeout(() => this.#forget(peerId), IDLE_TARGET_MS);
     return target;
   }
 
-  async #write(address: string, target: Target, frame: Uint8Array | undefined): Promise<boolean> {
-    // Not `async`: on an open stream the frame must be written before this returns.
-    const write = (): Promise<void> | undefined => frame && target.stream!.write(frame);
-    const { network, pushById } = this.#options;
-    const { host } = network();
-    const carrier: Carrier = () =>
-      host.getConnections().find(({ remotePeer }) => address.endsWith(remotePeer.toString()));
-    let work: Promise<boolean | void> | undefined;
-    if (pushById && frame && !address.includes('/')) work = pushById(host, address, frame, target.stop.signal);
-    else work = target.stream?.signal.aborted === false ? write() : this.#dial(address, target).then(write);
+  /** Resolves to whether the server took it. */
+  async #call({ peerId, request }: Push, target: Target): Promise<boolean> {
+    const { host } = this.#options.network();
+    const { signal } = target.stop;
     try {
-      if (!work) return true;
-      if (!(await settlesInTime(work, PUSH_TIMEOUT_MS, carrier)))
-        throw new SepalError('PEER_TIMEOUT', 'it took too long');
-      return (await work) !== false;
+      const peer = peerIdFromString(peerId);
+      const call = callUnary(host, peer, RPC_PUSH, request, { signal });
+      if (!(await settlesInTime(call, PUSH_TIMEOUT_MS, () => connectionTo(host, peer))))
+        throw new Error('it took too long');
+      await call;
+      return true;
     } catch (error) {
-      if (target.failed) return false;
-      this.#options.logger.warn({ address }, `Cannot push to the next node: ${messageOf(error)}`);
-      this.#stop(target);
-      target.timer = setTimeout(() => this.#forget(address), PUSH_TIMEOUT_MS);
+      // A refusal concerns one session, and the others' pushes go on.
+      const wasRefused = error instanceof SepalError && error.code !== 'PEER_UNREACHABLE';
+      if (wasRefused || signal.aborted) return false;
+      this.#options.logger.warn({ peerId }, `Cannot push to the next server: ${messageOf(error)}`);
+      target.stop.abort();
+      clearTimeout(target.timer);
+      target.timer = setTimeout(() => this.#forget(peerId), PUSH_TIMEOUT_MS);
       return false;
     }
   }
 
-  async #dial(address: string, target: Target): Promise<void> {
-    const { network, maxFrameBytes } = this.#options;
-    const { host, loopbackOnly } = network();
-    const parsed = parseAddress(address, 'join');
-    // Clients name the next node, so a node that only this machine can reach refuses to dial beyond it.
-    if (loopbackOnly && !isLoopback(parsed))
-      throw new Error('this node listens only on loopback, and dials no further');
-    target.stream?.abort();
-    const { stream } = await openStream(host, parsed, PUSH_STREAM, target.stop.signal);
-    target.stream = new FrameStream(stream, { maxFrameBytes });
-    if (target.failed) target.stream.abort();
-    // Nothing should come back. Reading notices the end, and keeps a peer from filling a buffer here.
-    const { stream: frames } = target;
-    void frames
-      .read()
-      .catch(noop)
-      .then(() => frames.abort());
-  }
-
-  #stop(target: Target): void {
-    target.failed = true;
+  #forget(peerId: string): void {
+    const target = this.#targets.get(peerId)!;
     clearTimeout(target.timer);
     target.stop.abort();
-    target.stream?.abort();
-  }
-
-  #forget(address: string): void {
-    this.#stop(this.#targets.get(address)!);
-    this.#targets.delete(address);
+    this.#targets.delete(peerId);
   }
 }

@@ -1,17 +1,14 @@
-// The calls that a node answers and makes only with `--petals`.
-import { peerIdFromString } from '@libp2p/peer-id';
+// Forward passes, and the refusal of backward ones.
 import { noop, settlesWithin } from '../../../async.js';
 import { SepalError } from '../../../errors.js';
 import { MB } from '../../../limits.js';
-import { MAX_UNARY_BYTES } from '../../../swarm/wire/envelope.js';
-import { RPC_PUSH } from '../../../swarm/wire/protocols.js';
-import { RPC_BACKWARD, RPC_FORWARD } from '../../wire/protocols.js';
 import { FrameStream } from '../../../swarm/net/frame-stream.js';
 import { type Host, STREAM_LIMITS } from '../../../swarm/net/host.js';
+import { serveUnary, type UnaryContext } from '../../../swarm/net/unary.js';
 import type { SessionService } from '../../../swarm/node/main/service.js';
-import { callUnary, serveUnary } from '../../../swarm/net/unary.js';
-import type { ForwardCall } from '../forward-call.js';
-import { call, serveInference, serveSessions } from './inference.js';
+import { MAX_UNARY_BYTES } from '../../../swarm/wire/envelope.js';
+import { RPC_BACKWARD, RPC_FORWARD } from '../../wire/protocols.js';
+import type { ForwardCall } from '../calls.js';
 
 /** The caller has a limit of its own, and its going ends the call. */
 const FORWARD_TIMEOUT_MS = 600_000;
@@ -30,14 +27,35 @@ async function refuseBackward(frames: FrameStream): Promise<void> {
   await frames.fail(noBackward());
 }
 
+/** A session of one frame and one reply. */
+function forwardWhole(
+  service: SessionService,
+  frame: Uint8Array,
+  { peer: from, signal }: UnaryContext,
+): Promise<Uint8Array> {
+  const metadata: ForwardCall = { kind: 'forward', maxBytes: MAX_UNARY_BYTES, chunkBytes: Infinity };
+  return service.withPeer(from.toString(), (peer) =>
+    service.withSession(peer, { signal, metadata }, async (session) => {
+      void Promise.allSettled([session.send(frame), session.close()]); // The reader has the reason for a failure.
+      const replies = [];
+      for await (const reply of session) replies.push(reply);
+      return replies[0]!;
+    }),
+  );
+}
+
 export async function servePasses(host: Host, service: SessionService, maxFrameBytes: number): Promise<void> {
-  const streamed: ForwardCall = { maxBytes: maxFrameBytes, chunkBytes: 4 * MB };
-  await serveInference(host, service);
-  await serveSessions(host, service, `${RPC_FORWARD}_stream`, streamed);
-  const whole: ForwardCall = { maxBytes: MAX_UNARY_BYTES, chunkBytes: Infinity };
-  await serveUnary(host, RPC_FORWARD, (request, context) => call(service, request, context, whole), {
+  await serveUnary(host, RPC_FORWARD, (request, context) => forwardWhole(service, request, context), {
     timeoutMs: FORWARD_TIMEOUT_MS,
   });
+  const streamed: ForwardCall = { kind: 'forward', maxBytes: maxFrameBytes, chunkBytes: 4 * MB };
+  await service.handle(host, `${RPC_FORWARD}_stream`, (frames, peer) =>
+    service.serveStream(frames, peer, streamed, async (session, write) => {
+      // A send fails only if the session has ended, and then its reader has the reason.
+      void service.readFrames(frames, session, peer, (frame) => session.send(frame, { transfer: true }).catch(noop));
+      for await (const reply of session) await write(reply);
+    }),
+  );
 
   await serveUnary(host, RPC_BACKWARD, () => Promise.reject(noBackward()));
   await host.handle(
@@ -45,15 +63,4 @@ export async function servePasses(host: Host, service: SessionService, maxFrameB
     (stream) => void refuseBackward(new FrameStream(stream, { maxFrameBytes })),
     STREAM_LIMITS,
   );
-}
-
-/** Resolves to whether the peer took it. Rejects only if the peer cannot be reached. */
-export async function pushById(host: Host, peerId: string, frame: Uint8Array, signal: AbortSignal): Promise<boolean> {
-  try {
-    await callUnary(host, peerIdFromString(peerId), RPC_PUSH, frame, { signal });
-    return true;
-  } catch (error) {
-    if (error instanceof SepalError && error.code !== 'PEER_UNREACHABLE') return false;
-    throw error;
-  }
 }

@@ -90,7 +90,7 @@ export async function startSwarm({ model: name = 'tiny', ...settings }: Settings
 
   return {
     pools: () => Object.fromEntries(nodes.flatMap(({ pool }, i) => (pool ? [[`node ${i + 1}`, pool]] : []))),
-    threads: () => client.tokenizer.threads,
+    threads: () => client.threads,
     async gauges() {
       const gauges: Record<string, number> = {};
       const add = (key: string, value = 0): number => (gauges[key] = (gauges[key] ?? 0) + value);

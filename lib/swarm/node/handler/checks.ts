@@ -4,7 +4,7 @@ import type { Step as Frame } from '../../../pool/types.js';
 import { showRanges } from '../../rules/ranges.js';
 import { badMessage } from '../../wire/protobuf.js';
 import { decodeStep, type Open, type RingStep } from '../../wire/ring.js';
-import { isFinite32 } from '../../../petals/wire/tensor.js';
+import { isFinite32 } from '../output.js';
 import type { Served } from '../served.js';
 
 export function checkOpen(open: Open, served: Served): Open {

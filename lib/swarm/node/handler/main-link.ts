@@ -2,35 +2,20 @@ import { type Deferred, deferred, onAbort } from '../../../async.js';
 import { SepalError } from '../../../errors.js';
 import type { HandlerSession } from '../../../pool/types.js';
 import { Link, type LinkEnd } from '../../../threads/link.js';
-import type { BudgetAnswer, HandlerEvent } from '../events.js';
-import type { Seniority } from '../seniority.js';
+import type { BudgetAnswer, BudgetRequest } from '../events.js';
 
 /** A handler's end of its link to the node's main thread. */
 export class MainLink {
-  readonly #link: Link<HandlerEvent, BudgetAnswer>;
+  readonly #link: Link<BudgetRequest, BudgetAnswer>;
   /** The sessions that wait for an answer from the KV budget. */
   readonly #asked = new Map<string, Deferred<number>>();
 
   constructor(end: LinkEnd) {
-    this.#link = new Link<HandlerEvent, BudgetAnswer>(end, (answer) => {
+    this.#link = new Link<BudgetRequest, BudgetAnswer>(end, (answer) => {
       const asked = this.#asked.get(answer.sessionId);
       if (answer.kind === 'GRANTED') asked?.resolve(answer.grant);
       else asked?.reject(new SepalError(answer.code, answer.message));
     });
-  }
-
-  dial(sessionId: string, address: string): void {
-    if (this.#link.hasRoom(0)) this.#link.sendCharged(0, { kind: 'DIAL', sessionId, address });
-  }
-
-  /** Dropped if the main thread is behind. The client's copy makes up for it. */
-  push(sessionId: string, address: string, frame: ArrayBuffer): void {
-    const bytes = frame.byteLength;
-    if (this.#link.hasRoom(bytes)) this.#link.sendCharged(bytes, { kind: 'PUSH', sessionId, address, payload: frame });
-  }
-
-  setSeniority(sessionId: string, { sinceMs, kept }: Seniority): void {
-    this.#link.send({ kind: 'SENIORITY', sessionId, sinceMs, kept });
   }
 
   /** Resolves to the id of the session's grant, once that has `bytes`. After a rejection, the session must end. */

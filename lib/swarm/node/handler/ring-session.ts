@@ -12,8 +12,7 @@ import {
   type RingStep,
   typeOf,
 } from '../../wire/ring.js';
-import { isFinite32 } from '../../../petals/wire/tensor.js';
-import { checkOutput } from '../output.js';
+import { checkOutput, isFinite32 } from '../output.js';
 import { checkOpen, readStep } from './checks.js';
 import type { HandlerContext } from './context.js';
 import { SessionRoom, whenAdmitted } from './room.js';

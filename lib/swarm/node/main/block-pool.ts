@@ -61,14 +61,12 @@ export class BlockPool {
     const { config } = checkpoint;
     const served: Served = {
       prefix: prefixOf(checkpoint.name, options.dhtPrefix),
-      takesBatches: false,
       identity: checkpoint.identity,
       blocks,
       modelBlocks: config.blocks,
       cuts: config.cuts,
       vocabSize: config.vocabSize,
       hiddenSize: config.hiddenSize,
-      logitsSize: config.givesLogits ? config.vocabSize : undefined,
       contextTokens: config.contextTokens,
       ...cacheSizes(config, weights),
       reserveTimeoutMs,

@@ -9,8 +9,7 @@ import { missingRanges, showRanges, sizeOf } from '../../rules/ranges.js';
 import { coverage } from '../../rules/routing.js';
 import { encodeInfo } from '../../wire/info.js';
 import { prefixOf } from '../../wire/prefix.js';
-import type { Served } from '../served.js';
-import { readBlocks } from '../../../petals/node/handler/request.js';
+import { readBlocks, type Served } from '../served.js';
 import type { NodeSettings } from './options.js';
 
 /** The part of an announcement that changes as a node loads, drains and moves. */

@@ -3,7 +3,7 @@ import { onAbort } from '../../../async.js';
 import { SepalError } from '../../../errors.js';
 import type { HandlerPool } from '../../../pool/caller/pool.js';
 import type { Announcement } from '../../announcement.js';
-import { type Bridge, loadBridge } from '../../bridge.js';
+import { type Bridge, loadBridge, type PetalsService } from '../../bridge.js';
 import { type Network, startNetwork } from '../../discovery/network.js';
 import { planReach } from '../../discovery/reach.js';
 import { SILENT } from '../../log.js';
@@ -21,7 +21,6 @@ import { infoOf } from './describe.js';
 import { HandlerLinks } from './handler-links.js';
 import { checkContext } from './memory.js';
 import { checkBlocks, nodeLimits, type NodeOptions, type NodeSettings, withMemoryPlan } from './options.js';
-import { Outbox } from '../../../petals/node/main/outbox.js';
 import { Peers } from './peers.js';
 import { PushTargets } from './push-targets.js';
 import { RingService } from './ring-service.js';
@@ -32,10 +31,10 @@ import { collectStats, type NodeStats, reportOf } from './stats.js';
 export class SwarmNode implements AsyncDisposable {
   readonly #settings: NodeSettings;
   readonly #peers: Peers;
-  readonly #outbox: Outbox;
   readonly #service: SessionService;
   readonly #targets: PushTargets;
   readonly #ring: RingService;
+  readonly #petals: PetalsService | undefined;
   readonly #manager: BlockManager;
   readonly #stop = new AbortController();
   #network!: Network;
@@ -61,7 +60,7 @@ export class SwarmNode implements AsyncDisposable {
       serves: true,
       model: ownModel(checkpoint),
       announcement: () => node.#manager.announcement(),
-      serve: (host: Host) => node.#serve(host, bridge),
+      serve: (host: Host) => node.#serve(host),
     };
     node.#network = await startNetwork(options, role, bridge?.loadOverlay);
     const unwatch = signal && onAbort(signal, () => node.#stop.abort(abortReason(signal)));
@@ -82,24 +81,13 @@ export class SwarmNode implements AsyncDisposable {
     const network = (): Network => this.#network;
     this.#settings = settings;
     this.#peers = new Peers(limits, (id) => this.#host.getPeers().some((peer) => peer.toString() === id));
-    this.#outbox = new Outbox({
-      network,
-      logger: options.logger ?? SILENT,
-      maxFrameBytes: limits.maxFrameBytes,
-      pushLoss: options.pushLoss ?? 0,
-      pushById: bridge?.pushById,
-      isOpen: (id) => this.#peers.sessions.has(id),
-    });
-    const links = new HandlerLinks(this.#outbox, this.#peers);
+    const links = new HandlerLinks(this.#peers);
     const { budget } = this.#peers;
     this.#service = new SessionService(limits, this.#peers);
-    this.#targets = new PushTargets({
-      network,
-      logger: options.logger ?? SILENT,
-      maxFrameBytes: limits.maxFrameBytes,
-      pushLoss: options.pushLoss ?? 0,
-      deliver: (step) => this.#ring.deliver(step),
-    });
+    const { logger = SILENT, pushLoss = 0 } = options;
+    const pushes = { network, logger, maxFrameBytes: limits.maxFrameBytes, pushLoss };
+    this.#targets = new PushTargets({ ...pushes, deliver: (step) => this.#ring.deliver(step) });
+    this.#petals = bridge?.createService({ ...pushes, service: this.#service, peers: this.#peers });
     this.#ring = new RingService(this.#service, this.#peers, this.#targets);
     this.#manager = new BlockManager({
       ...settings,
@@ -148,6 +136,7 @@ export class SwarmNode implements AsyncDisposable {
       peers: this.#peers,
       ring: this.#ring,
       targets: this.#targets,
+      petals: this.#petals,
       // A peer can ask for a report while the network is still starting.
       discovery: () => this.#network?.gauges() ?? {},
     });
@@ -176,8 +165,8 @@ export class SwarmNode implements AsyncDisposable {
     return this.close();
   }
 
-  async #serve(host: Host, bridge: Bridge | undefined): Promise<void> {
-    const { heartbeatTimeoutMs, maxFrameBytes } = this.#settings.limits;
+  async #serve(host: Host): Promise<void> {
+    const { heartbeatTimeoutMs } = this.#settings.limits;
     this.#host = host;
     // The listener goes with the host.
     host.addEventListener('peer:disconnect', ({ detail }) => this.#peers.forgetIfGone(detail.toString()));
@@ -189,7 +178,7 @@ export class SwarmNode implements AsyncDisposable {
     await serveUnary(host, STATUS, async () =>
       encodeReport(reportOf(await this.stats(), this.#peers, this.pool?.health())),
     );
-    await bridge?.serve(host, this.#service, maxFrameBytes);
+    await this.#petals?.serve(host);
   }
 
   async #leave(): Promise<void> {
@@ -200,7 +189,7 @@ export class SwarmNode implements AsyncDisposable {
 
   /** The network goes first, which ends every session, and so any drain that a move waits for. */
   async #release(): Promise<void> {
-    this.#outbox.close();
+    this.#petals?.outbox.close();
     this.#ring.close();
     await this.#network.close();
     this.#service.close();

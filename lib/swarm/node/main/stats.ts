@@ -1,6 +1,7 @@
 // What a node holds and has done, for its owner and for peers that ask.
 import type { PoolHealth } from '../../../pool/caller/pool.js';
 import type { PoolStats } from '../../../pool/caller/stats.js';
+import type { PetalsService } from '../../bridge.js';
 import { MAX_LISTED_SESSIONS, type NodeReport } from '../../wire/report.js';
 import { gaveBadOutput } from '../output.js';
 import type { BlockManager } from './block-manager.js';
@@ -30,25 +31,33 @@ interface Sources {
   readonly peers: Peers;
   readonly ring: RingService;
   readonly targets: PushTargets;
+  readonly petals: PetalsService | undefined;
   readonly discovery: () => Record<string, number>;
 }
 
-export async function collectStats({ manager, service, peers, ring, targets, discovery }: Sources): Promise<NodeStats> {
+function sum<Key extends string>(own: Record<Key, number>, more: Record<Key, number> | undefined): Record<Key, number> {
+  const total = { ...own };
+  for (const key in total) total[key] += more?.[key] ?? 0;
+  return total;
+}
+
+export async function collectStats(sources: Sources): Promise<NodeStats> {
+  const { manager, service, peers, ring, targets, petals, discovery } = sources;
   const pool = await manager.loaded?.pool.stats();
   // A node's sessions have grants, and reserve nothing from the pool.
   const { sessions: scheduledSessions = 0, reservedBytes: _, ...tasks } = pool?.scheduler!.gauges ?? {};
   const { usedBytes: kvBytes, waiting: waitingSessions } = peers.budget;
   const own = { scheduledSessions, kvBytes, waitingSessions, streams: service.streams };
   return {
-    gauges: { sessions: 0, ...pool?.gauges, ...tasks, ...ring.gauges(), ...own },
+    gauges: { sessions: 0, ...pool?.gauges, ...tasks, ...sum(ring.gauges(), petals?.outbox.gauges()), ...own },
     connections: {
       peers: peers.size,
       incomingPushStreams: ring.pushStreams,
-      outgoingPushStreams: targets.size,
+      outgoingPushStreams: targets.size + (petals?.outbox.targets ?? 0),
       expectedRequests: peers.paused.count(performance.now()),
     },
     discovery: discovery(),
-    outgoingPushes: { ...targets.counts },
+    outgoingPushes: sum(targets.counts, petals?.outbox.counts),
     moves: manager.moves,
     badOutput: manager.loaded !== undefined && gaveBadOutput(manager.loaded.served),
     pool,
