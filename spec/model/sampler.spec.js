@@ -42,6 +42,36 @@ describe('The sampler', () => {
     assert.notDeepEqual(run(), run());
   });
 
+  it('draws by the position, whatever was drawn before', () => {
+    const options = { temperature: 1, seed: 1 };
+    const later = new Sampler(options, new Array(40).fill(0));
+    assert.deepEqual(
+      Array.from({ length: 60 }, () => later.choose(logits())),
+      draw(options, 100).slice(40),
+    );
+  });
+
+  it('tells what it would choose after some drafts, and is left as it was', () => {
+    const options = { temperature: 1, seed: 1, frequencyPenalty: 0.5 };
+    const [ids, sampler] = [draw(options, 30), new Sampler(options)];
+    assert.deepEqual(
+      ids.map((_, i) => sampler.peek(logits(), ids.slice(0, i))),
+      ids,
+    );
+    assert.deepEqual(
+      ids.map(() => sampler.choose(logits())),
+      ids,
+    );
+  });
+
+  it('mostly draws the same token from similar distributions, however flat', () => {
+    const sampler = () => new Sampler({ temperature: 1, seed: 1 });
+    const [one, other] = [sampler(), sampler()];
+    const flat = () => new Float32Array(1000);
+    const same = Array.from({ length: 500 }, () => one.choose(flat()) === other.choose(flat().fill(-Infinity, 0, 100)));
+    assert.ok(same.filter(Boolean).length > 425, 'They share 90% of their mass');
+  });
+
   it('penalises presence once, and frequency each time', () => {
     assert.deepEqual(draw({ presencePenalty: 1 }, 5), [1, 3, 1, 1, 1]);
     assert.deepEqual(draw({ frequencyPenalty: 1 }, 5), [1, 3, 1, 0, 3]);

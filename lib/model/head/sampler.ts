@@ -28,12 +28,18 @@ export class Sampler {
 
   /** Overwrites `logits`. */
   choose(logits: Float32Array): number {
-    this.#penalise(logits);
-    for (const id of this.#suppressedIds) logits[id] = -Infinity;
-    let id = likeliest(logits);
-    if (this.#options.temperature) id = this.#draw(logits, this.#weigh(logits, logits[id]!));
+    const id = this.peek(logits, []);
     this.accept(id);
     return id;
+  }
+
+  /** What it would choose after `drafts`. It overwrites `logits`, and changes nothing else. */
+  peek(logits: Float32Array, drafts: readonly number[]): number {
+    if (this.#penalises) this.#penalise(logits, drafts);
+    for (const id of this.#suppressedIds) logits[id] = -Infinity;
+    const id = likeliest(logits);
+    if (!this.#options.temperature) return id;
+    return this.#draw(logits, this.#weigh(logits, logits[id]!), this.#position + drafts.length);
   }
 
   /** Takes a token as generated. `choose` does this with its own. */
@@ -42,9 +48,11 @@ export class Sampler {
     this.#position++;
   }
 
-  #penalise(logits: Float32Array): void {
+  #penalise(logits: Float32Array, drafts: readonly number[]): void {
     const { presencePenalty = 0, frequencyPenalty = 0, repetitionPenalty = 1 } = this.#options;
-    for (const [id, count] of this.#counts) {
+    const counts = drafts.length > 0 ? new Map(this.#counts) : this.#counts;
+    for (const id of drafts) counts.set(id, (counts.get(id) ?? 0) + 1);
+    for (const [id, count] of counts) {
       const logit = logits[id]!;
       logits[id] = logit > 0 ? logit / repetitionPenalty : logit * repetitionPenalty;
       if (count > 0) logits[id] -= presencePenalty + count * frequencyPenalty;
@@ -67,26 +75,45 @@ export class Sampler {
    * Top-p without a sort. A token is in the nucleus if those likelier than it have not reached `topP`. If the token
    * drawn is not, neither is any below it, so the next draw is among those above. That halves the mass, on average.
    */
-  #draw(weights: Float32Array, total: number): number {
+  #draw(weights: Float32Array, total: number, position: number): number {
     const { topP = 1 } = this.#options;
-    let floor = 0;
-    let mass = total;
-    for (let draw = 0; ; draw++) {
-      let id = 0;
-      for (let i = 0, left = this.#random(draw) * mass; i < weights.length && left >= 0; i++) {
-        if (weights[i]! > floor) left -= weights[(id = i)]!;
-      }
+    const key = createHash('sha256').update(`${this.#seed}/${position}`).digest();
+    for (let floor = 0; ;) {
+      const id = race(weights, floor, key.readInt32LE(0), key.readInt32LE(4));
       if (topP === 1) return id;
       floor = weights[id]!;
-      mass = 0;
+      let mass = 0;
       for (let i = 0; i < weights.length; i++) if (weights[i]! > floor) mass += weights[i]!;
       if (mass === 0 || mass < topP * total) return id;
     }
   }
+}
 
-  #random(draw: number): number {
-    return createHash('sha256').update(`${this.#seed}/${this.#position}/${draw}`).digest().readUIntBE(0, 6) / 2 ** 48;
+/** Each bit of the result depends on every bit of `value`. The constants are MurmurHash3's. */
+function scramble(value: number): number {
+  value = Math.imul(value ^ (value >>> 16), 0x85ebca6b);
+  value = Math.imul(value ^ (value >>> 13), 0xc2b2ae35);
+  return value ^ (value >>> 16);
+}
+
+/**
+ * Draws among the weights above `floor` by the Gumbel-max method: each token gets a random time, exponentially
+ * distributed with its weight as the rate, and the earliest wins. A token's luck depends only on the keys and its id,
+ * so similar weights, such as a draft model's, mostly have the same winner.
+ */
+function race(weights: Float32Array, floor: number, key: number, secondKey: number): number {
+  let winner = 0;
+  let earliest = Infinity;
+  for (let id = 0; id < weights.length; id++) {
+    const weight = weights[id]!;
+    if (weight <= floor) continue;
+    const uniform = ((scramble(scramble(id ^ key) ^ secondKey) >>> 0) + 0.5) / 2 ** 32;
+    // The time is at least `uniform / weight`, which spares most tokens the logarithm.
+    if (uniform >= earliest * weight) continue;
+    const time = -Math.log1p(-uniform) / weight;
+    if (time < earliest) [winner, earliest] = [id, time];
   }
+  return winner;
 }
 
 /** One pass, which sorts only the few values that could be among the largest. */
