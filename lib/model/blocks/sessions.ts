@@ -41,7 +41,7 @@ type Slice = Step & { readonly first: number };
  * image tokens only for the first, drops MiniMax-M3's sparse attention, and gives each of DeepSeek-V4's a whole cache.
  * They run only whole, so a session has one sequence.
  */
-const SOLITARY = new Set(['arwkv7', 'chameleon', 'deepseek4', 'minimax-m3', 'plamo2', 'rwkv6qwen2']);
+export const SOLITARY = new Set(['arwkv7', 'chameleon', 'deepseek4', 'minimax-m3', 'plamo2', 'rwkv6qwen2']);
 
 /** The sessions on one processor. Nothing reaches libllama that has not been checked here. */
 export class BlockSessions implements Disposable {
@@ -79,6 +79,11 @@ export class BlockSessions implements Disposable {
     const runnable = slices.flatMap((own = [], i) => own.filter((slice) => isRunnable(slice, tasks[i]!.state!)));
     const outcomes = runBatch(this.cache, this.#part, runnable);
     return tasks.map((task, i) => slices[i] && this.#advance(task, inputs[i]!, slices[i], outcomes));
+  }
+
+  /** False once it is released, or its grant has been found revoked. */
+  has(number: number): boolean {
+    return this.#sessions.has(number);
   }
 
   release({ number }: ProcessorSession): void {

@@ -23,6 +23,11 @@ export interface Load {
   locate(options: FetchOptions): Promise<Gguf>;
 }
 
+const withPlaces = (model: Gguf, found: Map<string, StoredTensor>): Gguf => ({
+  ...model,
+  tensors: model.tensors.map((tensor) => ({ ...tensor, stored: found.get(tensor.name) })),
+});
+
 /** `find` gives where the tensors of a safetensors checkpoint are, by their names in GGUF. */
 async function locate(
   { gguf, config }: Checkpoint,
@@ -30,8 +35,7 @@ async function locate(
   find: () => Promise<Map<string, StoredTensor>>,
 ): Promise<Gguf> {
   if (config.format === 'gguf') return gguf!;
-  const [model, found] = [convertedModel(config, weights), await find()];
-  return { ...model, tensors: model.tensors.map((tensor) => ({ ...tensor, stored: found.get(tensor.name) })) };
+  return withPlaces(convertedModel(config, weights), await find());
 }
 
 function partOf({ config }: Checkpoint, kind: Part['kind'], blocks: number, weights: WeightType): Part {
@@ -61,6 +65,39 @@ export function describeBlocks(checkpoint: Checkpoint, { start, end }: Range, we
     advice: 'Serve fewer blocks, or use a smaller weight type',
     locate: async (options) =>
       slice(await locate(checkpoint, weights, () => locateBlocks(checkpoint, start, end, options))),
+  };
+}
+
+/** All of a model with its table of embeddings, which for safetensors gets the output matrix's type. */
+function wholeOf({ gguf, config }: Checkpoint, weights: WeightType): Gguf {
+  if (config.format === 'gguf') return wholeModel(gguf!, config);
+  const model = convertedModel(config, weights);
+  const output = model.tensors.find(({ name }) => name === 'output.weight')!;
+  const tensors = model.tensors.map((each) =>
+    each.name === 'token_embd.weight' ? { ...output, name: each.name } : each,
+  );
+  return wholeModel({ ...model, tensors }, config);
+}
+
+export const wholeBytes = (checkpoint: Checkpoint, weights = DEFAULT_WEIGHTS): number =>
+  totalBytes(wholeOf(checkpoint, weights).tensors);
+
+/** From token ids to logits, even for a model that can be cut. */
+export function describeWhole(checkpoint: Checkpoint, weights = DEFAULT_WEIGHTS): Load {
+  const { name, config, gguf } = checkpoint;
+  return {
+    checkpoint,
+    part: partOf(checkpoint, 'whole', config.blocks, weights),
+    bytes: wholeBytes(checkpoint, weights),
+    isWhole: true,
+    what: name,
+    advice: 'Use a smaller model, or free some memory',
+    async locate(options) {
+      const model = wholeOf(checkpoint, weights);
+      if (gguf) return model;
+      const blocks = await locateBlocks(checkpoint, 0, config.blocks, options);
+      return withPlaces(model, new Map([...blocks, ...(await locateHead(checkpoint, options))]));
+    },
   };
 }
 

@@ -6,7 +6,7 @@ import { Guard } from '../engine/guard.js';
 import { tokensOf } from '../text/vocabulary.js';
 import { detokenizer, loadTokenizer } from '../text/index.js';
 import type { ModelConfig } from '../types.js';
-import type { HeadControl, HeadData, Token } from './protocol.js';
+import { type HeadControl, type HeadData, idRows, type Token } from './protocol.js';
 import { Sampler } from './sampler.js';
 
 interface OuterLayers {
@@ -16,11 +16,7 @@ interface OuterLayers {
 
 /** In place of the outer layers, where the blocks take token ids and give logits. */
 const passThrough = ({ hiddenSize }: ModelConfig): OuterLayers => ({
-  embed(ids) {
-    const rows = new Float32Array(ids.length * hiddenSize);
-    ids.forEach((id, row) => (rows[row * hiddenSize] = id));
-    return rows;
-  },
+  embed: (ids) => idRows(ids, hiddenSize),
   project: (rows) => [...rows],
 });
 

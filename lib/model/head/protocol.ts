@@ -73,3 +73,10 @@ export type PromptTask =
   | { readonly kind: 'listTokens' }
   | { readonly kind: 'encode'; readonly prompt: Prompt; readonly options: EncodeOptions }
   | { readonly kind: 'probe'; readonly url: string; readonly name: string; readonly args: unknown[] };
+
+/** The input of a model that runs whole: each row holds only a token's id, as its first value. */
+export function idRows(ids: readonly number[], hiddenSize: number): Float32Array {
+  const rows = new Float32Array(ids.length * hiddenSize);
+  ids.forEach((id, row) => (rows[row * hiddenSize] = id));
+  return rows;
+}

@@ -1,51 +1,71 @@
 import { Sampler } from '../head/sampler.js';
-import { chooseDrafts, type Drafter, smooth } from './drafts.js';
+import { smooth } from './costs.js';
+import { chooseDrafts, type Drafter } from './drafts.js';
 import { type AnswerSettings, type Choice, MAX_DRAFTS, type Step } from './step.js';
+
+/** What an answer needs of its node. */
+export interface AnswerHost {
+  nowMs(): number;
+  /** How many steps of all answers the node has chosen tokens for. */
+  stepCount(): number;
+  /** For a new answer. The sampler is only for guessing. */
+  draftersFor(sampler: Sampler): Drafter[];
+}
 
 /** One answer on the node that has the head: it chooses the tokens, checks the drafts, and makes the next step. */
 export class Answer {
+  readonly #host: AnswerHost;
   readonly #sampler: Sampler;
   readonly #endIds: ReadonlySet<number>;
-  readonly #drafter: Drafter | undefined;
+  readonly #drafters: readonly Drafter[];
   #tripMs: number | undefined;
-  #lastStepAtMs: number | undefined;
+  /** Of the step before: when its tokens were chosen, and what drafting then took. */
+  #last: { atMs: number; stepCount: number; draftingMs: number } | undefined;
 
   /** `tokens` is the sequence so far. After a failover it has generated tokens too. */
-  constructor(settings: AnswerSettings, tokens: readonly number[], drafter: Drafter | undefined) {
-    const { sampling, promptTokens, suppressedIds, endIds } = settings;
+  constructor(settings: AnswerSettings, tokens: readonly number[], host: AnswerHost) {
+    const { sampling, promptTokens, suppressedIds, endIds, drafts } = settings;
+    this.#host = host;
     this.#sampler = new Sampler(sampling, tokens.slice(0, promptTokens), suppressedIds);
     for (const id of tokens.slice(promptTokens)) this.#sampler.accept(id);
     this.#endIds = new Set(endIds);
-    this.#drafter = drafter;
+    this.#drafters = drafts ? host.draftersFor(this.#sampler) : [];
   }
 
   /**
    * `tokens` ends with the step's, and is left ending with those that were chosen. `logits` has a row for the token
    * before each draft, and one for the last. A draft is kept only if it is what the sampler chooses there.
    */
-  choose(tokens: number[], step: Step, logits: readonly Float32Array[], untilLength: number, nowMs: number): Choice {
-    const drafts = tokens.splice(tokens.length - (step.sampled - 1));
+  choose(tokens: number[], step: Step, logits: readonly Float32Array[], untilLength: number): Choice {
+    const drafted = step.sampled - 1;
+    const drafts = tokens.splice(tokens.length - drafted);
     const ids: number[] = [];
-    for (const row of logits) {
+    for (const [index, row] of logits.entries()) {
       const id = this.#sampler.choose(row);
       tokens.push(id);
-      if (ids.push(id) && this.#endIds.has(id)) return { ids, drafted: drafts.length, next: undefined };
-      if (id !== drafts[ids.length - 1]) break;
+      ids.push(id);
+      if (this.#endIds.has(id)) return { ids, drafted, next: undefined };
+      if (id !== drafts[index]) break;
     }
-    const next = [tokens.at(-1)!, ...this.#draft(tokens, step, untilLength, nowMs)];
-    const position = tokens.length - 1;
-    return { ids, drafted: drafts.length, next: { position, tokens: next, sampled: next.length, tokenMs: 0 } };
+    const next = [tokens.at(-1)!, ...this.#draft(tokens, step, untilLength)];
+    return { ids, drafted, next: { position: tokens.length - 1, tokens: next, sampled: next.length, tokenMs: 0 } };
   }
 
-  #draft(tokens: readonly number[], { tokenMs, sampled }: Step, untilLength: number, nowMs: number): number[] {
-    if (!this.#drafter || tokenMs === null) return [];
-    this.#drafter.observe(tokens);
-    if (this.#lastStepAtMs !== undefined) {
-      this.#tripMs = smooth(this.#tripMs, Math.max(tokenMs, nowMs - this.#lastStepAtMs - (sampled - 1) * tokenMs));
-    }
-    this.#lastStepAtMs = nowMs;
-    if (this.#tripMs === undefined) return [];
+  #draft(tokens: readonly number[], { tokenMs, sampled }: Step, untilLength: number): number[] {
+    if (this.#drafters.length === 0 || tokenMs === null) return [];
+    for (const drafter of this.#drafters) drafter.observe(tokens);
+    const last = this.#last;
+    const now = (this.#last = { atMs: this.#host.nowMs(), stepCount: this.#host.stepCount(), draftingMs: 0 });
+    // It takes two steps to measure a trip.
+    if (!last) return [];
+
+    // Every answer under way has had a step since, and is taken to have drafted as this one did.
+    const answers = Math.max(1, now.stepCount - last.stepCount);
+    const draftsMs = (sampled - 1) * tokenMs + answers * last.draftingMs;
+    const tripMs = (this.#tripMs = smooth(this.#tripMs, Math.max(tokenMs, now.atMs - last.atMs - draftsMs)));
     const most = Math.min(MAX_DRAFTS, untilLength - tokens.length - 1);
-    return chooseDrafts(this.#drafter.guess(tokens), { tripMs: this.#tripMs, tokenMs }, most);
+    const drafts = chooseDrafts(this.#drafters, tokens, { tripMs, tokenMs, answers, most, endIds: this.#endIds });
+    now.draftingMs = this.#host.nowMs() - now.atMs;
+    return drafts;
   }
 }

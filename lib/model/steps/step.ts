@@ -1,6 +1,7 @@
 import type { LifeHandles } from '../engine/context.js';
 import type { StoredEmbeddings } from '../head/protocol.js';
 import type { SamplingOptions } from '../sampling.js';
+import type { ModelConfig, WeightType } from '../types.js';
 
 /** All that the last blocks' node needs to choose an answer's tokens. */
 export interface AnswerSettings {
@@ -20,7 +21,7 @@ export interface Step {
   readonly tokens: readonly number[];
   /** How many of the last tokens need logits: 0 within a prompt, and otherwise 1 and the number of drafts. */
   readonly sampled: number;
-  /** What one more token would have cost the nodes so far. Null once one of them could not undo a draft. */
+  /** What one more token would have cost the nodes so far. Null once one of them allows no drafts. */
   readonly tokenMs: number | null;
   /** On the last step of a prompt. */
   readonly answer?: AnswerSettings | undefined;
@@ -53,13 +54,24 @@ export interface Choice {
  */
 export type StepOutput = Step | Choice | undefined;
 
+/** What one life of a processor has of a draft model. */
+export interface DraftLife {
+  readonly handles: LifeHandles;
+  readonly config: ModelConfig;
+  readonly weights: WeightType | undefined;
+  /** In shared memory, as a gauge. */
+  readonly cachedTokens: Int32Array;
+}
+
 /** What one life of a processor that runs steps starts with, beside its blocks' handles. */
 export interface StepsLife extends LifeHandles {
-  /** A model that runs only whole has its embeddings and its head among its blocks. */
   readonly steps: {
     readonly blocks: LifeHandles;
+    /** A model that runs only whole has its embeddings and its head among its blocks. */
     readonly embeddings: StoredEmbeddings | undefined;
     readonly head: LifeHandles | undefined;
+    readonly draft: DraftLife | undefined;
+    readonly drafts: boolean;
   };
 }
 

@@ -16,6 +16,7 @@ import { join } from 'node:path';
 import { deferred } from '#lib/async.js';
 import { blocksProcessor, Head, openCheckpoint } from 'sepal/model';
 import { writeSeededCheckpoint } from '#lib/model/checkpoint/seeded.js';
+import { stepsProcessor } from '#lib/model/steps/load.js';
 import { fetchSpans } from '#lib/model/hub/spans.js';
 import { MockHub } from './mock-hub.js';
 import { fetchBlocks, fixture, refusal, useScratch } from './support.js';
@@ -104,6 +105,25 @@ describe('checkpoints from the hub', () => {
     assert.ok(!existsSync(join(checkpoint.folder, 'model.safetensors')));
     await load(0, 6);
     assert.ok(existsSync(join(checkpoint.folder, 'model.safetensors')), 'A whole model goes where Python finds it');
+  });
+
+  it('downloads the embeddings only with the first block, and the head only with the last', async () => {
+    await writeSeededCheckpoint(scratch.path('seeded'));
+    hub.publish(scratch.path('seeded'));
+    const checkpoint = await openCheckpoint(NAME);
+    const finishedDownloads = async (start, end) => {
+      const sizes = [];
+      const onProgress = ({ doneBytes, totalBytes }) => doneBytes === totalBytes && sizes.push(totalBytes);
+      const before = hub.bytesServed;
+      await (await stepsProcessor(checkpoint, { start, end, threads: 1, budgetBytes: 1, onProgress })).dispose();
+      const weights = [...new Set(sizes)].filter((bytes) => bytes > 8192);
+      assert.ok(hub.bytesServed - before < weights.reduce((a, b) => a + b) + 8192, 'All but the header is reported');
+      return weights;
+    };
+    const [block, table, norm] = [4 * 64 * (2 * 128 + 2 * 64 + 3 * 128 + 2), 4 * 64 * 288, 4 * 64];
+    assert.deepEqual(await finishedDownloads(2, 3), [block]);
+    assert.deepEqual(await finishedDownloads(0, 1), [block, table]);
+    assert.deepEqual(await finishedDownloads(5, 6), [block, table + norm]);
   });
 
   it('fetches the tokenizer with the head, and not with blocks', async () => {

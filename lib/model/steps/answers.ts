@@ -1,0 +1,61 @@
+import { SepalError } from '../../errors.js';
+import type { Sampler } from '../head/sampler.js';
+import { Answer } from './answer.js';
+import { ModelDrafter } from './draft-model/drafter.js';
+import type { DraftModel } from './draft-model/model.js';
+import { DraftRecord } from './draft-model/record.js';
+import type { Drafter } from './drafts.js';
+import { LookupDrafter } from './lookup.js';
+import type { Choice, Step } from './step.js';
+
+const nowMs = (): number => performance.now();
+
+/** The sessions whose blocks end with the model's last, by their numbers: each one's tokens, and its latest answer. */
+export class Answers {
+  readonly #sessions = new Map<number, { readonly tokens: number[]; answer?: Answer }>();
+  readonly #vocabSize: number;
+  readonly #draftModel: DraftModel | undefined;
+  readonly #record = new DraftRecord();
+  #stepCount = 0;
+
+  constructor(vocabSize: number, draftModel: DraftModel | undefined) {
+    this.#vocabSize = vocabSize;
+    this.#draftModel = draftModel;
+  }
+
+  /** Takes a step that has been through every block. Within a prompt there is nothing to choose. */
+  choose(number: number, step: Step, logits: readonly Float32Array[], untilLength: number): Choice | undefined {
+    const session = this.#sessions.get(number) ?? { tokens: [] };
+    const { tokens } = session;
+    this.#sessions.set(number, session);
+    tokens.splice(step.position, Infinity, ...step.tokens);
+    if (step.sampled === 0) return undefined;
+    if (step.answer) {
+      const draftersFor = (sampler: Sampler): Drafter[] => this.#draftersFor(number, sampler);
+      session.answer = new Answer(step.answer, tokens, { nowMs, stepCount: () => this.#stepCount, draftersFor });
+    }
+    if (!session.answer) {
+      throw new SepalError('BAD_MESSAGE', "A step needs logits before its answer's settings have come");
+    }
+    this.#stepCount++;
+    return session.answer.choose(tokens, step, logits, untilLength);
+  }
+
+  /** After each batch, with what the large model took. The draft model lets go of what the blocks no longer hold. */
+  afterBatch(ms: number, isHeld: (number: number) => boolean): void {
+    this.#record.rested(ms);
+    for (const number of this.#draftModel?.sessions ?? []) if (!isHeld(number)) this.#draftModel!.release(number);
+  }
+
+  release(number: number): void {
+    this.#sessions.delete(number);
+    this.#draftModel?.release(number);
+  }
+
+  #draftersFor(number: number, sampler: Sampler): Drafter[] {
+    const model = this.#draftModel;
+    if (!model) return [new LookupDrafter()];
+    const drafting = { model, record: this.#record, vocabSize: this.#vocabSize, nowMs };
+    return [new LookupDrafter(), new ModelDrafter(drafting, number, sampler)];
+  }
+}
