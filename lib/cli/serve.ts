@@ -13,6 +13,7 @@ import {
   networkOf,
   repeated,
   toMs,
+  wantsDrafts,
   wholeNumber,
 } from './flags.js';
 import { addGatewayFlags, type Front, type GatewayFlags, portNumber, serverOptions, startGateway } from './gateway.js';
@@ -28,6 +29,8 @@ interface ServeFlags extends JoinFlags, ModelFlags, GatewayFlags {
   maxMemory?: number;
   kvBudget?: number;
   peerShare?: number;
+  /** False after `--no-draft`. */
+  draft?: string | false;
   metricsPort?: number;
 }
 
@@ -48,6 +51,10 @@ export function addServe(program: Command): void {
       '--peer-share <percent>',
       'of the KV budget that one client may hold while others want room (default: 75)',
       wholeNumber(1, 100),
+    )
+    .option(
+      '--draft <model>',
+      'a small model with the same vocabulary, to guess tokens ahead on the node with the last block',
     )
     .option('--listen <address>', 'HOST:PORT or a multiaddr; can be repeated (default: 127.0.0.1:0)', repeated)
     .option('--announce <address>', 'where others reach this node, behind port forwarding or a VPN', repeated)
@@ -94,6 +101,8 @@ async function serve(name: string, flags: ServeFlags, signal: AbortSignal): Prom
     ...networkOf(flags),
     ...{ blocks, numBlocks, handlers, listen, announce, open, threads },
     revision: flags.revision,
+    draft: flags.draft || undefined,
+    drafts: wantsDrafts(flags),
     maxMemoryBytes: flags.maxMemory,
     kvBudgetBytes: flags.kvBudget,
     maxPeerKvPercent: flags.peerShare,

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { blockBytes, kvBytes } from 'sepal/model';
+import { blockBytes, headBytes, kvBytes } from 'sepal/model';
 import { soak } from 'sepal/soak';
 import { SwarmNode } from 'sepal/swarm';
 import { sepal } from '../../cli/support.js';
@@ -32,7 +32,10 @@ describe('a swarm of a model with few cuts', () => {
 
   it('takes the whole parts that fit its memory, and refuses to start without one', async () => {
     const kvBudgetBytes = memoryFor(1);
-    const holding = (blocks) => ({ kvBudgetBytes, maxMemoryBytes: kvBudgetBytes + blocks * blockBytes(model.config) });
+    const holding = (blocks) => ({
+      kvBudgetBytes,
+      maxMemoryBytes: kvBudgetBytes + headBytes(model.config) + blocks * blockBytes(model.config),
+    });
     assert.deepEqual((await swarm.node(undefined, holding(7))).blocks, range('0:4'));
     await assert.rejects(swarm.node(undefined, holding(3)), { code: 'OUT_OF_MEMORY', message: /^4 of/ });
   });

@@ -2,7 +2,7 @@ import { noop } from '../../../async.js';
 import { MB } from '../../../limits.js';
 import type { GrantMemory } from '../../../model/blocks/grants.js';
 import { SLICE_TOKENS } from '../../../model/blocks/input.js';
-import { stepsProcessor } from '../../../model/steps/load.js';
+import { type StepsProcessor, stepsProcessor } from '../../../model/steps/load.js';
 import { physicalCores } from '../../../model/machine.js';
 import { showDevice } from '../../../model/options.js';
 import { ownFile } from '../../../own-file.js';
@@ -47,12 +47,12 @@ export class BlockPool {
   readonly served: Served;
   /** Tokens a second through one block, as measured at start-up. */
   readonly throughput: number | undefined;
-  readonly #dispose: () => Promise<void>;
+  readonly #model: StepsProcessor;
   readonly #timer: NodeJS.Timeout;
   #closed = false;
 
   static async load(settings: BlockPoolSettings, blocks: BlockRange, signal: AbortSignal): Promise<BlockPool> {
-    const { options, limits, checkpoint, handler, grants, links } = settings;
+    const { options, limits, checkpoint, draft, handler, grants, links } = settings;
     const { weights, onProgress, wrapProcessor = (same): ProcessorOptions => same } = options;
     const { threads = 1 } = options;
     const { kvBudgetBytes: budgetBytes, reserveTimeoutMs, device, whyNotGpu } = limits;
@@ -80,6 +80,8 @@ export class BlockPool {
       budgetBytes,
       grants,
       device,
+      draft,
+      drafts: options.drafts,
       onProgress,
       signal,
     });
@@ -87,6 +89,7 @@ export class BlockPool {
     const onThreads = model.device.kind === 'cpu' ? `, on ${threads === 'auto' ? 'up to ' : ''}${count} thread(s)` : '';
     const message = `The blocks run on ${showDevice({ ...model.device, ...(whyNotGpu && { whyNotGpu }) })}${onThreads}`;
     options.logger?.info({ device: model.device.name, threads: count }, message);
+    if (draft && blocks.end === config.blocks) options.logger?.info({}, `${draft.checkpoint.name} drafts for them`);
     let pool: HandlerPool | undefined;
     try {
       const maxQueuedBytes = Math.max(MIN_QUEUED_BYTES, QUEUED_SLICES * SLICE_TOKENS * 4 * config.hiddenSize);
@@ -110,7 +113,7 @@ export class BlockPool {
         signal,
       });
       const { throughput } = (await pool.stats()).scheduler!;
-      return new BlockPool(settings, pool, served, throughput, processor.maxBatchCost ?? 1, () => model.dispose());
+      return new BlockPool(settings, pool, served, throughput, processor.maxBatchCost ?? 1, model);
     } catch (error) {
       await pool?.destroy();
       await model.dispose();
@@ -124,13 +127,13 @@ export class BlockPool {
     served: Served,
     tokensPerSecond: number | undefined,
     batchTokens: number,
-    dispose: () => Promise<void>,
+    model: StepsProcessor,
   ) {
     const { logger = SILENT } = options;
     this.pool = pool;
     this.served = served;
     this.throughput = tokensPerSecond && tokensPerSecond * (served.blocks.end - served.blocks.start);
-    this.#dispose = dispose;
+    this.#model = model;
     pool.on('warning', ({ code, message }) => logger.warn({ code }, message));
     pool.on('sessionError', ({ code, message }, session) =>
       logger[code === 'BAD_OUTPUT' ? 'warn' : 'info']({ code, session }, message),
@@ -147,12 +150,16 @@ export class BlockPool {
     this.#timer = this.#watch(stallMs, hasSessions, logger);
   }
 
+  get draftCacheTokens(): number {
+    return this.#model.draftCacheTokens();
+  }
+
   /** All of its memory comes back. Its sessions have been ended. */
   async close(): Promise<void> {
     this.#closed = true;
     clearInterval(this.#timer);
     await this.pool.destroy();
-    await this.#dispose();
+    await this.#model.dispose();
   }
 
   /**

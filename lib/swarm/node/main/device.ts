@@ -1,11 +1,11 @@
 // Which device a node plans its memory for.
 import type { DeviceMemory } from '../../../model/device-memory.js';
 import { blockBytes, type Checkpoint, type DeviceChoice, type WeightType } from '../../../model/index.js';
-import { type MemoryPlan, planMemory, showSize } from './memory.js';
+import { type BesideBlocks, besideBytes, type MemoryPlan, planMemory, showSize } from './memory.js';
 
 const MEMORY_SHARE = 0.7;
 
-interface Given {
+interface Given extends BesideBlocks {
   readonly device?: DeviceChoice | undefined;
   readonly weights?: WeightType | undefined;
   readonly maxMemoryBytes?: number | undefined;
@@ -25,14 +25,14 @@ export async function planOnDevice(
   given: Given,
   memoryOf: (choice: DeviceChoice) => Promise<DeviceMemory>,
 ): Promise<DevicePlan> {
-  const { device = 'auto', weights, blockCount, kvBudgetBytes } = given;
+  const { device = 'auto', weights } = given;
   const memory = await memoryOf(device);
   const maxMemoryBytes = given.maxMemoryBytes ?? Math.floor(MEMORY_SHARE * memory.freeBytes);
   const isMemoryGiven = given.maxMemoryBytes !== undefined;
   const mayFallBack = device === 'auto' && memory.device.kind === 'gpu';
   try {
-    const plan = planMemory(checkpoint, { weights, maxMemoryBytes, isMemoryGiven, blockCount, kvBudgetBytes });
-    const bytes = plan.blockCount * blockBytes(checkpoint.config, weights) + plan.kvBudgetBytes;
+    const plan = planMemory(checkpoint, { ...given, maxMemoryBytes, isMemoryGiven });
+    const bytes = plan.blockCount * blockBytes(checkpoint.config, weights) + besideBytes(given) + plan.kvBudgetBytes;
     if (!mayFallBack || bytes <= memory.freeBytes) return { ...plan, maxMemoryBytes, device };
   } catch (error) {
     // What the user's own limits rule out is refused again for the CPU.

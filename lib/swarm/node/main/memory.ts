@@ -5,13 +5,22 @@ import { blockBytes, type Checkpoint, type WeightType } from '../../../model/ind
 import { blockCacheBytes, cacheSizes, tokensThatFit } from '../../rules/context.js';
 import { movableSizes } from '../../rules/cuts.js';
 
-interface MemoryOptions {
-  readonly weights: WeightType | undefined;
+/** What a node holds beside its blocks if it has the last one, or must leave room for if it may move there. */
+export interface BesideBlocks {
+  readonly headBytes?: number | undefined;
+  /** The draft model's weights and its cache. */
+  readonly draftBytes?: number | undefined;
+}
+
+export const besideBytes = ({ headBytes = 0, draftBytes = 0 }: BesideBlocks): number => headBytes + draftBytes;
+
+interface MemoryOptions extends BesideBlocks {
+  readonly weights?: WeightType | undefined;
   readonly maxMemoryBytes: number;
   /** Blocks that were asked for are held to `maxMemoryBytes` only if that was asked for too. */
   readonly isMemoryGiven: boolean;
   readonly blockCount: number | undefined;
-  readonly kvBudgetBytes: number | undefined;
+  readonly kvBudgetBytes?: number | undefined;
 }
 
 const KV_SHARE = 0.2;
@@ -63,7 +72,7 @@ export function planMemory(checkpoint: Checkpoint, options: MemoryOptions): Memo
 function explainPart(checkpoint: Checkpoint, options: MemoryOptions, plan: MemoryPlan): string {
   const { config } = checkpoint;
   const { weights, maxMemoryBytes, kvBudgetBytes: given } = options;
-  const weightBytes = config.blocks * blockBytes(config, weights);
+  const weightBytes = config.blocks * blockBytes(config, weights) + besideBytes(options);
   const wholeBytes = blockCacheBytes(cacheSizes(config, weights), Math.min(WHOLE_MODEL_TOKENS, config.contextTokens));
   const shareBytes = Math.min(MAX_KV_SHARE_BYTES, (weightBytes * KV_SHARE) / (1 - KV_SHARE) + 1);
   const cacheBytes = given ?? Math.max(shareBytes, config.blocks * wholeBytes);
@@ -85,17 +94,20 @@ function divide({ name, config }: Checkpoint, options: MemoryOptions): MemoryPla
   const { weights, maxMemoryBytes, isMemoryGiven, blockCount: asked, kvBudgetBytes: given } = options;
   const eachBytes = blockBytes(config, weights);
   const leastKvBytes = leastKvBytesOf(options);
+  const roomBytes = maxMemoryBytes - besideBytes(options);
   const cacheBytes = (tokens: number): number =>
     blockCacheBytes(cacheSizes(config, weights), Math.min(tokens, config.contextTokens));
-  const fitWith = (tokens: number): number => Math.floor(maxMemoryBytes / (eachBytes + cacheBytes(tokens)));
+  const fitWith = (tokens: number): number => Math.floor(roomBytes / (eachBytes + cacheBytes(tokens)));
 
-  const most = Math.min(config.blocks, Math.floor((maxMemoryBytes - leastKvBytes) / eachBytes));
+  const most = Math.min(config.blocks, Math.floor((roomBytes - leastKvBytes) / eachBytes));
   const sizes = movableSizes(config);
   const fewest = asked ?? sizes[0]!;
   const upTo = (count: number): number => sizes.findLast((size) => size <= count) ?? fewest;
   if (most < fewest && (isMemoryGiven || !asked)) {
     const mb = (bytes: number): string => `${Math.ceil(bytes / MB)} MB`;
-    const need = `${fewest} of ${name}'s blocks at ${mb(eachBytes)} each and a KV cache of ${mb(leastKvBytes)}`;
+    const head = options.headBytes ? `, its output head of ${mb(options.headBytes)}` : '';
+    const draft = options.draftBytes ? `, ${mb(options.draftBytes)} for the draft model` : '';
+    const need = `${fewest} of ${name}'s blocks at ${mb(eachBytes)} each${head}${draft} and a KV cache of ${mb(leastKvBytes)}`;
     const first = fewest > sizes[0]! ? 'Take fewer blocks, raise' : 'Raise';
     const ways = `${first} --max-memory, or lower --kv-budget or ${config.format === 'gguf' ? 'the quantisation' : '--weights'}.`;
     throw new SepalError('OUT_OF_MEMORY', `${need} do not fit in ${mb(maxMemoryBytes)}. ${ways}`);
@@ -104,6 +116,6 @@ function divide({ name, config }: Checkpoint, options: MemoryOptions): MemoryPla
 
   const runsAlone = Math.min(most, fitWith(WHOLE_MODEL_TOKENS)) === config.blocks;
   const blockCount = asked ?? (runsAlone ? most : upTo(Math.min(most, fitWith(USEFUL_TOKENS))));
-  const spareBytes = Math.floor(maxMemoryBytes - blockCount * eachBytes);
+  const spareBytes = Math.floor(roomBytes - blockCount * eachBytes);
   return { blockCount, kvBudgetBytes: Math.max(leastKvBytes, Math.min(spareBytes, blockCount * cacheBytes(Infinity))) };
 }

@@ -20,7 +20,7 @@ import { BlockManager } from './block-manager.js';
 import { infoOf } from './describe.js';
 import { HandlerLinks } from './handler-links.js';
 import { checkContext } from './memory.js';
-import { checkBlocks, nodeLimits, type NodeOptions, type NodeSettings, withMemoryPlan } from './options.js';
+import { checkBlocks, nodeLimits, type NodeOptions, type NodeSettings, openDraft, withMemoryPlan } from './options.js';
 import { Peers } from './peers.js';
 import { PushTargets } from './push-targets.js';
 import { RingService } from './ring-service.js';
@@ -50,12 +50,13 @@ export class SwarmNode implements AsyncDisposable {
     const bridge = await loadBridge(options);
     const checkpoint = await checkpointOf(options);
     bridge?.checkModel(checkpoint);
-    const limits = await withMemoryPlan(options, given, checkpoint);
+    const draft = await openDraft(options, checkpoint);
+    const limits = await withMemoryPlan(options, given, checkpoint, draft);
     if (limits.whyPart) options.logger?.info({ blockCount: limits.blockCount }, limits.whyPart);
     if (given.kvBudgetBytes > totalmem()) {
       options.logger?.warn({}, "The KV budget is larger than this machine's memory, so it protects nothing");
     }
-    const node = new SwarmNode({ options, limits, checkpoint }, bridge);
+    const node = new SwarmNode({ options, limits, checkpoint, draft }, bridge);
     const role = {
       serves: true,
       model: ownModel(checkpoint),

@@ -1,9 +1,11 @@
 import { invalid, SepalError } from '../../../errors.js';
 import { MB, resolveLimits } from '../../../limits.js';
 import { deviceMemory } from '../../../model/device-memory.js';
-import type { Checkpoint } from '../../../model/index.js';
+import { type Checkpoint, headBytes, openCheckpoint } from '../../../model/index.js';
 import { checkLoadOptions, type Threads } from '../../../model/options.js';
 import { checkRange } from '../../../model/ranges.js';
+import { checkDraft } from '../../../model/steps/draft-model/check.js';
+import { type Draft, draftBytes } from '../../../model/steps/draft-model/sizes.js';
 import type { ProcessorOptions } from '../../../compute/types.js';
 import type { BlockRange } from '../../wire/uids.js';
 import { MODEL_OPTIONS, type ModelOptions } from '../../model.js';
@@ -37,13 +39,28 @@ export interface NodeOptions extends Partial<NodeLimits>, ModelOptions, NetworkO
   blocks?: BlockRange | undefined;
   /** How many to take, where the swarm is weakest. Without this or `blocks`, as many as fit in `maxMemoryBytes`. */
   numBlocks?: number | undefined;
+  /** A small model with the same vocabulary, given as `model` is. It drafts while the node has the last block. */
+  draft?: string | Checkpoint | undefined;
+  /** False allows no drafts in any answer that passes through this node. */
+  drafts?: boolean | undefined;
   /** For testing a swarm: the share of outgoing pushes to drop at random. */
   pushLoss?: number | undefined;
   /** Changes the model's processor before each load: its scheduler limits, or a module that wraps it. */
   wrapProcessor?: ((processor: ProcessorOptions) => ProcessorOptions) | undefined;
 }
 
-const OWN_OPTIONS = ['listen', 'announce', 'open', 'threads', 'blocks', 'numBlocks', 'pushLoss', 'wrapProcessor'];
+const OWN_OPTIONS = [
+  'listen',
+  'announce',
+  'open',
+  'threads',
+  'blocks',
+  'numBlocks',
+  'draft',
+  'drafts',
+  'pushLoss',
+  'wrapProcessor',
+];
 
 export type PlannedLimits = NodeLimits & DevicePlan;
 
@@ -52,14 +69,20 @@ export interface NodeSettings {
   readonly options: NodeOptions;
   readonly limits: PlannedLimits;
   readonly checkpoint: Checkpoint;
+  readonly draft: Draft | undefined;
 }
 
 /** The defaults for memory depend on the model and the device, so `withMemoryPlan` sets them. */
 export function nodeLimits(options: NodeOptions): NodeLimits {
-  const { threads = 1, pushLoss = 0, blocks, numBlocks } = options;
+  const { threads = 1, pushLoss = 0, blocks, numBlocks, draft, drafts = true } = options;
   checkLoadOptions({ ...options, threads });
   if (!(pushLoss >= 0 && pushLoss <= 1)) throw invalid('pushLoss', 'from 0 to 1', pushLoss);
   if (blocks && numBlocks !== undefined) throw new SepalError('INVALID_ARGUMENT', 'Give blocks or numBlocks, not both');
+  if (typeof drafts !== 'boolean') throw invalid('drafts', 'true or false', drafts);
+  if (draft !== undefined && !(typeof draft === 'string' ? draft : draft?.identity)) {
+    throw invalid('draft', 'a name on the hub, a GGUF file, a folder or a checkpoint', draft);
+  }
+  if (draft && !drafts) throw new SepalError('INVALID_ARGUMENT', 'Give a draft model or drafts: false, not both');
   const defaults: NodeLimits = {
     handlers: 2,
     maxMemoryBytes: 0,
@@ -104,13 +127,33 @@ function checkCount(count: number | undefined, { name, config }: Checkpoint): nu
   throw invalid('The number of blocks', `${legal} for ${name}`, count);
 }
 
+/** A node that is not pinned may move to it. */
+const mayHaveLastBlock = ({ blocks }: NodeOptions, { config }: Checkpoint): boolean =>
+  !blocks || blocks.end === config.blocks;
+
+/** Refuses one that does not suit the model, before any weights are fetched. */
+export async function openDraft(options: NodeOptions, model: Checkpoint): Promise<Draft | undefined> {
+  const { draft, weights, onProgress, signal, logger } = options;
+  if (draft === undefined) return undefined;
+  const checkpoint = typeof draft === 'string' ? await openCheckpoint(draft, { onProgress, signal }) : draft;
+  await checkDraft(model, checkpoint, { onProgress, signal });
+  if (!mayHaveLastBlock(options, model)) {
+    logger?.warn({}, `${checkpoint.name} is not loaded, because only the node with the last block drafts`);
+  }
+  return { checkpoint, weights: checkpoint.gguf ? undefined : weights };
+}
+
 /** Adds the device, how many blocks the node takes, and the KV budget beside them. */
 export async function withMemoryPlan(
   options: NodeOptions,
   limits: NodeLimits,
   checkpoint: Checkpoint,
+  draft: Draft | undefined,
 ): Promise<PlannedLimits> {
-  const { blocks, numBlocks } = options;
+  const { blocks, numBlocks, weights } = options;
   const blockCount = blocks ? sizeOf(checkBlocks(blocks, checkpoint)) : checkCount(numBlocks, checkpoint);
-  return { ...limits, ...(await planOnDevice(checkpoint, { ...options, blockCount }, deviceMemory)) };
+  const beside = mayHaveLastBlock(options, checkpoint)
+    ? { headBytes: headBytes(checkpoint.config, weights), draftBytes: draft ? draftBytes(draft) : 0 }
+    : {};
+  return { ...limits, ...(await planOnDevice(checkpoint, { ...options, ...beside, blockCount }, deviceMemory)) };
 }

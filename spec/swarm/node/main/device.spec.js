@@ -24,6 +24,12 @@ describe("a node's device", () => {
     assert.deepEqual(await plan(2.5, { device: 'cpu' }), ['cpu', 6, false]);
   });
 
+  it('leaves room on the GPU for the head and a draft model', async () => {
+    const each = blockBytes(model.config);
+    assert.deepEqual(await plan(3.5, { headBytes: each, draftBytes: each }), ['auto', 1, false]);
+    assert.deepEqual(await plan(3.5, { blockCount: 3, headBytes: 100 * each }), ['cpu', 3, true]);
+  });
+
   it('is the CPU if the fewest blocks, or those asked for, do not fit the GPU', async () => {
     assert.deepEqual(await plan(0.5), ['cpu', 6, true]);
     assert.deepEqual(await plan(-3, { blockCount: 5 }), ['cpu', 5, true]);

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { blockBytes, openCheckpoint } from 'sepal/model';
+import { blockBytes, headBytes, openCheckpoint } from 'sepal/model';
 import { SwarmNode } from 'sepal/swarm';
 import { nodeLimits, withMemoryPlan } from '#lib/swarm/node/main/options.js';
 import { PeerUsage } from '#lib/swarm/node/main/peers.js';
@@ -20,7 +20,7 @@ describe("a node's limits", () => {
     const each = blockBytes(checkpoint.config, 'q8_0');
     const count = async (options) => (await withMemoryPlan(options, nodeLimits(options), checkpoint)).blockCount;
     assert.equal(await count({}), 6);
-    assert.equal(await count({ maxMemoryBytes: 5 * each, kvBudgetBytes: each + 1 }), 3);
+    assert.equal(await count({ maxMemoryBytes: 5 * each + headBytes(checkpoint.config), kvBudgetBytes: each + 1 }), 3);
     await assert.rejects(count({ maxMemoryBytes: each }), /do not fit .* --max-memory/);
     await assert.rejects(count({ maxMemoryBytes: 3 * each, numBlocks: 4 }), { code: 'OUT_OF_MEMORY' });
   });

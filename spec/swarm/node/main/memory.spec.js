@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { blockBytes, kvBytes } from 'sepal/model';
+import { blockBytes, headBytes, kvBytes } from 'sepal/model';
 import { SwarmNode, swarmStatus } from 'sepal/swarm';
 import { Models } from '../../../support/models.js';
 
@@ -9,7 +9,7 @@ describe("a node's memory", () => {
   before(async () => (model = await models.make({ max_position_embeddings: 16_384 })));
   after(() => models.remove());
 
-  /** `maxMemoryBytes` holds `blocks` blocks with a cache of `tokens`. */
+  /** `maxMemoryBytes` holds the head, and `blocks` blocks with a cache of `tokens`. */
   for (const [blocks, tokens, options, expected] of [
     [6, 100_000, {}, 'blocks 6, context 16384'],
     [6, 10_016, {}, 'blocks 6, context 10016'],
@@ -20,7 +20,7 @@ describe("a node's memory", () => {
     [6, 2048, { numBlocks: 6 }, 'blocks 6, context 2048'],
   ]) {
     it(`for ${blocks} blocks and ${tokens} tokens gives ${expected}`, async () => {
-      const maxMemoryBytes = blocks * (blockBytes(model.config, 'q8_0') + tokens * kvBytes(model.config, 'q8_0'));
+      const maxMemoryBytes = memoryFor(blocks, tokens);
       const node = await SwarmNode.start({ model, maxMemoryBytes, handlers: 1, ...options });
       const { contextTokens } = await swarmStatus({ join: node.addresses });
       const { start, end } = node.blocks;
@@ -30,7 +30,8 @@ describe("a node's memory", () => {
   }
 
   const bytesFor = (blocks, tokens) => blocks * tokens * kvBytes(model.config, 'q8_0');
-  const memoryFor = (blocks, tokens) => blocks * blockBytes(model.config, 'q8_0') + bytesFor(blocks, tokens);
+  const memoryFor = (blocks, tokens) =>
+    headBytes(model.config, 'q8_0') + blocks * blockBytes(model.config, 'q8_0') + bytesFor(blocks, tokens);
 
   async function startLog(options) {
     const logged = [];
@@ -55,6 +56,16 @@ describe("a node's memory", () => {
     const enoughBytes = 2 ** 20 * /--max-memory (\d+)MB/.exec(log)[1];
     assert.match(await startLog({ maxMemoryBytes: enoughBytes }), /Serving blocks 0:6. The usable context is/);
     assert.doesNotMatch(await startLog({ maxMemoryBytes, numBlocks: 6 }), /Taking|No node serves/);
+  });
+
+  it('counts the head and the draft model only where it has the last block, or may move there', async () => {
+    const kvBudgetBytes = bytesFor(3, 64);
+    const maxMemoryBytes = memoryFor(3, 64) - 1;
+    const start = (options) => startLog({ maxMemoryBytes, kvBudgetBytes, ...options });
+    assert.match(await start({ blocks: { start: 0, end: 3 }, draft: model }), /is not loaded[^]*Serving blocks 0:3/);
+    await assert.rejects(start({ blocks: { start: 3, end: 6 } }), /its output head of 1 MB and a KV/);
+    assert.match(await start({}), /Taking 2 of 6 blocks/);
+    await assert.rejects(start({ draft: model }), { code: 'OUT_OF_MEMORY', message: /MB for the draft model/ });
   });
 
   it('offers no --num-blocks where the weights do not fit', async () => {
