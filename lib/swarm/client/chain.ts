@@ -49,8 +49,10 @@ export class Chain implements RouteListener {
   readonly #opener: RouteOpener;
   readonly #unwatch: () => void;
   readonly #keepAlive: NodeJS.Timeout;
-  /** Every route that is not released yet, with the nodes that failed on it while it was opened. */
-  readonly #routes = new Map<Route, Map<string, SepalError>>();
+  /** Every route that is not released yet. */
+  readonly #routes = new Set<Route>();
+  /** The node that ended a route, and why. */
+  readonly #endings = new WeakMap<Route, { peerId: string; error: SepalError }>();
   /** Nodes that gave NaN for this sequence, and would again. */
   readonly #faulty = new Map<string, SepalError>();
   #route: Route | undefined;
@@ -88,6 +90,10 @@ export class Chain implements RouteListener {
 
   get isWaiting(): boolean {
     return this.#opener.isWaiting;
+  }
+
+  get routes(): number {
+    return this.#routes.size;
   }
 
   get unreadTokens(): number {
@@ -184,7 +190,7 @@ export class Chain implements RouteListener {
     logger[logLevelOf(error)]({ code: error.code, peerId }, error.message);
     if (isFaulty(error)) this.#faulty.set(peerId, error);
     if (!isBlameless(error) && !this.#needsReplay(error)) bans.fail(peerId, performance.now(), isFaulty(error));
-    this.#routes.get(route)?.set(peerId, error);
+    this.#endings.set(route, { peerId, error });
     if (isHopeless(error) || this.#state === 'kept') return void this.close(error);
     // Every node gets its room back, and the next route may divide the blocks differently.
     this.#release(route, route.abort());
@@ -216,10 +222,12 @@ export class Chain implements RouteListener {
 
   #start(route: Route, from: number): void {
     this.#stop.signal.throwIfAborted();
-    this.#route = route;
-    this.#failure = undefined;
     this.#isAnswering = false;
     this.#counts.route = entriesOf(route.spans);
+    // A node's error can come right behind its `opened`, before the route has got here.
+    this.#failure = this.#endings.get(route)?.error;
+    this.#route = this.#failure ? undefined : route;
+    if (this.#failure) return this.#notify();
     // Reading the tokens always gives one more.
     this.#allowedLength = Math.max(this.#tokens.length + 1, this.#lengthToAllow());
     route.answer(this.#tokens, from, this.#request.settings, this.#allowedLength);
@@ -302,11 +310,11 @@ export class Chain implements RouteListener {
 
   async #tryOpen(spans: Span[], waits: boolean, failed: Map<string, SepalError>): Promise<Route | undefined> {
     const route = this.#settings.createRoute(spans, this.#settings, this);
-    const own = new Map<string, SepalError>();
-    this.#routes.set(route, own);
+    this.#routes.add(route);
     await route.open({ tokens: this.#tokens.length, sinceMs: this.#sinceMs, waits }).catch(noop);
-    for (const [peerId, error] of own) failed.set(peerId, error);
-    return own.size === 0 && this.isOpen ? route : undefined;
+    const ending = this.#endings.get(route);
+    if (ending) failed.set(ending.peerId, ending.error);
+    return !ending && this.isOpen ? route : undefined;
   }
 
   #release(route: Route, released: Promise<void>): void {
@@ -318,7 +326,7 @@ export class Chain implements RouteListener {
     this.#unwatch();
     clearInterval(this.#keepAlive);
     this.#notify();
-    await Promise.all([...this.#routes.keys()].map((route) => route.close()));
+    await Promise.all([...this.#routes].map((route) => route.close()));
     this.#settings.released(this);
   }
 

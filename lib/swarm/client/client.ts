@@ -190,13 +190,14 @@ export class SwarmClient implements AsyncDisposable {
 
   /** Every one is zero when no answer is under way or kept. */
   async gauges(): Promise<Record<string, number>> {
-    const waitingChains = [...this.#chains].filter(({ isWaiting }) => isWaiting).length;
+    const chains = [...this.#chains];
     return {
       ...(await this.#petals?.gauges()),
       promptCharacters: this.#tokenizer.prompts.characters,
       chains: this.#chains.size,
-      unreadTokens: sum([...this.#chains].map(({ unreadTokens }) => unreadTokens)),
-      waitingChains,
+      routes: sum(chains.map(({ routes }) => routes)),
+      unreadTokens: sum(chains.map(({ unreadTokens }) => unreadTokens)),
+      waitingChains: chains.filter(({ isWaiting }) => isWaiting).length,
       keptSessions: this.#kept.size,
     };
   }

@@ -1,5 +1,5 @@
 import { type Deferred, deferred, noop } from '../../async.js';
-import type { SepalError } from '../../errors.js';
+import { SepalError } from '../../errors.js';
 import { SLICE_TOKENS } from '../../model/blocks/input.js';
 import type { AnswerSettings } from '../../model/steps/step.js';
 import type { Checkpoint } from '../../model/types.js';
@@ -19,6 +19,7 @@ import {
   type ToNode,
   typeOf,
 } from '../wire/ring.js';
+import { isHopeless } from './blame.js';
 import { Hop, type HopTransport } from './hop.js';
 import {
   type CreateRoute,
@@ -61,6 +62,8 @@ class Ring implements Route {
   readonly #unopened: Set<number>;
   #reading: Reading | undefined;
   #nextStep = 0;
+  /** The first node takes a step that the client relays for the client's own. */
+  #hasRelayedToFirst = false;
   #halted: Deferred<void> | undefined;
 
   constructor(spans: readonly Span[], settings: RingSettings, listener: RouteListener) {
@@ -141,7 +144,11 @@ class Ring implements Route {
   }
 
   #receive(i: number, frame: Uint8Array): void {
-    if (typeOf(frame) === FrameType.STEP) return this.#hops[this.#after(i)]!.write(frame);
+    if (typeOf(frame) === FrameType.STEP) {
+      if (this.spans.length === 1) throw new Error('a whole model has no step to pass on');
+      this.#hasRelayedToFirst ||= this.#after(i) === 0;
+      return this.#hops[this.#after(i)]!.write(frame);
+    }
     const message = decodeToClient(frame);
     if (message.kind === 'opened') {
       if (this.#unopened.delete(i) && this.#unopened.size === 0) this.#opened.resolve();
@@ -160,6 +167,9 @@ class Ring implements Route {
   }
 
   #failed(i: number, error: SepalError): void {
+    if (i === 0 && this.#hasRelayedToFirst && isHopeless(error)) {
+      error = new SepalError('PUSH_MISMATCH', `The last node sent a bad step. ${error.message}`);
+    }
     const culprit = error.code === 'PUSH_MISMATCH' ? this.spans.at(i - 1)! : this.spans[i]!;
     this.#listener.failed(this, culprit, error);
     this.#opened.reject(error);

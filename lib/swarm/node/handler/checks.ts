@@ -40,11 +40,25 @@ function checkStep(step: RingStep, { start, maxLength }: Open, { vocabSize, hidd
   }
 }
 
+/** What a session's steps so far have set up. */
+export interface Progress {
+  /** Where the latest step ended. Infinity once a whole model goes on by itself, when only its processor knows. */
+  length: number;
+  hasAnswer: boolean;
+}
+
+function checkOrder({ position, sampled, answer }: RingStep, { length, hasAnswer }: Progress): void {
+  if (position > length) throw badMessage(`This step starts at token ${position}, and the session has only ${length}`);
+  if (sampled > 0 && !answer && !hasAnswer)
+    throw badMessage("A step needs logits before its answer's settings have come");
+}
+
 /** A bad step from another node has a code of its own, so that the client leaves that node and not this one. */
-export function readStep({ payload, pushed }: Frame, open: Open, served: Served): RingStep {
+export function readStep({ payload, pushed }: Frame, open: Open, served: Served, progress: Progress): RingStep {
   try {
     const step = decodeStep(payload);
     checkStep(step, open, served);
+    checkOrder(step, progress);
     return { ...step, pushed: [...step.pushed, pushed] };
   } catch (cause) {
     if (open.start === 0 && !pushed) throw cause;

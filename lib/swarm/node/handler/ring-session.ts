@@ -1,6 +1,6 @@
 import { type Deferred, deferred, noop, onAbort } from '../../../async.js';
 import { SepalError } from '../../../errors.js';
-import { type Choice, MAX_DRAFTS, type Step, type StepInput } from '../../../model/steps/step.js';
+import { type Choice, type Step, type StepInput } from '../../../model/steps/step.js';
 import type { HandlerSession, Step as Frame } from '../../../pool/types.js';
 import { roundUpToStep } from '../../rules/context.js';
 import {
@@ -13,7 +13,7 @@ import {
   typeOf,
 } from '../../wire/ring.js';
 import { checkOutput, isFinite32 } from '../output.js';
-import { checkOpen, readStep } from './checks.js';
+import { checkOpen, type Progress, readStep } from './checks.js';
 import type { HandlerContext } from './context.js';
 import { SessionRoom, whenAdmitted } from './room.js';
 
@@ -23,6 +23,7 @@ class RingSession {
   readonly #session: HandlerSession;
   readonly #open: Open;
   readonly #room: SessionRoom;
+  readonly #progress: Progress = { length: 0, hasAnswer: false };
   /** Fires when the client has closed the session, or it has ended. */
   readonly #ended = new AbortController();
   /** Stops the task that is running. */
@@ -101,7 +102,9 @@ class RingSession {
   #take({ frame, taken }: { frame: Frame; taken: () => void }): RingStep {
     this.#arrived = undefined;
     taken();
-    const step = readStep(frame, this.#open, this.#context.served);
+    const step = readStep(frame, this.#open, this.#context.served, this.#progress);
+    this.#progress.length = !this.#open.next && step.sampled > 0 ? Infinity : step.position + step.tokens.length;
+    this.#progress.hasAnswer ||= step.answer !== undefined;
     if (step.allow !== undefined) this.#allow(step.allow);
     this.#nextId = step.id + 1;
     this.#next = undefined;
@@ -131,8 +134,7 @@ class RingSession {
     const { start, end, next } = this.#open;
     const { served } = this.#context;
     const goesOn = !next && step.sampled > 0;
-    const stepEnd = step.position + step.tokens.length;
-    const tokens = goesOn ? Math.max(stepEnd, Math.min(this.#allowedLength - 1, stepEnd + MAX_DRAFTS)) : stepEnd;
+    const tokens = step.position + step.tokens.length;
     await this.#room.growTo(tokens);
     // The sequence's last token takes no room until its step.
     const untilLength = goesOn ? Math.min(this.#allowedLength, roundUpToStep(tokens) + 1) : this.#allowedLength;

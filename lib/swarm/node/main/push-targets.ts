@@ -30,7 +30,7 @@ const REDIAL: Backoff = { firstMs: 1_000, maxMs: 30_000 };
 /** Before any answer has shown the link's delay. */
 const FIRST_TIMEOUT_MS = 1_000;
 const MIN_TIMEOUT_MS = 50;
-/** After this many timeouts in a row the stream is given up, so that steps stop waiting for it. */
+/** After this many timeouts in a row the stream is given up, so that steps stop waiting. A new one gets only one. */
 const MAX_SILENCES = 4;
 /** An answer is only a prefix. */
 const MAX_ANSWER_BYTES = 64;
@@ -59,6 +59,10 @@ export class PushTarget {
     this.#address = address;
     this.#options = options;
     this.#onIdle = onIdle;
+  }
+
+  get isIdle(): boolean {
+    return this.#users === 0;
   }
 
   get timeoutMs(): number {
@@ -142,7 +146,6 @@ export class PushTarget {
     const { stream } = await openStream(host, address, RING_PUSH, signal).finally(cancelDeadline);
     const frames = new FrameStream(stream, { maxFrameBytes: MAX_ANSWER_BYTES, maxUnsentBytes: maxFrameBytes });
     this.#frames = frames;
-    this.#silences = 0;
     signal.throwIfAborted();
     signal.addEventListener('abort', () => frames.abort());
   }
@@ -179,8 +182,12 @@ export class PushTargets {
     return this.#targets.size;
   }
 
-  /** Undefined if there are too many. Call `listen` on it at once. */
+  /** Undefined if too many are in use. Call `listen` on it at once. */
   get(address: string): PushTarget | undefined {
+    if (!this.#targets.has(address) && this.#targets.size === MAX_TARGETS) {
+      const idle = [...this.#targets].find(([, { isIdle }]) => isIdle);
+      if (idle) this.#remove(idle[0]);
+    }
     if (!this.#targets.has(address) && this.#targets.size < MAX_TARGETS && !this.#isClosed) {
       this.#targets.set(address, new PushTarget(address, this.#options, () => this.#remove(address)));
     }

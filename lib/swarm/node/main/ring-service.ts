@@ -14,6 +14,11 @@ import type { SessionService } from './service.js';
 
 const MAX_PUSH_STREAMS = 256;
 
+/** A send to a session that has ended fails too, but that session's reader has the better reason. */
+function unlessEnded(error: SepalError): void {
+  if (error.code === 'PAYLOAD_TOO_LARGE') throw error;
+}
+
 /** The ring on a node's main thread: it moves steps between the network and their handlers, and reads none of them. */
 export class RingService {
   readonly #service: SessionService;
@@ -33,10 +38,16 @@ export class RingService {
     this.#targets = targets;
   }
 
-  /** Pushes that the next node has not acknowledged. */
-  gauges(): { outgoingPushes: number; outgoingPushBytes: number } {
+  /** Each table has at most one entry for a session. Outgoing pushes are those that have no answer yet. */
+  gauges(): Record<string, number> {
     const frames = [...this.#forwarders].flatMap((forwarder) => forwarder.unanswered);
-    return { outgoingPushes: frames.length, outgoingPushBytes: frames.reduce((sum, { length }) => sum + length, 0) };
+    return {
+      pushTokens: this.#sessions.size,
+      forwarders: this.#forwarders.size,
+      localSessions: this.#local.size,
+      outgoingPushes: frames.length,
+      outgoingPushBytes: frames.reduce((sum, { length }) => sum + length, 0),
+    };
   }
 
   async serve(host: Host): Promise<void> {
@@ -101,7 +112,7 @@ export class RingService {
         if (hasEnded) return;
         if (frame.length === 0) return session.close();
         if (open && typeOf(frame) === FrameType.STEP)
-          return session.send(frame, { stepId: stepIdOf(frame) }).catch(noop);
+          return session.send(frame, { stepId: stepIdOf(frame) }).catch(unlessEnded);
         const message = typeOf(frame) === FrameType.MESSAGE ? decodeToNode(frame) : undefined;
         if (!message || (message.kind === 'open') !== (open === undefined)) {
           throw badMessage('A session begins with "open", and then has steps and other messages');
@@ -114,8 +125,7 @@ export class RingService {
         const record = this.#peers.sessions.get(session.id);
         if (record && 'sinceMs' in message) this.#peers.setSeniority(record, { kept: false, ...message });
         if (message.kind === 'seniority' || message.kind === 'alive') return session.touch();
-        // A send fails only if the session has ended, and then its reader has the reason.
-        return session.send(frame).catch(noop);
+        return session.send(frame).catch(unlessEnded);
       };
 
       void this.#service.readFrames(frames, session, peer, receive);
