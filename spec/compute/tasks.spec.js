@@ -111,6 +111,20 @@ describe('a task', () => {
     assert.equal((await atRest()).started, 1);
   });
 
+  it('is visited once when its session ends, however many the session has', async () => {
+    const { session, occupy, atRest } = await start();
+    const [letGo, owner] = [await occupy(), session()];
+    for (let i = 0; i < 500; i++) void later(owner.run(i));
+    let visits = 0;
+    owner.tasks[Symbol.iterator] = function* () {
+      for (const task of this.values()) yield (visits++, task);
+    };
+    owner.close();
+    await letGo(0);
+    await atRest();
+    assert.equal(visits, 500);
+  });
+
   it('ends between two slices once they add up to its time limit, and keeps its processor', async () => {
     const { run, lines, atRest } = await start({ maxSliceCost: 1 });
     await assert.rejects(run({ do: 'slices' }, { cost: 1e12, timeoutMs: 300 }), { code: 'TASK_TIMEOUT' });

@@ -127,6 +127,7 @@ export class TaskClient {
     if (hasBegun(state)) task.session.hasState ||= task.processor!.keepsState;
     else {
       task.isWithdrawn = true;
+      task.session.withdrawnTasks++;
       this.#withdrawnBytes += task.bytes;
     }
     if (state & TIMED_OUT) this.#settle(task, 'timedOut', timedOut(task.limitMs));
@@ -216,9 +217,10 @@ export class TaskClient {
     else processor.link.sendPacked(message);
   }
 
-  #countLoad({ processor, cost }: Task, change: 1 | -1): void {
+  #countLoad({ session, processor, cost }: Task, change: 1 | -1): void {
     const { loadTasks, loadCost } = this.#table;
     const { index } = processor!;
+    session.sentTasks += change;
     loadTasks[index]! += change;
     loadCost[index] = loadTasks[index] === 0 ? 0 : loadCost[index]! + change * cost;
   }
@@ -279,7 +281,10 @@ export class TaskClient {
     const { session, slot } = task;
     if (task.processor) this.#countLoad(task, -1);
     else this.#unsent.delete(task);
-    if (task.isWithdrawn) this.#withdrawnBytes -= task.bytes;
+    if (task.isWithdrawn) {
+      session.withdrawnTasks--;
+      this.#withdrawnBytes -= task.bytes;
+    }
     this.#tasks[slot] = task.input = undefined;
     this.#slots.clear(slot, task);
     if (exiting) exiting.heldSlots.push(slot);

@@ -46,7 +46,7 @@ export class Routes {
     const processor = index === undefined ? undefined : this.#links[index];
     if (!processor || processor.takesNewSessions) return processor;
     // One that is being recycled goes on only with the sessions that it has, or is about to have, state for.
-    const isHere = session.hasState || [...session.tasks].some((task) => task.processor === processor);
+    const isHere = session.hasState || session.sentTasks > 0;
     return processor.isRunning && processor.keepsState && isHere ? processor : undefined;
   }
 

@@ -24,14 +24,19 @@ export class SessionTasks implements BudgetHolder {
   readonly owner: AttachedSession;
   /** Those that their processor has not answered. */
   readonly tasks = new Set<Task>();
+  /** How many of those were cancelled before they began, and how many have been sent to a processor. */
+  withdrawnTasks = 0;
+  sentTasks = 0;
   readonly reservations = new Set<Reservation>();
   /** Its tasks and reservations that have no outcome. */
   outstanding = 0;
-  /** Where its state and its reserved bytes are.  */
+  /** Where its state and its reserved bytes are. */
   processor: number | undefined;
   reservedBytes = 0;
   hasState = false;
+  /** It has been added to its handler's TaskSessions. */
   isListed = false;
+  /** When its processor last finished one of its tasks. */
   lastEndMs = -Infinity;
   endReason: SepalError | undefined;
   /** Set when its state died. */

@@ -35,8 +35,7 @@ export class TaskSessions {
 
   /** Drops a session that has ended, once no processor can be using its bytes. */
   sweep(session: SessionTasks): void {
-    if (!session.endReason || session.hasState) return;
-    for (const task of session.tasks) if (!task.isWithdrawn) return;
+    if (!session.endReason || session.hasState || session.tasks.size > session.withdrawnTasks) return;
     if (session.processor !== undefined) this.#reservations.giveBack(session.processor, session.reservedBytes);
     session.reservedBytes = 0;
     this.unpinIfEmpty(session);
