@@ -175,6 +175,34 @@ describe('a processor', () => {
     await atRest();
   });
 
+  it('that is replaced lends its budget, as soon as it is ready, to a reservation that waits', async () => {
+    const { host, session, processor, atRest } = await start({ module: 'stateful', count: 2, budgetBytes: 10 });
+    for (const holder of [session(), session()]) await holder.reserve(10).then(() => holder.run(1));
+    const waiting = later(session().reserve(10, { timeoutMs: 3_600_000 }));
+    await processor(0).restart();
+    await until(() => host.stats().gauges.waitingReservations === 0, 'the grant');
+    await waiting;
+    await atRest();
+  });
+
+  it('that is slow to exit does not hold the places of cancelled tasks that it never began', async () => {
+    const freed = cell();
+    const afterExit = () => until(() => freed[0], 'leave to free');
+    const { run, occupy, processor, gauge, atRest } = await start({ maxQueuedTasks: 2, maxBatchSize: 1, afterExit });
+    await occupy();
+    for (let i = 0; i < 4; i++) {
+      const stop = new AbortController();
+      void run(i, { signal: stop.signal });
+      stop.abort();
+    }
+    await processor().restart();
+    await gauge('runningTasks', 0);
+    const next = run('next');
+    open(freed);
+    assert.equal(await next, 'next');
+    await atRest();
+  });
+
   it('without state costs no session when it runs out of heap or is killed while idle', async () => {
     const { session, processor, atRest } = await start({ maxHeapMb: 32 });
     const survivor = session();

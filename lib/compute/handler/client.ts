@@ -13,6 +13,8 @@ import {
   giveRoom,
   hasBegun,
   hashId,
+  Phase,
+  phaseOf,
   PROFILED,
   STREAMED,
   type TaskTable,
@@ -276,7 +278,10 @@ export class TaskClient {
     });
   }
 
-  /** For a task that has its outcome, and that its processor has answered or never will. */
+  /**
+   * For a task that has its outcome, and that its processor has answered or never will. With `exiting`, its slot is
+   * not used again until that processor has exited.
+   */
   #forget(task: Task, exiting?: ProcessorLink): void {
     const { session, slot } = task;
     if (task.processor) this.#countLoad(task, -1);
@@ -305,9 +310,10 @@ export class TaskClient {
       case 'up':
         this.#routes.add(new ProcessorLink(message, (answer) => this.#fromProcessor(answer)));
         for (const task of this.#unsent) this.#send(task);
-        return;
+        return this.reservations.serve();
       case 'down':
-        return this.#recover(this.#routes.at(message.index)!, message.failure, message.blameInputs);
+        this.#recover(this.#routes.at(message.index)!, message.failure, message.blameInputs);
+        return this.reservations.serve();
       case 'exited': {
         const processor = this.#exiting.get(message.life);
         if (!processor) return; // It was down before this handler began.
@@ -337,7 +343,8 @@ export class TaskClient {
       const state = this.#slots.takeBack(task.slot);
       if (hasBegun(state) || state & CANCELLED || task.transfer || (blameInputs && task.isSuspect)) {
         this.cancel(task, failure);
-        this.#forget(task, processor);
+        // The processor writes only to the slots of a call that is running.
+        this.#forget(task, phaseOf(state) === Phase.RUNNING ? processor : undefined);
         continue;
       }
       this.#countLoad(task, -1);

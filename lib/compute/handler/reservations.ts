@@ -17,13 +17,13 @@ export class Reservations {
 
   request(reservation: Reservation): void {
     this.#budget.request(reservation, sharedNow());
-    this.#serve();
+    this.serve();
   }
 
   refuse(reservation: Reservation, failure: PlainFailure): void {
     this.#budget.refuse(reservation, failure);
     // Later, so that the other reservations of a session that is ending are refused first.
-    queueMicrotask(this.#serve);
+    queueMicrotask(this.serve);
   }
 
   /** The handlers that wait are woken, this one too. */
@@ -31,19 +31,20 @@ export class Reservations {
     if (bytes > 0) this.#budget.giveBack(processor, bytes);
   }
 
-  readonly #serve = (): void => {
+  /** Grants what fits now. Call it also when a processor comes or goes, because those that are ready are preferred. */
+  readonly serve = (): void => {
     const { version } = this.#start.budget;
     const seen = Atomics.load(version, 0); // First, so that no change during `next` is missed.
     const nowMs = sharedNow();
     const expiryMs = this.#budget.next(nowMs);
     clearTimeout(this.#timer);
     if (expiryMs === Infinity) return;
-    this.#timer = setTimeout(this.#serve, Math.ceil(expiryMs - nowMs)).unref();
+    this.#timer = setTimeout(this.serve, Math.ceil(expiryMs - nowMs)).unref();
     if (this.#isWatching) return;
     this.#isWatching = true;
     void Promise.resolve(Atomics.waitAsync(version, 0, seen).value).then(() => {
       this.#isWatching = false;
-      this.#serve();
+      this.serve();
     });
   };
 }
