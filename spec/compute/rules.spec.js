@@ -1,9 +1,10 @@
 import assert from 'node:assert/strict';
 import { Slots } from '#lib/compute/handler/slots.js';
 import { createMeasures, latencyOf, recordLatency, recordWork, throughputOf } from '#lib/compute/memory/measures.js';
-import { cancelSlot, createTable, Phase, serialOf, setPhase } from '#lib/compute/memory/table.js';
+import { findNamed, hashId } from '#lib/compute/memory/names.js';
+import { cancelSlot, createTable, Phase, serialOf, setPhase, Total } from '#lib/compute/memory/table.js';
 import { processorLimits } from '#lib/compute/options.js';
-import { leastLoaded, refusalOf } from '#lib/compute/rules/admission.js';
+import { Admission, leastLoaded } from '#lib/compute/rules/admission.js';
 import { Budget, createBudgetCells, reservedOn } from '#lib/compute/rules/budget.js';
 import { firstDeadline } from '#lib/compute/rules/deadlines.js';
 import { TaskQueue } from '#lib/compute/rules/queue.js';
@@ -196,8 +197,8 @@ describe("a processor's queue", () => {
 });
 
 /** Two handlers' tables, and a way to put a task in either. */
-function tablesOf(processors = 1) {
-  const tables = [createTable(64, processors), createTable(64, processors)];
+function tablesOf(processors = 1, size = 64) {
+  const tables = [createTable(size, processors), createTable(size, processors)];
   const slots = tables.map((table) => new Slots(table));
   function add(handler, { phase = Phase.QUEUED, ...settings } = {}) {
     const table = tables[handler];
@@ -213,7 +214,7 @@ describe('admission', () => {
   it("counts every handler's waiting tasks, and none that runs or was cancelled", () => {
     const { tables, add } = tablesOf();
     const limits = limitsOf({ maxQueuedTasks: 3, maxQueuedBytes: 100 });
-    const refusal = (bytes) => refusalOf(tables, createMeasures(1), limits, bytes)?.message;
+    const refusal = (bytes) => new Admission(tables, createMeasures(1), limits).refusal(bytes, 0)?.message;
     add(0, { phase: Phase.RUNNING, bytes: 1000 });
     add(0, { phase: Phase.SUSPENDED, bytes: 1000 });
     assert.equal(refusal(1000), undefined);
@@ -226,9 +227,46 @@ describe('admission', () => {
     assert.equal(refusal(92), undefined);
   });
 
+  it('counts a long queue once for a burst of tasks, and again when one leaves or time has passed', () => {
+    const { tables, slots, add } = tablesOf(1, 9000);
+    const admission = new Admission(tables, createMeasures(1), limitsOf({ maxQueuedTasks: 8192 }));
+    const queued = Array.from({ length: 8189 }, () => add(0));
+    for (let i = 0; i < 10; i++) add(1, { phase: Phase.RUNNING });
+    let reads = 0; // Each count reads the cost of those ten.
+    const { cost } = tables[1];
+    Object.defineProperty(tables[1], 'cost', { get: () => (reads++, cost) });
+    const admitted = (nowMs) => Array.from({ length: 50 }).filter(() => !admission.refusal(8, nowMs) && add(0)).length;
+    assert.deepEqual([admitted(0), reads], [3, 10]);
+
+    const { table, slot } = queued.pop();
+    setPhase(table, slot, serialOf(table.state[slot]), Phase.RUNNING);
+    assert.equal(admitted(2), 1);
+    for (const each of queued.splice(0, 5)) {
+      cancelSlot(each.table, each.slot);
+      slots[0].discount(each.slot, { bytes: 8, cost: 1 });
+    }
+    assert.deepEqual([admitted(2), reads], [5, 30]);
+  });
+
+  it('finds each of thousands of ids in a few reads, while others come and go', () => {
+    const { tables, slots, add } = tablesOf(1, 4096);
+    const [pick, named] = [picker(FIRST_SEED), Array.from({ length: 4096 }, () => ({ ...add(0), id: undefined }))];
+    const slotsOf = (id) => findNamed(tables, hashId(id)).map(({ slot }) => slot);
+    for (let i = 0; i < 20_000; i++) {
+      const task = pick(named);
+      if (task.id) {
+        slots[0].discount(task.slot, { bytes: 0, cost: 0 });
+        assert.deepEqual(slotsOf(task.id), []);
+      }
+      assert.ok(slots[0].name(task.slot, hashId((task.id = `task ${i}`)), tables));
+    }
+    for (const { id, slot } of named) if (id) assert.deepEqual(slotsOf(id), [slot]);
+    assert.ok(tables[0].totals[Total.LONGEST_PROBE] < 200);
+  });
+
   it('refuses by the estimated wait, but not while idle or while the throughput is unknown', () => {
     const [{ tables, add }, measures] = [tablesOf(), createMeasures(1)];
-    const refusal = () => refusalOf(tables, measures, limitsOf({}), 8);
+    const refusal = () => new Admission(tables, measures, limitsOf({})).refusal(8, 0);
     const { table, slot } = add(0, { cost: 400 });
     assert.equal(refusal(), undefined);
     recordWork(measures, 0, 10, 1000);

@@ -6,13 +6,13 @@ import { notCloneable, sendable } from '../../threads/sendable.js';
 import { type PlainFailure, timedOut, toError, WAS_CANCELLED } from '../failure.js';
 import { sharedNow } from '../memory/clock.js';
 import { recordLatency } from '../memory/measures.js';
+import { hashId } from '../memory/names.js';
 import {
   CANCELLED,
   cancelSlot,
   COUNTS,
   giveRoom,
   hasBegun,
-  hashId,
   Phase,
   phaseOf,
   PROFILED,
@@ -22,7 +22,7 @@ import {
   Total,
 } from '../memory/table.js';
 import type { ClientStart, MainToHandler, ProcessorToHandler } from '../protocol.js';
-import { DEFAULT_RETRY_MS, refusalOf } from '../rules/admission.js';
+import { Admission, DEFAULT_RETRY_MS } from '../rules/admission.js';
 import type { Reservation } from '../rules/budget.js';
 import type { ProcessorLimits, RunOptions, TaskOutcome, TaskProfile } from '../types.js';
 import { ProcessorLink } from './processor-link.js';
@@ -56,6 +56,7 @@ export class TaskClient {
   readonly #start: ClientStart;
   readonly #table: TaskTable;
   readonly #slots: Slots;
+  readonly #admission: Admission;
   readonly #main: Link<never, MainToHandler>;
   /** By slot. */
   readonly #tasks: (Task | undefined)[] = [];
@@ -64,6 +65,8 @@ export class TaskClient {
   readonly #routes: Routes;
   /** By life: processors that are down, and have not exited. */
   readonly #exiting = new Map<number, ProcessorLink>();
+  /** Tasks that were cancelled before they began, and that their processor has not dropped yet. */
+  #withdrawnTasks = 0;
   #withdrawnBytes = 0;
 
   /** Owns `start.main` from here on. The main thread closes it after the last processor has gone down. */
@@ -73,6 +76,7 @@ export class TaskClient {
     this.#start = start;
     this.#table = start.table;
     this.#slots = new Slots(start.table);
+    this.#admission = new Admission(start.tables, start.measures, start.limits);
     this.#routes = new Routes(start.limits.count, start.tables);
     this.reservations = new Reservations(start, this.#routes.takesNewSessions);
     this.sessions = new TaskSessions(start.table, this.reservations);
@@ -85,7 +89,8 @@ export class TaskClient {
   }
 
   gauges(): Record<string, number> {
-    return { pendingTasks: this.#table.totals[Total.TASKS]!, scheduledSessions: this.sessions.byNumber.size };
+    const pendingTasks = this.#table.totals[Total.TASKS]! + this.#withdrawnTasks;
+    return { pendingTasks, scheduledSessions: this.sessions.byNumber.size };
   }
 
   // The rest is for a session's tasks and streams.
@@ -102,7 +107,7 @@ export class TaskClient {
     if (session.tasks.size === 0) this.sessions.unpinIfEmpty(session);
     const task = new Task(session, options, input.bytes, this.limits.taskTimeoutMs, onPart);
     const nowMs = sharedNow();
-    const refusal = this.#refusal(task) ?? this.#takeSlot(task, nowMs);
+    const refusal = this.#refusal(task, nowMs) ?? this.#takeSlot(task, nowMs);
     if (refusal) {
       this.#table.counts[COUNTS.rejected]!++;
       onProfile?.({ ...NEVER_RAN, outcome: 'rejected' });
@@ -129,8 +134,8 @@ export class TaskClient {
     if (hasBegun(state)) task.session.hasState ||= task.processor!.keepsState;
     else {
       task.isWithdrawn = true;
-      task.session.withdrawnTasks++;
-      this.#withdrawnBytes += task.bytes;
+      this.#countWithdrawn(task, 1);
+      this.#slots.discount(task.slot, task);
     }
     if (state & TIMED_OUT) this.#settle(task, 'timedOut', timedOut(task.limitMs));
     else if (state & CANCELLED) this.#settle(task, 'cancelled', WAS_CANCELLED);
@@ -161,13 +166,13 @@ export class TaskClient {
     });
   }
 
-  #refusal({ session, bytes }: Task): PlainFailure | undefined {
-    const { tables, measures, limits, maxInputBytes } = this.#start;
+  #refusal({ session, bytes }: Task, nowMs: number): PlainFailure | undefined {
+    const { limits, maxInputBytes } = this.#start;
     const isBackedUp = !this.#slots.hasFree || this.#withdrawnBytes > limits.maxQueuedBytes + maxInputBytes;
     return (
       session.lost ??
       this.#routes.failureFor(session) ??
-      refusalOf(tables, measures, limits, bytes) ??
+      this.#admission.refusal(bytes, nowMs) ??
       (isBackedUp ? UNREAD : undefined)
     );
   }
@@ -197,7 +202,8 @@ export class TaskClient {
   }
 
   #dropSlot(task: Task): void {
-    this.#slots.clear(task.slot, task);
+    this.#slots.discount(task.slot, task);
+    this.#slots.clear(task.slot);
     this.#slots.free(task.slot);
   }
 
@@ -225,6 +231,12 @@ export class TaskClient {
     session.sentTasks += change;
     loadTasks[index]! += change;
     loadCost[index] = loadTasks[index] === 0 ? 0 : loadCost[index]! + change * cost;
+  }
+
+  #countWithdrawn({ session, bytes }: Task, change: 1 | -1): void {
+    session.withdrawnTasks += change;
+    this.#withdrawnTasks += change;
+    this.#withdrawnBytes += change * bytes;
   }
 
   #fromProcessor(message: ProcessorToHandler): void {
@@ -286,12 +298,10 @@ export class TaskClient {
     const { session, slot } = task;
     if (task.processor) this.#countLoad(task, -1);
     else this.#unsent.delete(task);
-    if (task.isWithdrawn) {
-      session.withdrawnTasks--;
-      this.#withdrawnBytes -= task.bytes;
-    }
+    if (task.isWithdrawn) this.#countWithdrawn(task, -1);
+    else this.#slots.discount(slot, task);
     this.#tasks[slot] = task.input = undefined;
-    this.#slots.clear(slot, task);
+    this.#slots.clear(slot);
     if (exiting) exiting.heldSlots.push(slot);
     else this.#slots.free(slot);
     session.tasks.delete(task);

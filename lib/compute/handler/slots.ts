@@ -1,8 +1,8 @@
 import { sharedNow } from '../memory/clock.js';
+import { addName, findNamed, removeName } from '../memory/names.js';
 import {
   CANCELLED,
   changeState,
-  findNamed,
   nextSerial,
   Phase,
   phaseOf,
@@ -59,12 +59,11 @@ export class Slots {
     const isTaken = (): boolean =>
       findNamed(tables, hash).some((task) => !(task.state & CANCELLED) && (task.table !== own || task.slot !== slot));
     while (!isTaken()) {
-      own.totals[Total.NAMED_TASKS]!++;
-      own.idHash[slot] = hash;
+      addName(own, slot, hash);
       // Two handlers may have seen the id free. Each looks again after this barrier, so at least one backs out.
       Atomics.or(own.state, slot, 0);
       if (!isTaken()) return true;
-      this.#unname(slot);
+      removeName(own, slot);
     }
     return false;
   }
@@ -77,12 +76,15 @@ export class Slots {
     }
   }
 
-  /** Its task no longer counts. `bytes` and `cost` are those that it was taken with. */
-  clear(slot: number, { bytes, cost }: SlotSettings): void {
-    const table = this.#table;
-    Atomics.store(table.state, slot, nextSerial(table.state[slot]!));
-    this.#unname(slot);
+  /** Once for each task: takes it out of the totals, and frees its id. The settings are those that `take` got. */
+  discount(slot: number, { bytes, cost }: SlotSettings): void {
+    removeName(this.#table, slot);
     this.#count(-1, -bytes, -cost);
+  }
+
+  /** From here on, no thread sees a task in the slot. */
+  clear(slot: number): void {
+    Atomics.store(this.#table.state, slot, nextSerial(this.#table.state[slot]!));
   }
 
   /** After `clear`, once no processor can write to the slot. */
@@ -104,12 +106,6 @@ export class Slots {
       cpuMs: measured(table.cpuMs[slot]!),
       peakBytes: measured(table.peakBytes[slot]!),
     };
-  }
-
-  #unname(slot: number): void {
-    if (this.#table.idHash[slot] === 0) return;
-    this.#table.idHash[slot] = 0;
-    this.#table.totals[Total.NAMED_TASKS]!--;
   }
 
   #count(tasks: number, bytes: number, cost: number): void {

@@ -171,6 +171,7 @@ export class Connections {
     if (processors.size > 0) return;
     const used = table.totals[Total.USED_SLOTS];
     for (const column of [table.state, table.idHash]) column.fill(0, 0, used);
+    if (table.totals[Total.NAMED_TASKS]! > 0) table.idIndex.fill(0);
     table.totals.fill(0);
     this.#handlers.delete(handler.number);
     this.#freeTables.push(table);

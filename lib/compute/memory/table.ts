@@ -1,4 +1,3 @@
-import { createHash } from 'node:crypto';
 import type { Bound } from '../../threads/credit.js';
 import type { ProcessorLimits } from '../types.js';
 import { sharedBigInts, sharedFloats, sharedInts } from './arrays.js';
@@ -32,12 +31,13 @@ export interface TaskTable {
   readonly turnaroundMs: Float64Array;
   /** STREAMED and PROFILED. */
   readonly wants: Int32Array;
-  /** Of its id, or 0. */
+  /** The hash of its id, or 0 if it has none. */
   readonly idHash: Float64Array;
 
   // The processor writes these from the task's first call on.
   /** What is left to do. */
   readonly cost: Float64Array;
+  /** The number of its call, the same for all tasks of a batch. */
   readonly call: Float64Array;
   /** When its call began. Infinity while it waits, and the time of its end once it is done. */
   readonly sinceMs: Float64Array;
@@ -52,6 +52,8 @@ export interface TaskTable {
   readonly pausedAtMs: Float64Array;
 
   // The handler's own figures.
+  /** Finds a slot by `idHash`. See names.ts. */
+  readonly idIndex: Int32Array;
   /** By `Total`. */
   readonly totals: Float64Array;
   /** By `COUNTS`. They go on from one handler that has this table to the next. */
@@ -65,17 +67,19 @@ export interface TaskTable {
   readonly firstWaiting: BigInt64Array;
 }
 
-/** `TASKS`, `BYTES` and `COST` are of unanswered tasks, so they include those that run. */
+/** `TASKS`, `BYTES` and `COST` are of unanswered tasks, those that run included, but not those cancelled in the queue. */
 export enum Total {
   USED_SLOTS,
   TASKS,
   BYTES,
   COST,
   NAMED_TASKS,
+  /** How far an entry of `idIndex` may be from the place that its hash gives. */
+  LONGEST_PROBE,
   SESSIONS,
   WAITING_RESERVATIONS,
 }
-const TOTALS = 7;
+const TOTALS = 8;
 
 export const COUNTS = {
   admitted: 0,
@@ -148,6 +152,7 @@ export function createTable(slots: number, processors: number): TaskTable {
     peakBytes: column(),
     pausedMs: column(),
     pausedAtMs: column(),
+    idIndex: sharedInts(2 * slots),
     totals: sharedFloats(TOTALS),
     counts: sharedFloats(Object.keys(COUNTS).length),
     loadCost: sharedFloats(processors),
@@ -213,29 +218,8 @@ export function giveRoom(table: TaskTable, slot: number, parts: number, bytes: n
   Atomics.notify(table.unreadParts, slot);
 }
 
-/** 52 bits, and never 0. With a full queue, one named task in 10^10 would be taken for another. */
-export const hashId = (id: string): number =>
-  parseInt(createHash('sha256').update(id, 'utf16le').digest('hex').slice(0, 13), 16) + 1;
-
 export interface FoundTask {
   readonly table: TaskTable;
   readonly slot: number;
   readonly state: number;
-}
-
-/** The unfinished tasks that have an id. Several may, if all but one are cancelled. */
-export function findNamed(tables: readonly TaskTable[], hash: number): FoundTask[] {
-  const found: FoundTask[] = [];
-  for (const table of tables) {
-    if (table.totals[Total.NAMED_TASKS] === 0) continue;
-    const hashes = table.idHash.subarray(0, table.totals[Total.USED_SLOTS]);
-    for (let slot = hashes.indexOf(hash); slot >= 0; slot = hashes.indexOf(hash, slot + 1)) {
-      const state = Atomics.load(table.state, slot);
-      // Read again, because the slot may have gone to another task before its state was read.
-      if (hashes[slot] === hash && (isWaiting(state) || phaseOf(state) === Phase.RUNNING)) {
-        found.push({ table, slot, state });
-      }
-    }
-  }
-  return found;
 }

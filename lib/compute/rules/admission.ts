@@ -29,20 +29,50 @@ export function countBacklog(tables: readonly TaskTable[]): Backlog {
   return backlog;
 }
 
-/** Why a task with an input of `bytes` cannot be admitted now, if it cannot. */
-export function refusalOf(
-  tables: readonly TaskTable[],
-  measures: Measures,
-  limits: ProcessorLimits,
-  bytes: number,
-): PlainFailure | undefined {
-  // The handlers' totals are quick to read and never too low, so only a refusal needs the exact figures.
-  const atMost = {
-    tasks: total(tables, Total.TASKS),
-    bytes: total(tables, Total.BYTES),
-    cost: total(tables, Total.COST),
-  };
-  return judge(atMost, measures, limits, bytes) && judge(countBacklog(tables), measures, limits, bytes);
+/** Up to this many slots are read anew for each task. */
+const FEW_SLOTS = 4_096;
+/** With more, a count is used for 1 ms for each this many, which is several times as long as it takes. */
+const SLOTS_PER_MS = 8_192;
+
+/** Decides, for one handler, whether the pool's queues take another task. It has no clock. */
+export class Admission {
+  readonly #tables: readonly TaskTable[];
+  readonly #measures: Measures;
+  readonly #limits: ProcessorLimits;
+  /** The last count of many slots, and the handlers' totals at that time. */
+  #last: { counted: Backlog; totals: Backlog; untilMs: number } | undefined;
+
+  constructor(tables: readonly TaskTable[], measures: Measures, limits: ProcessorLimits) {
+    this.#tables = tables;
+    this.#measures = measures;
+    this.#limits = limits;
+  }
+
+  /** Why a task with an input of `bytes` cannot be admitted now, if it cannot. */
+  refusal(bytes: number, nowMs: number): PlainFailure | undefined {
+    const tables = this.#tables;
+    // The handlers' totals are quick to read and never too low, so only a refusal needs a count.
+    const totals = {
+      tasks: total(tables, Total.TASKS),
+      bytes: total(tables, Total.BYTES),
+      cost: total(tables, Total.COST),
+    };
+    if (!judge(totals, this.#measures, this.#limits, bytes)) return undefined;
+    return judge(this.#count(totals, nowMs), this.#measures, this.#limits, bytes);
+  }
+
+  /** Counting a long queue for each task of a burst would freeze the handler. So it adds to a recent count. */
+  #count(totals: Backlog, nowMs: number): Backlog {
+    const last = this.#last;
+    if (last && nowMs < last.untilMs && totals.tasks >= last.totals.tasks) {
+      const now = (key: keyof Backlog): number => Math.max(0, last.counted[key] + totals[key] - last.totals[key]);
+      return { tasks: now('tasks'), bytes: now('bytes'), cost: now('cost') };
+    }
+    const counted = countBacklog(this.#tables);
+    const slots = total(this.#tables, Total.USED_SLOTS);
+    this.#last = slots > FEW_SLOTS ? { counted, totals, untilMs: nowMs + slots / SLOTS_PER_MS } : undefined;
+    return counted;
+  }
 }
 
 function judge(backlog: Backlog, measures: Measures, limits: ProcessorLimits, bytes: number): PlainFailure | undefined {
