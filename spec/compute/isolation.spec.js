@@ -53,6 +53,17 @@ describe("a processor with isolation: 'process'", () => {
     assert.deepEqual([readFileSync(file, 'utf8'), exists(pid)], ['teardown', false]);
   });
 
+  it('sends an error with a field that cannot leave the process, and spares the rest of its batch', async () => {
+    const { host, run, atRest } = await start();
+    const isTheError = ({ message, cause }) => message === 'bad upload' && cause.body.includes('not sent');
+    const [failed, sound] = [run({ do: 'failWithBlob' }), run({ do: 'echo', value: 1 })];
+    await assert.rejects(failed, isTheError);
+    assert.equal(await sound, 1);
+    await assert.rejects(run({ do: 'throwWithBlob' }), isTheError);
+    await assert.rejects(host.broadcast('throw'), isTheError);
+    await atRest();
+  });
+
   it('tells code that never yields of a cancellation, and holds its stream back', async () => {
     const { session, run, atRest } = await start({ maxStreamParts: 8 });
     const spinning = readerOf(session(), { do: 'spin' });

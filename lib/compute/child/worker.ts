@@ -4,7 +4,7 @@ import { expose } from 'comlink';
 import { noop } from '../../async.js';
 import { isSepalError } from '../../errors.js';
 import { type PackedError, packError } from '../../threads/clone.js';
-import { anyMethods } from '../../threads/control.js';
+import { type Answer, anyMethods } from '../../threads/control.js';
 import type { Bound } from '../../threads/credit.js';
 import { notCloneable, sendable } from '../../threads/sendable.js';
 import { answer } from '../../threads/serve.js';
@@ -13,6 +13,7 @@ import type { TaskTable } from '../memory/table.js';
 import { Call } from '../processor/call.js';
 import { type LoadedModule, loadHere } from '../processor/module.js';
 import { ProcessorTask, SessionRecord, type TaskSource } from '../processor/task.js';
+import { forParent } from './errors.js';
 import {
   type CallEntry,
   type ChildControl,
@@ -83,13 +84,14 @@ const control: ChildControl = {
     try {
       outputs = await module.predict(call);
     } catch (error) {
-      thrown = packError(classify(error));
+      thrown = forParent(packError(classify(error)));
     }
     const tasks = call.tasks.map((task, i) => {
       const output = thrown ? undefined : outputOf(task, outputs[i]);
       task.call = undefined;
       if (!isKept(task, thrown !== undefined)) source.tasks[task.request.slot] = undefined;
-      return { output, remainingCost: task.remainingCost, doneCost: task.doneCost, error: task.error };
+      const { remainingCost, doneCost, error } = task;
+      return { output, remainingCost, doneCost, error: error && forParent(error) };
     });
     return { tasks, thrown, usage: call.usage };
   },
@@ -112,16 +114,13 @@ const control: ChildControl = {
 
 const endpoint = new ControlEndpoint(send);
 const methods = control as unknown as Record<string, (...args: unknown[]) => unknown>;
-expose(
-  {
-    control: anyMethods(
-      (name) =>
-        (...args) =>
-          answer(() => methods[name]!(...args)),
-    ),
-  },
-  endpoint,
-);
+const methodOf =
+  (name: string) =>
+  async (...args: unknown[]): Promise<Answer> => {
+    const result = await answer(() => methods[name]!(...args));
+    return 'error' in result ? { error: forParent(result.error) } : result;
+  };
+expose({ control: anyMethods(methodOf) }, endpoint);
 parentPort!.on('message', (message: ToWorker) => {
   if (message.kind === 'control') return endpoint.receive(message.bytes);
   const task = source.tasks[message.slot];
