@@ -15,3 +15,9 @@ export function allowStdioPipes(worker: Worker): void {
   allowListeners(1);
   worker.once('exit', () => allowListeners(-1));
 }
+
+/** On a worker. It sends its output only as the main thread asks for more, so terminating it loses the rest. */
+export async function flushOutput(): Promise<void> {
+  const unsent = [process.stdout, process.stderr].filter((stream) => stream.writableLength > 0 && stream.writable);
+  await Promise.all(unsent.map((stream) => new Promise((resolve) => stream.write('', resolve))));
+}

@@ -2,6 +2,7 @@ import { type ErrorCode, invalid, SepalError, show } from '../../errors.js';
 import { whenHeapAbove } from '../../threads/heap.js';
 import { loadModule } from '../../threads/module.js';
 import { userCall } from '../../threads/serve.js';
+import { flushOutput } from '../../threads/stdio.js';
 import { checkAmount } from '../options.js';
 import type { ProcessorStart } from '../protocol.js';
 import type { ProcessorModule, ProcessorSample } from '../types.js';
@@ -78,7 +79,10 @@ export async function loadHere({ index, module: url, data, lifeData, limits }: M
       return { input, cost, reservedBytes };
     },
     broadcast: (value) => module.onBroadcast?.(value),
-    teardown: () => module.teardown?.(),
+    async teardown() {
+      await module.teardown?.();
+      await flushOutput();
+    },
     whenTooLarge: (callback) => whenHeapAbove(limits.recycleAboveBytes, () => calls, callback),
   };
 }

@@ -8,6 +8,7 @@ import { packError } from '../../threads/clone.js';
 import { whenHeapAbove } from '../../threads/heap.js';
 import { Link, type LinkEnd, type Received } from '../../threads/link.js';
 import type { UserModule } from '../../threads/module.js';
+import { flushOutput } from '../../threads/stdio.js';
 import { checkId, checkStepId } from '../arguments.js';
 import { idTaken, unpackEnding } from '../ending.js';
 import { Leases } from '../leases.js';
@@ -108,6 +109,7 @@ export class HandlerThread implements Owner, RouterHost {
     if (this.#lingering.size > 0) await settlesWithin((this.#allReturned = deferred()).promise, graceMs);
     this.mesh.router.shutDown();
     await this.#module.teardown?.();
+    await flushOutput();
   }
 
   // For the sessions and the mesh.
