@@ -52,7 +52,10 @@ export type MainToHandler =
   | { kind: 'unavailable'; index: number; failure: PlainFailure }
   | { kind: 'cancelled'; slot: number };
 
-export type MainToProcessor = { kind: 'handler'; handler: number; end: LinkEnd; table: TaskTable };
+export type MainToProcessor =
+  | { kind: 'handler'; handler: number; end: LinkEnd; table: TaskTable }
+  /** The handler is stuck in native code, and cannot close its end of the link. */
+  | { kind: 'setAside'; handler: number };
 
 export type ProcessorToMain =
   | { kind: 'warning'; warning: PackedError }

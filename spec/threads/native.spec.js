@@ -23,6 +23,7 @@ describe('A thread inside a native addon', () => {
   scenario('is set aside while a handler awaits the addon', 'restart', 'asynchronous', 'handler');
   scenario('is set aside while the addon calls back into JavaScript', 'restart', 'callback');
   scenario('is set aside when a handler freezes', 'freeze', 'synchronous', 'handler');
+  scenario('holds neither a processor nor its budget, if it is a handler', 'budget', 'synchronous', 'handler');
   scenario('does not hold up close', 'close', 'synchronous');
   scenario('does not hold up destroy', 'destroy', 'asynchronous');
   scenario('does not hold up a start that has timed out', 'startLimit', 'synchronous');

@@ -33,6 +33,8 @@ interface Settings {
 export interface HandlerConnection {
   /** For the handler's TaskClient. `start.main.port` goes in the transfer list. */
   readonly start: ClientStart;
+  /** Its thread was stopped inside a native addon, and may not exit for a long time. */
+  setAside(): void;
   /** Once, after its thread has exited, or if it never started. */
   exited(): void;
 }
@@ -43,7 +45,7 @@ interface HandlerLife {
   readonly link: Link<MainToHandler, never>;
   /** The processors that may still read or write its table. */
   readonly processors: Set<ProcessorLife>;
-  hasExited: boolean;
+  state: 'running' | 'set-aside' | 'exited';
 }
 
 /** Joins each handler to each processor, and tells both of the other's end. No task passes through here. */
@@ -72,7 +74,7 @@ export class Connections {
       table,
       link: new Link<MainToHandler, never>(near, () => {}),
       processors: new Set(),
-      hasExited: false,
+      state: 'running',
     };
     this.#handlers.set(handler.number, handler);
     for (const processor of this.#ready) this.#join(handler, processor);
@@ -80,6 +82,7 @@ export class Connections {
     const shared = { limits, window, measures, maxInputBytes, budget: this.#budget };
     return {
       start: { ...shared, main: far, table, tables: [...this.tables] },
+      setAside: () => this.#handlerSetAside(handler),
       exited: () => this.#handlerExited(handler),
     };
   }
@@ -92,7 +95,7 @@ export class Connections {
     });
     this.#ready.add(life);
     this.#unavailable.delete(life.index);
-    for (const handler of this.#handlers.values()) if (!handler.hasExited) this.#join(handler, life);
+    for (const handler of this.#handlers.values()) if (handler.state === 'running') this.#join(handler, life);
     return life;
   }
 
@@ -142,16 +145,29 @@ export class Connections {
     handler.link.sendMoving([near.port], { kind: 'up', index, life, end: near, status });
   }
 
-  /** Its tasks count as cancelled. Its reserved bytes stay booked until the processors have released its sessions. */
+  /** It may still write to its table, so that goes to no other handler yet. */
+  #handlerSetAside(handler: HandlerLife): void {
+    if (handler.state !== 'running') return;
+    handler.state = 'set-aside';
+    for (const { link } of handler.processors) link.send({ kind: 'setAside', handler: handler.number });
+    this.#abandon(handler);
+  }
+
+  /** Its tasks count as cancelled. */
   #handlerExited(handler: HandlerLife): void {
-    const { table } = handler;
-    const { counts, totals } = table;
-    handler.hasExited = true;
-    handler.link.close();
-    forEachTask([table], (_, slot) => void cancelSlot(table, slot));
+    const { counts } = handler.table;
+    handler.state = 'exited';
     counts[COUNTS.cancelled] =
       counts[COUNTS.admitted]! - counts[COUNTS.completed]! - counts[COUNTS.failed]! - counts[COUNTS.timedOut]!;
-    totals[Total.WAITING_RESERVATIONS] = 0;
+    this.#abandon(handler);
+  }
+
+  /** Cancels its tasks and reservations. Its bytes stay booked until the processors have released its sessions. */
+  #abandon(handler: HandlerLife): void {
+    const { table } = handler;
+    handler.link.close();
+    forEachTask([table], (_, slot) => void cancelSlot(table, slot));
+    table.totals[Total.WAITING_RESERVATIONS] = 0;
     table.firstWaiting.fill(0n);
     this.#part(handler, undefined);
   }
@@ -159,7 +175,7 @@ export class Connections {
   /** `processor` has let go of all that it had from `handler`. */
   #part(handler: HandlerLife | undefined, processor: ProcessorLife | undefined): void {
     if (processor) handler?.processors.delete(processor);
-    if (!handler?.hasExited) return;
+    if (!handler || handler.state === 'running') return;
     const { table, processors } = handler;
     const inUse = new Set([...processors].map(({ index }) => index));
     for (let index = 0; index < table.reservedBytes.length; index++) {
@@ -168,7 +184,7 @@ export class Connections {
       table.loadCost[index] = table.loadTasks[index] = table.loadSessions[index] = 0;
     }
     wakeReservations(this.#budget);
-    if (processors.size > 0) return;
+    if (processors.size > 0 || handler.state !== 'exited') return;
     const used = table.totals[Total.USED_SLOTS];
     for (const column of [table.state, table.idHash]) column.fill(0, 0, used);
     if (table.totals[Total.NAMED_TASKS]! > 0) table.idIndex.fill(0);

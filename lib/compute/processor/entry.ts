@@ -30,11 +30,13 @@ export default serveThread(async (start: ProcessorStart, mainEnd): Promise<Proce
   let onEmpty: (() => void) | undefined;
   let isClosing = false;
 
-  const main = new Link<ProcessorToMain, MainToProcessor>(mainEnd, ({ handler, end, table }) => {
-    const onClose = (): void => {
-      loop.endAll(source, 'THREAD_DIED');
-      onForget(source);
-    };
+  const main = new Link<ProcessorToMain, MainToProcessor>(mainEnd, (message) => {
+    if (message.kind === 'handler') join(message);
+    else if (handlers.has(message.handler)) part(handlers.get(message.handler)!);
+  });
+
+  function join({ handler, end, table }: Extract<MainToProcessor, { kind: 'handler' }>): void {
+    const onClose = (): void => part(source);
     const link: HandlerSource['link'] = new Link(end, (message) => isClosing || loop.receive(source, message), onClose);
     const source: HandlerSource = {
       link,
@@ -45,7 +47,14 @@ export default serveThread(async (start: ProcessorStart, mainEnd): Promise<Proce
       flush: () => link.flush(),
     };
     handlers.set(handler, source);
-  });
+  }
+
+  /** For a handler that is gone. A second call does no harm. */
+  function part(source: HandlerSource): void {
+    source.link.close();
+    loop.endAll(source, 'THREAD_DIED');
+    onForget(source);
+  }
 
   function tell(message: ProcessorToMain): void {
     main.send(message);

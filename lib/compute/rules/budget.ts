@@ -34,8 +34,9 @@ export function wakeReservations({ version }: BudgetCells): void {
   Atomics.notify(version, 0);
 }
 
+/** A handler that was set aside may give back bytes that the main thread has taken back already. */
 export const reservedOn = (tables: readonly TaskTable[], processor: number): number =>
-  tables.reduce((sum, table) => sum + Number(Atomics.load(table.reservedBytes, processor)), 0);
+  tables.reduce((sum, table) => sum + Math.max(0, Number(Atomics.load(table.reservedBytes, processor))), 0);
 
 const full = (message: string): PlainFailure => ({ code: 'BUDGET_FULL', message, retryAfterMs: DEFAULT_RETRY_MS });
 

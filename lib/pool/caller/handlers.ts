@@ -141,6 +141,7 @@ export class Handlers {
         const warn = (warning: SepalError): void => this.#observer.warn(warning);
         handler = new HandlerProxy(thread, this.#sessions, { warn, replace: (why) => this.#retire(handler!, why) });
         this.#join(handler);
+        void thread.ended.then((end) => end === 'set-aside' && connection?.setAside());
       },
       onDown: (reason) => {
         this.running.delete(handler!);
