@@ -120,6 +120,25 @@ describe("a processor's queue", () => {
     }
   });
 
+  it('does not move the whole queue for each task that leaves its front', () => {
+    const world = queueOf({ maxBatchSize: 1 });
+    const tasks = Array.from({ length: 2000 }, () => world.submit(''));
+    const { splice } = Array.prototype;
+    let moved = 0;
+    const countMoves = function (...args) {
+      moved += this.length - args[0] - args[1];
+      return splice.apply(this, args);
+    };
+    Reflect.set(Array.prototype, 'splice', countMoves);
+    try {
+      for (const task of tasks.slice(0, 1000)) world.queue.remove(task);
+      for (const task of tasks.slice(1000)) assert.equal(world.queue.next(0)[0], task);
+    } finally {
+      Reflect.set(Array.prototype, 'splice', splice);
+    }
+    assert.ok(moved <= tasks.length, `${moved} moves`);
+  });
+
   it('runs a higher priority first, then suspended work, then the oldest', () => {
     const world = queueOf({ maxBatchSize: 1 });
     world.submit('1');

@@ -35,8 +35,9 @@ function runsBefore(a: QueuedTask, b: QueuedTask): boolean {
 export class TaskQueue<Task extends QueuedTask> {
   readonly #limits: ProcessorLimits;
   readonly #keepsState: boolean;
-  /** In the order in which they will run. */
-  readonly #tasks: Task[] = [];
+  /** In the order in which they will run, from `#first` on. Tasks leave the front without moving all the others. */
+  readonly #tasks: (Task | undefined)[] = [];
+  #first = 0;
   #sessions = 0;
   /** No task is due for a raise before this. */
   #nextRaiseMs = Infinity;
@@ -50,7 +51,7 @@ export class TaskQueue<Task extends QueuedTask> {
   }
 
   get size(): number {
-    return this.#tasks.length;
+    return this.#tasks.length - this.#first;
   }
 
   /** `sinceMs` is when this wait began. It begins anew after each slice, so sliced work does not outrank the rest. */
@@ -102,9 +103,18 @@ export class TaskQueue<Task extends QueuedTask> {
 
   /** They are in the queue's order, and most often its first. */
   #removeAll(tasks: readonly Task[]): void {
-    if (this.#tasks[tasks.length - 1] === tasks.at(-1)) this.#tasks.splice(0, tasks.length);
-    else for (const task of tasks) this.#tasks.splice(this.#placeOf(task), 1);
-    for (const { session } of tasks) if (--session.waitingTasks === 0) this.#sessions--;
+    for (const task of tasks) {
+      if (this.#tasks[this.#first] === task) this.#tasks[this.#first++] = undefined;
+      else this.#tasks.splice(this.#placeOf(task), 1);
+      if (--task.session.waitingTasks === 0) this.#sessions--;
+    }
+    if (this.#first >= this.size) this.#compact();
+  }
+
+  #compact(): Task[] {
+    this.#tasks.splice(0, this.#first);
+    this.#first = 0;
+    return this.#tasks as Task[];
   }
 
   /** Fills `tasks`, always with the first that may run. Returns whether waiting for more would add nothing. */
@@ -115,7 +125,8 @@ export class TaskQueue<Task extends QueuedTask> {
     let cost = 0;
     let hasLongTask = false;
     let isFull = false;
-    for (const task of this.#tasks) {
+    for (let i = this.#first; i < this.#tasks.length; i++) {
+      const task = this.#tasks[i]!;
       if (task.isStalled || (sessions && (task.session.runningTasks > 0 || sessions.has(task.session)))) continue;
       const sliceCost = this.#sliceCostOf(task);
       const isLong = sliceCost < task.cost;
@@ -145,18 +156,19 @@ export class TaskQueue<Task extends QueuedTask> {
   #raise(nowMs: number): void {
     const { agingMs } = this.#limits;
     this.#nextRaiseMs = Infinity;
-    for (const task of this.#tasks) {
+    const tasks = this.#compact();
+    for (const task of tasks) {
       const periods = Math.max(0, Math.floor((nowMs - task.rankedAtMs) / agingMs));
       task.rank += periods;
       task.rankedAtMs += periods * agingMs;
       this.#nextRaiseMs = Math.min(this.#nextRaiseMs, task.rankedAtMs + agingMs);
     }
     // Nearly sorted already, which the engine's merge sort takes in about one pass.
-    this.#tasks.sort((a, b) => (runsBefore(a, b) ? -1 : 1));
+    tasks.sort((a, b) => (runsBefore(a, b) ? -1 : 1));
   }
 
   #placeOf(task: Task): number {
-    let low = 0;
+    let low = this.#first;
     for (let high = this.#tasks.length; low < high;) {
       const middle = (low + high) >>> 1;
       if (runsBefore(this.#tasks[middle]!, task)) low = middle + 1;
