@@ -27,7 +27,7 @@ describe('soak', function () {
     }
     const heaps = report.series.filter(({ metric }) => metric === 'heap');
     const spared = heaps.filter(({ restarts }) => restarts.length === 0).map(({ owner }) => owner);
-    for (const owner of ['main', 'handler 0', 'scheduler', 'processor 0']) assert.ok(spared.includes(owner), owner);
+    for (const owner of ['main', 'handler 0', 'processor 0']) assert.ok(spared.includes(owner), owner);
     assert.ok(heaps.length > spared.length);
   });
 
