@@ -1,52 +1,48 @@
 // npm run bench [-- NAME... --peers --json]
+import { fork } from 'node:child_process';
+import { once } from 'node:events';
 import { cpus } from 'node:os';
 import { parseArgs } from 'node:util';
 import type { Comparison } from './compare.js';
+import { SUITES } from './suites.js';
 
-const SUITES: Record<string, () => Promise<{ default: () => AsyncIterable<Comparison> }>> = {
-  pushes: () => import('./pool/pushes/index.js'),
-  steps: () => import('./pool/steps/index.js'),
-  growth: () => import('./pool/growth.js'),
-  reuse: () => import('./reuse/index.js'),
-  batching: () => import('./model/batching.js'),
-  slices: () => import('./model/slices.js'),
-  weights: () => import('./model/weights.js'),
-  decode: () => import('./swarm/decode.js'),
-  threads: () => import('./swarm/threads.js'),
-  failover: () => import('./swarm/failover.js'),
-  delay: () => import('./swarm/delay.js'),
-  tasks: () => import('./pool/tasks/index.js'),
-  llama: () => import('./llama/index.js'),
-  petals: () => import('./petals/index.js'),
-};
-/** They build or install another program, so they run only by name or with --peers. */
-const PEERS = ['tasks', 'llama', 'petals'];
+const figure = (value: number): string => value.toLocaleString('en', { maximumSignificantDigits: 3 });
+
+function print({ title, unit, rows }: Comparison): void {
+  console.log(`\n${title} (${unit}: median, range, ratio to the first)`);
+  for (const { name, median, min, max, ratio, minRatio, maxRatio, notes = [] } of rows) {
+    const range = `${figure(min)} to ${figure(max)}`;
+    const spread = minRatio === maxRatio ? '' : ` (${minRatio?.toFixed(2)} to ${maxRatio?.toFixed(2)})`;
+    const line = `  ${name.padEnd(36)}${figure(median).padStart(10)}  ${range.padEnd(24)}${ratio.toFixed(2)}${spread}`;
+    console.log([line, ...notes].join('; '));
+  }
+}
+
+/** In a process of its own, so that it inherits no memory or native library from the suites before it. */
+async function runSuite(names: string[], report: (comparison: Comparison) => void): Promise<void> {
+  // Standard output is kept for the results.
+  const child = fork(new URL('./run-suite.js', import.meta.url), names, { stdio: ['ignore', 2, 2, 'ipc'] });
+  await once(child.on('message', report), 'close');
+  if (child.exitCode === 0) return;
+  console.error(`The benchmark failed: ${names.join(', ')}`);
+  process.exitCode = 1;
+}
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
   options: { json: { type: 'boolean' }, peers: { type: 'boolean' } },
 });
-const unknown = positionals.find((name) => !Object.hasOwn(SUITES, name));
-if (unknown) throw new Error(`There is no benchmark "${unknown}". There are: ${Object.keys(SUITES).join(', ')}`);
+const known = SUITES.flatMap(({ names }) => names);
+const unknown = positionals.find((name) => !known.includes(name));
+if (unknown) throw new Error(`There is no benchmark "${unknown}". There are: ${known.join(', ')}`);
 
-const figure = (value: number): string => value.toLocaleString('en', { maximumSignificantDigits: 3 });
 const machine = `Node ${process.versions.node}, ${cpus().length} x ${cpus()[0]?.model}`;
 const comparisons: Comparison[] = [];
 if (!values.json) console.log(machine);
 
-const names = positionals.length > 0 ? positionals : Object.keys(SUITES).filter((name) => !PEERS.includes(name));
-for (const name of new Set([...names, ...(values.peers ? PEERS : [])])) {
-  for await (const comparison of (await SUITES[name]!()).default()) {
-    comparisons.push(comparison);
-    if (values.json) continue;
-    console.log(`\n${comparison.title} (${comparison.unit}: median, range, ratio to the first)`);
-    for (const { name, median, min, max, ratio, minRatio, maxRatio } of comparison.rows) {
-      const range = `${figure(min)} to ${figure(max)}`;
-      const spread = minRatio === maxRatio ? '' : ` (${minRatio?.toFixed(2)} to ${maxRatio?.toFixed(2)})`;
-      console.log(
-        `  ${name.padEnd(36)}${figure(median).padStart(10)}  ${range.padEnd(24)}${ratio.toFixed(2)}${spread}`,
-      );
-    }
-  }
+for (const { names, hasPeer } of SUITES) {
+  const isWhole = hasPeer ? values.peers : positionals.length === 0;
+  const chosen = names.filter((name) => isWhole || positionals.includes(name));
+  if (chosen.length > 0) await runSuite(chosen, values.json ? (comparison) => comparisons.push(comparison) : print);
 }
 if (values.json) console.log(JSON.stringify({ machine, comparisons }, null, 2));

@@ -4,7 +4,7 @@
 set -euo pipefail
 
 folder=$(realpath -m "${1:?Name the folder to build llama.cpp in.}")
-tools=(llama-bench llama-completion llama-quantize llama-tokenize ggml-rpc-server)
+tools=(llama-bench llama-batched-bench llama-speculative-simple llama-completion llama-quantize llama-tokenize ggml-rpc-server)
 (cd "$folder/llama.cpp/build/bin" && ls "${tools[@]}") &>/dev/null && exit 0
 
 echo "Building llama.cpp in $folder" >&2

@@ -1,10 +1,10 @@
 import { deserialize, serialize } from 'node:v8';
 import { HandlerPool } from 'sepal';
 import { blocksProcessor, type Checkpoint, kvBytes, openCheckpoint, type WeightType } from 'sepal/model';
+import { chosenModels, MODELS } from '../settings.js';
 import type { Order } from './handler.js';
 
-export const openModel = (): Promise<Checkpoint> =>
-  openCheckpoint(process.env.SEPAL_BENCH_MODEL ?? 'HuggingFaceTB/SmolLM2-135M-Instruct');
+export const openModel = (): Promise<Checkpoint> => openCheckpoint(chosenModels(MODELS['135m'])[0]!);
 
 /** Runs tokens at a position of one session. */
 export type Step = (hidden: Float32Array, position: number) => Promise<Float32Array>;

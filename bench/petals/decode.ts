@@ -1,7 +1,8 @@
 import type { Checkpoint } from 'sepal/model';
 import type { SwarmClient } from 'sepal/swarm';
 import { compare, type Comparison } from '../compare.js';
-import { LocalSwarm, STORY } from '../swarm/nodes.js';
+import { STORY } from '../swarm/answers.js';
+import { LocalSwarm } from '../swarm/nodes.js';
 import { PetalsSwarm } from './petals.js';
 
 const TOKENS = 24;
@@ -26,7 +27,7 @@ async function decode(client: SwarmClient, sessions: number): Promise<Answers> {
 export default async function* (model: Checkpoint): AsyncIterable<Comparison> {
   const { blocks } = model.config;
   await using petals = new PetalsSwarm();
-  await using sepal = new LocalSwarm(model, 'f32');
+  await using sepal = new LocalSwarm(model, { weights: 'f32' });
   await Promise.all([petals.serve(0, blocks / 2), sepal.serve(0, 2)]);
   await Promise.all([petals.serve(blocks / 2, blocks), sepal.serve(1, 2)]);
   const call = petals.client();

@@ -15,7 +15,7 @@ export default async function* (model: Checkpoint): AsyncIterable<Comparison> {
   // Each side's latest start stays up, to be watched while it is idle.
   let petals = new PetalsSwarm();
   await using _petals = { [Symbol.asyncDispose]: () => petals[Symbol.asyncDispose]() };
-  await using sepal = new LocalSwarm(model, 'f32');
+  await using sepal = new LocalSwarm(model, { weights: 'f32' });
   const pids = { Petals: 0, Sepal: 0 };
 
   async function timeStart(name: keyof typeof pids, start: () => Promise<number>): Promise<number> {

@@ -8,29 +8,31 @@ import { compare, type Comparison } from '../compare.js';
 import { type Direct, startDirect } from '../model/direct.js';
 import { tabulate } from '../model/figures.js';
 import { statisticsOf } from '../statistics.js';
+import { speedOf } from '../swarm/answers.js';
 import { LocalSwarm } from '../swarm/nodes.js';
 import { PetalsSwarm } from './petals.js';
 
 const TOKENS = 64;
 const ROUND_SECONDS = 2;
 const ROUNDS = 5;
+const RING_NODES = 2;
 /** One token of a byte vocabulary. */
 const PROMPT = 'a';
 
-/** Medians: of a step as the client sees it, and of the same block called directly. */
+/** Medians: of one node's step with its way over the network, and of the same block called directly. */
 interface Steps {
   readonly tripMs: number;
   readonly blockMs: number;
 }
 
 /**
- * Sepal's client only runs whole models. So it gets one block of the real shape, with random weights and a vocabulary
- * of bytes. Its figures include tokenizing and the trip to its head's thread, which those of Petals do not.
+ * Sepal's client only runs whole models. So it gets a few blocks of the real shape, with random weights and a vocabulary
+ * of bytes. Its figures include tokenizing, the head and sampling, which those of Petals do not.
  */
-async function oneBlock({ config }: Checkpoint, folder: string): Promise<Checkpoint> {
+async function seededModel({ config }: Checkpoint, blocks: number, folder: string): Promise<Checkpoint> {
   if (config.format === 'gguf') throw new Error('Petals needs a safetensors checkpoint');
   await writeSeededCheckpoint(folder, {
-    num_hidden_layers: 1,
+    num_hidden_layers: blocks,
     hidden_size: config.hiddenSize,
     intermediate_size: config.intermediateSize,
     num_attention_heads: config.heads,
@@ -45,12 +47,8 @@ async function steps(client: SwarmClient, direct: Direct): Promise<Steps> {
   const trips: number[] = [];
   const calls: number[] = [];
   for (const endMs = performance.now() + 1000 * ROUND_SECONDS; performance.now() < endMs;) {
-    let lastMs: number | undefined;
-    for await (const _ of client.generate(PROMPT, { raw: true, maxTokens: TOKENS })) {
-      const nowMs = performance.now();
-      if (lastMs !== undefined) trips.push(nowMs - lastMs);
-      lastMs = nowMs;
-    }
+    const answer = await client.generate(PROMPT, { raw: true, maxTokens: TOKENS }).complete();
+    trips.push(1000 / speedOf(answer) / RING_NODES);
     for (let position = 0; position < TOKENS; position++) {
       const startMs = performance.now();
       direct.step(hidden.slice(), position);
@@ -73,10 +71,13 @@ async function sessions(client: SwarmClient): Promise<number> {
 export default async function* (real: Checkpoint): AsyncIterable<Comparison> {
   const folder = await mkdtemp(join(tmpdir(), 'sepal-bench-'));
   await using _folder = { [Symbol.asyncDispose]: () => rm(folder, { recursive: true }) };
-  const model = await oneBlock(real, folder);
+  const model = await seededModel(real, 1, join(folder, 'one'));
   await using direct = await startDirect(model, 'f32');
   await using petals = new PetalsSwarm();
-  await using sepal = new LocalSwarm(model, 'f32');
+  await using sepal = new LocalSwarm(model, { weights: 'f32' });
+  // A node with a whole model sends no step anywhere, so steps are timed on a ring of two.
+  await using ring = new LocalSwarm(await seededModel(real, RING_NODES, join(folder, 'ring')), { weights: 'f32' });
+  for (let share = 0; share < RING_NODES; share++) await ring.serve(share, RING_NODES);
   await Promise.all([petals.serve(0, 1), sepal.serve(0, 1)]);
   const call = petals.client();
   const client = await sepal.client();
@@ -87,9 +88,9 @@ export default async function* (real: Checkpoint): AsyncIterable<Comparison> {
     blockMs[name].push(figures.blockMs);
     return figures.tripMs - figures.blockMs;
   }
-  yield compare({ title: `A step's round trip less its block's time, ${where}`, unit: 'ms', rounds: ROUNDS }, [
+  yield compare({ title: `A step's time less its block's time, ${where}`, unit: 'ms', rounds: ROUNDS }, [
     { name: 'Petals', round: async () => outside('Petals', await call('steps', TOKENS, ROUND_SECONDS)) },
-    { name: 'Sepal', round: async () => outside('Sepal', await steps(client, direct)) },
+    { name: 'Sepal', round: async () => outside('Sepal', await steps(await ring.client(), direct)) },
   ]);
   for (const times of Object.values(blockMs)) times.shift(); // Warm-up.
   yield tabulate("That block's time, called directly", 'ms', blockMs);

@@ -1,9 +1,8 @@
-// SEPAL_BENCH_MODEL names the model, which is SmolLM2-135M-Instruct unless it is set.
 import OpenAI from 'openai';
 import { Gateway } from 'sepal/gateway';
-import { openCheckpoint } from 'sepal/model';
 import { SwarmClient, SwarmNode } from 'sepal/swarm';
 import { compare, type Comparison } from '../compare.js';
+import { openModel } from '../model/rig.js';
 
 const SHARED_TOKENS = 1000;
 const SENTENCE = 'The tide came in over the flats, and the boats rose with it. ';
@@ -20,7 +19,7 @@ async function longQuestion(client: SwarmClient): Promise<string> {
 }
 
 export default async function* (): AsyncIterable<Comparison> {
-  const model = await openCheckpoint(process.env.SEPAL_BENCH_MODEL ?? 'HuggingFaceTB/SmolLM2-135M-Instruct');
+  const model = await openModel();
   await using node = await SwarmNode.start({ model, weights: 'f32', numBlocks: model.config.blocks });
   const joining = { model, weights: 'f32', join: node.addresses } as const;
   await using keeper = await SwarmClient.connect({ ...joining, keepMs: 3_600_000 });

@@ -1,14 +1,15 @@
 import { compare, type Comparison } from '../compare.js';
 import { openModel } from '../model/rig.js';
-import { LocalSwarm, STORY } from './nodes.js';
+import { STORY, story } from './answers.js';
+import { LocalSwarm } from './nodes.js';
 
 const CONTEXT_TOKENS = 200;
 const NODES = 3;
 
-/** The longest wait for a token once the context is reached. The node at `victim` on the route is killed then. */
+/** The longest wait for a token once the context is reached. The node at `victim` on the route is killed then, and a spare takes over. */
 async function longestPause(swarm: LocalSwarm, victim: number | undefined): Promise<number> {
   if (victim !== undefined) await swarm.serve(victim, NODES);
-  const generation = (await swarm.client()).generate(`${STORY} `.repeat(14), { raw: true, maxTokens: 48 });
+  const generation = (await swarm.client()).generate(`${STORY} `.repeat(14), { raw: true, maxTokens: 64 });
   let killed: Promise<void> | undefined;
   let lastMs: number | undefined;
   let longestMs = 0;
@@ -27,10 +28,11 @@ async function longestPause(swarm: LocalSwarm, victim: number | undefined): Prom
 export default async function* (): AsyncIterable<Comparison> {
   const model = await openModel();
   for (const weights of ['q8_0', 'f32'] as const) {
-    await using swarm = new LocalSwarm(model, weights);
+    await using swarm = new LocalSwarm(model, { weights });
     for (let share = 0; share < NODES; share++) await swarm.serve(share, NODES);
-    const title = `The longest wait for a token at ${CONTEXT_TOKENS} tokens of context, on three nodes in ${weights}`;
-    yield compare({ title, unit: 'ms', rounds: 3 }, [
+    await story(await swarm.client(), { maxTokens: 16 });
+    const title = `The longest wait for a token at ${CONTEXT_TOKENS} tokens of context, ${model.name} in ${weights} on three node processes, without drafts`;
+    yield compare({ title, unit: 'ms', rounds: 3, isWarm: true }, [
       { name: 'undisturbed', round: () => longestPause(swarm, undefined) },
       ...['first', 'middle', 'last'].map((which, i) => ({
         name: `the ${which} node is killed`,

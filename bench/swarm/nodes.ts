@@ -1,14 +1,10 @@
-import { type ChildProcess, spawn } from 'node:child_process';
+import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { createInterface } from 'node:readline';
-import { fileURLToPath } from 'node:url';
 import type { Checkpoint, WeightType } from 'sepal/model';
-import { type GenerateOptions, type GenerationResult, SwarmClient } from 'sepal/swarm';
-
-const MAIN = fileURLToPath(new URL('../../lib/cli/main.js', import.meta.url));
-
-export const STORY = 'Once upon a time, in a village by the sea,';
-const WARM_UP_ANSWERS = 12;
+import type { SwarmClient } from 'sepal/swarm';
+import { type Build, thisBuild } from '../release.js';
+import { delayingProxy, freePort } from './proxy.js';
 
 export interface NodeProcess {
   readonly address: string;
@@ -16,69 +12,85 @@ export interface NodeProcess {
   readonly kill: () => Promise<void>;
 }
 
-/** `sepal serve` processes with one ggml thread each unless told otherwise, and a client in this process. */
+interface SwarmOptions {
+  /** A GGUF takes none. */
+  readonly weights?: WeightType | undefined;
+  /** ggml's, for each node. 1 unless it is given. */
+  readonly threads?: number | 'default';
+  /** To run in place of this checkout. */
+  readonly release?: Build;
+  /** Added each way to every link. */
+  readonly delayMs?: number;
+}
+
+/** `sepal serve` processes, and a client in this process. An answer has drafts only if it asks for them. */
 export class LocalSwarm implements AsyncDisposable {
   readonly nodes = new Set<NodeProcess>();
   readonly #model: Checkpoint;
-  readonly #weights: WeightType;
-  readonly #threads: number | 'default';
-  readonly #children = new Map<ChildProcess, Promise<unknown>>();
+  readonly #options: SwarmOptions;
+  readonly #build: Build;
+  /** Processes and proxies. */
+  readonly #owned: AsyncDisposable[] = [];
   #client: SwarmClient | undefined;
 
-  constructor(model: Checkpoint, weights: WeightType, threads: number | 'default' = 1) {
+  constructor(model: Checkpoint, options: SwarmOptions = {}) {
     this.#model = model;
-    this.#weights = weights;
-    this.#threads = threads;
+    this.#options = options;
+    this.#build = options.release ?? thisBuild();
   }
 
   /** Starts a node with share `index` of `count` equal shares of the blocks. */
   async serve(index: number, count: number, ...flags: string[]): Promise<NodeProcess> {
+    const { weights, threads = 1, delayMs } = this.#options;
     const edge = (i: number): number => Math.round((i * this.#model.config.blocks) / count);
-    const args = [MAIN, 'serve', this.#model.name, '--blocks', `${edge(index)}:${edge(index + 1)}`, ...flags];
-    args.push('--weights', this.#weights, '--device', 'cpu', '--log-level', 'error');
-    if (this.#threads !== 'default') args.push('--threads', String(this.#threads));
+    const args = ['serve', this.#model.name, '--blocks', `${edge(index)}:${edge(index + 1)}`, ...flags];
+    args.push('--device', 'cpu', '--log-level', 'error');
+    if (weights) args.push('--weights', weights);
+    if (threads !== 'default') args.push('--threads', String(threads));
+    if (delayMs) args.push(...(await this.#behindProxy(delayMs)));
     for (const { address } of this.nodes) args.push('--join', address);
-    const child = spawn(process.execPath, args, { stdio: ['ignore', 'pipe', 'inherit'] });
+
+    const child = spawn(process.execPath, [this.#build.command, ...args], { stdio: ['ignore', 'pipe', 'inherit'] });
     const exited = once(child, 'exit');
-    this.#children.set(child, exited);
+    const stop = async (): Promise<void> => {
+      child.kill('SIGKILL');
+      await exited;
+    };
+    this.#owned.push({ [Symbol.asyncDispose]: stop });
     const [line] = (await Promise.race([once(createInterface(child.stdout), 'line'), exited])) as unknown[];
     if (typeof line !== 'string') throw new Error('A node did not start');
     const node: NodeProcess = {
       address: line.replace('listening ', ''),
       pid: child.pid!,
-      kill: async () => {
+      kill: () => {
         this.nodes.delete(node);
-        child.kill('SIGKILL');
-        await exited;
+        return stop();
       },
     };
     this.nodes.add(node);
     return node;
   }
 
+  /** It joins the nodes that run when it is first asked for. */
   async client(): Promise<SwarmClient> {
+    const { weights, release } = this.#options;
+    const { SwarmClient } = await this.#build.import('sepal/swarm');
     const join = [...this.nodes].map(({ address }) => address);
-    return (this.#client ??= await SwarmClient.connect({
-      model: this.#model,
-      weights: this.#weights,
-      device: 'cpu',
-      join,
-    }));
-  }
-
-  async answer(options: GenerateOptions): Promise<GenerationResult> {
-    return (await this.client()).generate(STORY, { raw: true, ...options }).complete();
-  }
-
-  /** V8 compiles a step's code over its first several hundred runs. Resolves to the length of `answer`'s prompt. */
-  async warmUp(): Promise<number> {
-    for (let i = 0; i < WARM_UP_ANSWERS; i++) await this.answer({ maxTokens: 64 });
-    return (await this.answer({ maxTokens: 1 })).promptTokens;
+    // The release has no drafts, and opens the model in its own way.
+    const own = release ? { model: this.#model.name } : { model: this.#model, drafts: false };
+    return (this.#client ??= await SwarmClient.connect({ ...own, weights, device: 'cpu', join }));
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
     await this.#client?.close();
-    for (const child of this.#children.keys()) child.kill('SIGKILL');
-    await Promise.all(this.#children.values());
+    await Promise.all(this.#owned.map(async (each) => each[Symbol.asyncDispose]()));
+  }
+
+  /** The node announces only its proxy, so every connection to it is delayed: the client's, and other nodes'. */
+  async #behindProxy(delayMs: number): Promise<string[]> {
+    const port = await freePort();
+    const proxy = await delayingProxy(port, delayMs);
+    this.#owned.push(proxy);
+    return ['--listen', `127.0.0.1:${port}`, '--announce', `127.0.0.1:${proxy.port}`];
   }
 }

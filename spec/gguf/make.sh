@@ -1,13 +1,16 @@
 #!/usr/bin/env bash
-# Usage: make.sh FOLDER
-# Makes Q4_K_M files of two real models in FOLDER/gguf, with llama.cpp's own tools. Needs micromamba and 10 GB of disk.
+# Usage: make.sh FOLDER [MODEL...]
+# Makes Q4_K_M files in FOLDER/gguf, with llama.cpp's own tools: of these models on the hub, or else of the two that the
+# specs use. Needs micromamba and 10 GB of disk.
 set -euo pipefail
 
 folder=$(realpath -m "${1:?Name the folder for llama.cpp and the models.}")
 "$(dirname "$(realpath "$0")")/../../bench/llama/build.sh" "$folder"
 cd "$folder"
 mkdir -p gguf
-for model in ibm-granite/granite-3.1-1b-a400m-instruct HuggingFaceTB/SmolLM2-1.7B-Instruct; do
+shift
+(($# > 0)) || set -- ibm-granite/granite-3.1-1b-a400m-instruct HuggingFaceTB/SmolLM2-1.7B-Instruct
+for model in "$@"; do
   file=gguf/${model#*/}-Q4_K_M.gguf
   [[ -f $file ]] && continue
   [[ -d py ]] || micromamba create --quiet --yes --prefix "$folder/py" --channel conda-forge \
