@@ -1,4 +1,4 @@
-/** Like all of hivemind's, these protocol IDs are a Python class and method name, with no slash or version. */
+/** Unary: a node's announcement. The ID is Petals' own, so that one call tells both kinds of server apart. */
 export const RPC_INFO = 'TransformerConnectionHandler.rpc_info';
 
 /** One session of the ring, between a client and a node. */
