@@ -98,6 +98,18 @@ export class Swarm {
   }
 }
 
+/** Reads an answer until it has this many tokens, and leaves it open. */
+export async function readTo(generation, tokens) {
+  const pieces = generation[Symbol.asyncIterator]();
+  while (generation.result.tokenIds.length < tokens)
+    assert.ok(!(await pieces.next()).done, 'the answer ended too soon');
+  return generation;
+}
+
+/** How many tasks each node's processor has finished. */
+export const tasksOf = (nodes) =>
+  Promise.all(nodes.map(async (node) => (await node.stats()).pool.scheduler.counts.completed));
+
 /** Reads an answer, and awaits `action` once it has this many tokens. The nodes run ahead, unless in `LOCKSTEP`. */
 export async function midAnswer(generation, tokens, action) {
   let done = false;

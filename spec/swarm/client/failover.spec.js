@@ -1,15 +1,15 @@
 import assert from 'node:assert/strict';
 import { until } from '../../support/until.js';
-import { brake, midAnswer, PROMPT, range, Swarm } from '../support.js';
+import { brake, LOCKSTEP, midAnswer, PROMPT, range, Swarm } from '../support.js';
 
 const OPTIONS = { maxTokens: 30 };
 
 describe('a client in a changing swarm', () => {
-  const swarm = new Swarm();
+  const swarm = new Swarm('tiny', { clientOptions: LOCKSTEP });
   const undisturbed = async (client) => (await client.generate(PROMPT, OPTIONS).complete()).tokenIds;
   afterEach(() => swarm.close());
 
-  it('replaces a dead node with two, and leaves the other spans alone', async () => {
+  it('replaces a dead node with two, and has the whole new route read the tokens again', async () => {
     const [first, second] = await swarm.start(['0:2', '2:6'], { pushLoss: 0.3 });
     const client = await swarm.client();
     const expected = await undisturbed(client);
@@ -21,7 +21,7 @@ describe('a client in a changing swarm', () => {
     assert.deepEqual(result.tokenIds, expected);
     assert.equal(result.failovers, 1);
     assert.equal(result.route.length, 3);
-    assert.equal((await first.stats()).pool.sessions.opened, 2);
+    assert.equal((await first.stats()).pool.sessions.opened, 3);
     await swarm.atRest();
   });
 

@@ -2,10 +2,10 @@ import assert from 'node:assert/strict';
 import { kvBytes, openCheckpoint } from 'sepal/model';
 import { swarmStatus } from 'sepal/swarm';
 import { until } from '../../support/until.js';
-import { Swarm } from '../support.js';
+import { LOCKSTEP, Swarm } from '../support.js';
 
 describe('a node that gave NaN, and has more room than its spare,', () => {
-  const swarm = new Swarm();
+  const swarm = new Swarm('tiny', { clientOptions: LOCKSTEP });
   let bad, spare, client;
   const ask = (prompt, options) => client.generate(prompt, { raw: true, ...options });
   const opened = async () => (await bad.stats()).pool.sessions.opened;

@@ -1,10 +1,10 @@
 import assert from 'node:assert/strict';
-import { midAnswer, Swarm } from '../support.js';
+import { LOCKSTEP, midAnswer, Swarm } from '../support.js';
 
 const OPENING = 'The code of the front door is ';
 
 describe('a caller who leaves a guess in the cache, and asks for it again', () => {
-  const swarm = new Swarm();
+  const swarm = new Swarm('tiny', { clientOptions: LOCKSTEP });
   afterEach(() => swarm.close());
 
   const MOMENTS = {

@@ -1,11 +1,11 @@
 import assert from 'node:assert/strict';
 import { until } from '../../support/until.js';
-import { Swarm } from '../support.js';
+import { LOCKSTEP, Swarm } from '../support.js';
 
 const HOUR = 3_600_000;
 
 describe('a node that is short of session slots', () => {
-  const swarm = new Swarm();
+  const swarm = new Swarm('tiny', { clientOptions: LOCKSTEP });
   afterEach(() => swarm.close());
 
   // A wait that ended by a timeout would outlast the spec.

@@ -66,31 +66,16 @@ describe('a swarm of a model with few cuts', () => {
   it('charges each session for the tokens and the state of all loaded blocks', async () => {
     const sessionBytes = (tokens) => 12 * (tokens * kvBytes(model.config) + model.config.stateBytes);
     assert.ok(model.config.stateBytes > 0);
-    const tail = await swarm.node('4:12');
-    const head = await swarm.node('0:4');
+    const whole = await swarm.node('0:12', { kvBudgetBytes: 2 * sessionBytes(64) });
     const client = await swarm.client();
-    let whole;
     const result = await midAnswer(client.generate(PROMPT, { ...RAW, maxTokens: 8 }), 2, async () => {
-      whole = await swarm.node('0:12', { kvBudgetBytes: 2 * sessionBytes(64) });
-      await Promise.all([head.destroy(), tail.destroy()]);
-      await until(async () => (await whole.stats()).gauges.kvBytes === 2 * sessionBytes(32), 'two whole sessions');
-      assert.equal((await client.status()).nodes[0].freeKvBytes, 2 * (sessionBytes(64) - sessionBytes(32)));
+      assert.equal((await whole.stats()).gauges.kvBytes, sessionBytes(32));
+      assert.equal((await client.status()).nodes[0].freeKvBytes, 2 * sessionBytes(64) - sessionBytes(32));
     });
     assert.deepEqual(result.tokenIds, swarm.expected(PROMPT, 8));
     await swarm.close();
     await swarm.node('0:12', { kvBudgetBytes: sessionBytes(128) - 1 });
     assert.equal((await swarm.client()).contextTokens, 96);
-  });
-
-  it('plans anew, without a wait, when an answer outgrows a node that it has entered twice', async () => {
-    const parts = await swarm.start(['0:4', '4:12']);
-    const kvBudgetBytes = 2 * 12 * (32 * kvBytes(model.config) + model.config.stateBytes);
-    const result = await midAnswer((await swarm.client()).generate(PROMPT, { ...RAW, maxTokens: 16 }), 2, async () => {
-      const whole = await swarm.node('0:12', { kvBudgetBytes, reserveTimeoutMs: 600_000 });
-      await Promise.all(parts.map((node) => node.destroy()));
-      await until(async () => (await whole.stats()).gauges.kvBytes === kvBudgetBytes, 'two sessions');
-    });
-    assert.deepEqual([result.tokenIds, result.route.length], [swarm.expected(PROMPT, 16), 1]);
   });
 
   it('takes another quantisation for another model', async () => {

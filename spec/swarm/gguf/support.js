@@ -5,7 +5,7 @@ import { openCheckpoint } from 'sepal/model';
 import { modelNamed } from '../../architectures/models.js';
 import { wholeGreedy } from '../../architectures/whole.js';
 import { writeModel } from '../../architectures/write.js';
-import { Swarm } from '../support.js';
+import { LOCKSTEP, Swarm } from '../support.js';
 
 /** Seeded GGUFs for the enclosing `describe`. Their names have a space and a dot, which no block's UID may have. */
 export function useGgufs() {
@@ -19,13 +19,14 @@ export function useGgufs() {
   };
 }
 
+/** Its clients are in `LOCKSTEP`, unless they are given another `maxAheadTokens`. */
 export class GgufSwarm extends Swarm {
   node(blocks, options) {
     return super.node(blocks, { weights: undefined, handlers: 1, ...options });
   }
 
   client(options) {
-    return super.client({ weights: undefined, ...options });
+    return super.client({ weights: undefined, ...LOCKSTEP, ...options });
   }
 
   /** libllama's own answer to a raw prompt. A byte's id is its value. */
