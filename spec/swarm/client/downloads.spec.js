@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
-import { fixture, useScratch } from '../../model/checkpoint/support.js';
+import { writeSeededCheckpoint } from '#lib/model/checkpoint/seeded.js';
+import { useScratch } from '../../model/checkpoint/support.js';
 import { NAME, useHub } from '../../model/hub/support.js';
 import { PROMPT, Swarm } from '../support.js';
 
@@ -11,21 +12,14 @@ describe('a client with an empty model cache', () => {
 
   it('answers without downloading a weight', async () => {
     const { hub } = current;
-    hub.publish(fixture('plain'));
+    await writeSeededCheckpoint(scratch.path('model'));
+    hub.publish(scratch.path('model'));
     await swarm.node(undefined, { handlers: 1 });
-    const ranges = [];
-    hub.intercept = (name, bytes, _, { start, end }) => {
-      // The file's header lists the tensors, and their values follow it.
-      if (name.endsWith('.safetensors')) ranges.push({ start, end, headerEnd: 8 + bytes.readUInt32LE(0) });
-    };
+    hub.requests.length = 0;
     process.env.XDG_CACHE_HOME = scratch.path('client');
     const client = await swarm.client();
     const { tokenIds } = await client.generate(PROMPT, { raw: true, maxTokens: 4 }).complete();
-    console.log(ranges, hub.downloads());
     assert.equal(tokenIds.length, 4);
-    assert.deepEqual(
-      ranges.filter(({ end, headerEnd }) => end > headerEnd),
-      [],
-    );
+    assert.deepEqual(hub.downloads().sort(), ['config.json', 'tokenizer.json', 'tokenizer_config.json']);
   });
 });
