@@ -1,10 +1,11 @@
 import { Sampler } from '../head/sampler.js';
-import { smooth } from './costs.js';
+import { smooth, type TokenCost } from './costs.js';
 import { chooseDrafts, type Drafter } from './drafts.js';
 import { type AnswerSettings, type Choice, MAX_DRAFTS, type Step } from './step.js';
 
 /** What an answer needs of its node. */
 export interface AnswerHost {
+  readonly cost: Pick<TokenCost, 'weightOf'>;
   nowMs(): number;
   /** How many steps of all answers the node has chosen tokens for. */
   stepCount(): number;
@@ -61,10 +62,12 @@ export class Answer {
 
     // Every answer under way has had a step since, and is taken to have drafted as this one did.
     const answers = Math.max(1, now.stepCount - last.stepCount);
-    const draftsMs = (sampled - 1) * tokenMs + answers * last.draftingMs;
+    // The other nodes are taken to favour the same sizes as this one. Among other answers, a batch's size is unknown.
+    const checkMs = (drafts: number): number => tokenMs * (answers === 1 ? this.#host.cost.weightOf(drafts) : drafts);
+    const draftsMs = checkMs(sampled - 1) + answers * last.draftingMs;
     const tripMs = (this.#tripMs = smooth(this.#tripMs, Math.max(tokenMs, now.atMs - last.atMs - draftsMs)));
     const most = Math.min(MAX_DRAFTS, untilLength - tokens.length - 1);
-    const drafts = chooseDrafts(this.#drafters, tokens, { tripMs, tokenMs, answers, most, endIds: this.#endIds });
+    const drafts = chooseDrafts(this.#drafters, tokens, { tripMs, checkMs, answers, most, endIds: this.#endIds });
     now.draftingMs = this.#host.nowMs() - now.atMs;
     return drafts;
   }

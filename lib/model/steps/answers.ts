@@ -1,6 +1,7 @@
 import { SepalError } from '../../errors.js';
 import type { Sampler } from '../head/sampler.js';
 import { Answer } from './answer.js';
+import type { TokenCost } from './costs.js';
 import { ModelDrafter } from './draft-model/drafter.js';
 import type { DraftModel } from './draft-model/model.js';
 import { DraftRecord } from './draft-model/record.js';
@@ -14,12 +15,14 @@ const nowMs = (): number => performance.now();
 export class Answers {
   readonly #sessions = new Map<number, { readonly tokens: number[]; answer?: Answer }>();
   readonly #vocabSize: number;
+  readonly #cost: TokenCost;
   readonly #draftModel: DraftModel | undefined;
   readonly #record = new DraftRecord();
   #stepCount = 0;
 
-  constructor(vocabSize: number, draftModel: DraftModel | undefined) {
+  constructor(vocabSize: number, cost: TokenCost, draftModel: DraftModel | undefined) {
     this.#vocabSize = vocabSize;
+    this.#cost = cost;
     this.#draftModel = draftModel;
   }
 
@@ -32,7 +35,8 @@ export class Answers {
     if (step.sampled === 0) return undefined;
     if (step.answer) {
       const draftersFor = (sampler: Sampler): Drafter[] => this.#draftersFor(number, sampler);
-      session.answer = new Answer(step.answer, tokens, { nowMs, stepCount: () => this.#stepCount, draftersFor });
+      const host = { cost: this.#cost, nowMs, stepCount: (): number => this.#stepCount, draftersFor };
+      session.answer = new Answer(step.answer, tokens, host);
     }
     if (!session.answer) {
       throw new SepalError('BAD_MESSAGE', "A step needs logits before its answer's settings have come");

@@ -27,8 +27,8 @@ export interface Drafter {
 export interface DraftLimits {
   /** Of a step without drafts, through every node and over every link. */
   readonly tripMs: number;
-  /** What each draft adds to that. */
-  readonly tokenMs: number;
+  /** What checking this many drafts adds to that. More may cost less than fewer. */
+  readonly checkMs: (drafts: number) => number;
   /** The answers under way. Each waits while a drafter computes, so that time counts once for each. */
   readonly answers: number;
   readonly most: number;
@@ -39,29 +39,42 @@ export interface DraftLimits {
 /** The chances are estimates, so a draft must look this much better than none. */
 const MARGIN = 1.1;
 
-/** Takes guesses for as long as each raises the expected number of tokens a second. */
-export function chooseDrafts(drafters: readonly Drafter[], tokens: readonly number[], limits: DraftLimits): number[] {
-  const { tripMs, tokenMs, answers, most, endIds } = limits;
-  const drafts: number[] = [];
-  // Of the step with the drafts so far.
-  let expectedTokens = 1;
-  let stepMs = tripMs;
-  let allRightChance = 1;
+/** A draft that does not pay by itself is still taken if it does together with a few more. */
+const LOOKAHEAD = 4;
 
-  /** The tokens that one more draft adds, less those that the time for it would have given anyway. */
-  const gainOf = ({ chance, ms }: Outlook): number =>
-    allRightChance * chance - (MARGIN * (tokenMs + ms * answers) * expectedTokens) / stepMs;
+/** Takes guesses for as long as they raise the expected number of tokens a second. */
+export function chooseDrafts(drafters: readonly Drafter[], tokens: readonly number[], limits: DraftLimits): number[] {
+  const { tripMs, checkMs, answers, most, endIds } = limits;
+  const drafts: number[] = [];
+  /** The tokens that the step is expected to give, by its number of drafts. */
+  const expected = [1];
+  let allRightChance = 1;
+  let guessingMs = 0;
+
+  /** The most tokens that going on can add, less those that the time for it would have given anyway. */
+  function gainOf(next: Outlook, later: Outlook): number {
+    const count = drafts.length;
+    const tokensPerMs = expected[count]! / (tripMs + guessingMs + checkMs(count));
+    let best = -Infinity;
+    let moreTokens = 0;
+    for (let more = 1; more <= Math.min(LOOKAHEAD, most - count); more++) {
+      moreTokens += allRightChance * next.chance * later.chance ** (more - 1);
+      const moreMs = checkMs(count + more) - checkMs(count) + answers * (next.ms + (more - 1) * later.ms);
+      best = Math.max(best, moreTokens - MARGIN * moreMs * tokensPerMs);
+    }
+    return best;
+  }
 
   function bestGuess(): Guess | undefined {
     const offers = drafters.flatMap((drafter) => {
       const outlook = drafter.outlook(tokens, drafts);
-      return outlook ? { drafter, ms: outlook.ms, gain: gainOf(outlook) } : [];
+      return outlook ? { drafter, outlook, gain: gainOf(outlook, outlook) } : [];
     });
-    for (const { drafter, ms } of offers.filter(({ gain }) => gain > 0).sort((a, b) => b.gain - a.gain)) {
+    for (const { drafter, outlook } of offers.filter(({ gain }) => gain > 0).sort((a, b) => b.gain - a.gain)) {
       const guess = drafter.guess(tokens, drafts);
-      stepMs += ms * answers;
+      guessingMs += answers * outlook.ms;
       // The time to make it is spent, so only the time to check it counts now.
-      if (guess && gainOf({ chance: guess.chance, ms: 0 }) > 0) return guess;
+      if (guess && gainOf({ chance: guess.chance, ms: 0 }, outlook) > 0) return guess;
     }
     return undefined;
   }
@@ -71,8 +84,9 @@ export function chooseDrafts(drafters: readonly Drafter[], tokens: readonly numb
     if (!guess || endIds.has(guess.id)) break;
     drafts.push(guess.id);
     allRightChance *= guess.chance;
-    expectedTokens += allRightChance;
-    stepMs += tokenMs;
+    expected.push(expected.at(-1)! + allRightChance);
   }
-  return drafts;
+  // The last drafts may have been taken for the sake of others that did not come.
+  const speeds = expected.map((count, length) => count / (tripMs + guessingMs + checkMs(length)));
+  return drafts.slice(0, speeds.indexOf(Math.max(...speeds)));
 }

@@ -65,7 +65,7 @@ export class StepSessions implements Disposable {
     this.#head = head && new OutputHead(head);
     this.#draftModel = draft && new DraftModel(draft);
     this.#allowsDrafts = drafts;
-    this.#answers = new Answers(model.config.vocabSize, this.#draftModel);
+    this.#answers = new Answers(model.config.vocabSize, this.#cost, this.#draftModel);
   }
 
   /** Tasks of hidden states alone share the batch. */

@@ -38,7 +38,7 @@ function node({ model = logitsAfter, small, tokenMs = 10, guessMs = 10, linkMs =
 
   self.answer = ({ sampling = {}, from = PROMPT, length = 120, endIds = [], drafts = true, allows = true } = {}) => {
     const settings = { sampling, promptTokens: PROMPT.length, endIds, suppressedIds: [], drafts };
-    const answer = new Answer(settings, from, { nowMs, stepCount: () => self.steps, draftersFor });
+    const answer = new Answer(settings, from, { cost, nowMs, stepCount: () => self.steps, draftersFor });
     const tokens = [...from];
     for (let next = { position: 0, tokens: from, sampled: 1 }; next && tokens.length < length;) {
       const { sampled } = next;

@@ -31,6 +31,14 @@ describe("A token's cost", () => {
     assertNear(record(cost, 300, [2, 4], (tokens) => 120 + 30 * tokens).ms, 30);
   });
 
+  it('knows each size that has run lately, and hopes for the best of the others', () => {
+    const cost = record(new TokenCost(), 30, [1, 2, 3], (tokens) => [100, 130, 230][tokens - 1]);
+    const added = () => [0, 1, 2, 3].map((drafts) => Math.round(cost.ms * cost.weightOf(drafts)));
+    assert.deepEqual(added(), [0, 30, 130, 90]);
+    record(cost, 202, [1, 2], (tokens) => [100, 130][tokens - 1]);
+    assert.deepEqual(added(), [0, 30, 60, 90]);
+  });
+
   it('is hardly moved by one long pause', () => {
     const cost = record(new TokenCost(), 100, [1, 4], (tokens) => 80 + 20 * tokens);
     cost.record(4, 60_000);

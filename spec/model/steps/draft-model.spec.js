@@ -32,14 +32,14 @@ describe('A draft model', () => {
       model,
       cachedTokens: steps.draftCacheTokens,
       /** Steps until it has logits. `reads` has the tokens of each step. */
-      read(session, tokens, drafts = []) {
+      read: (session, tokens, drafts = []) => {
         for (const reads = []; ;) {
           const step = model.step(session, tokens, drafts);
           reads.push(step.tokens);
           if (step.logits) return { reads, logits: step.logits };
         }
       },
-      expected(tokens) {
+      expected: (tokens) => {
         const hidden = blocks.run(blocks.open(), { hidden: outer.layers.embed(tokens) });
         return outer.layers.project([hidden.slice(-draft.config.hiddenSize)])[0];
       },

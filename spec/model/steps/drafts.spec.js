@@ -7,8 +7,15 @@ function drafter({ id = 1, chance, ms = 0, sure = chance }) {
   return self;
 }
 
-const choose = (drafters, limits) =>
-  chooseDrafts(drafters, [], { tripMs: 100, tokenMs: 20, answers: 1, most: 15, endIds: new Set([9]), ...limits });
+const choose = (drafters, { tokenMs = 20, ...limits } = {}) =>
+  chooseDrafts(drafters, [], {
+    tripMs: 100,
+    checkMs: (drafts) => drafts * tokenMs,
+    answers: 1,
+    most: 15,
+    endIds: new Set([9]),
+    ...limits,
+  });
 
 describe('The choice of drafts', () => {
   it('takes none that do not pay, and does not even ask for them', () => {
@@ -34,6 +41,15 @@ describe('The choice of drafts', () => {
     assert.ok(count({ tripMs: 500 }) > count({}));
     assert.ok(count({}) > count({ tripMs: 160, tokenMs: 60, answers: 3 }));
     assert.equal(count({ tripMs: 400, tokenMs: 320, answers: 16 }), 0);
+  });
+
+  it('passes over a number that costs more than the next, and never ends on it', () => {
+    const checkMs = (drafts) => [0, 35, 130, 110][drafts] ?? 100 * drafts;
+    assert.equal(choose([drafter({ chance: 0.95 })], { checkMs }).length, 3);
+    assert.equal(choose([drafter({ chance: 0.6 })], { checkMs }).length, 1);
+    const two = drafter({ chance: 0.95 });
+    const short = { ...two, guess: (_, drafts) => (drafts.length < 2 ? two.guess() : undefined) };
+    assert.deepEqual([choose([short], { checkMs }).length, two.guesses], [1, 2]);
   });
 
   it('leaves out a guess that turns out to be unsure', () => {
