@@ -77,23 +77,27 @@ describe("A node's steps", () => {
     assert.equal(steps.call([steps.open(), promptStep(PROMPT, true)])[0].output.tokenMs, null);
   });
 
-  it("free the draft model's cache when a session ends, and when its room is taken back", async () => {
-    const [checkpoint, grants] = [await models.make(), new GrantTable(2)];
+  /** A new draft model gets a trial, whatever it costs. */
+  async function draftingSession() {
+    const [checkpoint, grants] = [await models.make(), new GrantTable(1)];
     steps = await localSteps(checkpoint, { draft: checkpoint, grants: grants.memory });
-    const [ended, preempted] = [grants.issue(), grants.issue()].map(
-      (id) => (grants.resize(id, 2 ** 24), steps.open(id)),
-    );
-    function draftIn(session) {
-      let step = promptStep(PROMPT, true);
-      for (let i = 0; i < 1000 && steps.draftCacheTokens() === 0; i++)
-        step = steps.call([session, step])[0].output.next;
-      assert.ok(steps.draftCacheTokens() > 0);
-    }
-    draftIn(ended);
-    steps.release(ended);
+    const session = steps.open(grants.issue());
+    grants.resize(session.grant, 2 ** 24);
+    let step = promptStep(PROMPT, true);
+    for (let i = 0; i < 1000 && steps.draftCacheTokens() === 0; i++) step = steps.call([session, step])[0].output.next;
+    assert.ok(steps.draftCacheTokens() > 0);
+    return { session, grants };
+  }
+
+  it("free the draft model's cache when a session ends", async () => {
+    const { session } = await draftingSession();
+    steps.release(session);
     assert.equal(steps.draftCacheTokens(), 0);
-    draftIn(preempted);
-    grants.revoke(preempted.grant);
+  });
+
+  it("free the draft model's cache when a session's room is taken back", async () => {
+    const { session, grants } = await draftingSession();
+    grants.revoke(session.grant);
     steps.call([steps.open(), promptStep(PROMPT)]);
     assert.equal(steps.draftCacheTokens(), 0);
   });
