@@ -1,29 +1,40 @@
 import assert from 'node:assert/strict';
-import { checkGoldens, openOrSkip, SMALL } from './support.js';
+import { checkGoldens, onNodes, openOrSkip, SMALL } from './support.js';
 
-describe(`${SMALL} in f32 gives transformers' tokens`, () => {
+/** A lost push costs a timeout, so a larger share would only make the suite slow. */
+const PUSH_LOSS = 0.1;
+
+/**
+ * Every other case has drafts, so that a pass covers both settings at the cost of one. `turn` says which half. Both
+ * halves have answers that repeat themselves. Resolves to each node's share of steps that came by a push.
+ */
+async function checkBothWays(client, turn, pushes) {
+  const { keptDrafts, shares } = await checkGoldens(client, (i) => ({ pushes, drafts: (i + turn) % 2 === 0 }));
+  console.log(
+    `      ${keptDrafts} drafts kept; pushed: ${shares.map((each) => `${Math.round(100 * each)}%`).join(', ')}`,
+  );
+  assert.ok(keptDrafts > 0);
+  return shares;
+}
+
+describe(`${SMALL} in f32 gives transformers' tokens, with drafts and without,`, () => {
   let model;
   before(async function () {
     model = await openOrSkip(this, SMALL);
   });
 
-  it('on 1 node', () => checkGoldens(model, 1));
+  it('on 1 node', () => onNodes(model, 1, {}, (client) => checkBothWays(client, 0)));
 
   for (const count of [2, 3]) {
-    it(`on ${count} nodes, where most decode steps run from a push`, async () => {
-      const [first, ...rest] = await checkGoldens(model, count);
-      console.log(`      from a push: ${rest.map((share) => `${Math.round(100 * share)}%`).join(', ')}`);
-      assert.equal(first, 0);
-      for (const share of rest) assert.ok(share > 0.5, `only ${share} of a node's steps ran from a push`);
-    });
+    it(`on ${count} nodes, with pushes all round the ring and with none`, () =>
+      onNodes(model, count, {}, async (client) => {
+        for (const share of await checkBothWays(client, count, true)) assert.ok(share > 0.9, `${share} were pushed`);
+        assert.deepEqual(await checkBothWays(client, count + 1, false), Array(count).fill(0));
+      }));
 
-    it(`on ${count} nodes without pushes`, async () => {
-      assert.deepEqual(await checkGoldens(model, count, { pushes: false }), Array(count).fill(0));
-    });
-
-    it(`on ${count} nodes that drop half of their pushes`, async () => {
-      const [, ...rest] = await checkGoldens(model, count, { pushLoss: 0.5 });
-      for (const share of rest) assert.ok(share > 0 && share < 0.7);
-    });
+    it(`on ${count} nodes that drop pushes at random`, () =>
+      onNodes(model, count, { pushLoss: PUSH_LOSS }, async (client) => {
+        for (const share of await checkBothWays(client, count, true)) assert.ok(share > 0 && share < 1);
+      }));
   }
 });

@@ -23,32 +23,44 @@ export async function openOrSkip(context, name) {
   }
 }
 
-/** Runs a model's golden cases in f32 on `count` nodes. Returns each node's share of decode steps run from a push. */
-export async function checkGoldens(model, count, { pushLoss, pushes } = {}) {
-  const cases = GOLDENS.filter((golden) => golden.model === model.name);
-  assert.ok(cases.length > 0);
+/** Starts `count` nodes that share the model evenly, in f32, and gives `use` a client of theirs. */
+export async function onNodes(model, count, options, use) {
   const edge = (i) => Math.round((i * model.config.blocks) / count);
   const swarm = new Swarm(model);
   try {
     await swarm.start(
       Array.from({ length: count }, (_, i) => `${edge(i)}:${edge(i + 1)}`),
-      { pushLoss },
+      options,
     );
-    const client = await swarm.client();
-    const totals = Array.from({ length: count }, () => ({ steps: 0, pushed: 0 }));
-    for (const { prompt, raw, promptIds, tokenIds, text } of cases) {
-      const result = await client.generate(prompt, { raw, pushes, maxTokens: 32 }).complete();
-      assert.deepEqual([result.promptTokens, result.tokenIds, result.text], [promptIds.length, tokenIds, text]);
-      for (const [i, { decodeSteps, pushedDecodeSteps }] of result.route.entries()) {
-        totals[i].steps += decodeSteps;
-        totals[i].pushed += pushedDecodeSteps;
-      }
-    }
+    await use(await swarm.client());
     await swarm.atRest();
-    return totals.map(({ steps, pushed }) => pushed / steps);
   } finally {
     await swarm.close();
   }
+}
+
+/**
+ * Runs each golden case of the client's model once, with the options that `optionsOf` gives for its index. Returns how
+ * many drafts were kept, and each node's share of decode steps that came by a push.
+ */
+export async function checkGoldens(client, optionsOf = () => ({})) {
+  const cases = GOLDENS.filter((golden) => golden.model === client.checkpoint.name);
+  assert.ok(cases.length > 0);
+  const totals = [];
+  let keptDrafts = 0;
+  for (const [index, { prompt, raw, promptIds, tokenIds, text }] of cases.entries()) {
+    const options = optionsOf(index);
+    const result = await client.generate(prompt, { raw, maxTokens: 32, ...options }).complete();
+    assert.deepEqual([result.promptTokens, result.tokenIds, result.text], [promptIds.length, tokenIds, text]);
+    if (options.drafts === false) assert.equal(result.draftedTokens, 0);
+    keptDrafts += result.keptDraftTokens;
+    for (const [i, { decodeSteps, pushedDecodeSteps }] of result.route.entries()) {
+      totals[i] ??= { steps: 0, pushed: 0 };
+      totals[i].steps += decodeSteps;
+      totals[i].pushed += pushedDecodeSteps;
+    }
+  }
+  return { keptDrafts, shares: totals.map(({ steps, pushed }) => pushed / steps) };
 }
 
 export const residentMb = () => process.memoryUsage.rss() / 2 ** 20;

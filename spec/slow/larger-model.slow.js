@@ -1,4 +1,4 @@
-import { checkGoldens, openOrSkip } from '../real/support.js';
+import { checkGoldens, onNodes, openOrSkip } from '../real/support.js';
 
 for (const name of ['HuggingFaceTB/SmolLM2-360M-Instruct', 'ibm-granite/granite-3.1-1b-a400m-instruct']) {
   describe(`${name} in f32 gives transformers' tokens`, () => {
@@ -7,6 +7,6 @@ for (const name of ['HuggingFaceTB/SmolLM2-360M-Instruct', 'ibm-granite/granite-
       model = await openOrSkip(this, name);
     });
 
-    for (const count of [1, 2, 3]) it(`on ${count} node(s)`, () => checkGoldens(model, count));
+    for (const count of [1, 2, 3]) it(`on ${count} node(s)`, () => onNodes(model, count, {}, checkGoldens));
   });
 }
