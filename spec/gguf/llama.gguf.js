@@ -6,8 +6,9 @@ import { tmpdir } from 'node:os';
 import { basename, join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
-import { Head, openCheckpoint } from 'sepal/model';
+import { openCheckpoint } from 'sepal/model';
 import { blockOf, totalBytes } from '#lib/model/gguf/types.js';
+import { Tokenizer } from '#lib/model/head/tokenizer.js';
 import { sepalIn, Servers } from '../cli/support.js';
 import { MockHub } from '../model/checkpoint/mock-hub.js';
 
@@ -40,6 +41,16 @@ async function shareKernels(folder) {
       join(folder, `${name}.so.0`),
     );
   }
+}
+
+/** A range's tensors. The first node has the embeddings too, and the last has the head, which may be the embeddings. */
+function partOf(tensors, start, end, blocks) {
+  const isTied = !tensors.some(({ name }) => name === 'output.weight');
+  return tensors.filter((tensor) => {
+    if (tensor.name === 'token_embd.weight') return start === 0 || (isTied && end === blocks);
+    if (tensor.name.startsWith('output')) return end === blocks;
+    return blockOf(tensor) >= start && blockOf(tensor) < end;
+  });
 }
 
 for (const name of ['granite-3.1-1b-a400m-instruct', 'SmolLM2-1.7B-Instruct']) {
@@ -82,22 +93,28 @@ for (const name of ['granite-3.1-1b-a400m-instruct', 'SmolLM2-1.7B-Instruct']) {
       rmSync(scratch, { recursive: true });
     });
 
-    async function assertAnswers(address) {
+    /** Without drafts, which make batches that round differently. Each client starts with an empty cache. */
+    async function assertAnswers(address, id) {
+      const before = hub.bytesServed;
       const texts = [];
       for (const prompt of PROMPTS) {
-        const flags = ['--raw', '--temperature', '0', '--max-tokens', `${TOKENS}`, '--json', '--join', address];
-        const { stdout, stderr } = await sepalIn(machine('client'), 'generate', MODEL, prompt, ...flags);
+        const flags = ['--raw', '--temperature', '0', '--max-tokens', `${TOKENS}`, '--no-draft', '--json'];
+        const { stdout, stderr } = await sepalIn(machine(id), 'generate', MODEL, prompt, ...flags, '--join', address);
         texts.push(stdout ? JSON.parse(stdout).text : stderr);
       }
       assert.deepEqual(texts, expected);
+      const { header } = (await openCheckpoint(path)).gguf;
+      const bytes = hub.bytesServed - before;
+      assert.ok(
+        bytes <= 2 * header.bytes + 2 * MB,
+        `the client fetched ${bytes} bytes, for a header of ${header.bytes}`,
+      );
     }
 
     it("has llama.cpp's token ids", async () => {
-      const head = await Head.start(await openCheckpoint(path), { threads: 1 });
+      const tokenizer = await Tokenizer.start(await openCheckpoint(path), {});
       try {
         for (const text of TEXTS) {
-          const sequence = await head.begin(text, { raw: true });
-          await sequence.finish();
           const ids = await tool(
             'llama-tokenize',
             '-m',
@@ -108,19 +125,22 @@ for (const name of ['granite-3.1-1b-a400m-instruct', 'SmolLM2-1.7B-Instruct']) {
             '--no-escape',
             '--log-disable',
           );
-          assert.deepEqual([...sequence.promptIds], JSON.parse(ids));
+          assert.deepEqual([...(await tokenizer.prompts.encode(text, { raw: true }))], JSON.parse(ids));
         }
       } finally {
-        await head.close();
+        await tokenizer.close();
       }
     });
 
     it("gives llama.cpp's greedy text on one node", async () => {
-      await assertAnswers((await servers.startIn(machine('whole'), 'serve', MODEL, '--threads', '1')).address);
+      await assertAnswers(
+        (await servers.startIn(machine('whole'), 'serve', MODEL, '--threads', '1')).address,
+        'client-1',
+      );
     });
 
     it('gives it on three nodes, each of which downloads only its own part', async () => {
-      const { gguf } = await openCheckpoint(path);
+      const { gguf, config } = await openCheckpoint(path);
       let first;
       for (const start of [0, 8, 16]) {
         const before = hub.bytesServed;
@@ -133,14 +153,12 @@ for (const name of ['granite-3.1-1b-a400m-instruct', 'SmolLM2-1.7B-Instruct']) {
         ];
         const node = await servers.startIn(machine(start), 'serve', MODEL, ...flags);
         first ??= node;
-        const own = totalBytes(
-          gguf.tensors.filter((tensor) => blockOf(tensor) >= start && blockOf(tensor) < start + 8),
-        );
+        const own = totalBytes(partOf(gguf.tensors, start, start + 8, config.blocks));
         const bytes = hub.bytesServed - before;
         console.log(`      ${(bytes / MB).toFixed(1)} MB came, for ${(own / MB).toFixed(1)} MB of tensors`);
         assert.ok(bytes >= own && bytes <= 1.1 * own + gguf.header.bytes);
       }
-      await assertAnswers(first.address);
+      await assertAnswers(first.address, 'client-3');
     });
   });
 }
