@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { SwarmClient } from 'sepal/swarm';
 import { sepal, Servers } from '../cli/support.js';
-import { PROMPT } from '../swarm/support.js';
+import { LOCKSTEP, PROMPT } from '../swarm/support.js';
 
 describe('a swarm of separate processes', () => {
   const servers = new Servers();
@@ -25,6 +25,7 @@ describe('a swarm of separate processes', () => {
       weights: 'f32',
       join: [first.address],
       heartbeatTimeoutMs: 3000,
+      ...LOCKSTEP,
     });
     const generation = client.generate(PROMPT, { maxTokens: 60 });
     const pieces = generation[Symbol.asyncIterator]();
