@@ -78,7 +78,7 @@ async function freePort() {
 }
 
 /** A swarm whose model has wide hidden states and little arithmetic, so that its time goes to the links. */
-export function useSlowLinks() {
+export function useSlowLinks(modelBlocks = 2) {
   const proxies = [];
   let folder;
   const links = {
@@ -106,7 +106,7 @@ export function useSlowLinks() {
   before(async () => {
     folder = await mkdtemp(join(tmpdir(), 'sepal-'));
     const shape = { hidden_size: WIDTH, head_dim: 32, num_attention_heads: 2, num_key_value_heads: 1 };
-    const rest = { intermediate_size: 32, num_hidden_layers: 2, eos_token_id: 287 };
+    const rest = { intermediate_size: 32, num_hidden_layers: modelBlocks, eos_token_id: 287 };
     await writeSeededCheckpoint(join(folder, 'model'), { ...shape, ...rest });
     await writeSwarmKey((links.swarmKey = join(folder, 'swarm.key')));
     links.swarm = new Swarm(await openCheckpoint(join(folder, 'model')));
