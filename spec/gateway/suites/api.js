@@ -109,7 +109,7 @@ export function apiSuite(swarm) {
 
   it('cuts at stop strings that span tokens and characters, and releases near misses', async () => {
     // A token is a byte, so each character past U+007F spans tokens.
-    const sampled = { temperature: 2, seed: 38, max_tokens: 16 };
+    const sampled = { temperature: 2, seed: 23, max_tokens: 16 };
     const whole = textOf(await api.chat(sampled));
     const characters = [...whole];
     const at = characters.findIndex((character, i) => i > 2 && character > '\x7f' && character !== '\uFFFD');
