@@ -15,7 +15,7 @@ const WAYS = {
  * 'push'. A frame that `see` returns is sent in its place. `mock.reset()` ends it.
  */
 export function tap(see) {
-  const { write } = FrameStream.prototype;
+  const write = Reflect.get(FrameStream.prototype, 'write');
   mock.method(FrameStream.prototype, 'write', function (frame) {
     const { protocol, direction } = this.carrier();
     const way = WAYS[`${protocol} ${direction}`];

@@ -43,7 +43,7 @@ describe('a client whose node misbehaves once', () => {
 
   it('does not wait for ever on a route that failed between its opening and its first step', async () => {
     const writes = mock.method(Hop.prototype, 'write');
-    const { open } = RouteOpener.prototype;
+    const open = Reflect.get(RouteOpener.prototype, 'open');
     async function openAndFail(...args) {
       const route = await open.apply(this, args);
       writes.mock.calls[0].this.fail(new SepalError('PEER_LOST', 'Cut'));

@@ -71,7 +71,7 @@ describe('steps in a ring', () => {
 
   it('run once when every third push is refused', async () => {
     waitForEveryPush();
-    const { deliver } = RingService.prototype;
+    const deliver = Reflect.get(RingService.prototype, 'deliver');
     let count = 0;
     mock.method(RingService.prototype, 'deliver', function (step) {
       return ++count % 3 === 0 ? Promise.resolve(false) : deliver.call(this, step);
@@ -81,7 +81,7 @@ describe('steps in a ring', () => {
   });
 
   it('run once when a push arrives, and its answer says that it did not', async () => {
-    const { deliver } = RingService.prototype;
+    const deliver = Reflect.get(RingService.prototype, 'deliver');
     mock.method(RingService.prototype, 'deliver', function (step) {
       return deliver.call(this, step).then(() => false);
     });
