@@ -5,7 +5,7 @@ import type { Head } from '../../model/head/index.js';
 import type { Sequence } from '../../model/head/sequence.js';
 import type { AnswerSettings } from '../../model/steps/step.js';
 import { type Reservation, type Route, type RouteListener, windowOf } from '../../swarm/client/route.js';
-import type { Seniority } from '../../swarm/node/seniority.js';
+import type { Seniority } from '../../swarm/seniority.js';
 import type { Span } from '../../swarm/rules/routing.js';
 import { type Passed, Pipeline } from './pipeline.js';
 import { PythonSession, SepalSession, type ServerSession, type ServerSettings } from './sessions.js';

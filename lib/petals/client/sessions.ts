@@ -10,7 +10,7 @@ import { startDeadline } from '../../swarm/net/deadline.js';
 import type { Heartbeats } from '../../swarm/net/heartbeat.js';
 import type { Host } from '../../swarm/net/host.js';
 import { isFinite32 } from '../../swarm/node/output.js';
-import type { Seniority } from '../../swarm/node/seniority.js';
+import type { Seniority } from '../../swarm/seniority.js';
 import type { Span } from '../../swarm/rules/routing.js';
 import { MAX_MSGPACK_BYTES } from '../../swarm/wire/msgpack.js';
 import { formatUids } from '../../swarm/wire/uids.js';

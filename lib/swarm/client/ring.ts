@@ -6,7 +6,7 @@ import type { Checkpoint } from '../../model/types.js';
 import type { Heartbeats } from '../net/heartbeat.js';
 import type { Host } from '../net/host.js';
 import { openLocally } from '../net/local.js';
-import type { Seniority } from '../node/seniority.js';
+import type { Seniority } from '../seniority.js';
 import type { Span } from '../rules/routing.js';
 import { RING_SESSION } from '../wire/protocols.js';
 import {

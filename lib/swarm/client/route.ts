@@ -1,6 +1,6 @@
 import type { SepalError } from '../../errors.js';
 import type { AnswerSettings } from '../../model/steps/step.js';
-import type { Seniority } from '../node/seniority.js';
+import type { Seniority } from '../seniority.js';
 import type { Span } from '../rules/routing.js';
 
 /** What a chain asks of all its sessions. */

@@ -1,6 +1,6 @@
 import { SepalError } from '../../../errors.js';
 import { GrantTable } from '../../../model/blocks/grants.js';
-import type { Seniority } from '../seniority.js';
+import type { Seniority } from '../../seniority.js';
 
 /** What a session asks for. */
 interface Need {

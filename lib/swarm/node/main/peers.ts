@@ -1,6 +1,6 @@
 import { SepalError } from '../../../errors.js';
 import type { Session } from '../../../pool/types.js';
-import type { Seniority } from '../seniority.js';
+import type { Seniority } from '../../seniority.js';
 import { type Claim, KvBudget } from './kv-budget.js';
 import type { NodeLimits } from './options.js';
 import { PausedRequests } from './paused-requests.js';
