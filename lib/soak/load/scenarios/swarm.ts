@@ -106,7 +106,9 @@ export async function startSwarm({ model: name = 'tiny', ...settings }: Settings
     faults: {
       'cut-connection': async (random) => {
         const reason = new SepalError('PEER_LOST', 'The soak cut the connection');
-        const dialled = nodes.toSpliced(LOCAL_NODE, 1);
+        // Routes may avoid the third node, and then a cut there would end no session.
+        const isThirdUsed = (await nodes[2]!.stats()).gauges.streams > 0;
+        const dialled = isThirdUsed ? [nodes[0]!, nodes[2]!] : [nodes[0]!];
         for (const connection of pick(random, dialled).host.getConnections()) connection.abort(reason);
       },
       'killed-node': () => (fault = killAndJoin()),
