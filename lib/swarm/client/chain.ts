@@ -67,7 +67,8 @@ export class Chain implements RouteListener {
   #allowedLength = 0;
   /** The route has given a token. */
   #isAnswering = false;
-  #isHalted = false;
+  /** A route that is still reading when the answer ends is not halted, and so not kept. */
+  #halt: 'none' | 'asked' | 'done' = 'none';
   #state: 'answering' | 'moving' | 'finished' | 'kept' = 'answering';
   /** Since the last new token. */
   #failures = 0;
@@ -143,19 +144,20 @@ export class Chain implements RouteListener {
   stop(): void {
     if (this.#state === 'finished') return;
     this.#state = 'finished';
-    this.#isHalted = false;
+    this.#halt = 'none';
     if (!this.#route || !this.#isAnswering) return;
     for (const { member } of this.#route.spans) this.#settings.bans.succeed(member.peerId);
+    this.#halt = 'asked';
     void this.#route.halt().then(() => {
-      this.#isHalted = true;
+      this.#halt = 'done';
       this.#notify();
     });
   }
 
   /** After `stop`: resolves to whether its caches are kept for a next turn. */
   async rest(): Promise<boolean> {
-    const canKeep = (): boolean => this.isOpen && this.#route !== undefined && this.#isAnswering;
-    while (canKeep() && !this.#isHalted) await (this.#changed = deferred()).promise;
+    const canKeep = (): boolean => this.isOpen && this.#route !== undefined && this.#halt !== 'none';
+    while (canKeep() && this.#halt === 'asked') await (this.#changed = deferred()).promise;
     if (!canKeep() || this.#hasDrainingNode()) return false;
     this.#state = 'kept';
     this.#opener.onWait = undefined;

@@ -50,6 +50,7 @@ export class PushTarget {
   #failures = 0;
   #redialAtMs = 0;
   #silences = 0;
+  #silentAtMs = -Infinity;
   #delayMs: number | undefined;
   #idleTimer: NodeJS.Timeout | undefined;
   #users = 0;
@@ -102,6 +103,9 @@ export class PushTarget {
 
   recordSilence(): void {
     this.#firstDial = undefined;
+    // One pause of the next node makes every session's push late, and counts once.
+    if (performance.now() - this.#silentAtMs < MIN_TIMEOUT_MS) return;
+    this.#silentAtMs = performance.now();
     if (++this.#silences >= MAX_SILENCES) this.#connection?.abort(new SepalError('PEER_TIMEOUT', 'it does not answer'));
   }
 
