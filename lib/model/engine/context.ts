@@ -79,6 +79,7 @@ export class Context implements Disposable {
   #rows = 0;
   #doneRows = 0;
   #hasEntered = false;
+  #logits: { address: unknown; values: Float32Array } | undefined;
 
   constructor(handles: LifeHandles) {
     const { model, part } = handles;
@@ -131,7 +132,7 @@ export class Context implements Disposable {
    * call. A recurrent model's runs must be equally long, and in the order of their ids, or libllama reorders them.
    */
   run(runs: readonly Run[]): Float32Array[] {
-    const { kind, hiddenSize, vocabSize } = this.#part;
+    const { kind, hiddenSize } = this.#part;
     const rows = this.#layOut(runs);
     const threads = this.#handles.threads[0]!;
     llama.set_n_threads(this.pointer, threads, threads);
@@ -152,15 +153,23 @@ export class Context implements Disposable {
     return this.#runs.map(({ first, count, logitRows = 1 }) =>
       kind === 'blocks'
         ? this.#output.subarray(first * hiddenSize, (first + count) * hiddenSize)
-        : new Float32Array(
-            koffi.view(llama.get_logits_ith(this.pointer, first + count - logitRows), 4 * vocabSize * logitRows),
-          ),
+        : this.#logitsAt(first + count - logitRows, logitRows),
     );
   }
 
   /** Only this thread can give the callback's slot back to koffi. The context itself is its Life's to free. */
   [Symbol.dispose](): void {
     if (this.#callback) koffi.unregister(this.#callback);
+  }
+
+  /** A new view of native memory counts as an allocation of its size, and soon brings on a collection. So one is kept. */
+  #logitsAt(row: number, rows: number): Float32Array {
+    const address = llama.get_logits_ith(this.pointer, row);
+    const length = rows * this.#part.vocabSize;
+    if (this.#logits?.address !== address || this.#logits.values.length !== length) {
+      this.#logits = { address, values: new Float32Array(koffi.view(address, 4 * length)) };
+    }
+    return this.#logits.values;
   }
 
   /** Fills the batch's arrays, and returns its number of rows. */

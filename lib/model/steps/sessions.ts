@@ -10,13 +10,23 @@ import { TokenCost } from './costs.js';
 import { DraftModel } from './draft-model/model.js';
 import { type Choice, MAX_DRAFTS, type Step, type StepInput, type StepsLife } from './step.js';
 
+/** A whole model's task goes from step to step, and keeps this as its state. */
+interface Progress {
+  readonly next: Step;
+  /** What it has chosen since it last emitted, and when that was. */
+  readonly unsent: Choice[];
+  readonly sentAtMs: number;
+}
+
+/** Each part wakes two other threads, which take a core from the model. So a fast one sends several tokens at once. */
+const EMIT_EVERY_MS = 30;
+
 /** A step in the batch that is running. */
 interface Running {
   /** Among the batch's tasks. */
   readonly index: number;
   readonly input: StepInput;
-  /** A whole model's task goes from step to step, and keeps the next as its state. */
-  readonly task: PredictTask<Step>;
+  readonly task: PredictTask<Progress>;
   readonly step: Step;
 }
 
@@ -72,8 +82,8 @@ export class StepSessions implements Disposable {
   predict(inputs: readonly (StepInput | BlocksInput)[], tasks: readonly PredictTask[]): unknown[] {
     const startMs = performance.now();
     const steps = inputs.map((input, index): Running | undefined => {
-      const task = tasks[index] as PredictTask<Step>;
-      return isStepInput(input) ? { index, input, task, step: task.state ?? input.step } : undefined;
+      const task = tasks[index] as PredictTask<Progress>;
+      return isStepInput(input) ? { index, input, task, step: task.state?.next ?? input.step } : undefined;
     });
     const hidden = this.#runBlocks(inputs, tasks, steps);
     const ran = steps.flatMap((each, index) =>
@@ -87,7 +97,7 @@ export class StepSessions implements Disposable {
     for (const group of groupsForHead(ran.filter(({ input }) => input.end === this.#model.config.blocks))) {
       const logits = this.#logitsOf(group);
       const choosingFromMs = performance.now();
-      for (const each of group) outputs[each.index] = this.#choose(each, logits.splice(0, each.step.sampled));
+      for (const each of group) outputs[each.index] = this.#choose(each, logits.splice(0, each.step.sampled), startMs);
       choosingMs += performance.now() - choosingFromMs;
     }
 
@@ -163,14 +173,21 @@ export class StepSessions implements Disposable {
   }
 
   /** Where the next step needs no other node and has room, the task goes on with it. */
-  #choose({ input, task, step }: Running, logits: Float32Array[]): Choice | undefined {
+  #choose({ input, task, step }: Running, logits: Float32Array[], startMs: number): Choice | undefined {
     const choice = orFail(task, () => this.#answers.choose(task.session.number, step, logits, input.untilLength));
     const next = choice?.next;
-    if (input.start > 0 || !next) return choice;
+    const { unsent = [], sentAtMs = -Infinity } = task.state ?? {};
     // The task ends a little early if it drafts, so that its handler gets more room before the drafts run short.
-    if (next.position + 2 * next.tokens.length > input.untilLength) return choice;
-    void task.emit(choice);
-    task.state = next;
+    if (input.start > 0 || !next || next.position + 2 * next.tokens.length > input.untilLength) {
+      if (unsent.length > 0) void task.emit(unsent);
+      return choice;
+    }
+    unsent.push({ ...choice, next: undefined });
+    const nowMs = performance.now();
+    const nextStepEndsAtMs = nowMs + (nowMs - startMs);
+    const isDue = nextStepEndsAtMs - sentAtMs > EMIT_EVERY_MS;
+    if (isDue) void task.emit(unsent);
+    task.state = isDue ? { next, unsent: [], sentAtMs: nowMs } : { next, unsent, sentAtMs };
     task.suspend(next.tokens.length, step.tokens.length);
     return undefined;
   }

@@ -50,7 +50,7 @@ export interface Choice {
 
 /**
  * Blocks before the last give the step for the next node, and the last give a Choice, or nothing within a prompt.
- * A whole model emits a Choice as a part for each step but its last.
+ * A whole model emits the Choices of all steps but its last, in lists.
  */
 export type StepOutput = Step | Choice | undefined;
 

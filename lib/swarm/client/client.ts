@@ -5,6 +5,7 @@ import { Tokenizer } from '../../model/head/tokenizer.js';
 import type { ChatMessage, Checkpoint } from '../../model/index.js';
 import { SAMPLING_RULES } from '../../model/sampling.js';
 import { sum } from '../../sum.js';
+import { runsUnsplit } from '../../model/steps/unsplit.js';
 import type { BlockRange } from '../wire/uids.js';
 import type { Probeable } from '../../threads/thread.js';
 import { loadBridge, type PetalsClient } from '../bridge.js';
@@ -124,6 +125,7 @@ export class SwarmClient implements AsyncDisposable {
       },
       contextTokens,
       vocabSize,
+      runsUnsplit: runsUnsplit(checkpoint),
       modelBlocks,
     };
     const chain: GenerationHost['chain'] = (settings) => {

@@ -13,7 +13,7 @@ import {
   usableContext,
   withoutFaulty,
 } from '../rules/context.js';
-import { missingRanges, showRanges } from '../rules/ranges.js';
+import { missingRanges, showRanges, sizeOf } from '../rules/ranges.js';
 import { coverage, missingBlocksError, pickRoute, type Span } from '../rules/routing.js';
 
 export interface RouteSettings {
@@ -21,6 +21,8 @@ export interface RouteSettings {
   readonly bans: Bans;
   readonly modelBlocks: number;
   readonly contextTokens: number;
+  /** A node that has all the blocks runs them only together. */
+  readonly runsUnsplit?: boolean;
 }
 
 export interface RouteNeed extends BlockRange {
@@ -37,8 +39,11 @@ export interface RouteNeed extends BlockRange {
 /** The fastest route that is large enough. It has draining or banned nodes only if no other route is. */
 export function findRoute(settings: RouteSettings, need: RouteNeed): Span[] | undefined {
   const members = settings.directory.members();
-  const route = soundRoute(members, settings, need);
-  return route || !need.isPaused ? route : soundRoute([...members, ...stillServing(members)], settings, need);
+  let route = soundRoute(members, settings, need);
+  if (!route && need.isPaused) route = soundRoute([...members, ...stillServing(members)], settings, need);
+  const { runsUnsplit, modelBlocks } = settings;
+  const whole = runsUnsplit && route?.find(({ member }) => sizeOf(member.blocks!) === modelBlocks);
+  return whole ? [{ member: whole.member, start: 0, end: modelBlocks }] : route;
 }
 
 function soundRoute(all: readonly Member[], { bans, modelBlocks }: RouteSettings, need: RouteNeed): Span[] | undefined {

@@ -169,11 +169,11 @@ class RingSession {
     const { signal } = (this.#task = new AbortController());
     const options = { cost: tokens.length, priority: this.#open.priority, signal };
     if (!goesOn) return await whenAdmitted(position, signal, () => session.run(input, options));
-    let parts!: AsyncIterator<Choice, Choice>;
+    let parts!: AsyncIterator<Choice[], Choice>;
     let part = await whenAdmitted(position, signal, () =>
-      (parts = session.stream<Choice>(input, options)[Symbol.asyncIterator]()).next(),
+      (parts = session.stream<Choice[]>(input, options)[Symbol.asyncIterator]()).next(),
     );
-    for (; !part.done; part = await parts.next()) yield part.value;
+    for (; !part.done; part = await parts.next()) yield* part.value;
     return part.value;
   }
 }

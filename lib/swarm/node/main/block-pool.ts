@@ -3,6 +3,7 @@ import { MB } from '../../../limits.js';
 import type { GrantMemory } from '../../../model/blocks/grants.js';
 import { SLICE_TOKENS } from '../../../model/blocks/input.js';
 import { type StepsProcessor, stepsProcessor } from '../../../model/steps/load.js';
+import { asLoaded } from '../../../model/steps/unsplit.js';
 import { physicalCores } from '../../../model/machine.js';
 import { showDevice } from '../../../model/options.js';
 import { ownFile } from '../../../own-file.js';
@@ -52,7 +53,8 @@ export class BlockPool {
   #closed = false;
 
   static async load(settings: BlockPoolSettings, blocks: BlockRange, signal: AbortSignal): Promise<BlockPool> {
-    const { options, limits, checkpoint, draft, handler, grants, links } = settings;
+    const { options, limits, draft, handler, grants, links } = settings;
+    const checkpoint = asLoaded(settings.checkpoint, blocks.end - blocks.start);
     const { weights, onProgress, wrapProcessor = (same): ProcessorOptions => same } = options;
     const { threads = 1 } = options;
     const { kvBudgetBytes: budgetBytes, reserveTimeoutMs, device, whyNotGpu } = limits;
