@@ -17,6 +17,9 @@ export class Forwarder {
   readonly #release: () => void;
   /** The oldest first. */
   #pushes: { step: Uint8Array; atMs: number }[] = [];
+  /** Steps that wait for the client's stream, and the promise of the last one's write. */
+  readonly #relays: Uint8Array[] = [];
+  #relayed = Promise.resolve();
   #cancelDeadline: (() => void) | undefined;
 
   constructor(
@@ -30,20 +33,23 @@ export class Forwarder {
     this.#release = this.#target?.listen(token, (id, isTaken) => this.#answered(id, isTaken)) ?? noop;
   }
 
-  get unanswered(): Uint8Array[] {
-    return this.#pushes.map(({ step }) => step);
+  /** The steps that it has yet to relay, or may have to. */
+  get held(): Uint8Array[] {
+    return [...this.#relays, ...this.#pushes.map(({ step }) => step)];
   }
 
-  /** A step that is relayed waits for the client's stream. */
-  send(step: Uint8Array): Promise<void> | undefined {
+  /** Resolves once nothing waits for the client's stream. Wait for that before the next call, which bounds `held`. */
+  send(step: Uint8Array): Promise<void> {
     if (this.#pushes.length < MAX_UNANSWERED && this.#target?.push(step)) {
       this.#pushes.push({ step, atMs: performance.now() });
       this.#counts.sent++;
-      return void this.#watch();
+      this.#watch();
+    } else {
+      if (this.#target) this.#counts.dropped++;
+      this.#relayAll();
+      this.#relayInTurn(step);
     }
-    if (this.#target) this.#counts.dropped++;
-    this.#relayAll();
-    return this.#relay(step);
+    return this.#relayed;
   }
 
   close(): void {
@@ -72,10 +78,17 @@ export class Forwarder {
 
   /** All, in order: a step from the client is taken even if an earlier one is missing. */
   #relayAll(): void {
-    const steps = this.unanswered;
+    const steps = this.#pushes.map(({ step }) => step);
     this.#forget(Infinity);
     this.#counts.dropped += steps.length;
-    for (const step of steps) this.#relay(step).catch(noop); // A write that fails ends the session.
+    for (const step of steps) this.#relayInTurn(step);
+  }
+
+  /** One at a time, because a stream refuses a write while too much is unsent, and that step would be lost. */
+  #relayInTurn(step: Uint8Array): void {
+    this.#relays.push(step);
+    this.#relayed = this.#relayed.then(() => this.#relay(step)).finally(() => this.#relays.shift());
+    this.#relayed.catch(noop); // The stream is gone, and that ends the session.
   }
 
   #forget(count: number): void {

@@ -38,9 +38,9 @@ export class RingService {
     this.#targets = targets;
   }
 
-  /** Each table has at most one entry for a session. Outgoing pushes are those that have no answer yet. */
+  /** Each table has at most one entry for a session. Outgoing pushes are those not yet answered or relayed. */
   gauges(): Record<string, number> {
-    const frames = [...this.#forwarders].flatMap((forwarder) => forwarder.unanswered);
+    const frames = [...this.#forwarders].flatMap((forwarder) => forwarder.held);
     return {
       pushTokens: this.#sessions.size,
       forwarders: this.#forwarders.size,
