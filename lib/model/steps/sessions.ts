@@ -78,7 +78,7 @@ export class StepSessions implements Disposable {
     this.#answers = new Answers(model.config.vocabSize, this.#cost, this.#draftModel);
   }
 
-  /** Tasks of hidden states alone share the batch. */
+  /** Tasks that are only hidden states, as Petals' clients send, run in the same batch as the steps. */
   predict(inputs: readonly (StepInput | BlocksInput)[], tasks: readonly PredictTask[]): unknown[] {
     const startMs = performance.now();
     const steps = inputs.map((input, index): Running | undefined => {

@@ -61,8 +61,9 @@ export class Chain implements RouteListener {
   #request!: AnswerRequest;
   #counts = noCounts();
   #sinceMs = 0;
-  /** The prompt, and every token that has come. Of each that the reader has not taken, what it adds to the counts. */
+  /** The prompt, and every token that has come. */
   #tokens: number[] = [];
+  /** For each token that the reader has not taken, what it will add to the counts. */
   readonly #unread = new Fifo<{ drafted: number; wasDrafted: boolean }>();
   #allowedLength = 0;
   /** The route has given a token. */

@@ -56,13 +56,14 @@ class Ring implements Route {
   readonly spans: readonly Span[];
   readonly #settings: RingSettings;
   readonly #listener: RouteListener;
-  readonly #tokens: readonly string[];
+  /** Of each span's session. */
+  readonly #pushTokens: readonly string[];
   #hops: Hop[] = [];
   readonly #opened = deferred();
   readonly #unopened: Set<number>;
   #reading: Reading | undefined;
   #nextStep = 0;
-  /** The first node takes a step that the client relays for the client's own. */
+  /** The first node cannot tell a relayed step from the client's own, so it blames a bad one on the request. */
   #hasRelayedToFirst = false;
   #halted: Deferred<void> | undefined;
 
@@ -70,7 +71,7 @@ class Ring implements Route {
     this.spans = spans;
     this.#settings = settings;
     this.#listener = listener;
-    this.#tokens = spans.map(newToken);
+    this.#pushTokens = spans.map(newToken);
     this.#unopened = new Set(spans.keys());
     this.#opened.promise.catch(noop);
   }
@@ -79,8 +80,8 @@ class Ring implements Route {
     const { transport, identity, maxLength, priority, pushes } = this.#settings;
     this.#hops = this.spans.map((span, i) => {
       const after = this.#after(i);
-      const next = { token: this.#tokens[after]!, address: pushes ? this.spans[after]!.member.address : undefined };
-      const session = { identity, token: this.#tokens[i]!, start: span.start, end: span.end, maxLength, priority };
+      const next = { token: this.#pushTokens[after]!, address: pushes ? this.spans[after]!.member.address : undefined };
+      const session = { identity, token: this.#pushTokens[i]!, start: span.start, end: span.end, maxLength, priority };
       const open = { kind: 'open', ...session, reserve, sinceMs, waits, next: after === i ? undefined : next } as const;
       return new Hop(span, transport, encodeMessage(open), {
         receive: (frame) => this.#receive(i, frame),
@@ -139,7 +140,7 @@ class Ring implements Route {
       const tokens = reading.tokens.slice(position, (reading.position = Math.min(length, position + SLICE_TOKENS)));
       const ending = reading.position === length ? { sampled: 1, answer, allow } : { sampled: 0 };
       const step = { id: this.#nextStep++, position, tokens, tokenMs: 0, pushed: [], ...ending };
-      this.#hops[0]!.write(encodeStep(step, this.#tokens[0]!));
+      this.#hops[0]!.write(encodeStep(step, this.#pushTokens[0]!));
     }
   }
 
