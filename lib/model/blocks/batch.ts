@@ -3,7 +3,10 @@ import { SepalError } from '../../errors.js';
 import { MAX_RUN_TOKENS, type Part } from '../engine/context.js';
 import type { KvCache, Step } from './cache.js';
 
-/** A step's output, `undefined` if it is not finite, or why it could not run. */
+/**
+ * A step's output, `undefined` if it is not finite, or why it could not run.
+ * Logits that were asked for by `logitRows` are valid only until the next batch.
+ */
 export type Outcome = Float32Array | undefined | SepalError;
 
 export function isFinite(values: Float32Array): boolean {
@@ -49,7 +52,10 @@ export function runBatch(cache: KvCache, part: Part, all: readonly Step[]): Map<
       values / part.hiddenSize,
     );
     steps.sort((a, b) => a.sequence.id! - b.sequence.id!);
-    cache.run(steps).forEach((output, i) => outcomes.set(steps[i]!, isSound(output) ? output.slice() : undefined));
+    const outputs = cache.run(steps).map((output) => (isSound(output) ? output : undefined));
+    // Copying logits for every token keeps the garbage collector busy, so they are lent if no call follows.
+    const isLast = part.kind === 'whole' && steps.length === all.length && outputs.every(Boolean);
+    steps.forEach((step, i) => outcomes.set(step, isLast && step.logitRows ? outputs[i] : outputs[i]?.slice()));
   }
 
   /** Removes what a step that was not finite has left in the cache. */

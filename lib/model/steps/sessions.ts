@@ -8,6 +8,7 @@ import { idRows, MAX_BATCH_ROWS } from '../head/protocol.js';
 import { Answers } from './answers.js';
 import { TokenCost } from './costs.js';
 import { DraftModel } from './draft-model/model.js';
+import { Stagger } from './stagger.js';
 import { type Choice, MAX_DRAFTS, type Step, type StepInput, type StepsLife } from './step.js';
 
 /** A whole model's task goes from step to step, and keeps this as its state. */
@@ -66,6 +67,7 @@ export class StepSessions implements Disposable {
   readonly #draftModel: DraftModel | undefined;
   readonly #allowsDrafts: boolean;
   readonly #answers: Answers;
+  readonly #stagger = new Stagger();
   readonly #cost = new TokenCost();
 
   constructor(blocks: BlockSessions, model: LoadedBlocks, { embeddings, head, draft, drafts }: StepsLife['steps']) {
@@ -80,6 +82,25 @@ export class StepSessions implements Disposable {
 
   /** Tasks that are only hidden states, as Petals' clients send, run in the same batch as the steps. */
   predict(inputs: readonly (StepInput | BlocksInput)[], tasks: readonly PredictTask[]): unknown[] {
+    const later = this.#leftForLater(inputs, tasks);
+    const isNow = (_: unknown, index: number): boolean => !later.includes(index);
+    for (const index of later) tasks[index]!.suspend();
+    const outputs = this.#run(inputs.filter(isNow), tasks.filter(isNow));
+    return tasks.map((task, index) => (isNow(task, index) ? outputs.shift() : undefined));
+  }
+
+  /** The places in the batch of the decode steps that wait for the next. */
+  #leftForLater(inputs: readonly (StepInput | BlocksInput)[], tasks: readonly PredictTask[]): number[] {
+    const decoding = inputs.flatMap((input, index) =>
+      isStepInput(input) && input.nodes > 1 && input.step.sampled > 0 ? { index, nodes: input.nodes } : [],
+    );
+    if (decoding.length === 0) return [];
+    const sessions = decoding.map(({ index }) => tasks[index]!.session.number);
+    const now = this.#stagger.howMany(sessions, Math.min(...decoding.map(({ nodes }) => nodes)));
+    return decoding.slice(now).map(({ index }) => index);
+  }
+
+  #run(inputs: readonly (StepInput | BlocksInput)[], tasks: readonly PredictTask[]): unknown[] {
     const startMs = performance.now();
     const steps = inputs.map((input, index): Running | undefined => {
       const task = tasks[index] as PredictTask<Progress>;

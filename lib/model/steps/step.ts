@@ -35,6 +35,8 @@ export interface StepInput {
   readonly start: number;
   readonly end: number;
   readonly grant: number | undefined;
+  /** In its session's ring. */
+  readonly nodes: number;
   /** Nothing is drafted that would make the sequence longer. A whole model goes on by itself up to this length. */
   readonly untilLength: number;
 }

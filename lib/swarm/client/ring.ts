@@ -82,7 +82,15 @@ class Ring implements Route {
       const after = this.#after(i);
       const next = { token: this.#pushTokens[after]!, address: pushes ? this.spans[after]!.member.address : undefined };
       const session = { identity, token: this.#pushTokens[i]!, start: span.start, end: span.end, maxLength, priority };
-      const open = { kind: 'open', ...session, reserve, sinceMs, waits, next: after === i ? undefined : next } as const;
+      const open = {
+        kind: 'open',
+        ...session,
+        nodes: this.spans.length,
+        reserve,
+        sinceMs,
+        waits,
+        next: after === i ? undefined : next,
+      } as const;
       return new Hop(span, transport, encodeMessage(open), {
         receive: (frame) => this.#receive(i, frame),
         failed: (error) => this.#failed(i, error),

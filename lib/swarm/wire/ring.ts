@@ -44,6 +44,8 @@ const open = z.strictObject({
   /** False has a full node refuse at once. */
   waits: z.boolean(),
   priority: z.number().min(0),
+  /** In its ring. */
+  nodes: count.min(1).max(MAX_HOPS).optional(),
   /** Where its steps go. Without an address, the client relays them. A whole model has no next. */
   next: z.strictObject({ token, address: z.string().max(512).optional() }).optional(),
 });

@@ -27,14 +27,22 @@ export async function localSteps(checkpoint, options) {
   /** One call, with a step for each session. Each gets its `output` or its `error`. */
   function call(...steps) {
     const tasks = steps.map(([session]) => {
-      const task = { session, fail: (error) => (task.error = error), emit: (part) => (task.part = part), suspend() {} };
+      const task = {
+        session,
+        fail: (error) => (task.error = error),
+        emit: ([part]) => (task.part = part),
+        suspend() {},
+      };
       return task;
     });
     const { start, end } = processor.data;
     const inputs = steps.map(([{ grant }, step]) => ({ step, start, end, grant, untilLength: 4096 }));
     return sessions
       .predict(inputs, tasks)
-      .map((output, i) => ({ output: output ?? tasks[i].part, error: tasks[i].error }));
+      .map((output, i) => ({
+        output: output ?? (tasks[i].part && { ...tasks[i].part, next: tasks[i].state.next }),
+        error: tasks[i].error,
+      }));
   }
 
   const release = (session) => sessions.release(session);

@@ -131,14 +131,14 @@ class RingSession {
   }
 
   async *#run({ id, pushed, allow, ...step }: RingStep): AsyncIterable<Uint8Array> {
-    const { start, end, next } = this.#open;
+    const { start, end, next, nodes = 1 } = this.#open;
     const { served } = this.#context;
     const goesOn = !next && step.sampled > 0;
     const tokens = step.position + step.tokens.length;
     await this.#room.growTo(tokens);
     // The sequence's last token takes no room until its step.
     const untilLength = goesOn ? Math.min(this.#allowedLength, roundUpToStep(tokens) + 1) : this.#allowedLength;
-    const input: StepInput = { step, start, end, grant: this.#room.grant, untilLength };
+    const input: StepInput = { step, start, end, nodes, grant: this.#room.grant, untilLength };
     const report = (choice?: Choice): Uint8Array =>
       encodeMessage({ kind: 'ran', ids: choice?.ids ?? [], drafted: choice?.drafted ?? 0, pushed: [...pushed] });
 
