@@ -37,12 +37,10 @@ export async function localSteps(checkpoint, options) {
     });
     const { start, end } = processor.data;
     const inputs = steps.map(([{ grant }, step]) => ({ step, start, end, grant, untilLength: 4096 }));
-    return sessions
-      .predict(inputs, tasks)
-      .map((output, i) => ({
-        output: output ?? (tasks[i].part && { ...tasks[i].part, next: tasks[i].state.next }),
-        error: tasks[i].error,
-      }));
+    return sessions.predict(inputs, tasks).map((output, i) => ({
+      output: output ?? (tasks[i].part && { ...tasks[i].part, next: tasks[i].state.next }),
+      error: tasks[i].error,
+    }));
   }
 
   const release = (session) => sessions.release(session);
