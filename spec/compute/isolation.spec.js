@@ -64,6 +64,15 @@ describe("a processor with isolation: 'process'", () => {
     await atRest();
   });
 
+  it('refuses an input that holds a Blob, at any depth', async () => {
+    const { run, atRest } = await start();
+    const blob = new Blob(['x']);
+    for (const value of [blob, [{ blob }], new Map([[1, new Set([blob])]])]) {
+      await assert.rejects(run({ do: 'echo', value }), { message: /A Blob cannot cross/ });
+    }
+    await atRest();
+  });
+
   it('tells code that never yields of a cancellation, and holds its stream back', async () => {
     const { session, run, atRest } = await start({ maxStreamParts: 8 });
     const spinning = readerOf(session(), { do: 'spin' });

@@ -1,3 +1,4 @@
+import { isMap, isNativeError, isSet } from 'node:util/types';
 import { Deserializer, Serializer } from 'node:v8';
 import type { Endpoint } from 'comlink';
 import type { ErrorCode } from '../../errors.js';
@@ -57,8 +58,24 @@ export interface ChildControl {
 export const isKept = (task: ProcessorTask, hasThrown: boolean): boolean =>
   !task.error && (task.remainingCost !== undefined || (hasThrown && task.slice > 0));
 
+/** Node 20's serializer refuses a Blob, but Node 24's writes an empty object, and the bytes would be lost. */
+function refuseBlobs(value: unknown): void {
+  const objects = new Set<object>();
+  const add = (item: unknown): void => {
+    if (typeof item === 'object' && item !== null && !ArrayBuffer.isView(item)) objects.add(item);
+  };
+  add(value);
+  // The loop also visits what it adds.
+  for (const object of objects) {
+    if (object instanceof Blob) throw new TypeError('A Blob cannot cross to another process');
+    if (isNativeError(object)) add(object.cause);
+    else for (const item of isMap(object) || isSet(object) ? object : Object.values(object)) add(item);
+  }
+}
+
 /** As `structuredClone` would write it. `v8.serialize` would give each typed array a share of one large buffer. */
 export function serialize(value: unknown): Uint8Array {
+  refuseBlobs(value);
   const serializer = new Serializer();
   serializer.writeHeader();
   serializer.writeValue(value);
