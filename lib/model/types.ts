@@ -129,7 +129,39 @@ export interface FetchOptions {
   readonly signal?: AbortSignal | undefined;
 }
 
+export interface Tool {
+  readonly name: string;
+  readonly description?: string | undefined;
+  /** A JSON schema of an object. Without it, the tool takes no arguments. */
+  readonly parameters?: Readonly<Record<string, unknown>> | undefined;
+  /** Refuses a schema with a keyword that cannot be enforced. */
+  readonly strict?: boolean | undefined;
+}
+
+export interface ToolCall {
+  readonly id: string;
+  readonly name: string;
+  /** As JSON text. */
+  readonly arguments: string;
+}
+
 export interface ChatMessage {
   readonly role: string;
   readonly content: string;
+  /** The thoughts that came before an assistant's content. */
+  readonly reasoning?: string | undefined;
+  readonly toolCalls?: readonly ToolCall[] | undefined;
+  /** The call that a `tool` message answers. */
+  readonly toolCallId?: string | undefined;
+  readonly name?: string | undefined;
+}
+
+/** What the chat template takes beside the messages. */
+export interface ChatOptions {
+  readonly tools?: readonly Tool[] | undefined;
+  readonly templateVariables?: Readonly<Record<string, unknown>> | undefined;
+  /** 'none' turns thinking off. */
+  readonly reasoningEffort?: string | undefined;
+  /** The answer goes on from the end of the last message, which is the assistant's. */
+  readonly continueLast?: boolean | undefined;
 }
