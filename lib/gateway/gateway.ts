@@ -10,7 +10,7 @@ import { asRefusal, FieldError } from './errors.js';
 import { cached, nodeProblems, swarmProblems } from './health.js';
 import { createRegistry, GatewayMetrics } from './metrics.js';
 import { type GatewayLimits, gatewayLimits, type GatewayOptions } from './options.js';
-import { PAGE, PAGE_HEADERS } from './page/index.js';
+import { addPageRoutes } from './page/routes.js';
 import { type Kind, readQuestion } from './question.js';
 import { RequestQueue } from './queue.js';
 import { EventStream, unixSeconds, wholeReply } from './replies.js';
@@ -119,12 +119,12 @@ export class Gateway implements AsyncDisposable {
       this.#answers.stop(this.#server.visit(request).caller, request.params.id);
       return { id: request.params.id, stopped: true };
     });
-    app.get('/', (_, reply) => reply.headers(PAGE_HEADERS).send(PAGE));
-    app.get('/status', async () => {
-      const swarm = await this.#status();
-      const routes = this.#answers.all.map(({ progress }) => progress.route).filter(({ length }) => length > 0);
-      const { lastRoute } = this.#answers;
-      return { ...swarm, model: this.modelName, routes, lastRoute, gauges: await this.gauges() };
+    addPageRoutes(this.#server, {
+      modelName: this.modelName,
+      client: this.#client,
+      answers: this.#answers,
+      status: this.#status,
+      gauges: () => this.gauges(),
     });
   }
 
