@@ -3,6 +3,7 @@ import { invalid, messageOf } from '../errors.js';
 import { resolveLimits } from '../limits.js';
 import { HandlerPool } from '../pool/caller/pool.js';
 import { checkReportOptions, REPORT_OPTIONS, type ReportOptions } from './options.js';
+import { HARNESS_ALLOWANCES } from './load/scenarios/allowances.js';
 import { Recorder } from './measure/recorder.js';
 import type { SoakReport } from './report/types.js';
 import { leakingThreads, SnapshotPairs } from './heap/snapshot-pairs.js';
@@ -31,7 +32,7 @@ export function watch(pool: HandlerPool, options: WatchOptions = {}): Watcher {
   const thresholds = checkReportOptions(options);
   const store = options.report === undefined ? undefined : new Store(options.report);
   const run = { mode: 'watch' as const, seed: null, scenarios: [], chaos: false, thresholds };
-  const recorder = new Recorder({ pools: () => ({ '': pool }) }, run, store);
+  const recorder = new Recorder({ pools: () => ({ '': pool }), allowances: HARNESS_ALLOWANCES }, run, store);
   const snapshots = options.snapshots === false ? undefined : new SnapshotPairs(recorder, options.snapshots);
   const report = (): SoakReport => judge(recorder.record());
   const isClosed = (): boolean => pool.health().threads.some(({ state }) => state === 'stopped');

@@ -37,7 +37,7 @@ export function recordOf(series, { sessions = 100_000, samples = 48, durationMs 
     history.add({ atMs: share * durationMs, sessions: count, steps: 2 * count, ...speed }, readings);
   }
   const versions = { startedAt: '2025-01-01T00:00:00.000Z', sepalVersion: '0.1.0', nodeVersion: 'v20.19.0' };
-  const run = { mode: 'soak', seed: 1, scenarios: ['churn'], chaos: false, ...versions };
+  const run = { mode: 'soak', seed: 1, scenarios: ['churn'], chaos: false, allowances: [], ...versions };
   return {
     format: 1,
     run: { ...run, thresholds: thresholds ?? DEFAULT_THRESHOLDS },

@@ -1,5 +1,6 @@
 import { MB } from '../../limits.js';
 import { median } from './fit.js';
+import { isGauge } from './floors.js';
 import { kindOf, type RunRecord } from '../measure/record.js';
 import {
   EXIT_CODES,
@@ -58,8 +59,7 @@ const siblings = (series: Series[]): Series[][] => groupBy(series, ({ owner, met
 
 function withTrends(record: RunRecord): Series[] {
   const { series, timeline } = record;
-  const restarts = series.filter(({ metric }) => metric === 'heap').flatMap((each) => each.restarts);
-  const all: Series[] = series.map((each) => ({ ...each, trend: trendOf(each, record, restarts) }));
+  const all: Series[] = series.map((each) => ({ ...each, trend: trendOf(each, record) }));
   const xs = progressOf(timeline);
   const length = ({ trend }: Series): number => (trend ? xs[trend.to.index]! - xs[trend.from.index]! : 0);
   for (const group of siblings(all)) {
@@ -98,7 +98,7 @@ function leaks(series: Series[], thresholds: Thresholds): Finding[] {
     .map(({ group, members, first: { metric, unit }, slope }) => {
       const worst = members.reduce((a, b) => (b.trend.slope.perHour! > a.trend.slope.perHour! ? b : a));
       const owners = members.map(({ owner }) => owner).join(', ');
-      const what = owners === 'pool' ? `The gauge ${metric}` : `${METRIC_TEXT[metric]} ${owners}`;
+      const what = isGauge(worst) ? `The gauge ${metric}` : `${METRIC_TEXT[metric]} ${owners}`;
       const interval = { low: groupTotal(group, members, 'low'), high: groupTotal(group, members, 'high') };
       const message = `${what} grew by ${ratesText(slope, unit, interval)}`;
       return { kind: 'leak', message, count: members.length, owner: worst.owner, metric };
@@ -147,7 +147,9 @@ function decay({ stepsPerSecond, latencyP50Ms }: Timeline): Finding[] {
 }
 
 function cleanHeadline(series: Series[], detectable: Rates): string {
-  const native = series.find(({ metric }) => metric === 'native')?.trend?.detectable;
+  const [native] = series
+    .flatMap(({ metric, trend }) => (metric === 'native' && trend ? [trend.detectable] : []))
+    .sort((a, b) => b.perHour! - a.perHour!);
   const coarser = native ? `; in native memory, one above ${ratesText(native, 'bytes').split(', ')[0]}` : '';
   return `No leak was found. One above ${ratesText(detectable, 'bytes')} would have shown${coarser}`;
 }

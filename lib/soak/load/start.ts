@@ -3,6 +3,7 @@ import type { PoolOptions } from '../../pool/options.js';
 import { HandlerPool } from '../../pool/caller/pool.js';
 import type { Settings } from '../options.js';
 import type { Findings } from '../measure/record.js';
+import { HARNESS_ALLOWANCES } from './scenarios/allowances.js';
 import type { ScenarioPool } from './scenarios/checked-session.js';
 import { LongSessions } from './scenarios/long-sessions.js';
 import { churn, overload, pushStorm, slowReader, surge } from './scenarios/short-sessions.js';
@@ -57,6 +58,7 @@ async function startScenarios(settings: Settings, findings: Findings): Promise<T
   const pushes = scenarios.includes('churn') || scenarios.includes('pushes');
   return {
     pools: () => ({ '': pool }),
+    allowances: HARNESS_ALLOWANCES,
     sessionFaults: pushes ? ['dropped-push', 'doubled-push', 'late-push'] : [],
     drive(context) {
       if (drivers.length === 0) return longSessions.drive(context);

@@ -1,7 +1,7 @@
 import type { HandlerPool } from '../../pool/caller/pool.js';
 import type { Probeable } from '../../threads/thread.js';
 import type { Random } from './random.js';
-import type { FaultKind } from '../report/types.js';
+import type { Allowance, FaultKind } from '../report/types.js';
 
 /** The pools and threads whose memory is sampled. */
 export interface SampledTarget {
@@ -11,6 +11,8 @@ export interface SampledTarget {
   threads?(): Record<string, Probeable | undefined>;
   /** Gauges beside the pools' own. Each is zero when no session is open. A name ending in `Bytes` counts bytes. */
   gauges?(): Record<string, number> | Promise<Record<string, number>>;
+  /** Growth that this target is known to have, beyond the judge's own floors. */
+  readonly allowances?: Allowance[];
   /** Gives freed native memory back to the system. It is called just before resident memory is read. */
   trim?(): void;
 }

@@ -3,6 +3,7 @@ import type { PoolOptions } from '../../pool/options.js';
 import { HandlerPool } from '../../pool/caller/pool.js';
 import { loadModule, moduleName } from '../../threads/module.js';
 import type { Settings } from '../options.js';
+import { HARNESS_ALLOWANCES } from './scenarios/allowances.js';
 import type { Target } from './target.js';
 
 export interface WorkloadContext {
@@ -46,6 +47,7 @@ export async function startWorkload(settings: Settings, defaults: Partial<PoolOp
   });
   return {
     pools: () => ({ '': pool }),
+    allowances: HARNESS_ALLOWANCES,
     async drive({ random, signal }) {
       try {
         await module.default({ pool, random, signal });

@@ -10,7 +10,7 @@ import { ownerName, MemoryReader } from './memory-reader.js';
 import type { SampledTarget } from '../load/target.js';
 import type { Store } from '../report/store.js';
 
-export type RunSetup = Omit<RunInfo, 'startedAt' | 'sepalVersion' | 'nodeVersion'>;
+export type RunSetup = Omit<RunInfo, 'startedAt' | 'sepalVersion' | 'nodeVersion' | 'allowances'>;
 
 const MAX_FAULT_MARKS = 2000;
 const DEATHS: { [Code in ErrorCode]?: FindingKind } = { OUT_OF_MEMORY: 'out-of-memory', THREAD_FROZEN: 'hang' };
@@ -42,7 +42,8 @@ export class Recorder {
   constructor(target: SampledTarget, run: RunSetup, store: Store | undefined, findings = new Findings()) {
     this.findings = findings;
     this.reader = new MemoryReader(target, findings);
-    this.#run = { ...run, startedAt: new Date().toISOString(), sepalVersion: VERSION, nodeVersion: process.version };
+    const versions = { sepalVersion: VERSION, nodeVersion: process.version };
+    this.#run = { ...run, allowances: target.allowances ?? [], startedAt: new Date().toISOString(), ...versions };
     this.#store = store;
     this.#target = target;
     this.followPools();

@@ -2,6 +2,7 @@ import { mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { messageOf, SepalError } from '../../errors.js';
+import { impliedAllowances } from '../load/scenarios/allowances.js';
 import type { RunRecord } from '../measure/record.js';
 import { FINDING_VERDICTS, type FindingKind, MAX_SAMPLES, REPORT_FORMAT, type SoakReport } from './types.js';
 
@@ -61,6 +62,9 @@ export async function loadRecord(folder: string): Promise<RunRecord> {
         seed: number.nullable(),
         scenarios: list(text),
         thresholds: counts,
+        allowances: list(
+          z.object({ kind: text, metric: text, amount: number, perRestart: number.optional() }),
+        ).optional(),
       }),
       ended: z.enum(['finished', 'stopped-early', 'interrupted', 'unfinished']),
       totals: z.object({
@@ -104,7 +108,9 @@ export async function loadRecord(folder: string): Promise<RunRecord> {
 
   const path = join(folder, SAMPLES);
   try {
-    return schema.parse(JSON.parse(new TextDecoder().decode(readFileSync(path)))) as unknown as RunRecord;
+    const record = schema.parse(JSON.parse(new TextDecoder().decode(readFileSync(path)))) as unknown as RunRecord;
+    record.run.allowances ??= impliedAllowances(record.run);
+    return record;
   } catch (cause) {
     const issue = cause instanceof z.ZodError ? cause.issues[0]! : undefined;
     const why = issue ? [...issue.path, issue.message].join(': ') : messageOf(cause);

@@ -22,6 +22,17 @@ export interface Thresholds {
   bytesPerHour?: number | undefined;
 }
 
+/** Growth that a load is known to cause and that is no leak. It is added to the judge's own floor for the series. */
+export interface Allowance {
+  /** A kind of owner, such as `handler` for `handler 0` and `handler 1`. Each of them gets the whole amount. */
+  kind: string;
+  metric: string;
+  /** In the series' unit. */
+  amount: number;
+  /** So much more for each thread, of any kind, that was replaced in the judged part of the run. */
+  perRestart?: number;
+}
+
 export interface RunInfo {
   mode: 'soak' | 'watch';
   /** ISO 8601. */
@@ -36,6 +47,7 @@ export interface RunInfo {
   processor?: string | undefined;
   workload?: string | undefined;
   thresholds: Thresholds;
+  allowances: Allowance[];
 }
 
 /** Every array has one entry for each sample. Throughput and latency are of the load since the sample before. */

@@ -106,24 +106,25 @@ describe('the verdict', () => {
     assert.deepEqual([() => MB, (n) => 10 * n].map(verdictOf), ['clean', 'leak']);
   });
 
-  it('allows for the buffers of nodes that have left, only under chaos and only up to a bound', () => {
-    const verdictOf = (chaos, at) => {
-      const record = recordOf({ 'main/external': at }, { sessions: 5000 });
-      Object.assign(record.run, { chaos, scenarios: ['swarm'] });
+  it('adds an allowance to the floor of its kind of thread and its metric, and of no other', () => {
+    const verdictOf = (name, bytesEach, allowances) => {
+      const record = recordOf({ [name]: (n) => bytesEach * n });
+      record.run.allowances = allowances;
       return judge(record).verdict;
     };
-    assert.equal(
-      verdictOf(true, (n) => 250 * n),
-      'clean',
-    );
-    assert.equal(
-      verdictOf(false, (n) => 250 * n),
-      'leak',
-    );
-    assert.equal(
-      verdictOf(true, (n) => KB * n),
-      'leak',
-    );
+    const allowances = [{ kind: 'renderer', metric: 'heap', amount: MB }];
+    assert.equal(verdictOf('renderer 3/heap', 10, allowances), 'clean');
+    assert.equal(verdictOf('renderer 3/heap', 30, allowances), 'leak');
+    assert.equal(verdictOf('renderer 3/external', 10, allowances), 'leak');
+    assert.equal(verdictOf('main/heap', 10, allowances), 'leak');
+    assert.equal(verdictOf('main/heap', 2, []), 'leak');
+  });
+
+  it("holds a process's native memory against its own heaps", () => {
+    const other = { 'process 1/native': () => 0, 'process 1/resident': (n) => KB * n };
+    const leaking = { 'process 2/native': (n) => KB * n, 'process 2/resident': (n) => KB * n };
+    const { findings } = judge(recordOf({ 'main/heap': () => MB, ...other, ...leaking }));
+    assert.equal(findings[0]?.owner, 'process 2');
   });
 
   it('lets native memory rise with the heaps, and no further', () => {

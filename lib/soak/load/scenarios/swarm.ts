@@ -10,6 +10,7 @@ import { middleCuts } from '../../../swarm/rules/cuts.js';
 import type { BlockRange } from '../../../swarm/wire/uids.js';
 import type { Settings } from '../../options.js';
 import { below, pick } from '../random.js';
+import { swarmAllowances } from './allowances.js';
 import type { Target, SessionContext } from '../target.js';
 
 const PROMPTS = Array.from({ length: 16 }, (_, i) => `${i + 1} times ${i + 7} is`);
@@ -91,6 +92,7 @@ export async function startSwarm({ model: name = 'tiny', ...settings }: Settings
   return {
     pools: () => Object.fromEntries(nodes.flatMap(({ pool }, i) => (pool ? [[`node ${i + 1}`, pool]] : []))),
     threads: () => client.threads,
+    allowances: swarmAllowances(chaos),
     async gauges() {
       const gauges: Record<string, number> = {};
       const add = (key: string, value = 0): number => (gauges[key] = (gauges[key] ?? 0) + value);
