@@ -1,4 +1,5 @@
 export { type ClientOptions, SwarmClient } from './client/client.js';
+export type { EncodedPrompt, EncodeOptions } from './client/encode.js';
 export type { GenerateOptions, Generation, GenerationResult } from './client/generation.js';
 export type { Logger } from './log.js';
 export { SwarmNode } from './node/main/node.js';

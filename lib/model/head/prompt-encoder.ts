@@ -10,7 +10,7 @@ import { allowStdioPipes } from '../../threads/stdio.js';
 import type { Probeable } from '../../threads/thread.js';
 import { Guard } from '../engine/guard.js';
 import type { VocabularyTable } from '../engine/vocabulary.js';
-import type { EncodeOptions } from '../text/index.js';
+import type { EncodeOptions, Turn } from '../text/index.js';
 import type { TokenTable } from '../text/vocabulary.js';
 import type { Checkpoint } from '../types.js';
 import { type Prompt, type PromptTask, START_TIMEOUT_MS } from './protocol.js';
@@ -58,7 +58,7 @@ export class PromptEncoder implements Probeable {
     return this.#run({ kind: 'listTokens' });
   }
 
-  async encode(prompt: Prompt, options: EncodeOptions): Promise<number[]> {
+  async encode(prompt: Prompt, options: EncodeOptions): Promise<Turn> {
     return this.#run({ kind: 'encode', prompt: sendable('The prompt', prompt).value, options });
   }
 

@@ -4,7 +4,7 @@ import { invalid, SepalError } from '../../errors.js';
 import { MB } from '../../limits.js';
 import type { VocabularyTable } from '../engine/vocabulary.js';
 import { abortedError } from '../options.js';
-import type { EncodeOptions } from '../text/index.js';
+import type { EncodeOptions, Turn } from '../text/index.js';
 import type { ChatMessage, Checkpoint } from '../types.js';
 import { PromptEncoder } from './prompt-encoder.js';
 import type { Prompt } from './protocol.js';
@@ -46,16 +46,17 @@ class Lane {
   }
 
   /** The signal releases the caller at once. A prompt that is being encoded keeps its place until it is done. */
-  encode(prompt: Prompt, how: EncodeOptions, characters: number, signal: AbortSignal | undefined): Promise<number[]> {
-    return new Promise<number[]>((resolve, reject) => {
+  encode(prompt: Prompt, how: EncodeOptions, characters: number, signal: AbortSignal | undefined): Promise<Turn> {
+    return new Promise<Turn>((resolve, reject) => {
       if (this.characters > 0 && this.characters + characters > MAX_WAITING_CHARACTERS) {
         throw new SepalError('QUEUE_FULL', 'Too much text is waiting for the tokenizer', { retryAfterMs: 1000 });
       }
       if (signal?.aborted) throw abortedError('The prompt', signal);
       const unwatch = signal ? onAbort(signal, () => reject(abortedError('The prompt', signal))) : noop;
-      const work = async (): Promise<number[]> => {
+      const work = async (): Promise<Turn> => {
         try {
-          return signal?.aborted ? [] : await (await this.#readyEncoder()).encode(prompt, how);
+          if (signal?.aborted) throw abortedError('The prompt', signal);
+          return await (await this.#readyEncoder()).encode(prompt, how);
         } finally {
           this.characters -= characters;
           unwatch();
@@ -117,6 +118,10 @@ export class Prompts {
   }
 
   async encode(prompt: Prompt, how: EncodeOptions, signal: AbortSignal | undefined): Promise<number[]> {
+    return (await this.encodeTurn(prompt, how, signal)).ids;
+  }
+
+  async encodeTurn(prompt: Prompt, how: EncodeOptions, signal: AbortSignal | undefined): Promise<Turn> {
     const { contextTokens } = this.#checkpoint.config;
     const tooLong = (size: string): SepalError =>
       new SepalError('CONTEXT_EXCEEDED', `A prompt of ${size} leaves no room in a context of ${contextTokens} tokens`);
@@ -125,8 +130,8 @@ export class Prompts {
     if (characters > contextTokens * MAX_CHARACTERS_PER_TOKEN) throw tooLong(`about ${characters} characters`);
 
     const lane = characters > MAX_SHORT_CHARACTERS ? this.#long : this.#short;
-    const ids = await lane.encode(prompt, how, characters, signal);
-    if (ids.length >= contextTokens) throw tooLong(`${ids.length} tokens`);
-    return ids;
+    const turn = await lane.encode(prompt, how, characters, signal);
+    if (turn.ids.length >= contextTokens) throw tooLong(`${turn.ids.length} tokens`);
+    return turn;
   }
 }

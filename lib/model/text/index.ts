@@ -1,16 +1,22 @@
 import { invalid, show } from '../../errors.js';
 import { broken } from '../checkpoint/files.js';
-import type { ChatMessage, Checkpoint } from '../types.js';
+import { PLAIN, type ReplyFormat } from '../reply/format.js';
+import type { ChatMessage, ChatOptions, Checkpoint } from '../types.js';
 import { ChatEncoder } from './chat.js';
 import { type StreamDecoder, streamDecoder } from './decoder.js';
 import { readJsonVocabulary } from './json.js';
 import { tableOf, type Tokens, type TokenTable, type Vocabulary } from './vocabulary.js';
 
-export interface EncodeOptions {
+export interface EncodeOptions extends ChatOptions {
   /** Skips the chat template. The name of a special token then becomes that token. */
   readonly raw?: boolean | undefined;
   /** False ends with the last message, and leaves out the heading of the answer. */
   readonly addGenerationPrompt?: boolean | undefined;
+}
+
+export interface Turn {
+  readonly ids: number[];
+  readonly reply: ReplyFormat;
 }
 
 export interface Detokenizer {
@@ -24,7 +30,7 @@ export interface Detokenizer {
 
 interface LoadedTokenizer extends Detokenizer {
   /** A string is one user message, unless `raw` is set. It blocks the thread, so the caller checks shape and size. */
-  encode(prompt: string | readonly ChatMessage[], options?: EncodeOptions): number[];
+  encode(prompt: string | readonly ChatMessage[], options?: EncodeOptions): Turn;
   listTokens(): TokenTable;
 }
 
@@ -58,7 +64,7 @@ export async function loadTokenizer(checkpoint: Checkpoint, ofGguf?: Vocabulary)
       const ids = raw ? vocabulary.encodeRaw(prompt as string) : encodeChat(prompt, addGenerationPrompt);
       if (ids.length === 0) throw invalid('prompt', 'at least one token long', prompt);
       const stray = ids.find((id) => id >= vocabSize);
-      if (stray === undefined) return ids;
+      if (stray === undefined) return { ids, reply: PLAIN };
       const name = vocabulary.added.get(stray)?.content ?? Buffer.from(vocabulary.bytesOf(stray)).toString();
       throw broken(vocabulary.path, `gives ${show(name)} the id ${stray}, but "vocab_size" is ${vocabSize}`);
     },

@@ -19,6 +19,7 @@ import { missingRanges } from '../rules/ranges.js';
 import { coverage } from '../rules/routing.js';
 import { collectStatus, type SwarmStatus } from './status.js';
 import { Chain } from './chain.js';
+import { checkRoom, ENCODE_OPTIONS, type EncodedPrompt, type EncodeOptions, encodePrompt } from './encode.js';
 import { type GenerateOptions, Generation, type GenerationHost } from './generation.js';
 import { KeptChains } from './kept.js';
 import { ringRoutes } from './ring.js';
@@ -165,8 +166,18 @@ export class SwarmClient implements AsyncDisposable {
     return { ...this.#petals?.threads, ...this.#tokenizer.threads };
   }
 
+  /** Renders and tokenizes a prompt for `generate`, and says how the model will write its answer. It asks no node. */
+  async encode(prompt: string | readonly ChatMessage[], options: EncodeOptions = {}): Promise<EncodedPrompt> {
+    this.#checkOpen();
+    resolveLimits(options, {}, ENCODE_OPTIONS);
+    checkSignal(options.signal);
+    const encoded = await encodePrompt(this.#host, prompt, options);
+    checkRoom(this.#host, encoded);
+    return encoded;
+  }
+
   /** A string is one message from the user, unless `raw` is set. */
-  generate(prompt: string | readonly ChatMessage[], options: GenerateOptions = {}): Generation {
+  generate(prompt: string | readonly ChatMessage[] | EncodedPrompt, options: GenerateOptions = {}): Generation {
     this.#checkOpen();
     resolveLimits(options, {}, GENERATE_OPTIONS);
     const { maxTokens = 1, priority = 0, signal } = options;

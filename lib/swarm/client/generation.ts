@@ -1,14 +1,13 @@
 import { randomInt } from 'node:crypto';
 import { noop, onAbort } from '../../async.js';
 import { SepalError } from '../../errors.js';
-import type { Tokenizer } from '../../model/head/tokenizer.js';
 import type { ChatMessage, SamplingOptions } from '../../model/index.js';
 import { checkSampling } from '../../model/sampling.js';
 import { checkStops, StopScanner } from '../../model/text/stops.js';
 import { abortReason } from '../net/host.js';
-import { showContext } from '../rules/context.js';
 import type { AnswerRequest, Chain } from './chain.js';
 import { type ChainCounts, noCounts } from './counts.js';
+import { checkRoom, type EncodedPrompt, encodePrompt, type EncodingHost, isEncoded } from './encode.js';
 import { GrowingText } from './growing-text.js';
 import { type KeptChains, sharedLength, type Source } from './kept.js';
 import type { WaitListener } from './opener.js';
@@ -47,12 +46,8 @@ export interface GenerationResult extends ChainCounts {
 }
 
 /** What a generation borrows from its client. */
-export interface GenerationHost {
-  readonly tokenizer: Tokenizer;
+export interface GenerationHost extends EncodingHost {
   readonly kept: KeptChains<Chain>;
-  /** The model's own. */
-  readonly contextTokens: number;
-  usableTokens(): number;
   /** The default of the option. */
   readonly drafts: boolean;
   /** The caller closes it, or hands it to `kept`. */
@@ -61,12 +56,11 @@ export interface GenerationHost {
 
 const ENDED = new SepalError('CALL_ABORTED', 'The generation has ended');
 
-type Prompt = string | readonly ChatMessage[];
+type Prompt = string | readonly ChatMessage[] | EncodedPrompt;
 
 /** One answer. Iterate it for the text, in whole characters; leaving the loop cancels it. Nothing starts until then. */
 export class Generation implements AsyncIterable<string> {
   readonly #host: GenerationHost;
-  /** A copy, since callers add to their list of messages while they read the answer. */
   #source: Source = '';
   readonly #prompt: Prompt;
   readonly #scanner: StopScanner;
@@ -124,21 +118,11 @@ export class Generation implements AsyncIterable<string> {
     const prompt = this.#prompt;
     if (signal?.aborted) throw abortReason(signal);
     checkSampling(this.#options);
-    const ids = await this.#host.tokenizer.prompts.encode(prompt, { raw }, signal).catch((error: SepalError) => {
-      throw error.code === 'CONTEXT_EXCEEDED' ? this.#tooLong(error.code, error.message) : error;
-    });
-    this.#result.promptTokens = ids.length;
-    if (signal?.aborted) throw abortReason(signal);
-    if (ids.length >= this.#host.usableTokens()) {
-      throw this.#tooLong('BUDGET_EXCEEDED', `A prompt of ${ids.length} tokens leaves no room for an answer`);
-    }
-    if (typeof prompt !== 'string') this.#source = prompt.map((message) => ({ ...message }));
-    else this.#source = raw ? prompt : [{ role: 'user', content: prompt }];
-    return ids;
-  }
-
-  #tooLong(code: SepalError['code'], problem: string): SepalError {
-    return new SepalError(code, `${problem}. ${showContext(this.#host.usableTokens(), this.#host.contextTokens)}`);
+    const encoded = isEncoded(prompt) ? prompt : await encodePrompt(this.#host, prompt, { raw, signal });
+    this.#result.promptTokens = encoded.ids.length;
+    checkRoom(this.#host, encoded);
+    this.#source = encoded.source;
+    return encoded.ids;
   }
 
   async *#run(): AsyncGenerator<string> {

@@ -31,7 +31,7 @@ describe('the tokenizer', () => {
     it(`gives the ids and the text of the reference library: ${name}`, async () => {
       const tokenizer = await load(name);
       for (const { text, ids, decoded } of cases) {
-        assert.deepEqual(tokenizer.encode(text, RAW), ids, text);
+        assert.deepEqual(tokenizer.encode(text, RAW).ids, ids, text);
         assert.equal(stream(tokenizer, [], ids).join(''), decoded);
       }
     });
@@ -40,7 +40,7 @@ describe('the tokenizer', () => {
       const tokenizer = await load(name);
       const texts = fc.string({ unit: fc.constantFrom(' ', ' ', 'the', 'fox', '\n', '.', 'é', '語', '🦊') });
       const property = fc.property(texts, fc.nat(), (rest, at) => {
-        const ids = tokenizer.encode(`a${rest}`, RAW);
+        const { ids } = tokenizer.encode(`a${rest}`, RAW);
         const cut = at % (ids.length + 1);
         const parts = [
           ...stream(tokenizer, [], ids.slice(0, cut)).slice(0, -1),
@@ -72,8 +72,8 @@ describe('the tokenizer', () => {
   it("frames a string as one user message in tiny's template", async () => {
     const tokenizer = await loadTokenizer(await openCheckpoint('tiny'));
     const expected = [256, ...Buffer.from('user\n{{ 1 + 1 }}'), 257, 256, ...Buffer.from('assistant\n')];
-    assert.deepEqual(tokenizer.encode('{{ 1 + 1 }}'), expected);
-    assert.deepEqual(tokenizer.encode([{ role: 'user', content: '{{ 1 + 1 }}' }]), expected);
+    assert.deepEqual(tokenizer.encode('{{ 1 + 1 }}').ids, expected);
+    assert.deepEqual(tokenizer.encode([{ role: 'user', content: '{{ 1 + 1 }}' }]).ids, expected);
   });
 
   const TEMPLATE =
@@ -103,7 +103,7 @@ describe('the tokenizer', () => {
   for (const [place, files] of Object.entries(places)) {
     it(`applies a template ${place}, with one start-of-text token`, async () => {
       const tokenizer = await load('byte-level', files);
-      assert.deepEqual(tokenizer.encode('the fox'), tokenizer.encode('[user]\nthe fox</s>go', RAW));
+      assert.deepEqual(tokenizer.encode('the fox').ids, tokenizer.encode('[user]\nthe fox</s>go', RAW).ids);
     });
   }
 
@@ -114,7 +114,7 @@ describe('the tokenizer', () => {
       ['{{ raise_exception("Roles must alternate") }}', 'INVALID_ARGUMENT', 'Roles must alternate'],
     ]) {
       const tokenizer = await load('byte-level', { 'tokenizer_config.json': { chat_template: template } });
-      assert.equal(tokenizer.encode('a', RAW).length, 2);
+      assert.equal(tokenizer.encode('a', RAW).ids.length, 2);
       assert.throws(() => tokenizer.encode('a'), refusal(...expected));
     }
   });

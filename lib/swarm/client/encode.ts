@@ -1,0 +1,58 @@
+import { SepalError } from '../../errors.js';
+import type { Tokenizer } from '../../model/head/tokenizer.js';
+import type { ReplyFormat } from '../../model/reply/format.js';
+import type { ChatMessage, ChatOptions } from '../../model/types.js';
+import { abortReason } from '../net/host.js';
+import { showContext } from '../rules/context.js';
+
+export interface EncodeOptions extends ChatOptions {
+  /** Skip the chat template. */
+  readonly raw?: boolean | undefined;
+  readonly signal?: AbortSignal | undefined;
+}
+
+export const ENCODE_OPTIONS = ['tools', 'templateVariables', 'reasoningEffort', 'continueLast', 'raw', 'signal'];
+
+/** Plain data. */
+export interface EncodedPrompt {
+  readonly ids: number[];
+  /** A raw prompt, or a copy of the messages. With `chat`, it decides which kept cache can be reused. */
+  readonly source: string | readonly ChatMessage[];
+  readonly chat: ChatOptions;
+  readonly reply: ReplyFormat;
+}
+
+export interface EncodingHost {
+  readonly tokenizer: Tokenizer;
+  /** The model's own. */
+  readonly contextTokens: number;
+  usableTokens(): number;
+}
+
+export const isEncoded = (prompt: unknown): prompt is EncodedPrompt =>
+  Array.isArray((prompt as Partial<EncodedPrompt> | undefined)?.ids);
+
+const tooLong = (host: EncodingHost, code: SepalError['code'], problem: string): SepalError =>
+  new SepalError(code, `${problem}. ${showContext(host.usableTokens(), host.contextTokens)}`);
+
+/** Throws unless the model and the known nodes have room for an answer. */
+export function checkRoom(host: EncodingHost, { ids }: EncodedPrompt): void {
+  if (ids.length < host.usableTokens()) return;
+  const code = ids.length < host.contextTokens ? 'BUDGET_EXCEEDED' : 'CONTEXT_EXCEEDED';
+  throw tooLong(host, code, `A prompt of ${ids.length} tokens leaves no room for an answer`);
+}
+
+export async function encodePrompt(
+  host: EncodingHost,
+  prompt: string | readonly ChatMessage[],
+  { raw, signal, ...chat }: EncodeOptions,
+): Promise<EncodedPrompt> {
+  if (signal?.aborted) throw abortReason(signal);
+  const turn = await host.tokenizer.prompts.encodeTurn(prompt, { ...chat, raw }, signal).catch((error: SepalError) => {
+    throw error.code === 'CONTEXT_EXCEEDED' ? tooLong(host, error.code, error.message) : error;
+  });
+  if (signal?.aborted) throw abortReason(signal);
+  // A copy, since callers add to their list of messages while they read the answer.
+  if (typeof prompt !== 'string') return { ...turn, chat, source: prompt.map((message) => ({ ...message })) };
+  return { ...turn, chat, source: raw ? prompt : [{ role: 'user', content: prompt }] };
+}
