@@ -1,5 +1,5 @@
 import { randomInt } from 'node:crypto';
-import { noop, onAbort } from '../../async.js';
+import { onAbort } from '../../async.js';
 import { SepalError } from '../../errors.js';
 import type { ChatMessage, SamplingOptions } from '../../model/index.js';
 import { checkSampling } from '../../model/sampling.js';
@@ -9,8 +9,9 @@ import type { AnswerRequest, Chain } from './chain.js';
 import { type ChainCounts, noCounts } from './counts.js';
 import { checkRoom, type EncodedPrompt, encodePrompt, type EncodingHost, isEncoded } from './encode.js';
 import { GrowingText } from './growing-text.js';
-import { type KeptChains, sharedLength, type Source } from './kept.js';
+import type { KeptChains, Source } from './kept.js';
 import type { WaitListener } from './opener.js';
+import { Reuse } from './reuse.js';
 import type { SessionSettings } from './route.js';
 
 export interface GenerateOptions extends SamplingOptions {
@@ -136,7 +137,8 @@ export class Generation implements AsyncIterable<string> {
     // The reader may never ask again, so the signal frees everything by itself.
     const unwatch = signal && onAbort(signal, () => void this.#letGo()?.close(abortReason(signal)));
     try {
-      const chain = await this.#open(promptIds);
+      const reuse = new Reuse(this.#host, { ids: promptIds, source: this.#source }, this.#options);
+      const chain = await this.#open(promptIds, reuse);
       let reason: GenerationResult['finishReason'];
       while (!reason) {
         const length = promptIds.length + result.tokenIds.length;
@@ -154,13 +156,12 @@ export class Generation implements AsyncIterable<string> {
         if (this.#stopping) reason = 'stop';
       }
       chain.stop();
-      const key = this.#reuseKey();
-      const isKept = key !== undefined && (await chain.rest());
+      const isKept = reuse.isWanted && (await chain.rest());
       signal?.throwIfAborted();
       const rest = scanner.push(decoder.flush()) + scanner.flush();
       this.#text.add(rest);
       result.finishReason = scanner.stopped ? 'stop' : reason;
-      if (isKept) this.#keep(key, chain, promptIds);
+      if (isKept) reuse.keep(this.#letGo()!, this.#text.toString(), result.tokenIds);
       if (rest) yield rest;
     } catch (error) {
       throw signal?.aborted ? abortReason(signal) : error;
@@ -178,59 +179,17 @@ export class Generation implements AsyncIterable<string> {
     return Math.min(asked, usable > length ? usable : this.#host.contextTokens);
   };
 
-  async #open(promptIds: readonly number[]): Promise<Chain> {
-    const { contextTokens, kept, tokenizer } = this.#host;
-    const {
-      maxTokens = Infinity,
-      priority = 0,
-      pushes = true,
-      drafts = this.#host.drafts,
-      onWait,
-      signal,
-    } = this.#options;
-    const key = this.#reuseKey();
+  async #open(promptIds: readonly number[], reuse: Reuse): Promise<Chain> {
+    const { tokenizer } = this.#host;
+    const { drafts = this.#host.drafts, onWait } = this.#options;
     const promptTokens = promptIds.length;
-    const parts = key === undefined ? 0 : kept.equalParts(key, this.#source);
-    const reusable = parts > 0 ? await this.#reusableIds(promptIds, parts) : [];
-    // From here on there is a chain for the signal to close.
-    signal?.throwIfAborted();
-    const reused = key === undefined ? undefined : kept.take(key, this.#source, parts, reusable);
-    const maxLength = key === undefined ? Math.min(contextTokens, promptTokens + maxTokens) : contextTokens;
-    const chain = (this.#chain = reused?.chain ?? this.#host.chain({ maxLength, priority, pushes }));
     const sampling = { ...checkSampling(this.#options), seed: this.#options.seed ?? randomInt(2 ** 47) };
     const { suppressedIds, detokenizer } = tokenizer;
     const settings = { sampling, promptTokens, endIds: detokenizer.endTokenIds, suppressedIds, drafts };
     const request: AnswerRequest = { promptIds, settings, finalLength: this.#finalLength, onWait };
-    if (reused) chain.resume(request, reused.tokens);
-    else await chain.open(request);
+    const chain = await reuse.open(request, (held) => (this.#chain = held));
     this.#options.onOpen?.();
     return chain;
-  }
-
-  /** The prompt's tokens up to the end of its first `parts` messages. Its last token is left to run, for its output. */
-  async #reusableIds(promptIds: readonly number[], parts: number): Promise<readonly number[]> {
-    const ids = promptIds.slice(0, -1);
-    if (typeof this.#source === 'string') return ids;
-    // A template may refuse a conversation that ends there. Nothing is then reused.
-    const whole = await this.#host.tokenizer.prompts
-      .encode(this.#source.slice(0, parts), { addGenerationPrompt: false }, this.#options.signal)
-      .catch(noop);
-    return ids.slice(0, sharedLength(ids, whole ?? []));
-  }
-
-  /** A chain's settings are fixed, so they are part of the key. */
-  #reuseKey(): string | undefined {
-    const { reuseKey, priority = 0, pushes = true } = this.#options;
-    return reuseKey === undefined ? undefined : `${priority} ${pushes} ${reuseKey}`;
-  }
-
-  #keep(key: string, chain: Chain, promptIds: readonly number[]): void {
-    this.#letGo();
-    const { kept } = this.#host;
-    const { tokenIds } = this.#result;
-    if (typeof this.#source === 'string') return kept.keep(key, this.#source, promptIds, chain);
-    const messages = [...this.#source, { role: 'assistant', content: this.#text.toString() }];
-    kept.keep(key, messages, [...promptIds, ...tokenIds].slice(0, chain.cachedTokens), chain);
   }
 
   #letGo(): Chain | undefined {
