@@ -157,7 +157,7 @@ export class Run {
     if (recorder.ended !== 'finished') return;
     await this.#target.endSessions?.();
     const zombieMs = Math.max(...Object.values(this.#target.pools()).map(({ limits }) => limits.zombieAfterMs));
-    const untilMs = performance.now() + Math.min(zombieMs, 60_000) + RELEASE_MS;
+    const untilMs = performance.now() + (zombieMs < Infinity ? zombieMs : 60_000) + RELEASE_MS;
     for (;;) {
       const { stats, gauges } = await recorder.reader.gauges();
       if (recount) recorder.count(stats);

@@ -41,6 +41,28 @@ describe('soak', function () {
     });
   }
 
+  describe('with a handler that is still running after its session', () => {
+    const lingering = (wait) =>
+      inline(`export default async function* (session) {
+        try { for await (const step of session) yield step.payload; }
+        finally { if (session.id.startsWith('surge')) await new Promise((resolve) => ${wait}); }
+      }`);
+    const options = { sessions: 50, scenarios: ['churn'], snapshots: false };
+
+    it("waits for a slow one, past the pool's default limit, and samples none of it", async () => {
+      const report = await soak({ ...options, handler: lingering('setTimeout(resolve, 6500)') });
+      assert.deepEqual(complaints(report), []);
+      const { values } = report.series.find(({ metric }) => metric === 'lingering');
+      assert.ok(values[0] <= 16, `${values}`);
+    });
+
+    it('calls it a zombie after the hang timeout', async () => {
+      const report = await soak({ ...options, handler: lingering('{}'), hangTimeoutMs: 1000 });
+      assert.equal(report.verdict, 'wrong');
+      assert.match(report.findings.find(({ kind }) => kind === 'zombie').message, /still running 1000 ms after/);
+    });
+  });
+
   it('expects no reply of a handler, and calls a short run too short', async () => {
     const handler = inline('export default async function* (session) { for await (const step of session); }');
     const report = await soak({ handler, sessions: 50 });

@@ -1,4 +1,4 @@
-import { setImmediate } from 'node:timers/promises';
+import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import PQueue from 'p-queue';
 import { settlesWithin } from '../../async.js';
 import { messageOf, SepalError } from '../../errors.js';
@@ -12,6 +12,8 @@ import { timeText, whole } from '../report/text.js';
 /** The share of sessions that chaos aborts. */
 const ABORTED_SHARE = 0.03;
 const ABORT_AFTER_MS = 50;
+/** On each handler. Sessions that are left to time out keep ending, so the count may never reach zero. */
+const FEW_LINGERING = 8;
 /** What a killed thread or a cut connection may do to a session. */
 const CHAOS_CODES = /^(THREAD_|PEER_)|^(PROCESSOR_DIED|STATE_LOST|NO_HANDLER|BLOCKS_MISSING)$/;
 const STOPPED = new SepalError('SESSION_ABORTED', 'The soak gave the session up');
@@ -73,11 +75,13 @@ export class Load {
     return this.#queue.onIdle();
   }
 
-  /** Waits for the sessions in flight, for at most `timeoutMs`. */
+  /** Waits for the sessions in flight, and for handlers that outlast their sessions, for at most `timeoutMs`. */
   async waitUntilIdle(timeoutMs: number, giveUp: () => boolean): Promise<void> {
     const idle = this.idle();
     const untilMs = performance.now() + timeoutMs;
     while (!(await settlesWithin(idle, 250)) && performance.now() < untilMs && !giveUp());
+    const lastMs = Math.min(untilMs, performance.now() + this.#settings.hangTimeoutMs);
+    while (performance.now() < lastMs && !giveUp() && (await this.#handlersLinger())) await sleep(10);
   }
 
   checkForHangs(): void {
@@ -103,6 +107,11 @@ export class Load {
     const share = `${whole(failed)} of the ${whole(failed + this.#succeeded)} sessions that were left to finish`;
     const message = `${share} failed. The first: ${this.#firstFailure}`;
     findings.add(this.mostlyFails(1) ? 'sessions-failed' : 'note', message, 'sessions');
+  }
+
+  async #handlersLinger(): Promise<boolean> {
+    const all = await Promise.all(Object.values(this.#target.pools()).map((pool) => pool.stats()));
+    return all.some(({ gauges, handlers }) => gauges.lingering - gauges.zombies > FEW_LINGERING * handlers.length);
   }
 
   #room(waitMs: number): Promise<boolean> {

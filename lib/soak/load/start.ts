@@ -20,6 +20,7 @@ function poolDefaults({ handlers, hangTimeoutMs, chaos, processor }: Settings): 
     size: handlers,
     closeGraceMs: hangTimeoutMs,
     closeTimeoutMs: 3000,
+    zombieAfterMs: hangTimeoutMs, // A handler that is only slow to return, as on a busy machine, is not wrong.
     maxZombies: Infinity, // Replacing the thread would free the memory that the soak is looking for.
     ...(chaos && { freezeTimeoutMs: 3000 }),
     ...(processor && { processor: { module: processor, count: chaos ? 2 : 1 } }),
