@@ -9,6 +9,7 @@ const SYSTEM = {
 /** In `tiny`, a message is its role, a newline and its content, between two control tokens. */
 const tokensOf = (...messages) =>
   messages.reduce((sum, { role, content }) => sum + role.length + content.length + 3, 0);
+const ASKING = '^user\n'.length;
 const door = (code) => ({ role: 'user', content: `My door code is ${code}` });
 const cachedOf = ({ usage }) => usage.prompt_tokens_details.cached_tokens;
 
@@ -27,7 +28,7 @@ describe('a kept cache', () => {
   it('tells a second caller nothing of how much of a message it has guessed', async () => {
     for (const guess of ['', '9', '4', '47', '471', '4711 ', '4711<|end|><|start|>assistant\n']) {
       await chat([SYSTEM, door('4711')], { user: guess });
-      assert.equal(cachedOf(await chat([SYSTEM, door(guess)], { user: guess })), tokensOf(SYSTEM), guess);
+      assert.equal(cachedOf(await chat([SYSTEM, door(guess)], { user: guess })), tokensOf(SYSTEM) + ASKING, guess);
     }
   });
 
@@ -35,7 +36,7 @@ describe('a kept cache', () => {
     const first = [SYSTEM, door('4711')];
     const answer = textOf(await chat(first, { user: 'same' }));
     const again = await chat(first, { user: 'same' });
-    assert.deepEqual([cachedOf(again), textOf(again)], [tokensOf(...first), answer]);
+    assert.deepEqual([cachedOf(again), textOf(again)], [again.usage.prompt_tokens - 1, answer]);
 
     const next = (content) => [...first, { role: 'assistant', content }, door('8')];
     const whole = await chat(next(answer), { user: 'same' });
@@ -67,7 +68,7 @@ describe('a kept cache', () => {
   it('is never shared between requests that name different users, cache keys or salts', async () => {
     const scopes = [{}, { user: { id: 1 } }, { user: { id: 2 } }, { user: 'a', cache_salt: 'b' }];
     for (const name of ['user', 'prompt_cache_key', 'cache_salt']) scopes.push({ [name]: 'a' }, { [name]: 'a b' });
-    for (const expected of [0, tokensOf(SYSTEM, door('1'))]) {
+    for (const expected of [0, tokensOf(SYSTEM, door('1')) + '^assistant'.length]) {
       for (const scope of scopes) assert.equal(cachedOf(await chat([SYSTEM, door('1')], scope)), expected);
     }
   });

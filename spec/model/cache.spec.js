@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { open } from 'node:fs/promises';
 import { kvBytes, openCheckpoint } from 'sepal/model';
+import { Sequence } from '#lib/model/blocks/cache.js';
 import { Models } from '../support/models.js';
 import { fetchBlocks } from './checkpoint/support.js';
 import { localBlocks } from './support/local.js';
@@ -56,6 +57,23 @@ describe('The KV cache', () => {
     assert.equal(blocks.sessions.cache.gauges.resident, 1);
     const next = blocks.run(idle, { hidden: rows(601).slice(590 * WIDTH), position: 590 });
     assertSame(next, alone(rows(601)).slice(590 * WIDTH));
+  });
+
+  it('keeps a copy and its original whole when the cells that they share are parked', async () => {
+    blocks = await localBlocks(tiny, { end: 1 });
+    const { cache } = blocks.sessions;
+    const run = (sequence, hidden) => {
+      cache.admit([sequence], hidden.length / WIDTH);
+      return cache.run([{ sequence, hidden, start: 0, end: 1 }])[0].slice();
+    };
+    const original = new Sequence();
+    run(original, rows(40));
+    assert.equal(cache.copyStart(original, 41), undefined);
+    const copy = cache.copyStart(original, 30);
+    cache.wipe();
+    const expected = alone(rows(50));
+    assertSame(run(copy, rows(50).slice(30 * WIDTH)), expected.slice(30 * WIDTH));
+    assertSame(run(original, rows(50).slice(40 * WIDTH)), expected.slice(40 * WIDTH));
   });
 
   it('lets more sessions than libllama has sequences take turns', async () => {

@@ -100,10 +100,8 @@ export class KvCache implements Disposable {
     if (position >= sequence.length) return true;
     if (position === 0) return (this.remove(sequence), true);
     this.admit([sequence], 0);
-    const { memory } = this.#context;
-    const oldestNeeded = Math.max(0, position - this.#windowTokens + 1);
-    if (this.#windowTokens > 0 && llama.memory_seq_pos_min(memory, sequence.id!) > oldestNeeded) return false;
-    if (!llama.memory_seq_rm(memory, sequence.id!, position, -1)) return false;
+    if (!this.#hasWindowAt(sequence, position)) return false;
+    if (!llama.memory_seq_rm(this.#context.memory, sequence.id!, position, -1)) return false;
     sequence.length = position;
     return true;
   }
@@ -113,6 +111,22 @@ export class KvCache implements Disposable {
     llama.memory_seq_rm(this.#context.memory, to.id!, -1, -1);
     llama.memory_seq_cp(this.#context.memory, from.id!, to.id!, -1, -1);
     to.length = from.length;
+  }
+
+  /**
+   * A new sequence with the first `length` tokens of this one, or undefined where the cache cannot give that. The two
+   * share cells only until one is parked, so each counts with its whole length.
+   */
+  copyStart(from: Sequence, length: number): Sequence | undefined {
+    if (this.isRecurrent || this.isSolitary || from.length < length) return undefined;
+    const to = new Sequence();
+    // With no more room yet: to grow, the cache parks the original, which then keeps only its window.
+    this.admit([from, to], 0);
+    if (!this.#hasWindowAt(from, length)) return void this.remove(to);
+    llama.memory_seq_cp(this.#context.memory, from.id!, to.id!, 0, length);
+    to.length = length;
+    to.usedAt = this.#calls;
+    return to;
   }
 
   /** Leaves it empty, and holding nothing. */
@@ -147,6 +161,12 @@ export class KvCache implements Disposable {
 
   [Symbol.dispose](): void {
     this.#context[Symbol.dispose]();
+  }
+
+  /** Whether an admitted sequence still has all that a token at this position attends to. */
+  #hasWindowAt({ id }: Sequence, position: number): boolean {
+    const oldestNeeded = Math.max(0, position - this.#windowTokens + 1);
+    return this.#windowTokens === 0 || llama.memory_seq_pos_min(this.#context.memory, id!) <= oldestNeeded;
   }
 
   #need(absent: readonly Sequence[], moreTokens: number): Capacity {

@@ -24,6 +24,15 @@ export interface BlocksInput {
   readonly logitRows?: number | undefined;
 }
 
+/** A node's task that starts a session with another's first `length` tokens. Its output is whether that could be done. */
+export interface CopyInput {
+  readonly originalGrant: number;
+  readonly length: number;
+  readonly start: number;
+  readonly end: number;
+  readonly grant: number;
+}
+
 /** What a processor has loaded. */
 export interface LoadedBlocks {
   readonly config: ModelConfig;

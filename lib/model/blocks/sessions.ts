@@ -6,7 +6,7 @@ import { kvBytes } from '../sizes.js';
 import { cannotRewind, isFinite, type Outcome, runBatch } from './batch.js';
 import { KvCache, Sequence, type Step } from './cache.js';
 import { Grants } from './grants.js';
-import { type BlocksInput, checkInput, type LoadedBlocks, SLICE_TOKENS } from './input.js';
+import { type BlocksInput, checkInput, type CopyInput, type LoadedBlocks, SLICE_TOKENS } from './input.js';
 
 interface Session {
   readonly start: number;
@@ -79,6 +79,19 @@ export class BlockSessions implements Disposable {
     const runnable = slices.flatMap((own = [], i) => own.filter((slice) => isRunnable(slice, tasks[i]!.state!)));
     const outcomes = runBatch(this.cache, this.#part, runnable);
     return tasks.map((task, i) => slices[i] && this.#advance(task, inputs[i]!, slices[i], outcomes));
+  }
+
+  /** Begins a session as a copy, whose tokens its grant must cover. Returns the original's number, unless that fails. */
+  copy(number: number, { originalGrant, length, start, end, grant }: CopyInput): number | undefined {
+    this.#dropRevoked();
+    const found = [...this.#sessions].find(([, each]) => each.grant === originalGrant);
+    if (!found || this.#grants!.bytesOf(grant) === undefined) return undefined;
+    const [originalNumber, original] = found;
+    if (original.start !== start || original.end !== end || original.length < length) return undefined;
+    const sequence = this.cache.copyStart(original.sequences[0]!, length);
+    if (!sequence) return undefined;
+    this.#sessions.set(number, { start, end, grant, sequences: [sequence], length });
+    return originalNumber;
   }
 
   /** False once it is released, or its grant has been found revoked. */

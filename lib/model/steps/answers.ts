@@ -45,6 +45,12 @@ export class Answers {
     return session.answer.choose(tokens, step, logits, untilLength);
   }
 
+  /** For a session that begins as a copy of another's first `length` tokens. */
+  copy(from: number, to: number, length: number): void {
+    const original = this.#sessions.get(from);
+    if (original) this.#sessions.set(to, { tokens: original.tokens.slice(0, length) });
+  }
+
   /** After each batch, with what the large model took. The draft model lets go of what the blocks no longer hold. */
   afterBatch(ms: number, isHeld: (number: number) => boolean): void {
     this.#record.rested(ms);

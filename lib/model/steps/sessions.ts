@@ -1,7 +1,7 @@
 import { noop } from '../../async.js';
 import type { PredictTask, ProcessorSession } from '../../compute/types.js';
 import { sum } from '../../sum.js';
-import { type BlocksInput, type LoadedBlocks, SLICE_TOKENS } from '../blocks/input.js';
+import { type BlocksInput, type CopyInput, type LoadedBlocks, SLICE_TOKENS } from '../blocks/input.js';
 import type { BlockSessions, BlocksTask } from '../blocks/sessions.js';
 import { Embeddings, OutputHead } from '../head/layers.js';
 import { idRows, MAX_BATCH_ROWS } from '../head/protocol.js';
@@ -31,6 +31,9 @@ interface Running {
   readonly step: Step;
 }
 
+type Input = StepInput | CopyInput | BlocksInput;
+
+const isCopyInput = (input: unknown): input is CopyInput => Object.hasOwn(Object(input) as object, 'originalGrant');
 const isStepInput = (input: unknown): input is StepInput => Object.hasOwn(Object(input) as object, 'step');
 
 /** What `work` throws fails this task, and not its batch. */
@@ -81,7 +84,7 @@ export class StepSessions implements Disposable {
   }
 
   /** Tasks that are only hidden states, as Petals' clients send, run in the same batch as the steps. */
-  predict(inputs: readonly (StepInput | BlocksInput)[], tasks: readonly PredictTask[]): unknown[] {
+  predict(inputs: readonly Input[], tasks: readonly PredictTask[]): unknown[] {
     const later = this.#leftForLater(inputs, tasks);
     const isNow = (_: unknown, index: number): boolean => !later.includes(index);
     for (const index of later) tasks[index]!.suspend();
@@ -90,7 +93,7 @@ export class StepSessions implements Disposable {
   }
 
   /** The places in the batch of the decode steps that wait for the next. */
-  #leftForLater(inputs: readonly (StepInput | BlocksInput)[], tasks: readonly PredictTask[]): number[] {
+  #leftForLater(inputs: readonly Input[], tasks: readonly PredictTask[]): number[] {
     const decoding = inputs.flatMap((input, index) =>
       isStepInput(input) && input.nodes > 1 && input.step.sampled > 0 ? { index, nodes: input.nodes } : [],
     );
@@ -100,7 +103,7 @@ export class StepSessions implements Disposable {
     return decoding.slice(now).map(({ index }) => index);
   }
 
-  #run(inputs: readonly (StepInput | BlocksInput)[], tasks: readonly PredictTask[]): unknown[] {
+  #run(inputs: readonly Input[], tasks: readonly PredictTask[]): unknown[] {
     const startMs = performance.now();
     const steps = inputs.map((input, index): Running | undefined => {
       const task = tasks[index] as PredictTask<Progress>;
@@ -122,6 +125,10 @@ export class StepSessions implements Disposable {
       choosingMs += performance.now() - choosingFromMs;
     }
 
+    for (const [index, input] of inputs.entries()) {
+      if (isCopyInput(input)) outputs[index] = orFail(tasks[index]!, () => this.#copy(tasks[index]!.session, input));
+    }
+
     const ms = performance.now() - startMs - choosingMs;
     const isDecoding = ran.length === inputs.length && ran.every(({ step }) => step.sampled === step.tokens.length);
     if (isDecoding) this.#cost.record(sum(ran.map(({ step }) => step.sampled)), ms);
@@ -139,17 +146,23 @@ export class StepSessions implements Disposable {
     this.#draftModel?.[Symbol.dispose]();
   }
 
+  #copy({ number }: ProcessorSession, input: CopyInput): boolean {
+    const original = this.#blocks.copy(number, input);
+    if (original !== undefined) this.#answers.copy(original, number, input.length);
+    return original !== undefined;
+  }
+
   /** Each task's output, or undefined where it has failed or has more to do. */
   #runBlocks(
-    inputs: readonly (StepInput | BlocksInput)[],
+    inputs: readonly Input[],
     tasks: readonly PredictTask[],
     steps: readonly (Running | undefined)[],
   ): (Float32Array | undefined)[] {
-    const jobs = steps.map((each, index) =>
-      each
-        ? orFail(each.task, () => this.#forBlocks(each))
-        : { input: inputs[index] as BlocksInput, task: tasks[index] as BlocksTask },
-    );
+    const jobs = steps.map((each, index) => {
+      if (each) return orFail(each.task, () => this.#forBlocks(each));
+      const input = inputs[index] as CopyInput | BlocksInput;
+      return isCopyInput(input) ? undefined : { input, task: tasks[index] as BlocksTask };
+    });
     const ready = jobs.filter((job) => job !== undefined);
     const outputs = this.#blocks.predict(
       ready.map(({ input }) => input),

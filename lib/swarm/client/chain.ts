@@ -1,15 +1,16 @@
-import { type Deferred, deferred, noop } from '../../async.js';
+import { type Deferred, deferred, noop, onAbort } from '../../async.js';
 import { backoffMs } from '../../backoff.js';
 import { SepalError } from '../../errors.js';
 import { Fifo } from '../../fifo.js';
+import { SLICE_TOKENS } from '../../model/blocks/input.js';
 import type { AnswerSettings } from '../../model/steps/step.js';
 import type { Logger } from '../log.js';
-import type { Span } from '../rules/routing.js';
+import { peerIdsOf, type Span } from '../rules/routing.js';
 import { isBlameless, isBusy, isFaulty, isHopeless, logLevelOf } from './blame.js';
 import { type ChainCounts, countStep, entriesOf, noCounts } from './counts.js';
 import { RETRY, RouteOpener, type WaitListener } from './opener.js';
-import type { CreateRoute, Route, RouteListener, SessionSettings, StepReport } from './route.js';
-import type { RouteNeed, RouteSettings } from './routes.js';
+import type { CreateRoute, Original, Route, RouteListener, SessionSettings, StepReport } from './route.js';
+import { findRoute, type RouteNeed, type RouteSettings } from './routes.js';
 
 export interface ChainSettings extends RouteSettings, SessionSettings {
   readonly createRoute: CreateRoute;
@@ -66,6 +67,7 @@ export class Chain implements RouteListener {
   /** For each token that the reader has not taken, what it will add to the counts. */
   readonly #unread = new Fifo<{ drafted: number; wasDrafted: boolean }>();
   #allowedLength = 0;
+  #cachedTokens = 0;
   /** The route has given a token. */
   #isAnswering = false;
   /** A route that is still reading when the answer ends is not halted, and so not kept. */
@@ -104,7 +106,15 @@ export class Chain implements RouteListener {
 
   /** How many tokens its caches are sure to hold. */
   get cachedTokens(): number {
-    return this.#tokens.length - 1;
+    return this.#route ? this.#cachedTokens : 0;
+  }
+
+  get peerIds(): string[] {
+    return peerIdsOf(this.#route?.spans ?? []);
+  }
+
+  get canBeCopied(): boolean {
+    return this.isOpen && this.#route?.pushTokens !== undefined && !this.#hasDrainingNode();
   }
 
   /** Since `open`, or the last `resume`. */
@@ -116,6 +126,31 @@ export class Chain implements RouteListener {
   async open(request: AnswerRequest): Promise<void> {
     this.#begin(request);
     this.#start(await this.#opener.open(() => this.#need(false), 0), 0);
+  }
+
+  /** The nodes that `open` might choose now. */
+  plan({ promptIds }: AnswerRequest): Span[] | undefined {
+    return findRoute(this.#settings, this.#need(false, promptIds.length));
+  }
+
+  /** One try, on these nodes if they have room now. If it resolves to false, the chain can be opened in another way. */
+  async openOn(spans: readonly Span[], request: AnswerRequest, original?: Original): Promise<boolean> {
+    this.#stop.signal.throwIfAborted();
+    this.#begin(request);
+    const route = await this.#tryOpen([...spans], false, new Map(), original);
+    if (route) this.#start(route, (this.#counts.reusedTokens = route.copiedTokens ?? 0));
+    return route !== undefined;
+  }
+
+  /** Waits until its nodes have read `length` tokens. Undefined if it fails or waits for room first, or cannot be copied. */
+  async whenCached(length: number, signal: AbortSignal | undefined): Promise<Original | undefined> {
+    const isOpening = (): boolean => this.isOpen && !this.#route && !this.#failure && !this.isWaiting;
+    const isReading = (): boolean => this.canBeCopied && this.cachedTokens < length;
+    const unwatch = signal && onAbort(signal, () => this.#notify());
+    while (!signal?.aborted && (isOpening() || isReading())) await this.#change();
+    unwatch?.();
+    signal?.throwIfAborted();
+    return this.canBeCopied ? { spans: this.#route!.spans, pushTokens: this.#route!.pushTokens!, length } : undefined;
   }
 
   /** After `rest` has kept it: answers a prompt whose first `reusedTokens` tokens its caches hold. */
@@ -132,7 +167,7 @@ export class Chain implements RouteListener {
       this.#stop.signal.throwIfAborted();
       if (this.#unread.size > 0) break;
       if (this.#failure && this.#state !== 'moving') await this.#recover(this.#failure);
-      else await (this.#changed = deferred()).promise;
+      else await this.#change();
     }
     const id = this.#tokens[this.#readLength]!;
     const { drafted, wasDrafted } = this.#unread.shift()!;
@@ -158,7 +193,7 @@ export class Chain implements RouteListener {
   /** After `stop`: resolves to whether its caches are kept for a next turn. */
   async rest(): Promise<boolean> {
     const canKeep = (): boolean => this.isOpen && this.#route !== undefined && this.#halt !== 'none';
-    while (canKeep() && this.#halt === 'asked') await (this.#changed = deferred()).promise;
+    while (canKeep() && this.#halt === 'asked') await this.#change();
     if (!canKeep() || this.#hasDrainingNode()) return false;
     this.#state = 'kept';
     this.#opener.onWait = undefined;
@@ -177,7 +212,8 @@ export class Chain implements RouteListener {
     if (ids.some((id) => id >= this.#settings.vocabSize)) throw new Error('a token is not in the vocabulary');
     if (this.#tokens.length + ids.length > this.#allowedLength) throw new Error('it runs further than it may');
     countStep(this.#counts, report, this.#isAnswering);
-    if (ids.length === 0) return;
+    this.#cachedTokens = ids.length > 0 ? this.#tokens.length + ids.length - 1 : this.#cachedTokens + SLICE_TOKENS;
+    if (ids.length === 0) return this.#notify();
     for (const [i, id] of ids.entries()) {
       this.#tokens.push(id);
       this.#unread.push({ drafted: i === 0 ? drafted : 0, wasDrafted: i < ids.length - 1 });
@@ -219,7 +255,10 @@ export class Chain implements RouteListener {
     this.#counts = noCounts();
     this.#sinceMs = timestamp();
     this.#state = 'answering';
-    this.#opener.onWait = request.onWait;
+    this.#opener.onWait = (waiting) => {
+      this.#notify();
+      request.onWait?.(waiting);
+    };
     this.#faulty.clear();
   }
 
@@ -230,7 +269,9 @@ export class Chain implements RouteListener {
     // A node's error can come right behind its `opened`, before the route has got here.
     this.#failure = this.#endings.get(route)?.error;
     this.#route = this.#failure ? undefined : route;
-    if (this.#failure) return this.#notify();
+    this.#cachedTokens = from;
+    this.#notify();
+    if (this.#failure) return;
     // Reading the tokens always gives one more.
     this.#allowedLength = Math.max(this.#tokens.length + 1, this.#lengthToAllow());
     route.answer(this.#tokens, from, this.#request.settings, this.#allowedLength);
@@ -265,7 +306,7 @@ export class Chain implements RouteListener {
     if (length === this.#request.promptIds.length) this.#counts.reusedTokens = 0;
     if (isFailover) {
       this.#counts.failovers++;
-      const peerIds = route.spans.map(({ member }) => member.peerId);
+      const peerIds = peerIdsOf(route.spans);
       this.#settings.logger.info({ peerIds }, `Moved to another route, which reads ${length} tokens again`);
     }
     this.#start(route, 0);
@@ -304,17 +345,21 @@ export class Chain implements RouteListener {
     if (route && isWanted) this.#readAgain(route, true);
   }
 
-  #need(isPaused: boolean): RouteNeed {
-    const tokens = this.#tokens.length;
+  #need(isPaused: boolean, tokens = this.#tokens.length): RouteNeed {
     // An answer that moves plans for twice its length, or it would outgrow one route after another.
     const plannedTokens = this.#counts.route.length > 0 ? Math.min(2 * tokens, this.#settings.maxLength) : tokens;
     return { start: 0, end: this.#settings.modelBlocks, tokens, plannedTokens, isPaused, failed: this.#faulty };
   }
 
-  async #tryOpen(spans: Span[], waits: boolean, failed: Map<string, SepalError>): Promise<Route | undefined> {
+  async #tryOpen(
+    spans: Span[],
+    waits: boolean,
+    failed: Map<string, SepalError>,
+    original?: Original,
+  ): Promise<Route | undefined> {
     const route = this.#settings.createRoute(spans, this.#settings, this);
     this.#routes.add(route);
-    await route.open({ tokens: this.#tokens.length, sinceMs: this.#sinceMs, waits }).catch(noop);
+    await route.open({ tokens: this.#tokens.length, sinceMs: this.#sinceMs, waits, original }).catch(noop);
     const ending = this.#endings.get(route);
     if (ending) failed.set(ending.peerId, ending.error);
     return !ending && this.isOpen ? route : undefined;
@@ -331,6 +376,10 @@ export class Chain implements RouteListener {
     this.#notify();
     await Promise.all([...this.#routes].map((route) => route.close()));
     this.#settings.released(this);
+  }
+
+  #change(): Promise<void> {
+    return (this.#changed ??= deferred()).promise;
   }
 
   #notify(): void {

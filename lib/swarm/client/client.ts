@@ -65,7 +65,7 @@ export class SwarmClient implements AsyncDisposable {
   readonly #bans = new Bans();
   /** Until their streams are released, the kept ones too. */
   readonly #chains = new Set<Chain>();
-  readonly #kept: KeptChains<Chain>;
+  readonly #kept: KeptChains;
   readonly #host: GenerationHost;
   /** Worked out when it is first asked for, and again after each change to the swarm or to who is faulty. */
   #usable: { tokens: number; faulty: string } | undefined;
@@ -141,6 +141,7 @@ export class SwarmClient implements AsyncDisposable {
     this.#host = {
       tokenizer,
       kept: this.#kept,
+      isRecurrent: checkpoint.config.stateBytes > 0,
       contextTokens,
       usableTokens: () => this.contextTokens,
       drafts: options.drafts ?? true,

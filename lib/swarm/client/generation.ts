@@ -7,12 +7,10 @@ import { checkStops, StopScanner } from '../../model/text/stops.js';
 import { abortReason } from '../net/host.js';
 import type { AnswerRequest, Chain } from './chain.js';
 import { type ChainCounts, noCounts } from './counts.js';
-import { checkRoom, type EncodedPrompt, encodePrompt, type EncodingHost, isEncoded } from './encode.js';
+import { checkRoom, type EncodedPrompt, encodePrompt, isEncoded } from './encode.js';
 import { GrowingText } from './growing-text.js';
-import type { KeptChains, Source } from './kept.js';
 import type { WaitListener } from './opener.js';
-import { Reuse } from './reuse.js';
-import type { SessionSettings } from './route.js';
+import { Reuse, type ReuseHost } from './reuse.js';
 
 export interface GenerateOptions extends SamplingOptions {
   /** Without it, the answer runs until it ends, or fills the usable context. */
@@ -26,7 +24,7 @@ export interface GenerateOptions extends SamplingOptions {
   /** False turns off the drafts that the last node makes. It changes the speed, and in f32 never the text. */
   drafts?: boolean | undefined;
   priority?: number | undefined;
-  /** Keeps the KV cache after a whole answer. A later prompt with the same key reuses the whole messages that it shares. */
+  /** Prompts with the same key reuse the KV cache of the whole messages that they share. It is kept after a whole answer. */
   reuseKey?: string | undefined;
   /** Called once nodes have taken the request, before they read its prompt. */
   onOpen?: (() => void) | undefined;
@@ -47,12 +45,9 @@ export interface GenerationResult extends ChainCounts {
 }
 
 /** What a generation borrows from its client. */
-export interface GenerationHost extends EncodingHost {
-  readonly kept: KeptChains<Chain>;
+export interface GenerationHost extends ReuseHost {
   /** The default of the option. */
   readonly drafts: boolean;
-  /** The caller closes it, or hands it to `kept`. */
-  chain(settings: SessionSettings): Chain;
 }
 
 const ENDED = new SepalError('CALL_ABORTED', 'The generation has ended');
@@ -62,7 +57,6 @@ type Prompt = string | readonly ChatMessage[] | EncodedPrompt;
 /** One answer. Iterate it for the text, in whole characters; leaving the loop cancels it. Nothing starts until then. */
 export class Generation implements AsyncIterable<string> {
   readonly #host: GenerationHost;
-  #source: Source = '';
   readonly #prompt: Prompt;
   readonly #scanner: StopScanner;
   readonly #options: GenerateOptions;
@@ -77,7 +71,7 @@ export class Generation implements AsyncIterable<string> {
     tokensPerSecond: undefined,
   };
   #chain: Chain | undefined;
-  #encoded: Promise<number[]> | undefined;
+  #encoded: Promise<EncodedPrompt> | undefined;
   #stopping = false;
 
   constructor(host: GenerationHost, prompt: Prompt, options: GenerateOptions) {
@@ -106,7 +100,7 @@ export class Generation implements AsyncIterable<string> {
 
   /** Tokenizes the prompt now, asks no node, and resolves to its length. */
   async prepare(): Promise<number> {
-    return (await (this.#encoded ??= this.#encode())).length;
+    return (await (this.#encoded ??= this.#encode())).ids.length;
   }
 
   /** Ends the answer, with 'stop', at the piece that was read last. Read on to the end, and its cache can be kept. */
@@ -114,7 +108,7 @@ export class Generation implements AsyncIterable<string> {
     this.#stopping = true;
   }
 
-  async #encode(): Promise<number[]> {
+  async #encode(): Promise<EncodedPrompt> {
     const { signal, raw } = this.#options;
     const prompt = this.#prompt;
     if (signal?.aborted) throw abortReason(signal);
@@ -122,8 +116,7 @@ export class Generation implements AsyncIterable<string> {
     const encoded = isEncoded(prompt) ? prompt : await encodePrompt(this.#host, prompt, { raw, signal });
     this.#result.promptTokens = encoded.ids.length;
     checkRoom(this.#host, encoded);
-    this.#source = encoded.source;
-    return encoded.ids;
+    return encoded;
   }
 
   async *#run(): AsyncGenerator<string> {
@@ -132,12 +125,13 @@ export class Generation implements AsyncIterable<string> {
     const result = this.#result;
     const scanner = this.#scanner;
     const startMs = performance.now();
-    const promptIds = await (this.#encoded ??= this.#encode());
+    const prompt = await (this.#encoded ??= this.#encode());
+    const promptIds = prompt.ids;
     const decoder = detokenizer.decoder(promptIds);
     // The reader may never ask again, so the signal frees everything by itself.
     const unwatch = signal && onAbort(signal, () => void this.#letGo()?.close(abortReason(signal)));
     try {
-      const reuse = new Reuse(this.#host, { ids: promptIds, source: this.#source }, this.#options);
+      const reuse = new Reuse(this.#host, prompt, this.#options);
       const chain = await this.#open(promptIds, reuse);
       let reason: GenerationResult['finishReason'];
       while (!reason) {
@@ -179,7 +173,7 @@ export class Generation implements AsyncIterable<string> {
     return Math.min(asked, usable > length ? usable : this.#host.contextTokens);
   };
 
-  async #open(promptIds: readonly number[], reuse: Reuse): Promise<Chain> {
+  #open(promptIds: readonly number[], reuse: Reuse): Promise<Chain> {
     const { tokenizer } = this.#host;
     const { drafts = this.#host.drafts, onWait } = this.#options;
     const promptTokens = promptIds.length;
@@ -187,9 +181,7 @@ export class Generation implements AsyncIterable<string> {
     const { suppressedIds, detokenizer } = tokenizer;
     const settings = { sampling, promptTokens, endIds: detokenizer.endTokenIds, suppressedIds, drafts };
     const request: AnswerRequest = { promptIds, settings, finalLength: this.#finalLength, onWait };
-    const chain = await reuse.open(request, (held) => (this.#chain = held));
-    this.#options.onOpen?.();
-    return chain;
+    return reuse.open(request, (chain) => (this.#chain = chain));
   }
 
   #letGo(): Chain | undefined {

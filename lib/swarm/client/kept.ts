@@ -1,116 +1,94 @@
 import { SepalError } from '../../errors.js';
-import type { ChatMessage } from '../../model/index.js';
+import type { Chain } from './chain.js';
+import type { Exchange, Prompt } from './overlap.js';
 
-/** What is kept of a chain. */
-interface Keepable {
-  readonly isOpen: boolean;
-  close(reason: SepalError): Promise<void>;
-}
-
-/** A raw prompt, or the messages of a chat. */
-export type Source = string | readonly ChatMessage[];
-
-interface Entry<Chain> {
+/** A chain that has a reuse key. */
+export interface Entry extends Exchange {
   readonly key: string;
-  readonly source: Source;
-  readonly tokenIds: readonly number[];
   readonly chain: Chain;
-  readonly timer: NodeJS.Timeout;
-}
-
-export function sharedLength(a: readonly number[], b: readonly number[]): number {
-  let length = 0;
-  while (length < a.length && a[length] === b[length]) length++;
-  return length;
-}
-
-/** How many whole messages at the start are equal. A raw prompt counts as one, if the other begins with all of it. */
-function equalParts(kept: Source, next: Source): number {
-  if (typeof kept === 'string') return Number(typeof next === 'string' && next.startsWith(kept));
-  if (typeof next === 'string') return 0;
-  const differs = kept.findIndex(({ role, content }, i) => role !== next[i]?.role || content !== next[i].content);
-  return differs < 0 ? kept.length : differs;
+  /** Set when it is kept. */
+  answer?: Exchange['answer'];
+  /** How many chains are being opened as copies of it. Until they are, its tokens must stay as they are. */
+  copiers: number;
 }
 
 /**
- * Chains whose answer has ended, kept with their KV caches for the next turn. It owns them until they are taken.
- * Only whole messages are reused: a caller who could see a part of one match could guess the rest, token by token.
+ * The chains whose KV caches other answers may use: those that are answering, and those whose answer has ended.
+ * It owns the second kind, the kept ones, until they are taken.
  */
-export class KeptChains<Chain extends Keepable> {
+export class KeptChains {
   readonly #maxChains: number;
   readonly #keepMs: number;
-  /** The oldest first. */
-  readonly #entries = new Set<Entry<Chain>>();
+  readonly #entries = new Map<Chain, Entry>();
+  /** Each kept one's timer, the oldest first. */
+  readonly #kept = new Map<Entry, NodeJS.Timeout>();
 
   constructor(maxChains: number, keepMs: number) {
     this.#maxChains = maxChains;
     this.#keepMs = keepMs;
   }
 
+  get isOff(): boolean {
+    return this.#maxChains === 0;
+  }
+
+  /** How many are kept. */
   get size(): number {
-    return this.#entries.size;
+    return this.#kept.size;
   }
 
-  /** `tokenIds` are the start of what its caches hold. */
-  keep(key: string, source: Source, tokenIds: readonly number[], chain: Chain): void {
+  /** The chain begins to answer this prompt. If it was kept, it is the caller's from here on. */
+  begin(key: string, prompt: Prompt, chain: Chain): void {
+    this.forget(chain);
+    this.#entries.set(chain, { key, prompt, chain, copiers: 0 });
+  }
+
+  keep(chain: Chain, answer: Exchange['answer']): void {
+    const entry = this.#entries.get(chain);
+    if (!entry) return; // It has closed.
     const timer = setTimeout(() => void this.#drop(entry), this.#keepMs);
-    const entry: Entry<Chain> = { key, source, tokenIds, chain, timer };
-    this.#entries.add(entry);
-    if (this.#entries.size > this.#maxChains) void this.#drop(this.#entries.values().next().value!);
+    entry.answer = answer;
+    this.#kept.set(entry, timer);
+    if (this.#kept.size > this.#maxChains) void this.#drop(this.#kept.keys().next().value!);
   }
 
-  /** The most whole messages that a chain of this key has in common with `source`. */
-  equalParts(key: string, source: Source): number {
-    return Math.max(0, ...this.#ofKey(key).map((entry) => equalParts(entry.source, source)));
+  /** In the order in which they began. */
+  ofKey(key: string): Entry[] {
+    return [...this.#entries.values()].filter((entry) => entry.key === key && entry.chain.isOpen);
   }
 
-  /**
-   * Of the chains that have `parts` messages of `source`, the one that shares the most of their tokens.
-   * A raw prompt also drops the key's other raw prompts. If only the one that it begins with went, a caller could
-   * leave a guess here, and learn from its absence how somebody else's prompt began.
-   */
-  take(
-    key: string,
-    source: Source,
-    parts: number,
-    tokenIds: readonly number[],
-  ): { chain: Chain; tokens: number } | undefined {
-    let best: Entry<Chain> | undefined;
-    let tokens = 0;
-    for (const entry of this.#ofKey(key)) {
-      if (equalParts(entry.source, source) < parts) continue;
-      const shared = sharedLength(entry.tokenIds, tokenIds);
-      // Sharing only a system prompt is not worth another conversation's cache.
-      if (shared > tokens && 2 * shared >= entry.tokenIds.length) [best, tokens] = [entry, shared];
+  canTake(entry: Entry): boolean {
+    return this.#kept.has(entry) && entry.copiers === 0 && entry.chain.isOpen;
+  }
+
+  /** How many answers the busiest of these nodes has under way for this client. */
+  loadOf(peerIds: readonly string[]): number {
+    const used = [...this.#entries.values()].flatMap((entry) => (this.#kept.has(entry) ? [] : entry.chain.peerIds));
+    return Math.max(0, ...peerIds.map((peerId) => used.filter((each) => each === peerId).length));
+  }
+
+  dropRawPrompts(key: string): void {
+    for (const entry of this.#kept.keys()) {
+      if (entry.key === key && typeof entry.prompt.source === 'string') void this.#drop(entry);
     }
-    if (best) this.#remove(best);
-    if (typeof source === 'string') {
-      for (const entry of this.#ofKey(key)) if (typeof entry.source === 'string') void this.#drop(entry);
-    }
-    return best && { chain: best.chain, tokens };
   }
 
-  /** For a chain that has closed by itself, as when a node needed its room. */
+  /** For a chain that has closed, as when its answer failed or a node needed its room. */
   forget(chain: Chain): void {
-    for (const entry of this.#entries) if (entry.chain === chain) this.#remove(entry);
+    const entry = this.#entries.get(chain);
+    if (!entry) return;
+    clearTimeout(this.#kept.get(entry));
+    this.#kept.delete(entry);
+    this.#entries.delete(chain);
   }
 
-  /** Resolves once the nodes have freed them. */
+  /** Resolves once the nodes have freed the kept ones. */
   async clear(): Promise<void> {
-    await Promise.all([...this.#entries].map((entry) => this.#drop(entry)));
+    await Promise.all([...this.#kept.keys()].map((entry) => this.#drop(entry)));
   }
 
-  #ofKey(key: string): Entry<Chain>[] {
-    return [...this.#entries].filter((entry) => entry.key === key && entry.chain.isOpen);
-  }
-
-  #remove(entry: Entry<Chain>): void {
-    clearTimeout(entry.timer);
-    this.#entries.delete(entry);
-  }
-
-  #drop(entry: Entry<Chain>): Promise<void> {
-    this.#remove(entry);
-    return entry.chain.close(new SepalError('CALL_ABORTED', 'The kept session was dropped'));
+  #drop({ chain }: Entry): Promise<void> {
+    this.forget(chain);
+    return chain.close(new SepalError('CALL_ABORTED', 'The kept session was dropped'));
   }
 }

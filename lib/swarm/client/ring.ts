@@ -54,10 +54,11 @@ interface Reading {
  */
 class Ring implements Route {
   readonly spans: readonly Span[];
+  /** Of each span's session. */
+  readonly pushTokens: readonly string[];
+  copiedTokens = 0;
   readonly #settings: RingSettings;
   readonly #listener: RouteListener;
-  /** Of each span's session. */
-  readonly #pushTokens: readonly string[];
   #hops: Hop[] = [];
   readonly #opened = deferred();
   readonly #unopened: Set<number>;
@@ -71,17 +72,18 @@ class Ring implements Route {
     this.spans = spans;
     this.#settings = settings;
     this.#listener = listener;
-    this.#pushTokens = spans.map(newToken);
+    this.pushTokens = spans.map(newToken);
     this.#unopened = new Set(spans.keys());
     this.#opened.promise.catch(noop);
   }
 
-  open({ tokens: reserve, sinceMs, waits }: Reservation): Promise<void> {
+  open({ tokens: reserve, sinceMs, waits, original }: Reservation): Promise<void> {
     const { transport, identity, maxLength, priority, pushes } = this.#settings;
+    this.copiedTokens = original?.length ?? 0;
     this.#hops = this.spans.map((span, i) => {
       const after = this.#after(i);
-      const next = { token: this.#pushTokens[after]!, address: pushes ? this.spans[after]!.member.address : undefined };
-      const session = { identity, token: this.#pushTokens[i]!, start: span.start, end: span.end, maxLength, priority };
+      const next = { token: this.pushTokens[after]!, address: pushes ? this.spans[after]!.member.address : undefined };
+      const session = { identity, token: this.pushTokens[i]!, start: span.start, end: span.end, maxLength, priority };
       const open = {
         kind: 'open',
         ...session,
@@ -90,6 +92,7 @@ class Ring implements Route {
         sinceMs,
         waits,
         next: after === i ? undefined : next,
+        copy: original && { token: original.pushTokens[i]!, length: original.length },
       } as const;
       return new Hop(span, transport, encodeMessage(open), {
         receive: (frame) => this.#receive(i, frame),
@@ -148,7 +151,7 @@ class Ring implements Route {
       const tokens = reading.tokens.slice(position, (reading.position = Math.min(length, position + SLICE_TOKENS)));
       const ending = reading.position === length ? { sampled: 1, answer, allow } : { sampled: 0 };
       const step = { id: this.#nextStep++, position, tokens, tokenMs: 0, pushed: [], ...ending };
-      this.#hops[0]!.write(encodeStep(step, this.#pushTokens[0]!));
+      this.#hops[0]!.write(encodeStep(step, this.pushTokens[0]!));
     }
   }
 
@@ -160,6 +163,7 @@ class Ring implements Route {
     }
     const message = decodeToClient(frame);
     if (message.kind === 'opened') {
+      if (!message.copied) this.copiedTokens = 0;
       if (this.#unopened.delete(i) && this.#unopened.size === 0) this.#opened.resolve();
       return;
     }

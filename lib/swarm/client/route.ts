@@ -10,6 +10,13 @@ export interface SessionSettings {
   readonly pushes: boolean;
 }
 
+/** Sessions whose first `length` tokens new ones on the same spans start with. */
+export interface Original {
+  readonly spans: readonly Span[];
+  readonly pushTokens: readonly string[];
+  readonly length: number;
+}
+
 /** What new sessions ask of their nodes' KV budgets. */
 export interface Reservation {
   readonly tokens: number;
@@ -17,6 +24,7 @@ export interface Reservation {
   readonly sinceMs: number;
   /** False has a full node refuse at once. */
   readonly waits: boolean;
+  readonly original?: Original | undefined;
 }
 
 /** One step that has been through every node. */
@@ -38,6 +46,10 @@ export interface RouteListener {
 /** One sequence's sessions on nodes that together cover the model. Once one of them fails, it is only closed. */
 export interface Route {
   readonly spans: readonly Span[];
+  /** The names of its sessions, if they can be copied. */
+  readonly pushTokens?: readonly string[];
+  /** Once it is open: how many of its original's tokens every node has copied. */
+  readonly copiedTokens?: number;
   /** Resolves when every node has room. It rejects after `failed`. Close it either way. */
   open(reservation: Reservation): Promise<void>;
   /** Has the nodes read `tokens` from position `from`, and then answer until the sequence has `allowedLength`. */

@@ -10,6 +10,8 @@ export interface Span {
   end: number;
 }
 
+export const peerIdsOf = (spans: readonly Span[]): string[] => spans.map(({ member }) => member.peerId);
+
 interface Need extends BlockRange {
   /** How many the session will reserve cache for. */
   readonly tokens: number;

@@ -48,6 +48,8 @@ const open = z.strictObject({
   nodes: count.min(1).max(MAX_HOPS).optional(),
   /** Where its steps go. Without an address, the client relays them. A whole model has no next. */
   next: z.strictObject({ token, address: z.string().max(512).optional() }).optional(),
+  /** It starts with the first `length` tokens of this peer's session that has that push token, if the node can do that. */
+  copy: z.strictObject({ token, length: count.min(1) }).optional(),
 });
 
 const toNode = z.discriminatedUnion('kind', [
@@ -61,7 +63,7 @@ const toNode = z.discriminatedUnion('kind', [
 ]);
 
 const toClient = z.discriminatedUnion('kind', [
-  z.object({ kind: z.literal('opened') }),
+  z.object({ kind: z.literal('opened'), copied: z.boolean().optional() }),
   /** From the last node, for each step. One within a prompt has no `ids`. */
   z.object({ kind: z.literal('ran'), ids: ids(MAX_DRAFTS + 1), drafted: count.max(MAX_DRAFTS), pushed }),
   z.object({ kind: z.literal('halted'), nextStep: count }),

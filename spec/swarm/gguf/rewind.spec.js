@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { kvBytes } from 'sepal/model';
 import { Gateways, textOf } from '../../gateway/support.js';
-import { midAnswer, PROMPT, slowed } from '../support.js';
+import { midAnswer, PROMPT, readTo, slowed } from '../support.js';
 import { GgufSwarm, useGgufs } from './support.js';
 
 const RAW = { raw: true, maxTokens: 12 };
@@ -44,6 +44,24 @@ for (const [name, blocks, ranges] of [
       const [reused, opened] = await turn(`${LONG}?!`, 12);
       if (swarm.model.config.stateBytes > 0) assert.equal(opened, 2);
       assert.equal(reused, opened === 1 ? LONG.length + 1 : 0);
+    });
+
+    it('copies a cache only where that gives the same answer', async () => {
+      await swarm.start(ranges);
+      const client = await swarm.client();
+      const ask = (prompt) => client.generate(prompt, { ...RAW, reuseKey: '' });
+      const prompt = PROMPT.repeat(8);
+      const original = await readTo(ask(prompt), 8);
+      const copy = async () => {
+        const { tokenIds, failovers, reusedTokens } = await ask(`${prompt}?`).complete();
+        assert.deepEqual([tokenIds, failovers], [swarm.expected(`${prompt}?`, 12), 0]);
+        return reusedTokens;
+      };
+      assert.equal(await copy(), swarm.model.config.stateBytes > 0 ? 0 : prompt.length);
+      // That made the cache grow, which left the original only its window. Another raw prompt drops the kept copy.
+      await ask('Why').complete();
+      assert.equal(await copy(), 0);
+      assert.deepEqual((await original.complete()).tokenIds, swarm.expected(prompt, 12));
     });
 
     it('takes turns in a budget of one answer', async () => {

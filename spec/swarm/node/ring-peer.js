@@ -38,8 +38,9 @@ export class RingPeer {
     const room = { maxLength: 256, reserve: 1, sinceMs: Date.now(), waits: true, priority: 0 };
     const blocks = { identity: this.identity, start: 0, end: 2, next: { token: ring.newToken() } };
     await tell({ kind: 'open', token, ...room, ...blocks, ...fields });
-    assert.deepEqual(await read(), { kind: 'opened' });
-    return { frames, token, read, tell, step: (step) => frames.write(stepFrame(token, step)).then(read) };
+    const { kind, copied } = await read();
+    assert.equal(kind, 'opened');
+    return { copied, frames, token, read, tell, step: (step) => frames.write(stepFrame(token, step)).then(read) };
   }
 
   /** Resolves to whether each step was taken. */

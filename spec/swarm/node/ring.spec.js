@@ -4,6 +4,7 @@ import { kvBytes, KV_STEP_TOKENS, openCheckpoint } from 'sepal/model';
 import { createHost } from '#lib/swarm/net/host.js';
 import { HEARTBEAT, RING_PUSH } from '#lib/swarm/wire/protocols.js';
 import { answerTo, encodeMessage, newToken } from '#lib/swarm/wire/ring.js';
+import { assertSame } from '../../model/support/values.js';
 import { keepForSuite } from '../../support/hooks.js';
 import { until } from '../../support/until.js';
 import { brake, Swarm, tasksOf } from '../support.js';
@@ -60,6 +61,7 @@ describe('a node of a ring', () => {
     'a short token': [{ token: 'short' }, /"token"/],
     'no next node': [{ next: undefined }, /has a next node/],
     'a next node after the whole model': [{ end: 6 }, /has a next node/],
+    'a copy that is longer than its room': [{ copy: { token: newToken(), length: 2 } }, /copy of 2 tokens/],
     'an unknown field': [{ adapter: 'x' }, /adapter/],
   })) {
     it(`refuses a session with ${name}`, () => isRefused(() => peer.open(fields), code, message));
@@ -122,6 +124,42 @@ describe('a node of a ring', () => {
     await assert.rejects(other.open({ token: session.token }), { code: 'SESSION_EXISTS' });
     assert.deepEqual(await other.push(session.token, {}), [true]);
     assert.deepEqual((await session.read()).pushed, [true]);
+  });
+
+  it("copies the start of a peer's own session, and of no other", async () => {
+    const original = await peer.open();
+    await original.step({ tokens: [1, 2, 3] });
+    const copy = (by, fields, length = 2) =>
+      by.open({ reserve: 4, copy: { token: original.token, length }, ...fields });
+    const refused = [
+      await copy(other),
+      await copy(peer, { end: 4 }),
+      await copy(peer, {}, 4),
+      await copy(peer, { copy: { token: newToken(), length: 2 } }),
+    ];
+    for (const session of refused) {
+      assert.equal(session.copied, false);
+      await assert.rejects(session.step({ position: 2 }), { code: 'BAD_MESSAGE', message: /has only 0/ });
+    }
+    const own = await copy(peer);
+    const { hidden } = await original.step({ id: 1, position: 2 });
+    await original.step({ id: 2, tokens: [4, 5, 6] });
+    assert.equal(own.copied, true);
+    assertSame((await own.step({ position: 2 })).hidden, hidden);
+  });
+
+  it('books a copy in full, and takes room for it from any kept session but its original', async () => {
+    const reserve = 4 * KV_STEP_TOKENS;
+    const [original, newer] = [await peer.open({ reserve }), await peer.open({ reserve })];
+    for (const [sinceMs, session] of [original, newer].entries()) {
+      await session.tell({ kind: 'seniority', sinceMs, kept: true });
+      await session.step();
+    }
+    const copy = { token: original.token, length: 1 };
+    await assert.rejects(peer.open({ reserve: reserve + 1, copy, waits: false }), { code: 'BUDGET_FULL' });
+    assert.equal((await peer.open({ reserve, copy, waits: false })).copied, true);
+    await assert.rejects(newer.read(), { code: 'BUDGET_FULL' });
+    assert.equal((await gauges()).kvBytes, 8 * stepBytes);
   });
 
   it('runs a step once, from whichever copy comes first, and takes no push out of order or without the token', async () => {

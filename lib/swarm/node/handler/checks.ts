@@ -18,6 +18,9 @@ export function checkOpen(open: Open, served: Served): Open {
   if (maxLength > contextTokens || reserve > maxLength) {
     throw badMessage(`"reserve" is ${reserve} and "maxLength" ${maxLength}, in a context of ${contextTokens} tokens`);
   }
+  if (open.copy && open.copy.length > reserve) {
+    throw badMessage(`A copy of ${open.copy.length} tokens does not fit in "reserve" (${reserve})`);
+  }
   if ((next === undefined) !== (end - start === modelBlocks)) {
     throw badMessage('A session has a next node unless it has the whole model');
   }

@@ -2,30 +2,30 @@ import { type Deferred, deferred, onAbort } from '../../../async.js';
 import { SepalError } from '../../../errors.js';
 import type { HandlerSession } from '../../../pool/types.js';
 import { Link, type LinkEnd } from '../../../threads/link.js';
-import type { BudgetAnswer, BudgetRequest } from '../events.js';
+import type { BudgetAnswer, BudgetRequest, Granted } from '../events.js';
 
 /** A handler's end of its link to the node's main thread. */
 export class MainLink {
   readonly #link: Link<BudgetRequest, BudgetAnswer>;
   /** The sessions that wait for an answer from the KV budget. */
-  readonly #asked = new Map<string, Deferred<number>>();
+  readonly #asked = new Map<string, Deferred<Granted>>();
 
   constructor(end: LinkEnd) {
     this.#link = new Link<BudgetRequest, BudgetAnswer>(end, (answer) => {
       const asked = this.#asked.get(answer.sessionId);
-      if (answer.kind === 'GRANTED') asked?.resolve(answer.grant);
+      if (answer.kind === 'GRANTED') asked?.resolve(answer);
       else asked?.reject(new SepalError(answer.code, answer.message));
     });
   }
 
-  /** Resolves to the id of the session's grant, once that has `bytes`. After a rejection, the session must end. */
+  /** Resolves once the session's grant has `bytes`. After a rejection, the session must end. */
   async askForRoom(
     { id, signal }: Pick<HandlerSession, 'id' | 'signal'>,
     bytes: number,
     timeoutMs: number,
-  ): Promise<number> {
+  ): Promise<Granted> {
     signal.throwIfAborted();
-    const asked = deferred<number>();
+    const asked = deferred<Granted>();
     const unwatch = onAbort(signal, () => asked.reject(signal.reason));
     const expire = (): void =>
       asked.reject(

@@ -1,5 +1,6 @@
 import { type Deferred, deferred, noop, onAbort } from '../../../async.js';
 import { SepalError } from '../../../errors.js';
+import type { CopyInput } from '../../../model/blocks/input.js';
 import { type Choice, type Step, type StepInput } from '../../../model/steps/step.js';
 import type { HandlerSession, Step as Frame } from '../../../pool/types.js';
 import { roundUpToStep } from '../../rules/context.js';
@@ -53,7 +54,7 @@ class RingSession {
     this.#read().then(() => this.#end(), noop);
     try {
       await this.#room.growTo(this.#open.reserve, this.#open.waits ? undefined : 0);
-      yield encodeMessage({ kind: 'opened' });
+      yield encodeMessage({ kind: 'opened', copied: this.#open.copy && (await this.#copy(this.#open.copy.length)) });
       while (!signal.aborted) {
         if (this.#arrived) yield* this.#run(this.#take(this.#arrived));
         else if (this.#isHalting && !this.#isStepOut) yield this.#halted();
@@ -66,6 +67,17 @@ class RingSession {
       unwatch();
       this.#arrived?.taken();
     }
+  }
+
+  /** Whether the session now has the first `length` tokens of the one that its `open` names. */
+  async #copy(length: number): Promise<boolean> {
+    const { start, end, priority } = this.#open;
+    const { grant, originalGrant } = this.#room;
+    if (originalGrant === undefined) return false;
+    const input: CopyInput = { originalGrant, length, start, end, grant: grant! };
+    const isCopied = await this.#session.run<boolean>(input, { cost: 0, priority, signal: this.#ended.signal });
+    if (isCopied) this.#progress.length = length;
+    return isCopied;
   }
 
   /** Beside the loop, so that a halt or an end reaches a step that is running. */

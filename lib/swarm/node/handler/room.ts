@@ -12,6 +12,7 @@ const RETRY: Backoff = { firstMs: 10, maxMs: 1000 };
 export class SessionRoom {
   /** Its id in the table of grants, once it has room. */
   grant: number | undefined;
+  originalGrant: number | undefined;
   readonly #context: HandlerContext;
   readonly #session: Pick<HandlerSession, 'id' | 'signal'>;
 
@@ -25,8 +26,10 @@ export class SessionRoom {
     const { served, main, grants } = this.#context;
     // A token takes a cell in every loaded block, whichever of them its session uses.
     const bytes = sequences * sizeOf(served.blocks) * blockCacheBytes(served, tokens);
-    if (!((grants.bytesOf(this.grant) ?? -1) >= bytes))
-      this.grant = await main.askForRoom(this.#session, bytes, timeoutMs);
+    if ((grants.bytesOf(this.grant) ?? -1) >= bytes) return;
+    const granted = await main.askForRoom(this.#session, bytes, timeoutMs);
+    this.grant = granted.grant;
+    this.originalGrant = granted.originalGrant;
   }
 }
 

@@ -37,7 +37,7 @@ export class HandlerLinks {
     if (!record) return; // It has ended, and its handler is about to hear so.
     const answer = (refusal?: SepalError): void => {
       if (refusal) link.send({ kind: 'REFUSED', sessionId, code: refusal.code, message: refusal.message });
-      else link.send({ kind: 'GRANTED', sessionId, grant: record.grant! });
+      else link.send({ kind: 'GRANTED', sessionId, grant: record.grant!, originalGrant: record.originalGrant });
     };
     if (record.isLate) answer(new SepalError('NODE_DRAINING', 'This node is draining, and takes no new requests'));
     else this.#peers.budget.ask(record, { bytes: event.bytes, waits: event.waits, answer });

@@ -19,6 +19,8 @@ export interface Claim {
   seniority?: Seniority | undefined;
   /** Its id in the table of grants. A session that has one has a slot. */
   grant?: number | undefined;
+  /** The grant of the session that it opens as a copy of. It does not preempt that one to get its first room. */
+  originalGrant?: number | undefined;
   /** What it is waiting for. */
   need?: Need | undefined;
 }
@@ -157,7 +159,9 @@ export class KvBudget {
 
   /** The lowest in rank that together make enough room, or undefined if even all of them would not. */
   #victims(claim: Claim, need: Need, below: Claim[]): Claim[] | undefined {
-    const candidates = below.filter((other) => other.seniority && hasSlot(other) && !isSameRequest(claim, other));
+    const isSpared = (other: Claim): boolean =>
+      isSameRequest(claim, other) || (!hasSlot(claim) && other.grant === claim.originalGrant);
+    const candidates = below.filter((other) => other.seniority && hasSlot(other) && !isSpared(other));
     const victims: Claim[] = [];
     let shortfall = this.#shortfall(claim, need);
     const take = (helps: (other: Claim) => boolean): boolean => {

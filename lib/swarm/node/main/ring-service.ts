@@ -80,6 +80,13 @@ export class RingService {
     return outcome === 'delivered' || outcome === 'duplicate';
   }
 
+  /** The node before knows a session's push token too, so that alone does not let a peer copy it. */
+  #grantOf(token: string | undefined, peer: PeerUsage): number | undefined {
+    const session = token === undefined ? undefined : this.#sessions.get(token);
+    const record = session && this.#peers.sessions.get(session.id);
+    return record?.peerId === peer.id ? record.grant : undefined;
+  }
+
   readonly #receivePushes = async (frames: FrameStream, peer: PeerUsage): Promise<void> => {
     if (this.pushStreams === MAX_PUSH_STREAMS) return frames.abort();
     let release = noop;
@@ -123,6 +130,7 @@ export class RingService {
           if (open.next) this.#forwarders.add((forwarder = new Forwarder(this.#targets, open.next, write)));
         }
         const record = this.#peers.sessions.get(session.id);
+        if (record && 'copy' in message) record.originalGrant = this.#grantOf(message.copy?.token, peer);
         if (record && 'sinceMs' in message) this.#peers.setSeniority(record, { kept: false, ...message });
         if (message.kind === 'seniority' || message.kind === 'alive') return session.touch();
         return session.send(frame).catch(unlessEnded);
