@@ -1,31 +1,20 @@
 import PQueue from 'p-queue';
 import { noop, onAbort } from '../../async.js';
-import { invalid, SepalError } from '../../errors.js';
+import { SepalError } from '../../errors.js';
 import { MB } from '../../limits.js';
 import type { VocabularyTable } from '../engine/vocabulary.js';
 import { abortedError } from '../options.js';
-import type { EncodeOptions, Turn } from '../text/index.js';
-import type { ChatMessage, Checkpoint } from '../types.js';
+import type { Turn } from '../text/chat.js';
+import type { EncodeOptions } from '../text/index.js';
+import type { Checkpoint } from '../types.js';
 import { PromptEncoder } from './prompt-encoder.js';
+import { countCharacters, MAX_CHARACTERS_PER_TOKEN } from './prompt-size.js';
 import type { Prompt } from './protocol.js';
 
-/** Prose has about 4, and indented code about 6. Text with more is refused unread. */
-const MAX_CHARACTERS_PER_TOKEN = 16;
 /** For each of the two threads. */
 const MAX_WAITING_CHARACTERS = 64 * MB;
 /** At worst, a run of one letter, this takes about a tenth of a second. */
 const MAX_SHORT_CHARACTERS = 16_384;
-
-function countCharacters(prompt: Prompt): number {
-  if (typeof prompt === 'string') return prompt.length + 'user'.length;
-  if (!Array.isArray(prompt)) throw invalid('prompt', 'a string or a list of messages', prompt);
-  return prompt.reduce((sum: number, message: Partial<ChatMessage> | undefined, i) => {
-    const { role, content } = message ?? {};
-    if (typeof role === 'string' && typeof content === 'string')
-      return sum + role.length + content.length + MAX_CHARACTERS_PER_TOKEN;
-    throw invalid(`prompt[${i}]`, 'a message whose role and content are strings', message);
-  }, 0);
-}
 
 /** Prompts that share a thread, the shortest first. The thread starts when one needs it, and so again after a death. */
 class Lane {
@@ -125,13 +114,13 @@ export class Prompts {
     const { contextTokens } = this.#checkpoint.config;
     const tooLong = (size: string): SepalError =>
       new SepalError('CONTEXT_EXCEEDED', `A prompt of ${size} leaves no room in a context of ${contextTokens} tokens`);
-    const characters = countCharacters(prompt);
+    const characters = countCharacters(prompt, how);
     if (prompt.length === 0) throw new SepalError('INVALID_ARGUMENT', 'The prompt is empty');
     if (characters > contextTokens * MAX_CHARACTERS_PER_TOKEN) throw tooLong(`about ${characters} characters`);
 
     const lane = characters > MAX_SHORT_CHARACTERS ? this.#long : this.#short;
     const turn = await lane.encode(prompt, how, characters, signal);
-    if (turn.ids.length >= contextTokens) throw tooLong(`${turn.ids.length} tokens`);
+    if (turn.ids.length >= (how.maxTokens ?? contextTokens)) throw tooLong(`${turn.ids.length} tokens`);
     return turn;
   }
 }

@@ -3,8 +3,8 @@ import { join } from 'node:path';
 import { SepalError } from '../../errors.js';
 import type { VocabularyTable } from '../engine/vocabulary.js';
 import type { Checkpoint } from '../types.js';
-import { anyOf, looksLikeTag } from './chat.js';
-import { chatTemplate } from './template.js';
+import { anyOf, looksLikeTag } from './controls.js';
+import { chatTemplates } from './template.js';
 import { tokensOf, type Vocabulary } from './vocabulary.js';
 import { type Encode, encodeInWindows } from './windows.js';
 
@@ -19,7 +19,7 @@ export function ggufVocabulary(
   const { added, before, after, padsStart } = table;
   const tokens = tokensOf(table);
   const path = join(folder, gguf!.header.file);
-  const source = gguf!.keys['tokenizer.chat_template']?.value;
+  const sourceOf = (suffix: string): unknown => gguf!.keys[`tokenizer.chat_template${suffix}`]?.value;
   const tags = [...added].filter(([, { content, special }]) => special || looksLikeTag(content));
   const idOf = new Map(tags.map(([id, { content }]) => [content, id]));
   const anyTag = anyOf([...idOf.keys()]);
@@ -27,13 +27,13 @@ export function ggufVocabulary(
   const encodeShort: Encode = (text, continues) =>
     continues && padsStart ? tokenize(BUFFER + text).slice(bufferIds) : tokenize(text);
 
-  function encode(text: string, encodeSection: (section: string) => Iterable<number[]>): number[] {
+  function encode(text: string, maxTokens: number, encodeSection: (section: string) => Iterable<number[]>): number[] {
     const ids: number[] = [];
     const addSection = (section: string): void => {
       const trims = added.get(ids.at(-1)!)?.trims;
       for (const more of encodeSection(trims ? section.replace(/^[ \t-\r]+/, '') : section)) {
         // The rest could take a minute.
-        if (ids.length > config.contextTokens) throw tooLong(config.contextTokens);
+        if (ids.length > maxTokens) throw tooLong(maxTokens, config.contextTokens);
         ids.push(...more);
       }
     };
@@ -64,16 +64,18 @@ export function ggufVocabulary(
     }
   }
 
-  const encodePlain = (text: string): number[] => encode(text, (each) => encodeInWindows(encodeShort, each, false));
+  const encodePlain = (text: string, maxTokens: number): number[] =>
+    encode(text, maxTokens, (each) => encodeInWindows(encodeShort, each, false));
   return {
     ...tokens,
     path,
     namedIds: [...table.endTokenIds, ...Object.values(table.names).flatMap((name) => idOf.get(name) ?? [])],
     unknownIds: tags.flatMap(([id, { isUnknown }]) => (isUnknown ? id : [])),
-    render: chatTemplate(path, typeof source === 'string' && source ? { path, source } : undefined, table.names),
+    templates: chatTemplates(path, path, { default: sourceOf(''), tool_use: sourceOf('.tool_use') }, table.names),
     encode: encodePlain,
-    encodeRaw: (text) => [...before, ...encodePlain(text), ...after],
-    encodeEscaped: (escaped, restore, isControl) => encode(escaped, (each) => encodeAsText(restore(each), isControl)),
+    encodeRaw: (text, maxTokens) => [...before, ...encodePlain(text, maxTokens), ...after],
+    encodeEscaped: (escaped, restore, isControl, maxTokens) =>
+      encode(escaped, maxTokens, (each) => encodeAsText(restore(each), isControl)),
     // As in llama.cpp's server, these are there once, whether or not the template writes them.
     frame: (ids, isWhole) => [
       ...before.filter((id) => id !== ids[0]),
@@ -83,8 +85,8 @@ export function ggufVocabulary(
   };
 }
 
-const tooLong = (tokens: number): SepalError =>
+const tooLong = (tokens: number, contextTokens: number): SepalError =>
   new SepalError(
     'CONTEXT_EXCEEDED',
-    `A prompt of over ${tokens} tokens leaves no room in a context of ${tokens} tokens`,
+    `A prompt of over ${tokens} tokens leaves no room in a context of ${contextTokens} tokens`,
   );

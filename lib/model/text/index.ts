@@ -1,22 +1,18 @@
 import { invalid, show } from '../../errors.js';
 import { broken } from '../checkpoint/files.js';
-import { PLAIN, type ReplyFormat } from '../reply/format.js';
-import type { ChatMessage, ChatOptions, Checkpoint } from '../types.js';
-import { ChatEncoder } from './chat.js';
+import { PLAIN } from '../reply/format.js';
+import type { ChatMessage, Checkpoint } from '../types.js';
+import { ChatEncoder, type Turn } from './chat.js';
 import { type StreamDecoder, streamDecoder } from './decoder.js';
 import { readJsonVocabulary } from './json.js';
+import type { RenderOptions } from './render.js';
 import { tableOf, type Tokens, type TokenTable, type Vocabulary } from './vocabulary.js';
 
-export interface EncodeOptions extends ChatOptions {
+export interface EncodeOptions extends RenderOptions {
   /** Skips the chat template. The name of a special token then becomes that token. */
   readonly raw?: boolean | undefined;
-  /** False ends with the last message, and leaves out the heading of the answer. */
-  readonly addGenerationPrompt?: boolean | undefined;
-}
-
-export interface Turn {
-  readonly ids: number[];
-  readonly reply: ReplyFormat;
+  /** The most tokens that are of use. By default, the model's context. */
+  readonly maxTokens?: number | undefined;
 }
 
 export interface Detokenizer {
@@ -46,25 +42,21 @@ export const detokenizer = ({ added, endTokenIds, padsStart, bytesOf }: Tokens):
 /** Reads tokenizer.json, unless it is given a GGUF's vocabulary. */
 export async function loadTokenizer(checkpoint: Checkpoint, ofGguf?: Vocabulary): Promise<LoadedTokenizer> {
   const vocabulary = ofGguf ?? (await readJsonVocabulary(checkpoint));
-  const { vocabSize } = checkpoint.config;
-  // Made on first use, because it runs the template, and raw prompts must work whatever that does.
-  let chat: ChatEncoder | undefined;
-
-  function encodeChat(prompt: string | readonly ChatMessage[], addGenerationPrompt: boolean): number[] {
-    const messages = typeof prompt === 'string' ? [{ role: 'user', content: prompt }] : prompt;
-    const ids = (chat ??= new ChatEncoder(vocabulary)).encode(messages, addGenerationPrompt);
-    return vocabulary.frame?.(ids, addGenerationPrompt) ?? ids;
-  }
+  const { vocabSize, contextTokens } = checkpoint.config;
+  const chat = new ChatEncoder(vocabulary);
 
   return {
     ...detokenizer(vocabulary),
     listTokens: () => tableOf(vocabulary, vocabSize),
-    encode(prompt, { raw = false, addGenerationPrompt = true } = {}) {
+    encode(prompt, { raw = false, maxTokens = contextTokens, ...options } = {}) {
       if (raw && typeof prompt !== 'string') throw invalid('A raw prompt', 'a string', prompt);
-      const ids = raw ? vocabulary.encodeRaw(prompt as string) : encodeChat(prompt, addGenerationPrompt);
+      const messages = typeof prompt === 'string' ? [{ role: 'user', content: prompt }] : prompt;
+      const { ids, reply } = raw
+        ? { ids: vocabulary.encodeRaw(prompt as string, maxTokens), reply: PLAIN }
+        : chat.encode(messages, options, maxTokens);
       if (ids.length === 0) throw invalid('prompt', 'at least one token long', prompt);
       const stray = ids.find((id) => id >= vocabSize);
-      if (stray === undefined) return { ids, reply: PLAIN };
+      if (stray === undefined) return { ids, reply };
       const name = vocabulary.added.get(stray)?.content ?? Buffer.from(vocabulary.bytesOf(stray)).toString();
       throw broken(vocabulary.path, `gives ${show(name)} the id ${stray}, but "vocab_size" is ${vocabSize}`);
     },

@@ -6,7 +6,7 @@ import { messageOf } from '../../errors.js';
 import { broken, isObject, type JsonObject, readJson, unsupported } from '../checkpoint/files.js';
 import type { Checkpoint } from '../types.js';
 import { readSpelling } from './decoder.js';
-import { loadTemplate } from './template.js';
+import { loadTemplates } from './template.js';
 import type { Vocabulary } from './vocabulary.js';
 
 /** What is used of the tokenizer library, whose own declarations do not resolve under Node's module rules. */
@@ -49,7 +49,7 @@ export async function readJsonVocabulary({ folder, config }: Checkpoint): Promis
   const settings = (await readJson(join(folder, 'tokenizer_config.json'))) ?? {};
   const spelling = readSpelling(path, json.decoder);
   const named = [namedTokens(await readJson(join(folder, 'special_tokens_map.json'))), namedTokens(settings)] as const;
-  const render = await loadTemplate(folder, settings, { ...named[0], ...named[1] });
+  const templates = await loadTemplates(folder, settings, { ...named[0], ...named[1] });
   let library: Library;
   try {
     library = new LibraryTokenizer(json, settings);
@@ -78,7 +78,7 @@ export async function readJsonVocabulary({ folder, config }: Checkpoint): Promis
     unknownIds: idsOf([library.model.unk_token]),
     padsStart: spelling.padsStart,
     bytesOf,
-    render,
+    templates,
     encode,
     encodeRaw: (text) => library.encode(text, { add_special_tokens: true }).ids,
     // The characters go back after the tokenizer has looked for added tokens, and before it cuts words.

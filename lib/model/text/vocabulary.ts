@@ -1,5 +1,5 @@
 // What is needed of a tokenizer, whether it comes from tokenizer.json or from a GGUF.
-import type { ChatTemplate } from './template.js';
+import type { ChatTemplates } from './template.js';
 
 /** Enough to turn ids into text. */
 export interface Tokens {
@@ -39,13 +39,18 @@ export interface Vocabulary extends Tokens {
   /** These are control tokens whether or not they are marked special. */
   readonly namedIds: readonly number[];
   readonly unknownIds: readonly number[];
-  readonly render: ChatTemplate;
-  /** With the tokens that the tokenizer puts around a text. */
-  encodeRaw(text: string): number[];
+  readonly templates: ChatTemplates;
+  /** With the tokens that the tokenizer puts around a text. Each of these three may give up past `maxTokens`. */
+  encodeRaw(text: string, maxTokens: number): number[];
   /** Adds no token. */
-  encode(text: string): number[];
+  encode(text: string, maxTokens: number): number[];
   /** Finds control tokens in `escaped`, and encodes what is between them, once restored, as text that has none. */
-  encodeEscaped(escaped: string, restore: (section: string) => string, isControl: (id: number) => boolean): number[];
+  encodeEscaped(
+    escaped: string,
+    restore: (section: string) => string,
+    isControl: (id: number) => boolean,
+    maxTokens: number,
+  ): number[];
   /** Adds to a conversation what its template may have left out. */
   frame?(ids: number[], isWhole: boolean): number[];
 }

@@ -169,12 +169,21 @@ export class SwarmClient implements AsyncDisposable {
 
   /** Renders and tokenizes a prompt for `generate`, and says how the model will write its answer. It asks no node. */
   async encode(prompt: string | readonly ChatMessage[], options: EncodeOptions = {}): Promise<EncodedPrompt> {
+    const encoded = await this.#encode(prompt, options);
+    checkRoom(this.#host, encoded);
+    return encoded;
+  }
+
+  /** Also for a prompt that is too long to answer, up to four times the model's context. */
+  async countTokens(prompt: string | readonly ChatMessage[], options: EncodeOptions = {}): Promise<number> {
+    return (await this.#encode(prompt, options, 4 * this.#host.contextTokens)).ids.length;
+  }
+
+  #encode(prompt: string | readonly ChatMessage[], options: EncodeOptions, maxTokens?: number): Promise<EncodedPrompt> {
     this.#checkOpen();
     resolveLimits(options, {}, ENCODE_OPTIONS);
     checkSignal(options.signal);
-    const encoded = await encodePrompt(this.#host, prompt, options);
-    checkRoom(this.#host, encoded);
-    return encoded;
+    return encodePrompt(this.#host, prompt, options, maxTokens);
   }
 
   /** A string is one message from the user, unless `raw` is set. */

@@ -46,11 +46,14 @@ export async function encodePrompt(
   host: EncodingHost,
   prompt: string | readonly ChatMessage[],
   { raw, signal, ...chat }: EncodeOptions,
+  maxTokens?: number,
 ): Promise<EncodedPrompt> {
   if (signal?.aborted) throw abortReason(signal);
-  const turn = await host.tokenizer.prompts.encodeTurn(prompt, { ...chat, raw }, signal).catch((error: SepalError) => {
-    throw error.code === 'CONTEXT_EXCEEDED' ? tooLong(host, error.code, error.message) : error;
-  });
+  const turn = await host.tokenizer.prompts
+    .encodeTurn(prompt, { ...chat, raw, maxTokens }, signal)
+    .catch((error: SepalError) => {
+      throw error.code === 'CONTEXT_EXCEEDED' ? tooLong(host, error.code, error.message) : error;
+    });
   if (signal?.aborted) throw abortReason(signal);
   // A copy, since callers add to their list of messages while they read the answer.
   if (typeof prompt !== 'string') return { ...turn, chat, source: prompt.map((message) => ({ ...message })) };

@@ -1,0 +1,105 @@
+// Templates do not say what they support, so each is tried once on small conversations.
+import type { JsonObject } from '../checkpoint/files.js';
+import type { CallFormat } from '../reply/format.js';
+import { match, sequence } from '../reply/shapes.js';
+import { CALL_SYNTAX } from '../reply/syntax.js';
+import type { ChatTemplate } from './template.js';
+
+export interface ToolSupport {
+  readonly calls: CallFormat;
+  /** False for the generic form: the template has no tools, or a format of calls that Sepal cannot read. */
+  readonly isNative: boolean;
+  readonly keepsSystem: boolean;
+  readonly keepsCalls: boolean;
+  /** Two calls in one message. */
+  readonly keepsParallelCalls: boolean;
+  readonly keepsResults: boolean;
+  readonly needsDescription: boolean;
+  /** How it takes a call's arguments. */
+  readonly takes: 'object' | 'text' | 'either';
+  /** All that it wrote for tools, calls and results. */
+  readonly samples: string;
+}
+
+/** Empty if the template refuses. */
+export function tryRender(template: ChatTemplate, variables: JsonObject): string {
+  try {
+    return template.render({ add_generation_prompt: true, ...variables });
+  } catch {
+    return '';
+  }
+}
+
+export const USER = { role: 'user', content: 'probe_question' };
+const NAME = 'probe_tool';
+const PARAMETERS = { type: 'object', properties: { key: { type: 'string', description: 'a' } }, required: ['key'] };
+
+function formatOfCall(rendered: string): CallFormat | undefined {
+  return (Object.keys(CALL_SYNTAX) as CallFormat[]).find((format) => {
+    const syntax = CALL_SYNTAX[format];
+    // Llama's is bare JSON, as is found inside other formats' tags.
+    const before = format === 'llama' ? '<|end_header_id|>\n\n' : '';
+    const isXml = format === 'xml';
+    const head = sequence(before, syntax.open, syntax.head(NAME), isXml ? '<parameter=key>\n' : '{');
+    for (let at = 0; at < rendered.length; at++) {
+      if (match(head, rendered, at).end >= 0) return !isXml || rendered.includes('</function>\n</tool_call>', at);
+    }
+    return false;
+  });
+}
+
+/** For a template that drops calls, from what it tells the model. */
+function formatOfInstructions(rendered: string): CallFormat | undefined {
+  if (rendered.includes('<|tool_call|>') && rendered.includes('<|start_of_role|>')) return 'granite';
+  return /<tool_call>\s*\{"name"/.test(rendered) ? 'hermes' : undefined;
+}
+
+/** The same template, used as if it knew no tools. */
+export const asGeneric = (support: ToolSupport): ToolSupport => ({
+  ...support,
+  calls: 'hermes',
+  isNative: false,
+  keepsCalls: false,
+  keepsResults: false,
+});
+
+export function probeTools(template: ChatTemplate): ToolSupport {
+  const render = (messages: JsonObject[], fields: JsonObject = { description: 'a' }): string =>
+    tryRender(template, {
+      messages,
+      tools: [{ type: 'function', function: { name: NAME, ...fields, parameters: PARAMETERS } }],
+    });
+  function renderCalls(...values: unknown[]): string {
+    const calls = values.map((value, i) => ({
+      id: `probeCal${i}`,
+      type: 'function',
+      function: { name: NAME, arguments: value },
+    }));
+    const results = calls.map(({ id }) => ({ role: 'tool', content: 'probe_result', tool_call_id: id, name: NAME }));
+    return render([USER, { role: 'assistant', content: '', tool_calls: calls }, ...results]);
+  }
+
+  const listed = render([USER]);
+  const ofObject = renderCalls({ key: 'probe_value' });
+  const ofText = renderCalls('{"key": "probe_value"}');
+  const takes =
+    ofText === ofObject ? 'either' : formatOfCall(ofObject) && ofObject.includes('probe_value') ? 'object' : 'text';
+  const called = takes === 'text' ? ofText : ofObject;
+  const hasCalls = `${ofObject}${ofText}`.includes('probe_value');
+  const format = hasCalls ? formatOfCall(called) : formatOfInstructions(listed);
+  const two = [{ key: 'probe_value' }, { key: 'probe_other' }];
+  const parallel = renderCalls(...(takes === 'text' ? two.map((each) => JSON.stringify(each)) : two));
+  const withSystem = tryRender(template, { messages: [{ role: 'system', content: 'probe_system' }, USER] });
+  const support: ToolSupport = {
+    calls: format ?? 'hermes',
+    isNative: true,
+    keepsSystem: withSystem.includes('probe_system'),
+    keepsCalls: hasCalls,
+    keepsParallelCalls: parallel.includes('probe_value') && parallel.includes('probe_other'),
+    keepsResults: called.includes('probe_result'),
+    needsDescription: render([USER], {}) === '',
+    takes,
+    samples: listed + called + parallel,
+  };
+  return format && listed.includes(NAME) ? support : asGeneric(support);
+}
