@@ -17,6 +17,8 @@ export interface SamplingDefaults {
 
 export interface SamplingOptions extends SamplingDefaults {
   readonly seed?: number | undefined;
+  /** `repetitionPenalty` covers only this many of the latest tokens. -1, the default, is all. */
+  readonly repetitionWindow?: number | undefined;
   /** Taken from the logit of each token that has been generated. */
   readonly presencePenalty?: number | undefined;
   /** The same, for each time that it has been. */
@@ -30,13 +32,16 @@ const between = (min: number, max: number): Rule => [
   (value): boolean => Number.isFinite(value) && value >= min && value <= max,
 ];
 
+const FROM_MINUS_ONE: Rule = ['an integer from -1', (value): boolean => Number.isInteger(value) && value >= -1];
+
 export const SAMPLING_RULES: Record<keyof SamplingOptions, Rule> = {
   temperature: between(0, Infinity),
   topP: between(0, 1),
-  topK: ['an integer from -1', (value): boolean => Number.isInteger(value) && value >= -1],
+  topK: FROM_MINUS_ONE,
   minP: between(0, 1),
   // Far past these, logits overflow.
   repetitionPenalty: between(0.01, 100),
+  repetitionWindow: FROM_MINUS_ONE,
   seed: ['an integer', Number.isInteger],
   presencePenalty: between(-2, 2),
   frequencyPenalty: between(-2, 2),

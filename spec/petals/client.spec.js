@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { swarmStatus } from 'sepal/swarm';
 import { keepForSuite } from '../support/hooks.js';
+import { checkSteering } from '../swarm/client/steering.js';
 import { midAnswer, PROMPT, Swarm } from '../swarm/support.js';
 import { mockPython } from './python.js';
 
@@ -66,6 +67,8 @@ describe('a client with --petals', () => {
     const { tokenIds, failovers } = await client.generate(LONG, { ...options, ...SAMPLED }).complete();
     assert.deepEqual([tokenIds, failovers], [await expected(LONG, SAMPLED), 1]);
   });
+
+  it('holds an answer to a grammar, and scores it, in its own head', () => checkSteering(client));
 
   it('asks a Python server for more room than a prompt that would just fit', async () => {
     const prompt = 'x'.repeat(256);

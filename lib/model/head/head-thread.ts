@@ -3,11 +3,14 @@ import { SepalError, toSepalError } from '../../errors.js';
 import { packError } from '../../threads/clone.js';
 import { serveThread } from '../../threads/serve.js';
 import { Guard } from '../engine/guard.js';
+import type { TokenBytes } from '../grammar/match/constraint.js';
+import type { TokenLogprob } from '../logprobs.js';
 import { tokensOf } from '../text/vocabulary.js';
 import { detokenizer, loadTokenizer } from '../text/index.js';
 import type { ModelConfig } from '../types.js';
 import { type HeadControl, type HeadData, idRows, type Token } from './protocol.js';
 import { Sampler } from './sampler.js';
+import { scoreRows } from './scores.js';
 
 interface OuterLayers {
   embed(ids: readonly number[]): Float32Array;
@@ -22,7 +25,9 @@ const passThrough = ({ hiddenSize }: ModelConfig): OuterLayers => ({
 
 export default serveThread(async ({ checkpoint, table, head }: HeadData): Promise<HeadControl> => {
   const guard = new Guard(head?.handles.guard);
-  const tokenizer = table ? detokenizer(tokensOf(table)) : await loadTokenizer(checkpoint);
+  const loaded = table ? undefined : await loadTokenizer(checkpoint);
+  const tokenizer = loaded ?? detokenizer(tokensOf(table!));
+  let tokenBytes: TokenBytes | undefined = table;
   const layers = await guard.holdAsync(async (): Promise<OuterLayers> => {
     if (!head) return passThrough(checkpoint.config);
     const { Embeddings, OutputHead } = await import('./layers.js');
@@ -36,10 +41,18 @@ export default serveThread(async ({ checkpoint, table, head }: HeadData): Promis
   function choose(sequence: number, logits: Float32Array): Token {
     const state = sequences.get(sequence);
     if (!state) throw new SepalError('SESSION_CLOSED', 'The sequence has finished');
-    const id = state.sampler.choose(logits);
+    const logprobs: TokenLogprob[] = [];
+    const id = state.sampler.choose(logits, logprobs);
     const isEnd = tokenizer.endTokenIds.includes(id);
     const text = isEnd ? '' : state.decoder.push(id);
-    return { id, isEnd, text, name: tokenizer.nameOf(id), embedding: layers.embed([id]) };
+    return {
+      id,
+      isEnd,
+      text,
+      name: tokenizer.nameOf(id),
+      embedding: layers.embed([id]),
+      ...(logprobs.length > 0 && { logprobs }),
+    };
   }
 
   /** Runs `work` under the guard, and gives what it throws the code of a failed task. */
@@ -52,11 +65,13 @@ export default serveThread(async ({ checkpoint, table, head }: HeadData): Promis
   }
 
   return {
-    open(sequence, ids, promptTokens, sampling) {
-      const sampler = new Sampler(sampling, ids.slice(0, promptTokens), table?.suppressedIds);
-      for (const id of ids.slice(promptTokens)) sampler.accept(id);
+    open(sequence, ids, settings) {
+      const all = { suppressedIds: table?.suppressedIds, ...settings };
+      const sampler = Sampler.resume(all, ids, () => (tokenBytes ??= loaded!.listTokens()));
       sequences.set(sequence, { sampler, decoder: tokenizer.decoder(ids) });
     },
+    score: (hidden, scoring) =>
+      compute(() => scoreRows(hidden, checkpoint.config.hiddenSize, scoring, (rows) => layers.project(rows))),
     embed: (ids) => compute(() => layers.embed(ids)),
     choose: (rows) =>
       compute(() => {

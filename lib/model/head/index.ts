@@ -18,6 +18,7 @@ import type { ChatMessage, Checkpoint, ModelConfig } from '../types.js';
 import { fetchEmbeddings, loadOutputHead } from './load.js';
 import { Prompts } from './prompts.js';
 import type { HeadData, LoadedHead, Prompt } from './protocol.js';
+import type { SamplerSettings } from './sampler.js';
 import { HeadSequence, type Sequence } from './sequence.js';
 import { HeadSupervisor } from './supervisor.js';
 
@@ -132,15 +133,15 @@ export class Head implements AsyncDisposable {
   async begin(prompt: Prompt, options: BeginOptions = {}): Promise<Sequence> {
     const sampling = checkSampling(options);
     checkSignal(options.signal);
-    return this.#open(() => this.#prompts.encode(prompt, { raw: options.raw }, options.signal), sampling);
+    return this.#open(() => this.#prompts.encode(prompt, { raw: options.raw }, options.signal), { sampling });
   }
 
-  /** @internal A sequence that already has `tokens`. Those after the first `promptTokens` count as generated. */
-  resume(tokens: readonly number[], promptTokens: number, sampling: SamplingOptions): Promise<Sequence> {
-    return this.#open(() => Promise.resolve([...tokens]), sampling, promptTokens);
+  /** @internal A sequence that already has `tokens`. */
+  resume(tokens: readonly number[], settings: SamplerSettings): Promise<Sequence> {
+    return this.#open(() => Promise.resolve([...tokens]), settings);
   }
 
-  async #open(encode: () => Promise<number[]>, sampling: SamplingOptions, promptTokens?: number): Promise<Sequence> {
+  async #open(encode: () => Promise<number[]>, settings: Omit<SamplerSettings, 'promptTokens'>): Promise<Sequence> {
     if (this.#sequences >= MAX_SEQUENCES) {
       throw new SepalError('TOO_MANY_SESSIONS', `The head already has ${MAX_SEQUENCES} sequences`);
     }
@@ -150,7 +151,7 @@ export class Head implements AsyncDisposable {
     try {
       const ids = await encode();
       const connection = await this.#supervisor.connection;
-      await connection.control.open(number, ids, promptTokens ?? ids.length, sampling);
+      await connection.control.open(number, ids, { promptTokens: ids.length, ...settings });
       return new HeadSequence(connection, number, ids, this.#config, onFinish);
     } catch (error) {
       onFinish();

@@ -3,9 +3,10 @@ import type { LifeHandles } from '../engine/context.js';
 import type { VocabularyTable } from '../engine/vocabulary.js';
 import type { StoredTensor } from '../gguf/types.js';
 import type { Place } from '../hub/spans.js';
-import type { SamplingOptions } from '../sampling.js';
+import type { Scoring, TokenLogprob } from '../logprobs.js';
 import type { EncodeOptions } from '../text/index.js';
 import type { ChatMessage, Checkpoint } from '../types.js';
+import type { SamplerSettings } from './sampler.js';
 
 /** For the head's thread, and for each that encodes prompts. */
 export const START_TIMEOUT_MS = 120_000;
@@ -37,6 +38,8 @@ export interface Token {
   readonly name: string;
   /** The first block's input for this token. */
   readonly embedding: Float32Array;
+  /** @internal One entry, if logprobs are asked for. */
+  readonly logprobs?: TokenLogprob[];
 }
 
 /** The last block's output for the latest token of a sequence. */
@@ -47,8 +50,8 @@ export interface Row {
 
 /** What the main thread may call on the head's thread. */
 export interface HeadControl {
-  /** The ids after the first `promptTokens` count as generated. */
-  open(sequence: number, ids: readonly number[], promptTokens: number, sampling: SamplingOptions): void;
+  open(sequence: number, ids: readonly number[], settings: SamplerSettings): void;
+  score(hidden: Float32Array, scoring: Scoring): TokenLogprob[];
   embed(ids: readonly number[]): Float32Array;
   /** One result for each row, so that a bad row fails alone. */
   choose(rows: readonly Row[]): (Token | { readonly error: PackedError })[];

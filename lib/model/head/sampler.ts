@@ -1,68 +1,128 @@
 import { createHash, randomUUID } from 'node:crypto';
 import { SepalError } from '../../errors.js';
+import { Constraint, type TokenBytes } from '../grammar/match/constraint.js';
+import { logprobOf, notFinite, type TokenLogprob } from '../logprobs.js';
 import type { SamplingOptions } from '../sampling.js';
+import type { AnswerSettings } from '../steps/step.js';
+
+export type SamplerSettings = Pick<AnswerSettings, 'sampling' | 'promptTokens'> & Partial<AnswerSettings>;
+
+interface Rules extends Pick<SamplerSettings, 'suppressedIds' | 'bias' | 'logprobs'> {
+  readonly constraint?: Constraint | undefined;
+}
+
+/** At temperature 1, no random number is lucky enough for a token whose logit is this far below another's. */
+const HOPELESS = 27;
+
+/** For a second look at a row of logits. A thread chooses one token at a time, so its samplers share it. */
+let spare = new Float32Array(0);
+
+/** Valid until the next call. */
+function copyOf(logits: Float32Array): Float32Array {
+  if (spare.length < logits.length) spare = new Float32Array(logits.length);
+  spare.set(logits);
+  return spare.subarray(0, logits.length);
+}
 
 /**
  * Chooses one sequence's tokens. A choice depends only on the logits, the seed, the position and the tokens so far.
- * As in vLLM, the order is penalties, temperature, min-p, top-k and top-p.
+ * As in vLLM, the order is bias, penalties, temperature, min-p, top-k and top-p.
  */
 export class Sampler {
   readonly #options: SamplingOptions;
+  readonly #rules: Rules;
   readonly #seed: string;
-  /** How often each token has been generated. Those that are only in the prompt have 0. */
+  /** How often each token has been generated. */
   readonly #counts = new Map<number, number>();
+  /** Where each token of the sequence was last. */
+  readonly #seenAt = new Map<number, number>();
   readonly #penalises: boolean;
-  readonly #suppressedIds: readonly number[];
   /** Of the next token. */
   #position: number;
 
-  constructor(options: SamplingOptions, promptIds: readonly number[] = [], suppressedIds: readonly number[] = []) {
+  /** After a failover, `tokens` has generated ones too. `tokenBytes` is called only for a grammar. */
+  static resume(settings: SamplerSettings, tokens: readonly number[], tokenBytes: () => TokenBytes): Sampler {
+    const { sampling, promptTokens, grammar, endIds = [], shown } = settings;
+    const constraint = grammar && new Constraint(grammar, tokenBytes(), endIds, shown);
+    const sampler = new Sampler(sampling, tokens.slice(0, promptTokens), { ...settings, constraint });
+    sampler.accept(tokens.slice(promptTokens));
+    return sampler;
+  }
+
+  constructor(options: SamplingOptions, promptIds: readonly number[] = [], rules: Rules = {}) {
     const { presencePenalty, frequencyPenalty, repetitionPenalty = 1 } = options;
     this.#options = options;
-    this.#suppressedIds = suppressedIds;
+    this.#rules = rules;
     this.#position = promptIds.length;
     this.#seed = String(options.seed ?? randomUUID());
     this.#penalises = Boolean(presencePenalty || frequencyPenalty || repetitionPenalty !== 1);
-    if (repetitionPenalty !== 1) for (const id of promptIds) this.#counts.set(id, 0);
+    if (repetitionPenalty !== 1) promptIds.forEach((id, position) => this.#seenAt.set(id, position));
   }
 
-  /** Overwrites `logits`. */
-  choose(logits: Float32Array): number {
+  /** May overwrite `logits`. If logprobs are asked for, the token's is added to `logprobs`. */
+  choose(logits: Float32Array, logprobs: TokenLogprob[] = []): number {
     const id = this.peek(logits, []);
-    this.accept(id);
+    if (this.#rules.logprobs !== undefined) logprobs.push(logprobOf(logits, id, this.#rules.logprobs));
+    this.accept([id]);
     return id;
   }
 
-  /** What it would choose after `drafts`. It overwrites `logits`, and changes nothing else. */
+  /**
+   * What it would choose after `drafts`. It may overwrite `logits`, and changes nothing else.
+   * Most tokens that a model likes fit its grammar, so the vocabulary is gone through only after one that does not.
+   */
   peek(logits: Float32Array, drafts: readonly number[]): number {
+    const { constraint, logprobs } = this.#rules;
+    const adjusted = (): Float32Array =>
+      this.#adjust(constraint || logprobs !== undefined ? copyOf(logits) : logits, drafts);
+    const id = this.#pick(adjusted(), drafts);
+    // After a draft that does not fit, any guess will do.
+    const position = constraint?.after(drafts);
+    if (!position || constraint!.allows(position, id)) return id;
+    const fitting = adjusted();
+    if (constraint!.mask(position, fitting, HOPELESS * (this.#options.temperature ?? 0))) {
+      return this.#pick(fitting, drafts);
+    }
+    throw new SepalError('INVALID_ARGUMENT', 'No token of this model fits the grammar here');
+  }
+
+  /** Takes tokens as generated. `choose` does this with its own. */
+  accept(ids: readonly number[]): void {
+    this.#rules.constraint?.accept(ids);
+    if (this.#penalises) note(ids, this.#position, this.#counts, this.#seenAt);
+    this.#position += ids.length;
+  }
+
+  #adjust(logits: Float32Array, drafts: readonly number[]): Float32Array {
+    const { bias = [], suppressedIds = [] } = this.#rules;
+    for (const [id, amount] of bias) logits[id]! += amount;
     if (this.#penalises) this.#penalise(logits, drafts);
-    for (const id of this.#suppressedIds) logits[id] = -Infinity;
+    for (const id of suppressedIds) logits[id] = -Infinity;
+    return logits;
+  }
+
+  #pick(logits: Float32Array, drafts: readonly number[]): number {
     const id = likeliest(logits);
     if (!this.#options.temperature) return id;
     return this.#draw(logits, this.#weigh(logits, logits[id]!), this.#position + drafts.length);
   }
 
-  /** Takes a token as generated. `choose` does this with its own. */
-  accept(id: number): void {
-    if (this.#penalises) this.#counts.set(id, (this.#counts.get(id) ?? 0) + 1);
-    this.#position++;
-  }
-
   #penalise(logits: Float32Array, drafts: readonly number[]): void {
-    const { presencePenalty = 0, frequencyPenalty = 0, repetitionPenalty = 1 } = this.#options;
-    const counts = drafts.length > 0 ? new Map(this.#counts) : this.#counts;
-    for (const id of drafts) counts.set(id, (counts.get(id) ?? 0) + 1);
-    for (const [id, count] of counts) {
+    const { presencePenalty = 0, frequencyPenalty = 0, repetitionPenalty = 1, repetitionWindow = -1 } = this.#options;
+    const [counts, seenAt] = [this.#counts, this.#seenAt].map((map) => (drafts.length > 0 ? new Map(map) : map));
+    note(drafts, this.#position, counts!, seenAt!);
+    const from = repetitionWindow < 0 ? 0 : this.#position + drafts.length - repetitionWindow;
+    for (const [id, position] of seenAt!) {
       const logit = logits[id]!;
-      logits[id] = logit > 0 ? logit / repetitionPenalty : logit * repetitionPenalty;
-      if (count > 0) logits[id] -= presencePenalty + count * frequencyPenalty;
+      if (position >= from) logits[id] = logit > 0 ? logit / repetitionPenalty : logit * repetitionPenalty;
     }
+    for (const [id, count] of counts!) logits[id]! -= presencePenalty + count * frequencyPenalty;
   }
 
   /** Turns logits into weights, the largest of which is 1, and returns their sum. A token that is ruled out gets 0. */
   #weigh(logits: Float32Array, top: number): number {
     const { temperature = 0, topK = 0, minP = 0 } = this.#options;
-    const lowest = Math.max(top + temperature * Math.log(minP), kthLargest(logits, topK));
+    const lowest = Math.max(top + temperature * Math.log(minP), kthLargest(logits, topK), -Number.MAX_VALUE);
     let total = 0;
     for (let i = 0; i < logits.length; i++) {
       logits[i] = logits[i]! < lowest ? 0 : Math.exp((logits[i]! - top) / temperature);
@@ -86,6 +146,13 @@ export class Sampler {
       for (let i = 0; i < weights.length; i++) if (weights[i]! > floor) mass += weights[i]!;
       if (mass === 0 || mass < topP * total) return id;
     }
+  }
+}
+
+function note(ids: readonly number[], from: number, counts: Map<number, number>, seenAt: Map<number, number>): void {
+  for (const [i, id] of ids.entries()) {
+    counts.set(id, (counts.get(id) ?? 0) + 1);
+    seenAt.set(id, from + i);
   }
 }
 
@@ -142,5 +209,5 @@ function likeliest(logits: Float32Array): number {
   }
   // Minus infinity rules a token out.
   if (Number.isFinite(top) && !Number.isNaN(sum)) return best;
-  throw new SepalError('BAD_OUTPUT', "The last block's output gives logits that are not finite");
+  throw notFinite();
 }

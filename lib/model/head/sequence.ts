@@ -1,4 +1,5 @@
 import { invalid, SepalError } from '../../errors.js';
+import type { Scoring, TokenLogprob } from '../logprobs.js';
 import { checkInteger } from '../options.js';
 import type { ModelConfig } from '../types.js';
 import type { HeadConnection } from './connection.js';
@@ -11,6 +12,8 @@ export interface Sequence extends AsyncDisposable {
   embedPrompt(from: number, to: number): Promise<Float32Array>;
   /** Chooses the token that follows the last row of `lastHidden`, which is the last block's output. */
   next(lastHidden: Float32Array): Promise<Token>;
+  /** @internal `lastHidden` is the last block's output for a slice of the prompt. */
+  score(lastHidden: Float32Array, scoring: Scoring): Promise<TokenLogprob[]>;
   /** Frees the sequence, and returns the text that was held back. It never rejects, and a second call returns ''. */
   finish(): Promise<string>;
 }
@@ -69,6 +72,10 @@ export class HeadSequence implements Sequence {
     } finally {
       this.#choosing = false;
     }
+  }
+
+  async score(lastHidden: Float32Array, scoring: Scoring): Promise<TokenLogprob[]> {
+    return this.#connectionIfOpen().control.score(lastHidden, scoring);
   }
 
   async finish(): Promise<string> {

@@ -1,4 +1,6 @@
+import type { TokenBytes } from '../grammar/match/constraint.js';
 import { Sampler } from '../head/sampler.js';
+import type { TokenLogprob } from '../logprobs.js';
 import { smooth, type TokenCost } from './costs.js';
 import { chooseDrafts, type Drafter } from './drafts.js';
 import { type AnswerSettings, type Choice, MAX_DRAFTS, type Step } from './step.js';
@@ -9,6 +11,7 @@ export interface AnswerHost {
   nowMs(): number;
   /** How many steps of all answers the node has chosen tokens for. */
   stepCount(): number;
+  readonly tokenBytes: () => TokenBytes;
   /** For a new answer. The sampler is only for guessing. */
   draftersFor(sampler: Sampler): Drafter[];
 }
@@ -25,10 +28,9 @@ export class Answer {
 
   /** `tokens` is the sequence so far. After a failover it has generated tokens too. */
   constructor(settings: AnswerSettings, tokens: readonly number[], host: AnswerHost) {
-    const { sampling, promptTokens, suppressedIds, endIds, drafts } = settings;
+    const { endIds, drafts } = settings;
     this.#host = host;
-    this.#sampler = new Sampler(sampling, tokens.slice(0, promptTokens), suppressedIds);
-    for (const id of tokens.slice(promptTokens)) this.#sampler.accept(id);
+    this.#sampler = Sampler.resume(settings, tokens, host.tokenBytes);
     this.#endIds = new Set(endIds);
     this.#drafters = drafts ? host.draftersFor(this.#sampler) : [];
   }
@@ -41,15 +43,17 @@ export class Answer {
     const drafted = step.sampled - 1;
     const drafts = tokens.splice(tokens.length - drafted);
     const ids: number[] = [];
+    const logprobs: TokenLogprob[] = [];
     for (const [index, row] of logits.entries()) {
-      const id = this.#sampler.choose(row);
+      const id = this.#sampler.choose(row, logprobs);
       tokens.push(id);
       ids.push(id);
-      if (this.#endIds.has(id)) return { ids, drafted, next: undefined };
+      if (this.#endIds.has(id)) return { ids, drafted, logprobs, next: undefined };
       if (id !== drafts[index]) break;
     }
-    const next = [tokens.at(-1)!, ...this.#draft(tokens, step, untilLength)];
-    return { ids, drafted, next: { position: tokens.length - 1, tokens: next, sampled: next.length, tokenMs: 0 } };
+    const following = [tokens.at(-1)!, ...this.#draft(tokens, step, untilLength)];
+    const next = { position: tokens.length - 1, tokens: following, sampled: following.length, tokenMs: 0 };
+    return { ids, drafted, logprobs, next };
   }
 
   #draft(tokens: readonly number[], { tokenMs, sampled }: Step, untilLength: number): number[] {

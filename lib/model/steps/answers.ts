@@ -1,4 +1,5 @@
 import { SepalError } from '../../errors.js';
+import type { TokenBytes } from '../grammar/match/constraint.js';
 import type { Sampler } from '../head/sampler.js';
 import { Answer } from './answer.js';
 import type { TokenCost } from './costs.js';
@@ -7,7 +8,7 @@ import type { DraftModel } from './draft-model/model.js';
 import { DraftRecord } from './draft-model/record.js';
 import type { Drafter } from './drafts.js';
 import { LookupDrafter } from './lookup.js';
-import type { Choice, Step } from './step.js';
+import type { Choice, Step, StepsLife } from './step.js';
 
 const nowMs = (): number => performance.now();
 
@@ -17,13 +18,23 @@ export class Answers {
   readonly #vocabSize: number;
   readonly #cost: TokenCost;
   readonly #draftModel: DraftModel | undefined;
+  readonly #tokenBytes: () => TokenBytes;
   readonly #record = new DraftRecord();
   #stepCount = 0;
 
-  constructor(vocabSize: number, cost: TokenCost, draftModel: DraftModel | undefined) {
+  constructor(
+    vocabSize: number,
+    cost: TokenCost,
+    draftModel: DraftModel | undefined,
+    bytes: StepsLife['steps']['tokenBytes'],
+  ) {
     this.#vocabSize = vocabSize;
     this.#cost = cost;
     this.#draftModel = draftModel;
+    this.#tokenBytes = (): TokenBytes => {
+      if (typeof bytes === 'object') return bytes;
+      throw new SepalError('UNSUPPORTED_MODEL', `This node cannot enforce a grammar: ${bytes}`);
+    };
   }
 
   /** Takes a step that has been through every block. Within a prompt there is nothing to choose. */
@@ -35,7 +46,8 @@ export class Answers {
     if (step.sampled === 0) return undefined;
     if (step.answer) {
       const draftersFor = (sampler: Sampler): Drafter[] => this.#draftersFor(number, sampler);
-      const host = { cost: this.#cost, nowMs, stepCount: (): number => this.#stepCount, draftersFor };
+      const stepCount = (): number => this.#stepCount;
+      const host = { cost: this.#cost, nowMs, stepCount, tokenBytes: this.#tokenBytes, draftersFor };
       session.answer = new Answer(step.answer, tokens, host);
     }
     if (!session.answer) {

@@ -8,6 +8,7 @@ import type { LoadOptions } from '../options.js';
 import type { Checkpoint } from '../types.js';
 import type { Draft } from './draft-model/sizes.js';
 import type { StepsLife } from './step.js';
+import { loadTokenBytes } from './token-bytes.js';
 
 export interface StepsOptions extends BlocksOptions {
   /** It is loaded only with the last block. */
@@ -40,6 +41,7 @@ export async function stepsProcessor(checkpoint: Checkpoint, options: StepsOptio
     const embeddings = start === 0 && !config.givesLogits ? await fetchEmbeddings(checkpoint, options) : undefined;
     if (end === config.blocks && !config.givesLogits) head = await loadOutputHead(checkpoint, options);
     if (end === config.blocks && draft) draftModel = await loadDraftModel(draft, options);
+    const tokenBytes = end === config.blocks ? await loadTokenBytes(checkpoint, options) : undefined;
     const cachedTokens = new Int32Array(new SharedArrayBuffer(4));
     const own = blocks.processor as Required<ProcessorOptions<LifeHandles>>;
     const processor: ProcessorOptions<StepsLife> = {
@@ -51,6 +53,7 @@ export async function stepsProcessor(checkpoint: Checkpoint, options: StepsOptio
           blocks: handles,
           embeddings,
           head: head?.beforeStart(threads, handles),
+          tokenBytes,
           draft: draftModel && {
             handles: draftModel.beforeStart(threads, handles),
             config: draft!.checkpoint.config,

@@ -5,6 +5,8 @@ import { type BlocksInput, type CopyInput, type LoadedBlocks, SLICE_TOKENS } fro
 import type { BlockSessions, BlocksTask } from '../blocks/sessions.js';
 import { Embeddings, OutputHead } from '../head/layers.js';
 import { idRows, MAX_BATCH_ROWS } from '../head/protocol.js';
+import { rowsOf, scoreRows } from '../head/scores.js';
+import type { TokenLogprob } from '../logprobs.js';
 import { Answers } from './answers.js';
 import { TokenCost } from './costs.js';
 import { DraftModel } from './draft-model/model.js';
@@ -29,6 +31,8 @@ interface Running {
   readonly input: StepInput;
   readonly task: PredictTask<Progress>;
   readonly step: Step;
+  /** What its step's `score` asked for. */
+  readonly scores?: TokenLogprob[] | undefined;
 }
 
 type Input = StepInput | CopyInput | BlocksInput;
@@ -73,14 +77,15 @@ export class StepSessions implements Disposable {
   readonly #stagger = new Stagger();
   readonly #cost = new TokenCost();
 
-  constructor(blocks: BlockSessions, model: LoadedBlocks, { embeddings, head, draft, drafts }: StepsLife['steps']) {
+  constructor(blocks: BlockSessions, model: LoadedBlocks, life: StepsLife['steps']) {
+    const { embeddings, head, draft, drafts, tokenBytes } = life;
     this.#blocks = blocks;
     this.#model = model;
     this.#embeddings = embeddings && new Embeddings(model.config, embeddings);
     this.#head = head && new OutputHead(head);
     this.#draftModel = draft && new DraftModel(draft);
     this.#allowsDrafts = drafts;
-    this.#answers = new Answers(model.config.vocabSize, this.#cost, this.#draftModel);
+    this.#answers = new Answers(model.config.vocabSize, this.#cost, this.#draftModel, tokenBytes);
   }
 
   /** Tasks that are only hidden states, as Petals' clients send, run in the same batch as the steps. */
@@ -114,11 +119,12 @@ export class StepSessions implements Disposable {
       each && hidden[index] ? { ...each, step: this.#afterBlocks(each.step, hidden[index], inputs.length) } : [],
     );
     const outputs: unknown[] = hidden;
-    for (const { index, step } of ran) outputs[index] = step;
+    for (const { index, input, step } of ran) outputs[index] = input.end < this.#model.config.blocks ? step : undefined;
 
     // Drafters count their own time.
     let choosingMs = 0;
-    for (const group of groupsForHead(ran.filter(({ input }) => input.end === this.#model.config.blocks))) {
+    const last = ran.filter(({ input }) => input.end === this.#model.config.blocks);
+    for (const group of groupsForHead(last.flatMap((each) => this.#scored(each)))) {
       const logits = this.#logitsOf(group);
       const choosingFromMs = performance.now();
       for (const each of group) outputs[each.index] = this.#choose(each, logits.splice(0, each.step.sampled), startMs);
@@ -177,8 +183,9 @@ export class StepSessions implements Disposable {
     const fail = (error: unknown): void => task.fail(error);
     const hidden =
       step.hidden ?? this.#embeddings?.rowsOf(step.tokens) ?? idRows(step.tokens, this.#model.config.hiddenSize);
+    const logitRows = step.score ? step.tokens.length : Math.max(1, step.sampled);
     return {
-      input: { hidden, position: step.position, start, end, grant, logitRows: Math.max(1, step.sampled) },
+      input: { hidden, position: step.position, start, end, grant, logitRows },
       task: { session, cancelled, sliceCost: SLICE_TOKENS, state: undefined, suspend: noop, fail },
     };
   }
@@ -193,22 +200,32 @@ export class StepSessions implements Disposable {
 
   /** Valid until the next call. */
   #logitsOf(group: readonly Running[]): Float32Array[] {
-    const head = this.#head;
-    const { hiddenSize, vocabSize } = this.#model.config;
-    // Without a head, the blocks' output is logits already.
-    const width = head ? hiddenSize : vocabSize;
-    const rows = group.flatMap(({ step: { hidden, sampled } }) =>
-      Array.from({ length: sampled }, (_, i) => {
-        const start = hidden!.length - (sampled - i) * width;
-        return hidden!.subarray(start, start + width);
-      }),
+    const width = this.#outputWidth;
+    return this.#project(
+      group.flatMap(({ step: { hidden, sampled } }) => rowsOf(hidden!.subarray(-sampled * width), width, sampled)),
     );
-    return head && rows.length > 0 ? head.project(rows) : rows;
+  }
+
+  /** Without a head, the blocks' output is logits already. */
+  get #outputWidth(): number {
+    return this.#head ? this.#model.config.hiddenSize : this.#model.config.vocabSize;
+  }
+
+  readonly #project = (rows: Float32Array[]): Float32Array[] =>
+    this.#head && rows.length > 0 ? this.#head.project(rows) : rows;
+
+  /** Nothing if it has failed. */
+  #scored(running: Running): Running | [] {
+    const { hidden, score } = running.step;
+    if (!score) return running;
+    const scores = orFail(running.task, () => scoreRows(hidden!, this.#outputWidth, score, this.#project));
+    return scores ? { ...running, scores } : [];
   }
 
   /** Where the next step needs no other node and has room, the task goes on with it. */
-  #choose({ input, task, step }: Running, logits: Float32Array[], startMs: number): Choice | undefined {
-    const choice = orFail(task, () => this.#answers.choose(task.session.number, step, logits, input.untilLength));
+  #choose({ input, task, step, scores }: Running, logits: Float32Array[], startMs: number): Choice | undefined {
+    const chosen = orFail(task, () => this.#answers.choose(task.session.number, step, logits, input.untilLength));
+    const choice = scores ? { ids: [], drafted: 0, next: undefined, ...chosen, scores } : chosen;
     const next = choice?.next;
     const { unsent = [], sentAtMs = -Infinity } = task.state ?? {};
     // The task ends a little early if it drafts, so that its handler gets more room before the drafts run short.

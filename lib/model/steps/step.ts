@@ -1,5 +1,8 @@
 import type { LifeHandles } from '../engine/context.js';
+import type { Grammar } from '../grammar/grammar.js';
+import type { ShownToken, TokenBytes } from '../grammar/match/constraint.js';
 import type { StoredEmbeddings } from '../head/protocol.js';
+import type { Scoring, TokenLogprob } from '../logprobs.js';
 import type { SamplingOptions } from '../sampling.js';
 import type { ModelConfig, WeightType } from '../types.js';
 
@@ -12,6 +15,11 @@ export interface AnswerSettings {
   readonly endIds: readonly number[];
   readonly suppressedIds: readonly number[];
   readonly drafts: boolean;
+  readonly grammar?: Grammar | undefined;
+  readonly shown?: readonly ShownToken[] | undefined;
+  readonly bias?: readonly (readonly [id: number, amount: number])[] | undefined;
+  /** With how many alternatives each token's logprob is reported. */
+  readonly logprobs?: number | undefined;
 }
 
 /** Some tokens of a sequence, on their way through the model's blocks. */
@@ -25,6 +33,8 @@ export interface Step {
   readonly tokenMs: number | null;
   /** On the last step of a prompt. */
   readonly answer?: AnswerSettings | undefined;
+  /** Only within a prompt. */
+  readonly score?: Scoring | undefined;
   /** One row for each token. Undefined before the first block. */
   readonly hidden?: Float32Array | undefined;
 }
@@ -46,12 +56,16 @@ export interface Choice {
   /** The drafts that were kept, and one more. */
   readonly ids: number[];
   readonly drafted: number;
-  /** Undefined after an end-of-text token. */
+  /** One for each of `ids`, if the answer asks for them. */
+  readonly logprobs?: TokenLogprob[] | undefined;
+  /** What the step's `score` asked for. */
+  readonly scores?: TokenLogprob[] | undefined;
+  /** Undefined after an end-of-text token, and within a prompt. */
   readonly next: Step | undefined;
 }
 
 /**
- * Blocks before the last give the step for the next node, and the last give a Choice, or nothing within a prompt.
+ * Blocks before the last give the step for the next node, and the last give a Choice, or nothing if no logits are needed.
  * A whole model emits the Choices of all steps but its last, in lists.
  */
 export type StepOutput = Step | Choice | undefined;
@@ -72,6 +86,8 @@ export interface StepsLife extends LifeHandles {
     /** A model that runs only whole has its embeddings and its head among its blocks. */
     readonly embeddings: StoredEmbeddings | undefined;
     readonly head: LifeHandles | undefined;
+    /** With the last block: each token's text, or why that is not known. */
+    readonly tokenBytes: TokenBytes | string | undefined;
     readonly draft: DraftLife | undefined;
     readonly drafts: boolean;
   };

@@ -1,5 +1,6 @@
 import { invalid, show } from '../../errors.js';
 import { broken } from '../checkpoint/files.js';
+import type { ShownToken } from '../grammar/match/constraint.js';
 import { PLAIN } from '../reply/format.js';
 import type { ChatMessage, Checkpoint } from '../types.js';
 import { ChatEncoder, type Turn } from './chat.js';
@@ -19,7 +20,11 @@ export interface Detokenizer {
   /** Those that the configuration names, and those that the tokenizer's files do. */
   readonly endTokenIds: readonly number[];
   /** Streams the text that follows `promptIds`. */
-  decoder(promptIds: ArrayLike<number>): StreamDecoder;
+  decoder(promptIds: ArrayLike<number>, shown?: readonly ShownToken[]): StreamDecoder;
+  /** The added tokens that have these names. */
+  find(names: readonly string[]): ShownToken[];
+  /** A special token gives its name. */
+  spell(id: number): Uint8Array;
   /** The spelling of a token that is never shown, or ''. */
   nameOf(id: number): string;
 }
@@ -32,7 +37,17 @@ interface LoadedTokenizer extends Detokenizer {
 
 export const detokenizer = ({ added, endTokenIds, padsStart, bytesOf }: Tokens): Detokenizer => ({
   endTokenIds,
-  decoder: (promptIds) => streamDecoder(bytesOf, padsStart, promptIds),
+  decoder(promptIds, shown = []) {
+    const names = new Map(shown.map(([id, name]) => [id, Buffer.from(name)]));
+    return streamDecoder((id) => names.get(id) ?? bytesOf(id), padsStart, promptIds);
+  },
+  find(names) {
+    const wanted = new Set(names);
+    return names.length > 0
+      ? [...added].flatMap(([id, { content }]) => (wanted.delete(content) ? [[id, content]] : []))
+      : [];
+  },
+  spell: (id) => Uint8Array.from(added.get(id)?.special ? Buffer.from(added.get(id)!.content) : bytesOf(id)),
   nameOf(id) {
     if (added.get(id)?.special) return added.get(id)!.content;
     return endTokenIds.includes(id) ? Buffer.from(bytesOf(id)).toString() : '';

@@ -29,6 +29,8 @@ function takesName(match: readonly Place[]): boolean {
 class Matcher {
   readonly #stops: readonly string[];
   readonly #counts: (match: readonly Place[]) => boolean;
+  /** The stop string that `push` found last. */
+  found: string | undefined;
   /** The longest end of the run that could still become a stop string, and the place of each of its code units. */
   #tail = '';
   #places: Place[] = [];
@@ -49,6 +51,7 @@ class Matcher {
     const run = this.#tail + character;
     while (this.#places.length < run.length) this.#places.push(place);
     const found = this.#stops.find((stop) => run.endsWith(stop) && this.#counts(this.#places.slice(-stop.length)));
+    this.found = found;
     if (found) return this.#places.at(-found.length)!.position;
     this.#tail = run;
     while (!this.#stops.some((stop) => stop.startsWith(this.#tail))) this.#tail = this.#tail.slice(1);
@@ -64,6 +67,8 @@ class Matcher {
  */
 export class StopScanner {
   stopped = false;
+  /** The one that stopped it. */
+  stopString: string | undefined;
   /** The text at the end that could still be part of a stop string. */
   held = '';
   readonly #matchers: { shown: Matcher; named: Matcher } | undefined;
@@ -85,10 +90,12 @@ export class StopScanner {
     for (const [i, character] of characters.entries()) {
       const position = this.#released + this.held.length;
       const place = name ? { position, opens: i === 0, closes: i === characters.length - 1 } : { position };
-      const start = Math.min(named.push(character, place), name ? Infinity : shown.push(character, place));
+      const namedStart = named.push(character, place);
+      const start = Math.min(namedStart, name ? Infinity : shown.push(character, place));
       if (start < Infinity) {
         const last = this.#release(start);
         this.stopped = true;
+        this.stopString = (start === namedStart ? named : shown).found;
         this.held = '';
         return last;
       }

@@ -4,7 +4,14 @@ import { SLICE_TOKENS } from '../../model/blocks/input.js';
 import type { Head } from '../../model/head/index.js';
 import type { Sequence } from '../../model/head/sequence.js';
 import type { AnswerSettings } from '../../model/steps/step.js';
-import { type Reservation, type Route, type RouteListener, windowOf } from '../../swarm/client/route.js';
+import {
+  type Reservation,
+  type Route,
+  type RouteListener,
+  type ScoringOf,
+  type StepReport,
+  windowOf,
+} from '../../swarm/client/route.js';
 import type { Seniority } from '../../swarm/seniority.js';
 import type { Span } from '../../swarm/rules/routing.js';
 import { type Passed, Pipeline } from './pipeline.js';
@@ -62,11 +69,19 @@ export class PetalsRoute implements Route {
     return this.#opened.promise;
   }
 
-  answer(tokens: readonly number[], from: number, settings: AnswerSettings, allowedLength: number): void {
+  answer(
+    tokens: readonly number[],
+    from: number,
+    settings: AnswerSettings,
+    allowedLength: number,
+    scoringOf: ScoringOf,
+  ): void {
     this.#allowedLength = allowedLength;
     this.#isHalting = false;
     this.#isReadingPrompt = true;
-    this.#answered = this.#answer(tokens, from, settings).catch((error: unknown) => this.#blameAnswer(error));
+    this.#answered = this.#answer(tokens, from, settings, scoringOf).catch((error: unknown) =>
+      this.#blameAnswer(error),
+    );
   }
 
   allow(length: number): void {
@@ -98,18 +113,23 @@ export class PetalsRoute implements Route {
     return this.#release((session) => session.abort());
   }
 
-  async #answer(tokens: readonly number[], from: number, settings: AnswerSettings): Promise<void> {
-    const sequence = await this.#settings.head.resume(tokens, settings.promptTokens, settings.sampling);
+  async #answer(
+    tokens: readonly number[],
+    from: number,
+    settings: AnswerSettings,
+    scoringOf: ScoringOf,
+  ): Promise<void> {
+    const sequence = await this.#settings.head.resume(tokens, settings);
     try {
       if (from !== this.#cachedTokens) throw new SepalError('REPLAY_NEEDED', 'A Python server cannot rewind');
-      let { hidden, pushed } = await this.#readPrompt(sequence);
+      let passed = await this.#readPrompt(sequence, scoringOf);
       this.#isReadingPrompt = false;
       for (;;) {
-        const { id, embedding } = await sequence.next(hidden);
+        const { id, embedding, logprobs } = await sequence.next(passed.hidden);
         this.#stop.signal.throwIfAborted();
-        this.#listener.ran(this, { ids: [id], drafted: 0, pushed });
+        this.#listener.ran(this, { ids: [id], drafted: 0, pushed: passed.pushed, scores: passed.scores, logprobs });
         if (settings.endIds.includes(id) || !(await this.#mayGoOn())) return;
-        ({ hidden, pushed } = await this.#submit(embedding));
+        passed = await this.#submit(embedding);
       }
     } finally {
       await sequence.finish();
@@ -117,18 +137,21 @@ export class PetalsRoute implements Route {
   }
 
   /** Several slices are under way at once, so that all servers work. Resolves to the last. */
-  async #readPrompt(sequence: Sequence): Promise<Passed> {
+  async #readPrompt(sequence: Sequence, scoringOf: ScoringOf): Promise<Passed & Pick<StepReport, 'scores'>> {
     const { length } = sequence.promptIds;
     const underWay: Promise<Passed>[] = [];
     this.#checkRoom(length);
-    for (;;) {
+    for (let start = this.#cachedTokens; ; start += SLICE_TOKENS) {
       while (this.#cachedTokens < length && underWay.length < windowOf(this.spans.length)) {
         const end = Math.min(length, this.#cachedTokens + SLICE_TOKENS);
         underWay.push(this.#submit(await sequence.embedPrompt(this.#cachedTokens, end)));
       }
       const passed = await underWay.shift()!;
-      if (underWay.length === 0 && this.#cachedTokens === length) return passed;
-      this.#listener.ran(this, { ids: [], drafted: 0, pushed: passed.pushed });
+      const scoring = scoringOf(start, Math.min(length, start + SLICE_TOKENS));
+      const scores = scoring && (await sequence.score(passed.hidden, scoring));
+      this.#stop.signal.throwIfAborted();
+      if (underWay.length === 0 && this.#cachedTokens === length) return { ...passed, scores };
+      this.#listener.ran(this, { ids: [], drafted: 0, pushed: passed.pushed, scores });
     }
   }
 
@@ -157,7 +180,8 @@ export class PetalsRoute implements Route {
 
   /** Logits that are not finite are the last server's fault. All else that `#answer` throws is no server's. */
   #blameAnswer(error: unknown): void {
-    const isKnown = error instanceof SepalError && (error.code === 'BAD_OUTPUT' || error.code === 'REPLAY_NEEDED');
+    const isKnown =
+      error instanceof SepalError && ['BAD_OUTPUT', 'REPLAY_NEEDED', 'INVALID_ARGUMENT'].includes(error.code);
     const message = `This client's head failed: ${messageOf(error)}`;
     this.#fail(this.spans.at(-1)!, isKnown ? error : new SepalError('REPLAY_NEEDED', message, { cause: error }));
   }

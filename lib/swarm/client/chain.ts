@@ -8,6 +8,7 @@ import type { Logger } from '../log.js';
 import { peerIdsOf, type Span } from '../rules/routing.js';
 import { isBlameless, isBusy, isFaulty, isHopeless, logLevelOf } from './blame.js';
 import { type ChainCounts, countStep, entriesOf, noCounts } from './counts.js';
+import type { Logprobs } from './logprobs.js';
 import { RETRY, RouteOpener, type WaitListener } from './opener.js';
 import type { CreateRoute, Original, Route, RouteListener, SessionSettings, StepReport } from './route.js';
 import { findRoute, type RouteNeed, type RouteSettings } from './routes.js';
@@ -25,6 +26,7 @@ export interface ChainSettings extends RouteSettings, SessionSettings {
 export interface AnswerRequest {
   readonly promptIds: readonly number[];
   readonly settings: AnswerSettings;
+  readonly logprobs: Logprobs;
   /** The length at which the answer will end, for a sequence that has `length` now. It is above `length`. */
   readonly finalLength: (length: number) => number;
   readonly onWait: WaitListener | undefined;
@@ -211,6 +213,7 @@ export class Chain implements RouteListener {
     const { ids, drafted } = report;
     if (ids.some((id) => id >= this.#settings.vocabSize)) throw new Error('a token is not in the vocabulary');
     if (this.#tokens.length + ids.length > this.#allowedLength) throw new Error('it runs further than it may');
+    this.#request.logprobs.receive(report);
     countStep(this.#counts, report, this.#isAnswering);
     this.#cachedTokens = ids.length > 0 ? this.#tokens.length + ids.length - 1 : this.#cachedTokens + SLICE_TOKENS;
     if (ids.length === 0) return this.#notify();
@@ -274,7 +277,8 @@ export class Chain implements RouteListener {
     if (this.#failure) return;
     // Reading the tokens always gives one more.
     this.#allowedLength = Math.max(this.#tokens.length + 1, this.#lengthToAllow());
-    route.answer(this.#tokens, from, this.#request.settings, this.#allowedLength);
+    const { settings, logprobs } = this.#request;
+    route.answer(this.#tokens, from, settings, this.#allowedLength, logprobs.unscored());
     this.#leaveDraining();
   }
 

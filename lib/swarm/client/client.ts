@@ -2,8 +2,8 @@ import { checkSignal } from '../../async.js';
 import { invalid, SepalError } from '../../errors.js';
 import { LARGEST_MS, resolveLimits } from '../../limits.js';
 import { Tokenizer } from '../../model/head/tokenizer.js';
-import type { ChatMessage, Checkpoint } from '../../model/index.js';
-import { SAMPLING_RULES } from '../../model/sampling.js';
+import type { Checkpoint } from '../../model/index.js';
+import { checkInteger } from '../../model/options.js';
 import { sum } from '../../sum.js';
 import { runsUnsplit } from '../../model/steps/unsplit.js';
 import type { BlockRange } from '../wire/uids.js';
@@ -19,10 +19,18 @@ import { missingRanges } from '../rules/ranges.js';
 import { coverage } from '../rules/routing.js';
 import { collectStatus, type SwarmStatus } from './status.js';
 import { Chain } from './chain.js';
-import { checkRoom, ENCODE_OPTIONS, type EncodedPrompt, type EncodeOptions, encodePrompt } from './encode.js';
+import {
+  checkRoom,
+  ENCODE_OPTIONS,
+  type EncodedPrompt,
+  type EncodeOptions,
+  encodePrompt,
+  type PromptInput,
+} from './encode.js';
 import { type GenerateOptions, Generation, type GenerationHost } from './generation.js';
 import { KeptChains } from './kept.js';
 import { ringRoutes } from './ring.js';
+import { STEERING_OPTIONS } from './settings.js';
 
 /** docs/swarm.md has each one's meaning and default. */
 interface ClientLimits {
@@ -51,7 +59,7 @@ const DEFAULTS: ClientLimits = {
 };
 
 const GENERATE_OPTIONS = [
-  ...Object.keys(SAMPLING_RULES),
+  ...STEERING_OPTIONS,
   ...['maxTokens', 'stop', 'raw', 'pushes', 'drafts', 'priority', 'reuseKey', 'onOpen', 'onWait', 'signal'],
 ];
 
@@ -143,6 +151,7 @@ export class SwarmClient implements AsyncDisposable {
       kept: this.#kept,
       isRecurrent: checkpoint.config.stateBytes > 0,
       contextTokens,
+      vocabSize,
       usableTokens: () => this.contextTokens,
       drafts: options.drafts ?? true,
       chain,
@@ -168,33 +177,39 @@ export class SwarmClient implements AsyncDisposable {
   }
 
   /** Renders and tokenizes a prompt for `generate`, and says how the model will write its answer. It asks no node. */
-  async encode(prompt: string | readonly ChatMessage[], options: EncodeOptions = {}): Promise<EncodedPrompt> {
+  async encode(prompt: PromptInput, options: EncodeOptions = {}): Promise<EncodedPrompt> {
     const encoded = await this.#encode(prompt, options);
     checkRoom(this.#host, encoded);
     return encoded;
   }
 
   /** Also for a prompt that is too long to answer, up to four times the model's context. */
-  async countTokens(prompt: string | readonly ChatMessage[], options: EncodeOptions = {}): Promise<number> {
+  async countTokens(prompt: PromptInput, options: EncodeOptions = {}): Promise<number> {
     return (await this.#encode(prompt, options, 4 * this.#host.contextTokens)).ids.length;
   }
 
-  #encode(prompt: string | readonly ChatMessage[], options: EncodeOptions, maxTokens?: number): Promise<EncodedPrompt> {
+  #encode(prompt: PromptInput, options: EncodeOptions, maxTokens?: number): Promise<EncodedPrompt> {
     this.#checkOpen();
     resolveLimits(options, {}, ENCODE_OPTIONS);
     checkSignal(options.signal);
     return encodePrompt(this.#host, prompt, options, maxTokens);
   }
 
-  /** A string is one message from the user, unless `raw` is set. */
-  generate(prompt: string | readonly ChatMessage[] | EncodedPrompt, options: GenerateOptions = {}): Generation {
+  /** A string is one message from the user, unless `raw` is set. Numbers are token ids. */
+  generate(prompt: PromptInput | EncodedPrompt, options: GenerateOptions = {}): Generation {
     this.#checkOpen();
     resolveLimits(options, {}, GENERATE_OPTIONS);
     const { maxTokens = 1, priority = 0, signal } = options;
-    if (!(Number.isInteger(maxTokens) && maxTokens >= 1)) throw invalid('maxTokens', 'an integer from 1', maxTokens);
+    if (!(Number.isInteger(maxTokens) && maxTokens >= 0)) throw invalid('maxTokens', 'an integer from 0', maxTokens);
     if (!(Number.isFinite(priority) && priority >= 0)) throw invalid('priority', 'a finite number from 0', priority);
     checkSignal(signal);
     return new Generation(this.#host, prompt, options);
+  }
+
+  /** A token's text, which may be part of a character. A special token gives its name. */
+  tokenBytes(id: number): Uint8Array {
+    checkInteger("A token's id", id, 0, this.checkpoint.config.vocabSize - 1);
+    return this.#tokenizer.detokenizer.spell(id);
   }
 
   /** The blocks that no online node is known to serve. It asks nobody. */

@@ -1,9 +1,13 @@
 import { SepalError } from '../../errors.js';
 import type { Tokenizer } from '../../model/head/tokenizer.js';
-import type { ReplyFormat } from '../../model/reply/format.js';
+import { PLAIN, type ReplyFormat } from '../../model/reply/format.js';
 import type { ChatMessage, ChatOptions } from '../../model/types.js';
 import { abortReason } from '../net/host.js';
 import { showContext } from '../rules/context.js';
+import { checkIds } from './settings.js';
+
+/** Text, messages or token ids. */
+export type PromptInput = string | readonly ChatMessage[] | readonly number[];
 
 export interface EncodeOptions extends ChatOptions {
   /** Skip the chat template. */
@@ -26,6 +30,7 @@ export interface EncodingHost {
   readonly tokenizer: Tokenizer;
   /** The model's own. */
   readonly contextTokens: number;
+  readonly vocabSize: number;
   usableTokens(): number;
 }
 
@@ -42,13 +47,26 @@ export function checkRoom(host: EncodingHost, { ids }: EncodedPrompt): void {
   throw tooLong(host, code, `A prompt of ${ids.length} tokens leaves no room for an answer`);
 }
 
+const isIds = (prompt: unknown): prompt is readonly number[] => Array.isArray(prompt) && typeof prompt[0] === 'number';
+
 export async function encodePrompt(
   host: EncodingHost,
-  prompt: string | readonly ChatMessage[],
+  prompt: PromptInput,
   { raw, signal, ...chat }: EncodeOptions,
   maxTokens?: number,
 ): Promise<EncodedPrompt> {
   if (signal?.aborted) throw abortReason(signal);
+  if (isIds(prompt)) {
+    if (Object.values(chat).some((value) => value !== undefined)) {
+      throw new SepalError(
+        'INVALID_ARGUMENT',
+        'A prompt of token ids skips the chat template, so it takes no options for it',
+      );
+    }
+    checkIds('prompt', prompt, host.vocabSize);
+    // As a raw prompt, one list of ids begins with another if this text does.
+    return { ids: [...prompt], source: `${prompt.join()},`, chat: {}, reply: PLAIN };
+  }
   const turn = await host.tokenizer.prompts
     .encodeTurn(prompt, { ...chat, raw, maxTokens }, signal)
     .catch((error: SepalError) => {

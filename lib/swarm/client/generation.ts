@@ -1,19 +1,19 @@
-import { randomInt } from 'node:crypto';
 import { onAbort } from '../../async.js';
 import { SepalError } from '../../errors.js';
-import type { ChatMessage, SamplingOptions } from '../../model/index.js';
-import { checkSampling } from '../../model/sampling.js';
+import type { TokenLogprob } from '../../model/index.js';
 import { checkStops, StopScanner } from '../../model/text/stops.js';
 import { abortReason } from '../net/host.js';
-import type { AnswerRequest, Chain } from './chain.js';
+import type { Chain } from './chain.js';
 import { type ChainCounts, noCounts } from './counts.js';
-import { checkRoom, type EncodedPrompt, encodePrompt, isEncoded } from './encode.js';
+import { checkRoom, type EncodedPrompt, encodePrompt, isEncoded, type PromptInput } from './encode.js';
 import { GrowingText } from './growing-text.js';
+import { Logprobs } from './logprobs.js';
 import type { WaitListener } from './opener.js';
 import { Reuse, type ReuseHost } from './reuse.js';
+import { readSettings, type SteeringOptions } from './settings.js';
 
-export interface GenerateOptions extends SamplingOptions {
-  /** Without it, the answer runs until it ends, or fills the usable context. */
+export interface GenerateOptions extends SteeringOptions {
+  /** Without it, the answer runs until it ends, or fills the usable context. 0 only reads the prompt. */
   maxTokens?: number | undefined;
   /** The answer ends before the first of these. */
   stop?: readonly string[] | undefined;
@@ -39,6 +39,8 @@ export interface GenerationResult extends ChainCounts {
   promptTokens: number;
   /** Undefined until the answer is whole. */
   finishReason: 'stop' | 'length' | undefined;
+  /** The one of `stop` that ended the answer. */
+  stopString: string | undefined;
   firstTokenMs: number | undefined;
   /** After the first token. */
   tokensPerSecond: number | undefined;
@@ -52,7 +54,7 @@ export interface GenerationHost extends ReuseHost {
 
 const ENDED = new SepalError('CALL_ABORTED', 'The generation has ended');
 
-type Prompt = string | readonly ChatMessage[] | EncodedPrompt;
+type Prompt = PromptInput | EncodedPrompt;
 
 /** One answer. Iterate it for the text, in whole characters; leaving the loop cancels it. Nothing starts until then. */
 export class Generation implements AsyncIterable<string> {
@@ -62,7 +64,7 @@ export class Generation implements AsyncIterable<string> {
   readonly #options: GenerateOptions;
   readonly #pieces: AsyncGenerator<string>;
   readonly #text = new GrowingText();
-  readonly #result: Omit<GenerationResult, 'text'> = {
+  readonly #result: Omit<GenerationResult, 'text' | 'stopString'> = {
     tokenIds: [],
     ...noCounts(),
     promptTokens: 0,
@@ -70,6 +72,8 @@ export class Generation implements AsyncIterable<string> {
     firstTokenMs: undefined,
     tokensPerSecond: undefined,
   };
+  #settings!: ReturnType<typeof readSettings>;
+  readonly #logprobs: Logprobs;
   #chain: Chain | undefined;
   #encoded: Promise<EncodedPrompt> | undefined;
   #stopping = false;
@@ -78,6 +82,7 @@ export class Generation implements AsyncIterable<string> {
     this.#host = host;
     this.#prompt = prompt;
     this.#options = options;
+    this.#logprobs = new Logprobs(options);
     this.#scanner = new StopScanner(checkStops(options.stop));
     this.#pieces = this.#run();
   }
@@ -89,7 +94,18 @@ export class Generation implements AsyncIterable<string> {
   /** As it stands now. */
   get result(): GenerationResult {
     const text = this.#text.toString() + this.#scanner.held;
-    return { text, ...this.#result, tokenIds: [...this.#result.tokenIds], ...this.#chain?.counts() };
+    const { stopString } = this.#scanner;
+    return { text, stopString, ...this.#result, tokenIds: [...this.#result.tokenIds], ...this.#chain?.counts() };
+  }
+
+  /** With the option: one for each of `result.tokenIds` so far, and then one for the token that ended the answer. */
+  get logprobs(): readonly TokenLogprob[] {
+    return this.#logprobs.ofAnswer;
+  }
+
+  /** With the option: one for each of the prompt's tokens after the first. All are here before the first text. */
+  get promptLogprobs(): readonly TokenLogprob[] {
+    return this.#logprobs.ofPrompt;
   }
 
   /** Reads to the end. */
@@ -112,10 +128,11 @@ export class Generation implements AsyncIterable<string> {
     const { signal, raw } = this.#options;
     const prompt = this.#prompt;
     if (signal?.aborted) throw abortReason(signal);
-    checkSampling(this.#options);
+    this.#settings = readSettings(this.#options, this.#host.tokenizer, this.#host.vocabSize);
     const encoded = isEncoded(prompt) ? prompt : await encodePrompt(this.#host, prompt, { raw, signal });
     this.#result.promptTokens = encoded.ids.length;
     checkRoom(this.#host, encoded);
+    this.#logprobs.promptIds = encoded.ids;
     return encoded;
   }
 
@@ -127,19 +144,28 @@ export class Generation implements AsyncIterable<string> {
     const startMs = performance.now();
     const prompt = await (this.#encoded ??= this.#encode());
     const promptIds = prompt.ids;
-    const decoder = detokenizer.decoder(promptIds);
+    const { endIds, shown } = this.#settings;
+    const decoder = detokenizer.decoder(promptIds, shown);
+    const isShown = (id: number): boolean => shown?.some(([each]) => each === id) ?? false;
     // The reader may never ask again, so the signal frees everything by itself.
     const unwatch = signal && onAbort(signal, () => void this.#letGo()?.close(abortReason(signal)));
     try {
-      const reuse = new Reuse(this.#host, prompt, this.#options);
+      const reuse = new Reuse(this.#host, prompt, this.#reuseOptions());
       const chain = await this.#open(promptIds, reuse);
       let reason: GenerationResult['finishReason'];
+      if (this.#options.maxTokens === 0) {
+        // The prompt's last step always gives a token.
+        await chain.next();
+        reason = 'length';
+      }
       while (!reason) {
         const length = promptIds.length + result.tokenIds.length;
         const id = await chain.next();
         this.#time(performance.now() - startMs);
-        const isEnd = detokenizer.endTokenIds.includes(id);
-        const text = scanner.push(isEnd ? '' : decoder.push(id), detokenizer.nameOf(id));
+        this.#logprobs.take();
+        const isEnd = endIds.includes(id);
+        const name = isShown(id) && !isEnd ? '' : detokenizer.nameOf(id);
+        const text = scanner.push(isEnd ? '' : decoder.push(id), name);
         if (!isEnd) result.tokenIds.push(id);
         if (isEnd || scanner.stopped) reason = 'stop';
         else if (length + 1 === this.#finalLength(length)) reason = 'length';
@@ -169,19 +195,22 @@ export class Generation implements AsyncIterable<string> {
   /** An answer that is already past a context that has shrunk has lost a node. That is a failure, not its length. */
   readonly #finalLength = (length: number): number => {
     const usable = this.#host.usableTokens();
-    const asked = this.#result.promptTokens + (this.#options.maxTokens ?? Infinity);
+    const asked = this.#result.promptTokens + Math.max(1, this.#options.maxTokens ?? Infinity);
     return Math.min(asked, usable > length ? usable : this.#host.contextTokens);
   };
 
   #open(promptIds: readonly number[], reuse: Reuse): Promise<Chain> {
-    const { tokenizer } = this.#host;
     const { drafts = this.#host.drafts, onWait } = this.#options;
-    const promptTokens = promptIds.length;
-    const sampling = { ...checkSampling(this.#options), seed: this.#options.seed ?? randomInt(2 ** 47) };
-    const { suppressedIds, detokenizer } = tokenizer;
-    const settings = { sampling, promptTokens, endIds: detokenizer.endTokenIds, suppressedIds, drafts };
-    const request: AnswerRequest = { promptIds, settings, finalLength: this.#finalLength, onWait };
+    const settings = { ...this.#settings, promptTokens: promptIds.length, drafts };
+    const request = { promptIds, settings, logprobs: this.#logprobs, finalLength: this.#finalLength, onWait };
     return reuse.open(request, (chain) => (this.#chain = chain));
+  }
+
+  /** Tokens that come from a cache are not run, and so cannot be scored. */
+  #reuseOptions(): GenerateOptions {
+    const { maxTokens = Infinity, reuseKey, promptLogprobs } = this.#options;
+    const key = promptLogprobs === undefined ? reuseKey : undefined;
+    return { ...this.#options, maxTokens: Math.max(1, maxTokens), reuseKey: key };
   }
 
   #letGo(): Chain | undefined {

@@ -26,6 +26,7 @@ import {
   type Reservation,
   type Route,
   type RouteListener,
+  type ScoringOf,
   type SessionSettings,
   windowOf,
 } from './route.js';
@@ -44,6 +45,7 @@ interface Reading {
   readonly length: number;
   readonly answer: AnswerSettings;
   readonly allow: number;
+  readonly scoringOf: ScoringOf;
   position: number;
   inFlight: number;
 }
@@ -102,8 +104,8 @@ class Ring implements Route {
     return this.#opened.promise;
   }
 
-  answer(tokens: readonly number[], from: number, answer: AnswerSettings, allow: number): void {
-    this.#reading = { tokens, length: tokens.length, answer, allow, position: from, inFlight: 0 };
+  answer(tokens: readonly number[], from: number, answer: AnswerSettings, allow: number, scoringOf: ScoringOf): void {
+    this.#reading = { tokens, length: tokens.length, answer, allow, scoringOf, position: from, inFlight: 0 };
     this.#sendSlices(this.#reading);
   }
 
@@ -150,7 +152,8 @@ class Ring implements Route {
       const { position } = reading;
       const tokens = reading.tokens.slice(position, (reading.position = Math.min(length, position + SLICE_TOKENS)));
       const ending = reading.position === length ? { sampled: 1, answer, allow } : { sampled: 0 };
-      const step = { id: this.#nextStep++, position, tokens, tokenMs: 0, pushed: [], ...ending };
+      const score = reading.scoringOf(position, reading.position);
+      const step = { id: this.#nextStep++, position, tokens, tokenMs: 0, pushed: [], score, ...ending };
       this.#hops[0]!.write(encodeStep(step, this.pushTokens[0]!));
     }
   }

@@ -1,4 +1,5 @@
 import type { SepalError } from '../../errors.js';
+import type { Scoring, TokenLogprob } from '../../model/logprobs.js';
 import type { AnswerSettings } from '../../model/steps/step.js';
 import type { Seniority } from '../seniority.js';
 import type { Span } from '../rules/routing.js';
@@ -34,7 +35,13 @@ export interface StepReport {
   readonly drafted: number;
   /** For each span, whether the step came there by a push. */
   readonly pushed: readonly boolean[];
+  /** Of `ids`, and of the prompt's tokens that the step was asked to score. */
+  readonly logprobs?: readonly TokenLogprob[] | undefined;
+  readonly scores?: readonly TokenLogprob[] | undefined;
 }
+
+/** What is to be scored with the slice of the sequence from `start` up to `end`. */
+export type ScoringOf = (start: number, end: number) => Scoring | undefined;
 
 export interface RouteListener {
   /** A throw fails the last span. */
@@ -53,7 +60,13 @@ export interface Route {
   /** Resolves when every node has room. It rejects after `failed`. Close it either way. */
   open(reservation: Reservation): Promise<void>;
   /** Has the nodes read `tokens` from position `from`, and then answer until the sequence has `allowedLength`. */
-  answer(tokens: readonly number[], from: number, settings: AnswerSettings, allowedLength: number): void;
+  answer(
+    tokens: readonly number[],
+    from: number,
+    settings: AnswerSettings,
+    allowedLength: number,
+    scoringOf: ScoringOf,
+  ): void;
   /** Only after the answer's first token. */
   allow(length: number): void;
   /** Only after the answer's first token. Resolves when no step is under way, and never if a session fails first. */

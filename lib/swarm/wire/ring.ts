@@ -3,15 +3,21 @@ import { randomBytes } from 'node:crypto';
 import { z } from 'zod';
 import { messageOf } from '../../errors.js';
 import { SLICE_TOKENS } from '../../model/blocks/input.js';
+import { grammarSchema } from '../../model/grammar/grammar.js';
+import { MAX_ALTERNATIVES } from '../../model/logprobs.js';
 import { checkSampling } from '../../model/sampling.js';
 import { MAX_DRAFTS, type Step } from '../../model/steps/step.js';
 import { badMessage } from './protobuf.js';
 
 // A frame is a prefix, a JSON header, spaces up to a multiple of 4 bytes, and for a step its hidden states in f32.
 const [TYPE, STEP_ID, TOKEN, HEADER_BYTES, PREFIX_BYTES] = [0, 4, 8, 24, 28];
-const MAX_HEADER_BYTES = 256 * 1024;
+const MAX_HEADER_BYTES = 1024 * 1024;
 /** Nodes on one route. */
 export const MAX_HOPS = 512;
+export const MAX_BIAS = 100;
+export const MAX_BIASED_TOKENS = 4096;
+export const MAX_SHOWN_TOKENS = 64;
+export const MAX_NAME_LENGTH = 128;
 
 export enum FrameType {
   MESSAGE,
@@ -29,6 +35,12 @@ const token = z.string().regex(/^[0-9a-f]{32}$/);
 const ids = (most: number): z.ZodArray<typeof count> => z.array(count).max(most);
 /** For each node that a step has been through, whether it came there by a push. */
 const pushed = z.array(z.boolean()).max(MAX_HOPS);
+
+const alternatives = count.max(MAX_ALTERNATIVES);
+const alternative = z.object({ id: count, logprob: z.number() });
+const logprobs = z
+  .array(alternative.extend({ top: z.array(alternative).max(MAX_ALTERNATIVES).readonly() }))
+  .max(SLICE_TOKENS);
 
 const open = z.strictObject({
   kind: z.literal('open'),
@@ -65,7 +77,14 @@ const toNode = z.discriminatedUnion('kind', [
 const toClient = z.discriminatedUnion('kind', [
   z.object({ kind: z.literal('opened'), copied: z.boolean().optional() }),
   /** From the last node, for each step. One within a prompt has no `ids`. */
-  z.object({ kind: z.literal('ran'), ids: ids(MAX_DRAFTS + 1), drafted: count.max(MAX_DRAFTS), pushed }),
+  z.object({
+    kind: z.literal('ran'),
+    ids: ids(MAX_DRAFTS + 1),
+    drafted: count.max(MAX_DRAFTS),
+    pushed,
+    logprobs: logprobs.optional(),
+    scores: logprobs.optional(),
+  }),
   z.object({ kind: z.literal('halted'), nextStep: count }),
 ]);
 
@@ -75,6 +94,7 @@ const stepHeader = z.strictObject({
   sampled: count.max(MAX_DRAFTS + 1),
   tokenMs: z.number().min(0).nullable(),
   pushed,
+  score: z.strictObject({ ids: ids(SLICE_TOKENS), alternatives }).optional(),
   /** With `answer`: as in `allow`. */
   allow: count.optional(),
   answer: z
@@ -84,6 +104,16 @@ const stepHeader = z.strictObject({
       endIds: ids(1024),
       suppressedIds: ids(16_384),
       drafts: z.boolean(),
+      grammar: grammarSchema.optional(),
+      shown: z
+        .array(z.tuple([count, z.string().max(MAX_NAME_LENGTH)]))
+        .max(MAX_SHOWN_TOKENS)
+        .optional(),
+      bias: z
+        .array(z.tuple([count, z.number().min(-MAX_BIAS).max(MAX_BIAS)]))
+        .max(MAX_BIASED_TOKENS)
+        .optional(),
+      logprobs: alternatives.optional(),
     })
     .optional(),
 });

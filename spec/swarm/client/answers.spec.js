@@ -75,7 +75,7 @@ describe('answers from a swarm', () => {
   });
 
   it('refuse bad options and a prompt past the context', async () => {
-    assert.throws(() => client.generate(PROMPT, { maxTokens: 0 }), /maxTokens must be/);
+    assert.throws(() => client.generate(PROMPT, { maxTokens: -1 }), /maxTokens must be/);
     assert.throws(() => client.generate(PROMPT, { priority: -1 }), /priority must be/);
     await assert.rejects(answer(client, 'x'.repeat(5000)), { code: 'CONTEXT_EXCEEDED', status: 400 });
     await assert.rejects(SwarmClient.connect({ model: 'tiny', jion: [] }), /Unknown option "jion"/);

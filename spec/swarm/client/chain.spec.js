@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { SepalError } from 'sepal';
 import { Chain } from '#lib/swarm/client/chain.js';
+import { Logprobs } from '#lib/swarm/client/logprobs.js';
 import { SILENT } from '#lib/swarm/log.js';
 import { Bans } from '#lib/swarm/rules/bans.js';
 import { until } from '../../support/until.js';
@@ -24,7 +25,7 @@ describe('a chain', () => {
     });
     const token = { ids: [1], drafted: 0, pushed: [] };
     try {
-      await chain.open({ promptIds: [0], settings: { endIds: [] }, finalLength: () => 64 });
+      await chain.open({ promptIds: [0], settings: { endIds: [] }, logprobs: new Logprobs({}), finalLength: () => 64 });
       chain.ran(routes[0], token);
       await chain.next();
       members[0].state = 'draining';

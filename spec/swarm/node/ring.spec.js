@@ -25,7 +25,7 @@ describe('a node of a ring', () => {
     const checkpoint = await openCheckpoint('tiny');
     identity = checkpoint.identity;
     stepBytes = 6 * KV_STEP_TOKENS * kvBytes(checkpoint.config, 'f32');
-    const limits = { kvBudgetBytes: 8 * stepBytes, maxPeerSessions: 70, maxFrameBytes: 2 ** 20 };
+    const limits = { kvBudgetBytes: 8 * stepBytes, maxPeerSessions: 70, maxFrameBytes: 2 ** 21 };
     node = await swarm.node('0:6', { ...limits, heartbeatTimeoutMs: 1000, wrapProcessor: model.wrapProcessor });
     [peer, other] = [
       new RingPeer(await createHost(), node, identity),
@@ -83,10 +83,15 @@ describe('a node of a ring', () => {
     'a penalty that would overflow': [answering({ sampling: { repetitionPenalty: 1e30 } }), /repetitionPenalty must/],
     'a topK in quotes': [answering({ sampling: { topK: '5' } }), /topK/],
     'a prompt longer than its sequence': [answering({ promptTokens: 2 }), /do not fit/],
+    'a bias for no token': [answering({ bias: [[1e6, 1]] }), /id must be below/],
+    'a grammar that lacks a rule': [
+      answering({ grammar: { rules: [{ kind: 'choice', items: [1] }], automata: [] } }),
+      /lacks/,
+    ],
     'every token suppressed': [answering({ suppressedIds: [...Array(1000).keys()] }), /do not fit/],
     'too many end tokens': [answering({ endIds: tokens(1025) }), /endIds/],
-    'a header that is too long': [{ padding: 'x'.repeat(2 ** 18) }, /too long/],
-    'more bytes than a frame may have': [{ hidden: new Float32Array(2 ** 18) }, /1048576/, 'PAYLOAD_TOO_LARGE'],
+    'a header that is too long': [{ padding: 'x'.repeat(2 ** 20) }, /too long/],
+    'more bytes than a frame may have': [{ hidden: new Float32Array(2 ** 19) }, /2097152/, 'PAYLOAD_TOO_LARGE'],
   })) {
     it(`refuses a step with ${name}`, () => isRefused(async () => (await peer.open(WHOLE)).step(step), code, message));
   }

@@ -28,13 +28,16 @@ export function checkOpen(open: Open, served: Served): Open {
 }
 
 function checkStep(step: RingStep, { start, maxLength }: Open, { vocabSize, hiddenSize }: Served): void {
-  const { position, tokens, sampled, hidden, answer } = step;
+  const { position, tokens, sampled, hidden, answer, score } = step;
   const length = position + tokens.length;
   if (length > maxLength) {
     throw new SepalError('SESSION_FULL', `This step ends at token ${length}, past "maxLength" (${maxLength})`);
   }
-  if (tokens.some((id) => id >= vocabSize)) throw badMessage(`A token's id must be below ${vocabSize}`);
+  const named = [...(answer?.shown ?? []), ...(answer?.bias ?? [])].map(([id]) => id);
+  if ([...tokens, ...(score?.ids ?? []), ...named].some((id) => id >= vocabSize))
+    throw badMessage(`A token's id must be below ${vocabSize}`);
   if (sampled > tokens.length) throw badMessage(`A step of ${tokens.length} tokens cannot have ${sampled} sampled`);
+  if (score && score.ids.length > tokens.length) throw badMessage('A step scores more tokens than it has');
   const values = start === 0 ? 0 : tokens.length * hiddenSize;
   if ((hidden?.length ?? 0) !== values) throw badMessage(`This step must have ${values} values of hidden states`);
   if (hidden && !isFinite32(hidden)) throw badMessage("A step's hidden states hold NaN or an overflow");

@@ -151,8 +151,8 @@ class RingSession {
     // The sequence's last token takes no room until its step.
     const untilLength = goesOn ? Math.min(this.#allowedLength, roundUpToStep(tokens) + 1) : this.#allowedLength;
     const input: StepInput = { step, start, end, nodes, grant: this.#room.grant, untilLength };
-    const report = (choice?: Choice): Uint8Array =>
-      encodeMessage({ kind: 'ran', ids: choice?.ids ?? [], drafted: choice?.drafted ?? 0, pushed: [...pushed] });
+    const report = ({ ids = [], drafted = 0, logprobs, scores }: Partial<Choice> = {}): Uint8Array =>
+      encodeMessage({ kind: 'ran', ids, drafted, pushed: [...pushed], scores, ...(logprobs?.length && { logprobs }) });
 
     let output: Step | Choice | undefined;
     try {
