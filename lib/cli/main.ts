@@ -17,7 +17,7 @@ import { addSoak } from './soak.js';
 const BAD_USAGE = 2;
 
 const program = new Command('sepal')
-  .description('Serve a language model across machines, or soak a pool of session handlers for leaks.')
+  .description('Serve a language model across machines, or soak a Node server for leaks.')
   .version(VERSION)
   .showHelpAfterError('(--help lists the options)')
   .exitOverride();

@@ -1,17 +1,24 @@
-import { checkReportOptions, type ReportOptions } from './options.js';
+import { checkReportOptions, type SoakOptions } from './options.js';
+import { comparedWith, loadBaseline } from './report/baseline.js';
 import type { SoakReport } from './report/types.js';
 import { loadRecord, Store } from './report/store.js';
 import { judge } from './judge/verdict.js';
 
-/** Judges the samples that a run left in `folder`, by its own thresholds unless others are given. */
+/** Judges the samples that a run left in `source`, by its own thresholds unless others are given. */
 export async function judgeSamples(
-  folder: string,
-  options: Omit<ReportOptions, 'snapshots'> = {},
+  source: string,
+  options: Pick<SoakOptions, 'thresholds' | 'report' | 'baseline'> = {},
 ): Promise<SoakReport> {
   const thresholds = checkReportOptions(options);
-  const record = await loadRecord(folder);
+  const baseline = options.baseline === undefined ? undefined : await loadBaseline(options.baseline);
+  const record = await loadRecord(source);
   if (Object.values(options.thresholds ?? {}).some((value) => value !== undefined)) record.run.thresholds = thresholds;
-  const report = judge(record);
-  if (options.report !== undefined) await new Store(options.report).publish(report);
-  return report;
+  const compared = comparedWith(record, baseline);
+  if (options.report === undefined) return judge(compared);
+  const store = new Store(options.report);
+  try {
+    return store.publish(compared);
+  } finally {
+    store.close();
+  }
 }

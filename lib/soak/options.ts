@@ -6,8 +6,9 @@ import { invalid, SepalError } from '../errors.js';
 import { MB, resolveLimits } from '../limits.js';
 import type { WeightType } from '../model/types.js';
 import { moduleName, moduleUrl } from '../threads/module.js';
-import type { Thresholds, Verdict } from './report/types.js';
+import type { Thresholds, Verdict, WorkUnit } from './report/types.js';
 import { type ScenarioName, SCENARIOS } from './load/scenarios/names.js';
+import { type HttpRequest, isHttp, parseRequests, type RequestOptions } from './load/program/requests.js';
 import { DEFAULT_THRESHOLDS } from './judge/verdict.js';
 
 export interface Progress {
@@ -24,7 +25,7 @@ export interface Progress {
 /** What `soak` and `watch` share. docs/soak.md describes each. */
 export interface ReportOptions {
   thresholds?: Thresholds | undefined;
-  /** A folder for the samples, the report and its page. */
+  /** A folder for the samples, the report and its page; or the page's own name, ending in `.html`. */
   report?: string | undefined;
   /** A folder for heap snapshots, or false to take none. By default, a new temporary one. */
   snapshots?: string | false | undefined;
@@ -40,11 +41,32 @@ interface SoakLimits {
   rate: number;
   handlers: number;
   hangTimeoutMs: number;
+  startTimeoutMs: number;
   /** Resident memory above what the run began with. Past it, the run stops. */
   maxGrowthBytes: number;
 }
 
-export interface SoakOptions extends ReportOptions, Partial<Record<keyof SoakLimits, number | undefined>> {
+/** For a soak of a program. */
+interface ProgramOptions extends RequestOptions {
+  /** The program and its arguments, such as `['node', 'server.js']`. */
+  command?: readonly string[] | undefined;
+  /** Statuses from 400 up that are no failure. */
+  okStatuses?: readonly number[] | undefined;
+  /** The share of requests that disconnect early. */
+  disconnects?: number | undefined;
+  /** A shell command that makes the load. */
+  load?: string | undefined;
+  /** Gets what the load command prints, and with `showOutput` what the program prints. */
+  onOutput?: ((text: string) => void) | undefined;
+  showOutput?: boolean | undefined;
+  /** Called often until the program answers. */
+  onWaiting?: ((wait: { elapsedMs: number; waitingFor: string }) => void) | undefined;
+}
+
+export interface SoakOptions
+  extends ReportOptions, ProgramOptions, Partial<Record<keyof SoakLimits, number | undefined>> {
+  /** An earlier run's report, to compare with. */
+  baseline?: string | undefined;
   handler?: string | URL | undefined;
   processor?: string | URL | undefined;
   workload?: string | URL | undefined;
@@ -66,27 +88,26 @@ export interface Settings extends Omit<SoakOptions, keyof SoakLimits>, SoakLimit
   handler: string | undefined;
   processor: string | undefined;
   workload: string | undefined;
-  /** Empty with a workload. */
+  /** Empty with a workload or a program. */
   scenarios: readonly ScenarioName[];
   thresholds: Thresholds;
   /** The user has set `concurrency` or `rate`, so nothing may exceed them. */
   capped: boolean;
+  unit: WorkUnit;
+  requests: readonly HttpRequest[];
+  okStatuses: readonly number[];
+  disconnects: number;
 }
 
 export const REPORT_OPTIONS = ['thresholds', 'report', 'snapshots'];
-const OTHERS = [
-  'handler',
-  'processor',
-  'workload',
-  'scenarios',
-  'model',
-  'weights',
-  'chaos',
-  'echo',
-  'signal',
-  'onStart',
-  'onProgress',
-];
+const POOL_OPTIONS = ['handler', 'processor', 'scenarios', 'model', 'weights', 'chaos', 'echo', 'handlers'] as const;
+/** Those that shape the harness's own requests. */
+const HTTP_OPTIONS = ['method', 'headers', 'body', 'disconnects'] as const;
+const PROGRAM_OPTIONS = [...HTTP_OPTIONS, 'urls', 'okStatuses', 'load', 'showOutput', 'startTimeoutMs'] as const;
+const OTHERS = ['command', 'workload', 'baseline', 'signal', 'onStart', 'onProgress', 'onOutput', 'onWaiting'];
+const DEFAULT_DISCONNECTS = 0.05;
+
+const either = (a: string, b: string): SepalError => new SepalError('INVALID_ARGUMENT', `Give ${a} or ${b}, not both`);
 
 /** Returns the thresholds: those given, or the defaults if none is. */
 export function checkReportOptions({ thresholds = {}, report, snapshots }: ReportOptions): Thresholds {
@@ -111,6 +132,42 @@ function existingModule(option: string, module: unknown): string | undefined {
   return url;
 }
 
+function refuse(options: SoakOptions, names: readonly (keyof SoakOptions)[], why: string): void {
+  const given = names.find((name) => options[name] !== undefined && options[name] !== false);
+  if (given) throw new SepalError('INVALID_ARGUMENT', `The option ${given} ${why}`);
+}
+
+function programSettings(options: SoakOptions): Pick<Settings, 'unit' | 'requests' | 'okStatuses' | 'disconnects'> {
+  const { command, workload, load, okStatuses = [], disconnects = DEFAULT_DISCONNECTS } = options;
+  if (command === undefined) {
+    refuse(options, PROGRAM_OPTIONS, 'needs the command that starts the program, as in `-- node server.js`');
+    return { unit: 'session', requests: [], okStatuses, disconnects };
+  }
+  if (!Array.isArray(command) || !command[0] || command.some((word) => typeof word !== 'string')) {
+    throw invalid('command', 'a list of a program and its arguments', command);
+  }
+  refuse(options, POOL_OPTIONS, "is for Sepal's pool, not for a program");
+  if (load !== undefined && (typeof load !== 'string' || !load.trim())) throw invalid('load', 'a shell command', load);
+  if (load !== undefined && workload !== undefined) throw either('a workload', 'a load command');
+  if (load !== undefined) refuse(options, ['concurrency', 'rate'], 'is for the load command to set');
+  const requests = parseRequests(options);
+  if ((load ?? workload) !== undefined) {
+    refuse(options, HTTP_OPTIONS, 'is for the workload or the load command to set');
+  } else if (requests.length === 0 || !requests.every(isHttp)) {
+    throw new SepalError('INVALID_ARGUMENT', 'A program needs load: give an HTTP URL, a workload or a load command');
+  }
+  if (
+    !Array.isArray(okStatuses) ||
+    !okStatuses.every((status) => Number.isInteger(status) && status >= 100 && status < 1000)
+  ) {
+    throw invalid('okStatuses', 'a list of HTTP statuses', okStatuses);
+  }
+  if (typeof disconnects !== 'number' || !(disconnects >= 0 && disconnects <= 0.9)) {
+    throw invalid('disconnects', 'a share from 0 to 0.9', disconnects);
+  }
+  return { unit: workload === undefined ? 'request' : 'session', requests, okStatuses, disconnects };
+}
+
 export function settingsOf(options: SoakOptions): Settings {
   if (typeof options !== 'object' || options === null) throw invalid("The soak's options", 'an object', options);
   const defaults: SoakLimits = {
@@ -121,12 +178,18 @@ export function settingsOf(options: SoakOptions): Settings {
     rate: Infinity,
     handlers: options.chaos ? 3 : 2,
     hangTimeoutMs: 30_000,
+    startTimeoutMs: 300_000,
     maxGrowthBytes: Math.round(Math.min(4096 * MB, (process.constrainedMemory() || Infinity) / 2, totalmem() / 2)),
   };
   const ranges = { seed: [0, 2 ** 32 - 1], concurrency: [1, 65_536], handlers: [1, 128] } as const;
-  const limits = resolveLimits(options, defaults, [...OTHERS, ...REPORT_OPTIONS], ranges);
-  const either = (a: string, b: string): SepalError =>
-    new SepalError('INVALID_ARGUMENT', `Give ${a} or ${b}, not both`);
+  const others = [...OTHERS, ...REPORT_OPTIONS, ...POOL_OPTIONS, ...PROGRAM_OPTIONS];
+  const limits = resolveLimits(
+    options,
+    defaults,
+    others.filter((name) => !(name in defaults)),
+    ranges,
+  );
+  const program = programSettings(options);
   if (limits.sessions < Infinity && limits.durationMs < Infinity) throw either('a number of sessions', 'a duration');
   if (options.workload !== undefined && options.scenarios) throw either('a workload', 'scenarios');
   if (options.workload !== undefined && options.echo) throw either('a workload, which checks its own replies,', 'echo');
@@ -147,10 +210,11 @@ export function settingsOf(options: SoakOptions): Settings {
   return {
     ...options,
     ...limits,
+    ...program,
     handler: existingModule('handler', options.handler),
     processor: existingModule('processor', options.processor),
     workload: existingModule('workload', options.workload),
-    scenarios: options.workload === undefined ? [...new Set<ScenarioName>(scenarios)] : [],
+    scenarios: (options.workload ?? options.command) === undefined ? [...new Set<ScenarioName>(scenarios)] : [],
     thresholds: checkReportOptions(options),
     capped: (options.concurrency ?? options.rate) !== undefined,
   };

@@ -5,6 +5,8 @@ import { type FaultKind, MAX_SAMPLES } from './report/types.js';
 
 type Length = Pick<Settings, 'sessions' | 'durationMs'>;
 
+export const hasLength = ({ sessions, durationMs }: Length): boolean => Math.min(sessions, durationMs) < Infinity;
+
 /** Stream numbers for `seeded`. They are negative because each session uses its own number. */
 export const SAMPLE_STREAM = -1;
 const FAULT_STREAM = -2;
@@ -12,7 +14,7 @@ const FAULT_STREAM = -2;
 /** A run of no stated length ends at the first of these that it meets in full. */
 const DEFAULT_ENDS = [
   { sessions: 100_000, ms: 10_000 },
-  { sessions: 20_000, ms: 40_000 },
+  { sessions: 20_000, ms: 30_000 },
   { sessions: 1, ms: 480_000 },
 ];
 
@@ -38,6 +40,10 @@ export function samplePlan(length: Length, random: Random): number[] {
 /** The longest wait for the next sample, so that a long run has a verdict whenever it is stopped. */
 export const longestGapMs = (elapsedMs: number, random: Random): number =>
   Math.max(800, elapsedMs / 20) * (0.5 + random());
+
+/** The same for a load whose length is unknown. It has no planned samples, and may last only seconds. */
+export const unplannedGapMs = (elapsedMs: number, random: Random): number =>
+  Math.max(200, elapsedMs / 30) * (0.5 + random());
 
 export interface PlannedFault {
   at: number;

@@ -2,16 +2,15 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { settlesWithin } from '../async.js';
 import { messageOf } from '../errors.js';
 import { MB } from '../limits.js';
-import { Chaos } from './load/chaos.js';
 import { investigate } from './heap/investigate.js';
-import { Load } from './load/load.js';
+import { leakingThreads } from './heap/snapshot-pairs.js';
 import { reportOpenFiles } from './measure/open-files.js';
 import type { Progress, Settings } from './options.js';
-import { longestGapMs, progress, SAMPLE_STREAM, samplePlan } from './plan.js';
+import { hasLength, longestGapMs, progress, SAMPLE_STREAM, samplePlan, unplannedGapMs } from './plan.js';
 import { seeded } from './load/random.js';
 import type { Recorder } from './measure/recorder.js';
 import { FINDING_VERDICTS, type Verdict } from './report/types.js';
-import type { Target } from './load/target.js';
+import type { FaultSource, Load, Target } from './load/target.js';
 import { bytesText } from './report/text.js';
 import { judge } from './judge/verdict.js';
 
@@ -21,8 +20,8 @@ const IDLE_WAIT_MS = 10_000;
 /** Growth of this much forces a sample, because a fast leak may end the run before the planned ones. */
 const SAMPLE_EVERY_BYTES = 64 * MB;
 const FAILURES_TO_STOP = 500;
-/** How long gauges have to reach zero, in addition to the pools' `zombieAfterMs`. */
-const RELEASE_MS = 2500;
+/** A run of no stated length ends once a thread has leaked this much. More would only slow the samples. */
+const PLAIN_LEAK_BYTES = 256 * MB;
 /** How long aborted sessions have to end. Short, because someone may be waiting after Ctrl-C. */
 const WIND_DOWN_MS = 2000;
 
@@ -32,10 +31,10 @@ export class Run {
   readonly #target: Target;
   readonly #recorder: Recorder;
   readonly #load: Load;
-  readonly #chaos: Chaos;
-  readonly #startBytes = process.memoryUsage.rss();
-  #sampledBytes = this.#startBytes;
-  #residentBytes = this.#startBytes;
+  readonly #chaos: FaultSource | undefined;
+  readonly #startBytes: number;
+  #sampledBytes: number;
+  #residentBytes: number;
   #verdict: Verdict = 'inconclusive';
   #phase: Progress['phase'] = 'load';
   #verdictIsFinal = false;
@@ -44,8 +43,9 @@ export class Run {
     this.#settings = settings;
     this.#target = target;
     this.#recorder = recorder;
-    this.#load = new Load(target, recorder, settings);
-    this.#chaos = new Chaos(target, recorder, settings);
+    this.#load = target.startLoad(recorder);
+    this.#chaos = target.startChaos?.(recorder);
+    this.#startBytes = this.#sampledBytes = this.#residentBytes = target.subject.residentBytes();
   }
 
   async run(): Promise<void> {
@@ -80,6 +80,8 @@ export class Run {
   }
 
   #progress(): number {
+    if (this.#load.isOver) return 1;
+    if (this.#load.isExternal && !hasLength(this.#settings)) return 0;
     return progress(this.#settings, this.#load.begun, this.#recorder.elapsedMs);
   }
 
@@ -88,7 +90,7 @@ export class Run {
   #tick(): void {
     const { findings, elapsedMs } = this.#recorder;
     const { maxGrowthBytes, onProgress } = this.#settings;
-    const residentBytes = (this.#residentBytes = process.memoryUsage.rss());
+    const residentBytes = (this.#residentBytes = this.#target.subject.residentBytes());
     this.#load.checkForHangs();
     if (!this.#verdictIsFinal && residentBytes - this.#startBytes > maxGrowthBytes) {
       findings.add('out-of-memory', `Resident memory grew by over ${bytesText(maxGrowthBytes)} (--max-growth)`);
@@ -104,29 +106,33 @@ export class Run {
 
   async #sample(idleWaitMs = IDLE_WAIT_MS): Promise<void> {
     await this.#load.waitUntilIdle(idleWaitMs, this.#mustStop);
-    if (!this.#mustStop()) await this.#chaos.running;
+    if (!this.#mustStop()) await this.#chaos?.running;
     await this.#recorder.sample();
-    this.#sampledBytes = Math.max(this.#sampledBytes, (this.#residentBytes = process.memoryUsage.rss()));
-    if (this.#settings.onProgress) this.#verdict = judge(this.#recorder.record()).verdict;
+    this.#sampledBytes = Math.max(this.#sampledBytes, (this.#residentBytes = this.#target.subject.residentBytes()));
+    const report = judge(this.#recorder.record());
+    this.#verdict = report.verdict;
+    const isPlain = leakingThreads(report).some(({ grownBytes = 0 }) => grownBytes > PLAIN_LEAK_BYTES);
+    this.#verdictIsFinal ||= isPlain && !hasLength(this.#settings);
   }
 
   async #measure(): Promise<void> {
     const random = seeded(this.#settings.seed, SAMPLE_STREAM);
     const plan = samplePlan(this.#settings, random);
-    const nextSampleMs = (): number => this.#recorder.elapsedMs + longestGapMs(this.#recorder.elapsedMs, random);
+    const gapMs = this.#load.isExternal ? unplannedGapMs : longestGapMs;
+    const nextSampleMs = (): number => this.#recorder.elapsedMs + gapMs(this.#recorder.elapsedMs, random);
     await this.#sample();
     let dueMs = nextSampleMs();
     for (let done; (done = this.#progress()) < 1 && !this.#mustStop();) {
       // A sample or the next fault would wait for the fault in progress, with no load. A timed run would lose that
       // time, so it puts both off.
-      if (this.#settings.durationMs === Infinity || !this.#chaos.running) {
+      if (this.#settings.durationMs === Infinity || !this.#chaos?.running) {
         const grown = this.#residentBytes > this.#sampledBytes + SAMPLE_EVERY_BYTES;
         if (done >= plan[0]! || this.#recorder.elapsedMs > dueMs || grown) {
           await this.#sample();
           dueMs = nextSampleMs();
           while (this.#progress() >= plan[0]!) plan.shift();
         }
-        if (this.#chaos.isDue(done) && !this.#mustStop()) await this.#chaos.inject();
+        if (this.#chaos?.isDue(done) && !this.#mustStop()) await this.#chaos.inject();
       }
       await this.#load.begin(TICK_MS, (plan[0] ?? 1) * this.#settings.sessions);
     }
@@ -134,33 +140,32 @@ export class Run {
     const stopped = this.#settings.signal?.aborted ? 'interrupted' : 'stopped-early';
     const ended = this.#mustStop() ? stopped : 'finished';
     this.#load.abort();
-    // What unfinished work holds would pass for growth, so it is never sampled here.
-    if (ended === 'finished' || (await this.#workEnds())) {
+    await this.#target.settle?.();
+    // What unfinished work holds would pass for growth, so it is never sampled here. An external load has had its
+    // connections open in every sample, and without them the fall could hide a leak.
+    if (!this.#load.isExternal && (ended === 'finished' || (await this.#workEnds()))) {
       // Twice, because growth counts only if two samples have it.
       await this.#sample(0);
       await this.#sample(0);
-    } else {
-      this.#recorder.count((await this.#recorder.reader.gauges()).stats);
-    }
+    } else await this.#recorder.count();
     this.#load.reportFailures();
-    reportOpenFiles(judge(this.#recorder.record()), this.#recorder.findings);
+    await reportOpenFiles(judge(this.#recorder.record()), this.#target.subject, this.#recorder.findings);
     this.#recorder.ended = ended;
   }
 
   #workEnds(): Promise<boolean> {
-    return settlesWithin(Promise.all([this.#load.idle(), this.#chaos.running]), WIND_DOWN_MS);
+    return settlesWithin(Promise.all([this.#load.idle(), this.#chaos?.running]), WIND_DOWN_MS);
   }
 
   /** Ends the sessions that are left, and sees that every gauge returns to zero. */
   async #checkRelease(recount: boolean): Promise<void> {
     const recorder = this.#recorder;
-    if (recorder.ended !== 'finished') return;
-    await this.#target.endSessions?.();
-    const zombieMs = Math.max(...Object.values(this.#target.pools()).map(({ limits }) => limits.zombieAfterMs));
-    const untilMs = performance.now() + (zombieMs < Infinity ? zombieMs : 60_000) + RELEASE_MS;
+    if (recorder.ended !== 'finished' || !this.#target.endSessions) return;
+    const allowedMs = await this.#target.endSessions();
+    const untilMs = performance.now() + allowedMs;
     for (;;) {
-      const { stats, gauges } = await recorder.reader.gauges();
-      if (recount) recorder.count(stats);
+      const { work, gauges } = await this.#target.subject.count();
+      if (recount) recorder.recount(work);
       const held = Object.entries((recorder.held = gauges)).filter(([, value]) => value !== 0);
       if (held.length === 0 || this.#mustStop()) return;
       if (performance.now() > untilMs) {

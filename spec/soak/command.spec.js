@@ -26,7 +26,7 @@ describe('sepal soak', function () {
     assert.match(stdout, /^LEAK: The heap of handler .*\n.* held by transcripts in .*leaky\.js:\d/);
     assert.match(stdout, /seed 5\n[^]*may hold secrets/);
     assert.deepEqual(readdirSync(report), ['report.html', 'report.json', 'samples.json']);
-    assert.equal((await sepalSoak(['--from', report])).stdout, stdout);
+    assert.equal(`${(await sepalSoak(['--from', report])).stdout}Report: ${join(report, 'report.html')}\n`, stdout);
   });
 
   it('gives the verdict so far on SIGTERM, with nothing else on standard output, and loads no swarm or model', async () => {
@@ -44,8 +44,11 @@ describe('sepal soak', function () {
     assert.match(stderr, /seed \d+[^]*loaded/);
   });
 
-  it('leaves the samples of a killed run for --from', async () => {
+  it('leaves the samples of a killed run for --from, and no earlier verdict', async () => {
+    for (const name of ['report.html', 'report.json']) writeFileSync(join(temporary.path, name), 'Clean');
     assert.equal((await signalled('SIGKILL', [])).code, 'SIGKILL');
+    assert.equal(JSON.parse(readFileSync(join(temporary.path, 'report.json'))).ended, 'unfinished');
+    assert.match(readFileSync(join(temporary.path, 'report.html'), 'utf8'), /no verdict yet.*or was killed/);
     const { code, stdout } = await sepalSoak(['--from', temporary.path, '--json']);
     assert.deepEqual([code, JSON.parse(stdout).ended], [3, 'unfinished']);
   });

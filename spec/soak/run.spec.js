@@ -4,6 +4,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { HandlerPool } from 'sepal';
 import { deferred, noop } from '#lib/async.js';
 import { settingsOf } from '#lib/soak/options.js';
+import { targetOfPools } from '#lib/soak/load/pool-target.js';
+import { Findings } from '#lib/soak/measure/record.js';
 import { Recorder } from '#lib/soak/measure/recorder.js';
 import { Run } from '#lib/soak/run.js';
 import { judge } from '#lib/soak/judge/verdict.js';
@@ -12,6 +14,17 @@ import { inline, MB } from './support.js';
 const DURATION_MS = 400;
 const handler = inline('export default async function* () { process.exit(7); }');
 const startPool = () => HandlerPool.start({ handler, size: 1, freezeTimeoutMs: Infinity });
+
+/** Runs pools by the clock `now`, and resolves to the record. */
+async function recordRun(pools, settings, now) {
+  const findings = new Findings();
+  const target = targetOfPools(pools, settings, findings);
+  const recorder = new Recorder(target.subject, { mode: 'soak', thresholds: settings.thresholds }, undefined, findings);
+  Object.defineProperty(recorder, 'elapsedMs', { get: now });
+  await new Run(settings, target, recorder).run();
+  target.subject.stop();
+  return recorder.record();
+}
 
 describe('a timed run under chaos', () => {
   let pool;
@@ -27,11 +40,7 @@ describe('a timed run under chaos', () => {
       drive: async () => onTurn(++nowMs),
     };
     const settings = settingsOf({ durationMs: DURATION_MS, chaos: true, concurrency: 1, seed: 1, snapshots: false });
-    const recorder = new Recorder(target, { mode: 'soak', thresholds: settings.thresholds });
-    Object.defineProperty(recorder, 'elapsedMs', { get: () => nowMs });
-    await new Run(settings, target, recorder).run();
-    recorder.stop();
-    return recorder.record();
+    return recordRun(target, settings, () => nowMs);
   }
 
   it('keeps up its load during a long fault, and says if the fault fails', async () => {
@@ -78,11 +87,7 @@ describe('a run that is stopped with work in flight', () => {
     }
     const target = { pools: () => ({ '': pool }), drive };
     const settings = settingsOf({ durationMs: DURATION_MS, concurrency: 1, snapshots: false, signal: stop.signal });
-    const recorder = new Recorder(target, { mode: 'soak', thresholds: settings.thresholds });
-    Object.defineProperty(recorder, 'elapsedMs', { get: () => nowMs });
-    await new Run(settings, target, recorder).run();
-    recorder.stop();
-    return judge(recorder.record());
+    return judge(await recordRun(target, settings, () => nowMs));
   }
 
   const mainBuffers = ({ series }) => series.find(({ owner, metric }) => owner === 'main' && metric === 'external');

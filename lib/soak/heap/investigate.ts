@@ -1,11 +1,8 @@
 import { MB } from '../../limits.js';
-import { poolsReady } from '../load/chaos.js';
-import type { Load } from '../load/load.js';
 import type { Settings } from '../options.js';
 import type { Recorder } from '../measure/recorder.js';
 import type { SoakReport } from '../report/types.js';
-import { ownerName } from '../measure/memory-reader.js';
-import type { Target } from '../load/target.js';
+import type { Load, Target } from '../load/target.js';
 import { leakingThreads, MAX_SNAPSHOT_HEAP_BYTES, SnapshotPairs } from './snapshot-pairs.js';
 
 /** Growth of this much stands out between two snapshots. Half of the growth that the run found is also enough. */
@@ -48,27 +45,29 @@ export async function investigate(
   };
 
   load.abortsSessions = report.findings.some(({ kind }) => kind === 'zombie');
-  let hasNewThread = report.findings.some(({ kind }) => kind === 'out-of-memory');
-  for (const [name, pool] of Object.entries(target.pools())) {
-    for (const thread of pool.health().threads) {
-      const owner = ownerName(name, thread);
-      if (!leaks.some((leak) => leak.owner === owner)) continue;
-      if (((await reader.read(owner))?.heap ?? 0) <= RESTART_ABOVE_BYTES) continue;
-      hasNewThread = true;
-      await pool.restart(thread);
-    }
+  const oversized: string[] = [];
+  for (const { owner } of leaks) {
+    const heaps = report.series.find((each) => each.owner === owner && each.metric === 'heap')!.values;
+    // A heap that was large from the start would be no smaller after a restart.
+    const limit = Math.max(RESTART_ABOVE_BYTES, 1.5 * (heaps.find((value) => value !== null) ?? 0));
+    if (((await reader.read(owner))?.heap ?? 0) > limit) oversized.push(owner);
   }
-  await poolsReady(target);
-  if (hasNewThread) await runSessions(FIRST_ROUND_SESSIONS);
+  const hasDied = report.findings.some(({ kind }) => kind === 'out-of-memory' || kind === 'program-ended');
+  await target.restart(oversized);
+  if (hasDied || oversized.length > 0) await runSessions(FIRST_ROUND_SESSIONS);
 
   const snapshots = new SnapshotPairs(recorder, settings.snapshots);
   for (const { owner } of leaks) await snapshots.before(owner, load.begun);
-  const { owner: worst, grownBytes = Infinity } = leaks[0]!;
-  const goal = (await held(worst)) + Math.min(ENOUGH_BYTES, grownBytes / 2);
+  const { owner: worst, grownBytes = Infinity, sessions: sessionsToGrow } = leaks[0]!;
+  const wantedBytes = Math.min(ENOUGH_BYTES, grownBytes / 2);
+  const goalBytes = (await held(worst)) + wantedBytes;
+  // Connections that timed out during the snapshot come back at once, and would pass for the wanted growth.
+  const goalSessions = load.begun + (sessionsToGrow * wantedBytes) / grownBytes;
+  const isShort = async (): Promise<boolean> => load.begun < goalSessions || (await held(worst)) < goalBytes;
   const untilMs = performance.now() + timeAllowedMs(report.totals.durationMs);
   let sessions = FIRST_ROUND_SESSIONS;
   do await runSessions(stopped() ? Infinity : (sessions *= 2));
-  while (snapshots.has(worst) && (await held(worst)) < goal && performance.now() < untilMs && !stopped());
+  while ((await snapshots.has(worst)) && (await isShort()) && performance.now() < untilMs && !stopped());
   load.abort();
   for (const { owner } of leaks) await snapshots.after(owner, load.begun);
   return true;

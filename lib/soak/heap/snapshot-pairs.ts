@@ -16,17 +16,20 @@ export interface LeakingThread {
   owner: string;
   /** What it kept in the second half of the run. Undefined if no series showed it. */
   grownBytes: number | undefined;
+  /** The sessions in that half. */
+  sessions: number;
 }
 
 /** The threads worth a snapshot: the worst of each kind, worst first. */
-export function leakingThreads({ findings, series }: SoakReport): LeakingThread[] {
+export function leakingThreads({ findings, series, timeline }: SoakReport): LeakingThread[] {
   const leaks = new Map<string, LeakingThread>();
   const threads = series.filter(({ metric }) => metric === 'heap').map(({ owner }) => owner);
   for (const { kind, metric, owner } of findings) {
     if (!owner || !threads.includes(owner) || leaks.has(kindOf(owner))) continue;
     if (kind !== 'leak' && kind !== 'out-of-memory' && kind !== 'zombie') continue;
     const found = series.find((each) => each.owner === owner && each.metric === metric && each.unit === 'bytes')?.trend;
-    leaks.set(kindOf(owner), { owner, grownBytes: found ? found.to.value - found.from.value : undefined });
+    const sessions = found ? timeline.sessions[found.to.index]! - timeline.sessions[found.from.index]! : 0;
+    leaks.set(kindOf(owner), { owner, grownBytes: found ? found.to.value - found.from.value : undefined, sessions });
   }
   return [...leaks.values()].slice(0, MAX_THREADS);
 }
@@ -44,14 +47,17 @@ export class SnapshotPairs {
   }
 
   /** Whether the thread has its first snapshot, and has not been replaced since. */
-  has(owner: string): boolean {
+  async has(owner: string): Promise<boolean> {
     const first = this.#firstSnapshots.get(owner);
-    return first !== undefined && first.life === this.#lifeOf(owner);
+    return first !== undefined && first.life === (await this.#lifeOf(owner));
   }
 
   /** A thread of the same kind that has its first snapshot. They run the same code, so any of them shows the leak. */
-  threadWithSnapshot(owner: string): string | undefined {
-    return [...this.#firstSnapshots.keys()].find((other) => kindOf(other) === kindOf(owner) && this.has(other));
+  async threadWithSnapshot(owner: string): Promise<string | undefined> {
+    for (const other of this.#firstSnapshots.keys()) {
+      if (kindOf(other) === kindOf(owner) && (await this.has(other))) return other;
+    }
+    return undefined;
   }
 
   /** Deletes every snapshot, after a false alarm. */
@@ -64,17 +70,17 @@ export class SnapshotPairs {
   before(owner: string, work: number): Promise<void> {
     return this.#attempt(owner, async () => {
       if (!this.#firstSnapshots.has(owner) && this.#firstSnapshots.size === MAX_THREADS) return;
-      const life = this.#lifeOf(owner);
+      const life = await this.#lifeOf(owner);
       this.#firstSnapshots.set(owner, { path: await this.#take(owner, 'before'), life, work });
     });
   }
 
-  after(leaking: string, work: number): Promise<void> {
-    const owner = this.threadWithSnapshot(leaking) ?? leaking;
+  async after(leaking: string, work: number): Promise<void> {
+    const owner = (await this.threadWithSnapshot(leaking)) ?? leaking;
     return this.#attempt(owner, async () => {
       const first = this.#firstSnapshots.get(owner);
       if (!first) return;
-      if (!this.has(owner)) throw new Error('it was replaced between the two snapshots');
+      if (!(await this.has(owner))) throw new Error('it was replaced between the two snapshots');
       const path = await this.#take(owner, 'after');
       const { blame } = await import('./blame.js');
       const suspects = (this.#recorder.suspects[leaking] = await blame(first.path, path, work - first.work));
@@ -82,11 +88,11 @@ export class SnapshotPairs {
     });
   }
 
-  #lifeOf(owner: string): number | undefined {
-    return this.#recorder.reader.threads().get(owner)?.threadId;
+  async #lifeOf(owner: string): Promise<number | undefined> {
+    return (await this.#recorder.reader.thread(owner))?.life;
   }
 
-  async #take(owner: string, when: string): Promise<string> {
+  async #take(owner: string, when: 'before' | 'after'): Promise<string> {
     const { reader, snapshots } = this.#recorder;
     const reading = await reader.read(owner);
     if (!reading) throw new Error('it did not answer');
@@ -96,8 +102,8 @@ export class SnapshotPairs {
     if (this.#parent !== undefined) mkdirSync(this.#parent, { recursive: true });
     // Only its user can open a folder that is made this way.
     this.#folder ??= mkdtempSync(join(resolve(this.#parent ?? tmpdir()), 'sepal-snapshots-'));
-    const path = join(this.#folder, `${owner.replaceAll(' ', '-')}-${when}.heapsnapshot`);
-    await reader.snapshot(owner, path);
+    const path = join(this.#folder, `${owner.replace(/[^\w.]+/g, '-')}-${when}.heapsnapshot`);
+    await (await reader.thread(owner))?.snapshot(path, when === 'after');
     if (!snapshots.includes(path)) snapshots.push(path);
     return path;
   }

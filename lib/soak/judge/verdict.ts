@@ -10,8 +10,9 @@ import {
   type Series,
   type SoakReport,
 } from '../report/types.js';
-import type { Thresholds, Timeline, Trend, Verdict } from '../report/types.js';
-import { RATES, ratesText, timeText, whole } from '../report/text.js';
+import type { Thresholds, Timeline, Trend, Verdict, WorkUnit } from '../report/types.js';
+import { RATES, ratesText, timeText, unitOf, whole } from '../report/text.js';
+import { unpausedRates } from '../report/speed.js';
 import { isThreadMemory, progressOf, trendOf } from './trend.js';
 
 export const DEFAULT_THRESHOLDS: Thresholds = { bytesPerSession: 1, bytesPerStep: 1, bytesPerHour: MB };
@@ -19,7 +20,7 @@ export const DEFAULT_THRESHOLDS: Thresholds = { bytesPerSession: 1, bytesPerStep
 const THRESHOLD_OF = { perSession: 'bytesPerSession', perStep: 'bytesPerStep', perHour: 'bytesPerHour' } as const;
 /** Under the default thresholds, a run is clean only if it would have seen a leak of one of these sizes. */
 const MUST_DETECT: Thresholds = { bytesPerSession: 2048, bytesPerStep: 64 };
-const GRAVEST_FIRST: Verdict[] = ['wrong', 'leak', 'failed', 'inconclusive', 'clean'];
+const GRAVEST_FIRST: Verdict[] = ['wrong', 'leak', 'failed', 'regression', 'inconclusive', 'clean'];
 /** A series whose longest life is shorter than this share of a sibling's may still have been warming up. */
 const MIN_LIFE_SHARE = 0.7;
 
@@ -78,7 +79,7 @@ function groupTotal(group: Series[], members: Judged[], figure: 'slope' | 'low' 
 }
 
 /** One finding for each metric and kind of thread that kept growing. Bytes count only above the thresholds. */
-function leaks(series: Series[], thresholds: Thresholds): Finding[] {
+function leaks(series: Series[], thresholds: Thresholds, work: WorkUnit): Finding[] {
   let growing = siblings(series)
     .map((group) => ({ group, members: group.filter(isJudged).filter(({ trend }) => trend.verdict === 'leak') }))
     .filter(({ members }) => members.length > 0)
@@ -100,7 +101,7 @@ function leaks(series: Series[], thresholds: Thresholds): Finding[] {
       const owners = members.map(({ owner }) => owner).join(', ');
       const what = isGauge(worst) ? `The gauge ${metric}` : `${METRIC_TEXT[metric]} ${owners}`;
       const interval = { low: groupTotal(group, members, 'low'), high: groupTotal(group, members, 'high') };
-      const message = `${what} grew by ${ratesText(slope, unit, interval)}`;
+      const message = `${what} grew by ${ratesText(slope, unit, work, interval)}`;
       return { kind: 'leak', message, count: members.length, owner: worst.owner, metric };
     });
 }
@@ -115,56 +116,62 @@ function smallestVisible(series: Series[]): Rates | null {
 }
 
 function tooLittleData({ run, totals }: RunRecord, detectable: Rates | null): Finding[] {
+  const work = unitOf({ run });
   const byDefault = Object.values(THRESHOLD_OF).every((name) => run.thresholds[name] === DEFAULT_THRESHOLDS[name]);
   const found = detectable ? multiples(detectable, byDefault ? MUST_DETECT : run.thresholds) : [];
   const shortBy = byDefault ? Math.min(...found) : Math.max(...found);
   if (found.length > 0 && shortBy <= 1) return [];
   const seen = detectable
-    ? `This run could only have seen a leak above ${ratesText(detectable, 'bytes')}`
+    ? `This run could only have seen a leak above ${ratesText(detectable, 'bytes', work)}`
     : 'This run has too few samples';
   // How many times longer a run must be. One that misses the default thresholds was still warming up, and gains
   // sensitivity quickly, so its factor is capped.
   const times = found.length === 0 ? 4 : byDefault ? Math.min(5, 2 * shortBy) : 2 * shortBy;
   const sessions = Math.max(5000, Number((totals.sessions * times).toPrecision(2)));
   const time = totals.sessions > 0 ? ` (about ${timeText((totals.durationMs * sessions) / totals.sessions)})` : '';
-  const message = `${seen}. It had ${whole(totals.sessions)} sessions, and needs about ${whole(sessions)}${time}`;
+  const message = `${seen}. It had ${whole(totals.sessions)} ${work}s, and needs about ${whole(sessions)}${time}`;
   return [{ kind: 'too-little-data', message, count: 1 }];
 }
 
 /** Compares the last quarter of the run with the second. The first is warm-up. */
-function decay({ stepsPerSecond, latencyP50Ms }: Timeline): Finding[] {
+function decay(timeline: Timeline, work: WorkUnit): Finding[] {
+  const counted = timeline.steps.at(-1) ? 'step' : work;
+  const rates = unpausedRates(timeline, counted === 'step' ? 'stepsPerSecond' : 'sessionsPerSecond');
   const quarters = (values: (number | null)[]): [number, number] => {
     const known = values.filter((value) => value !== null);
     const size = known.length >> 2;
     return size < 4 ? [NaN, NaN] : [median(known.slice(size, 2 * size)), median(known.slice(-size))];
   };
-  const [[rate, lateRate], [latency, lateLatency]] = [quarters(stepsPerSecond), quarters(latencyP50Ms)];
+  const [[rate, lateRate], [latency, lateLatency]] = [quarters(rates), quarters(timeline.latencyP50Ms)];
   const messages = [
-    lateRate < 0.6 * rate && `Throughput fell from ${whole(rate)} to ${whole(lateRate)} steps a second`,
-    lateLatency > 1.7 * latency + 1 && `A median session slowed from ${whole(latency)} to ${whole(lateLatency)} ms`,
+    lateRate < 0.6 * rate && `Throughput fell from ${whole(rate)} to ${whole(lateRate)} ${counted}s a second`,
+    lateLatency > 1.7 * latency + 1 && `A median ${work} slowed from ${whole(latency)} to ${whole(lateLatency)} ms`,
   ];
   return messages.filter((message) => message !== false).map((message) => ({ kind: 'decay', message, count: 1 }));
 }
 
-function cleanHeadline(series: Series[], detectable: Rates): string {
+function cleanHeadline(series: Series[], detectable: Rates, work: WorkUnit): string {
   const [native] = series
     .flatMap(({ metric, trend }) => (metric === 'native' && trend ? [trend.detectable] : []))
     .sort((a, b) => b.perHour! - a.perHour!);
-  const coarser = native ? `; in native memory, one above ${ratesText(native, 'bytes').split(', ')[0]}` : '';
-  return `No leak was found. One above ${ratesText(detectable, 'bytes')} would have shown${coarser}`;
+  const coarser = native ? `; in native memory, one above ${ratesText(native, 'bytes', work).split(', ')[0]}` : '';
+  return `No leak was found. One above ${ratesText(detectable, 'bytes', work)} would have shown${coarser}`;
 }
 
 export function judge(record: RunRecord): SoakReport {
   const { format, run, ended, totals, held, faults, timeline, suspects, snapshots } = record;
   const series = withTrends(record);
   const detectable = smallestVisible(series);
-  const gravity = ({ kind }: Finding): number => GRAVEST_FIRST.indexOf(FINDING_VERDICTS[kind]);
-  const findings = [...leaks(series, run.thresholds), ...structuredClone(record.findings)];
+  const work = unitOf(record);
+  // The end of the program comes first, since it explains the errors that follow it.
+  const gravity = ({ kind }: Finding): number =>
+    kind === 'program-ended' ? -1 : GRAVEST_FIRST.indexOf(FINDING_VERDICTS[kind]);
+  const findings = [...leaks(series, run.thresholds, work), ...structuredClone(record.findings)];
   if (findings.every(({ kind }) => FINDING_VERDICTS[kind] === 'clean')) {
     findings.push(...tooLittleData(record, detectable));
   }
   // Under `watch`, throughput follows the server's own traffic.
-  if (run.mode === 'soak') findings.push(...decay(timeline));
+  if (run.mode === 'soak') findings.push(...decay(timeline, work));
   findings.sort((a, b) => gravity(a) - gravity(b));
   for (const [owner, blamed] of Object.entries(suspects)) {
     const finding = findings.find((each) => each.owner === owner && FINDING_VERDICTS[each.kind] !== 'clean');
@@ -172,7 +179,7 @@ export function judge(record: RunRecord): SoakReport {
   }
 
   const verdict = findings[0] ? FINDING_VERDICTS[findings[0].kind] : 'clean';
-  const headline = verdict === 'clean' ? cleanHeadline(series, detectable!) : findings[0]!.message;
+  const headline = verdict === 'clean' ? cleanHeadline(series, detectable!, work) : findings[0]!.message;
   const conclusion = { verdict, exitCode: EXIT_CODES[verdict], headline };
   return {
     format,

@@ -8,20 +8,22 @@ import type { Settings } from '../options.js';
 import { pick } from './random.js';
 import type { Recorder } from '../measure/recorder.js';
 import type { FaultKind } from '../report/types.js';
-import { ownerName, PROBE } from '../measure/memory-reader.js';
-import type { SampledTarget, Target } from './target.js';
+import { ownerName, type Pools, type PoolSubject, PROBE } from '../measure/pools.js';
+import type { FaultSource, PoolTarget } from './target.js';
 
 const RECOVERY_MS = 30_000;
 
 /** Carries out the fault plan, one fault at a time. */
-export class Chaos {
-  readonly #target: Target;
+export class Chaos implements FaultSource {
+  readonly #target: PoolTarget;
+  readonly #subject: PoolSubject;
   readonly #recorder: Recorder;
   readonly #plan: PlannedFault[] = [];
   #running: Promise<void> | undefined;
 
-  constructor(target: Target, recorder: Recorder, settings: Settings) {
+  constructor(target: PoolTarget, subject: PoolSubject, recorder: Recorder, settings: Settings) {
     this.#target = target;
+    this.#subject = subject;
     this.#recorder = recorder;
     if (!settings.chaos) return;
     const kinds = ['killed-handler', ...Object.keys(target.faults ?? {})] as FaultKind[];
@@ -50,7 +52,7 @@ export class Chaos {
         this.#recorder.findings.add('note', `The fault ${fault.kind} failed: ${messageOf(error)}`, fault.kind);
       })
       .finally(() => {
-        this.#recorder.followPools();
+        this.#subject.followPools();
         this.#running = undefined;
       });
   }
@@ -76,11 +78,11 @@ export class Chaos {
     const victims = this.#victims(kind === 'killed-processor' ? 'processor' : 'handler', at < EARLY_SHARE);
     if (victims.length === 0) return;
     const { owner, pool, info } = pick(random, victims);
-    const thread = this.#recorder.reader.threads().get(owner);
+    const thread = this.#subject.threads().get(owner);
     if (!thread) return;
     this.#recorder.markFault(kind);
     if (kind === 'frozen-handler') {
-      this.#recorder.frozen.add(owner);
+      this.#subject.frozen.add(owner);
       thread.probe(PROBE, 'freeze').catch(noop);
     } else void pool.restart(info).catch(noop);
     await thread.exited;
@@ -89,7 +91,7 @@ export class Chaos {
 }
 
 /** Resolves when no thread is waiting to be replaced, or at a deadline. */
-export async function poolsReady(target: SampledTarget): Promise<void> {
+export async function poolsReady(target: Pools): Promise<void> {
   const untilMs = performance.now() + RECOVERY_MS;
   const recovering = (pool: HandlerPool): boolean =>
     pool.health().threads.some(({ state }) => state === 'starting' || state === 'down');

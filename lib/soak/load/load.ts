@@ -6,14 +6,12 @@ import type { Settings } from '../options.js';
 import { below, seeded } from './random.js';
 import type { Recorder } from '../measure/recorder.js';
 import type { FaultKind } from '../report/types.js';
-import type { Target } from './target.js';
+import type { Driver, Load } from './target.js';
 import { timeText, whole } from '../report/text.js';
 
 /** The share of sessions that chaos aborts. */
 const ABORTED_SHARE = 0.03;
 const ABORT_AFTER_MS = 50;
-/** On each handler. Sessions that are left to time out keep ending, so the count may never reach zero. */
-const FEW_LINGERING = 8;
 /** What a killed thread or a cut connection may do to a session. */
 const CHAOS_CODES = /^(THREAD_|PEER_)|^(PROCESSOR_DIED|STATE_LOST|NO_HANDLER|BLOCKS_MISSING)$/;
 const STOPPED = new SepalError('SESSION_ABORTED', 'The soak gave the session up');
@@ -21,13 +19,11 @@ const STOPPED = new SepalError('SESSION_ABORTED', 'The soak gave the session up'
 export const isFromChaos = (error: unknown): boolean => error instanceof SepalError && CHAOS_CODES.test(error.code);
 
 /** Runs the target's sessions, within the caps on concurrency and rate, and classifies how they end. */
-export class Load {
+export class SessionLoad implements Load {
   begun = 0;
-  /** Abort every session soon after it starts, for a handler that would hang them. */
   abortsSessions = false;
-  /** Whether failures and faults are recorded. It is off for the load that runs between heap snapshots. */
   counting = true;
-  readonly #target: Target;
+  readonly #target: Driver;
   readonly #recorder: Recorder;
   readonly #settings: Settings;
   readonly #queue: PQueue;
@@ -41,7 +37,7 @@ export class Load {
   #firstFailure = '';
   #typicalMs = 1;
 
-  constructor(target: Target, recorder: Recorder, settings: Settings) {
+  constructor(target: Driver, recorder: Recorder, settings: Settings) {
     this.#target = target;
     this.#recorder = recorder;
     this.#settings = settings;
@@ -52,13 +48,11 @@ export class Load {
     this.#queue = new PQueue({ concurrency, ...pace });
   }
 
-  /** Whether more sessions have failed than have run to their end, once there are `atLeast` of both together. */
   mostlyFails(atLeast: number): boolean {
     const failed = this.#recorder.failedSessions;
     return failed > this.#succeeded && failed + this.#succeeded >= atLeast;
   }
 
-  /** Begins a few sessions, up to number `last`, unless there is no room within `waitMs`. */
   async begin(waitMs: number, last = Infinity): Promise<void> {
     if (this.#queue.size > 0 && !(await this.#room(waitMs))) return;
     // Yields to the event loop, or sessions that fail at once would starve timers. Then several start together, which
@@ -81,14 +75,14 @@ export class Load {
     const untilMs = performance.now() + timeoutMs;
     while (!(await settlesWithin(idle, 250)) && performance.now() < untilMs && !giveUp());
     const lastMs = Math.min(untilMs, performance.now() + this.#settings.hangTimeoutMs);
-    while (performance.now() < lastMs && !giveUp() && (await this.#handlersLinger())) await sleep(10);
+    while (performance.now() < lastMs && !giveUp() && (await this.#target.isStillBusy?.())) await sleep(10);
   }
 
   checkForHangs(): void {
-    const { hangTimeoutMs } = this.#settings;
+    const { hangTimeoutMs, unit } = this.#settings;
     for (const [controller, sinceMs] of this.#running) {
       if (performance.now() - sinceMs < hangTimeoutMs) return;
-      this.#recorder.findings.add('hang', `A session had not ended after ${timeText(hangTimeoutMs)} (--hang-timeout)`);
+      this.#recorder.findings.add('hang', `A ${unit} had not ended after ${timeText(hangTimeoutMs)} (--hang-timeout)`);
       this.#running.delete(controller);
       controller.abort(STOPPED);
     }
@@ -104,14 +98,9 @@ export class Load {
   reportFailures(): void {
     const { findings, failedSessions: failed } = this.#recorder;
     if (failed === 0) return;
-    const share = `${whole(failed)} of the ${whole(failed + this.#succeeded)} sessions that were left to finish`;
+    const share = `${whole(failed)} of the ${whole(failed + this.#succeeded)} ${this.#settings.unit}s that were left to finish`;
     const message = `${share} failed. The first: ${this.#firstFailure}`;
     findings.add(this.mostlyFails(1) ? 'sessions-failed' : 'note', message, 'sessions');
-  }
-
-  async #handlersLinger(): Promise<boolean> {
-    const all = await Promise.all(Object.values(this.#target.pools()).map((pool) => pool.stats()));
-    return all.some(({ gauges, handlers }) => gauges.lingering - gauges.zombies > FEW_LINGERING * handlers.length);
   }
 
   #room(waitMs: number): Promise<boolean> {
@@ -156,6 +145,6 @@ export class Load {
     if (error.code === 'CLOSE_TIMEOUT') return findings.add('hang', message);
     if (/\bEMFILE\b/.test(message)) findings.add('unclosed-file', `The process ran out of descriptors: ${message}`);
     this.#recorder.failedSessions++;
-    this.#firstFailure ||= `${error.code}: ${message}`;
+    this.#firstFailure ||= error.code === 'REQUEST_FAILED' ? message : `${error.code}: ${message}`;
   }
 }

@@ -7,7 +7,8 @@ import { HARNESS_ALLOWANCES } from './scenarios/allowances.js';
 import type { ScenarioPool } from './scenarios/checked-session.js';
 import { LongSessions } from './scenarios/long-sessions.js';
 import { churn, overload, pushStorm, slowReader, surge } from './scenarios/short-sessions.js';
-import type { Target } from './target.js';
+import { targetOfPools } from './pool-target.js';
+import type { PoolTarget, Target } from './target.js';
 import { startWorkload } from './workload.js';
 
 const HANDLER = ownFile('soak/load/handler/module.js');
@@ -32,7 +33,7 @@ function ownProcessor({ scenarios, chaos }: Settings): PoolOptions['processor'] 
   return { module: PROCESSOR, count: chaos ? 2 : 1, ...tight };
 }
 
-async function startScenarios(settings: Settings, findings: Findings): Promise<Target> {
+async function startScenarios(settings: Settings, findings: Findings): Promise<PoolTarget> {
   const { handler, processor, scenarios, chaos = false, hangTimeoutMs } = settings;
   const ownHandler = handler === undefined;
   const long = scenarios.includes('long');
@@ -74,8 +75,13 @@ async function startScenarios(settings: Settings, findings: Findings): Promise<T
   };
 }
 
-export async function startTarget(settings: Settings, findings: Findings): Promise<Target> {
+async function startPools(settings: Settings, findings: Findings): Promise<PoolTarget> {
   if (settings.scenarios.includes('swarm')) return (await import('./scenarios/swarm.js')).startSwarm(settings);
   if (settings.workload !== undefined) return startWorkload(settings, poolDefaults(settings), HANDLER);
   return startScenarios(settings, findings);
+}
+
+export async function startTarget(settings: Settings, findings: Findings): Promise<Target> {
+  if (settings.command) return (await import('./program/start.js')).startProgram(settings, findings);
+  return targetOfPools(await startPools(settings, findings), settings, findings);
 }

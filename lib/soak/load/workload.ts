@@ -4,7 +4,7 @@ import { HandlerPool } from '../../pool/caller/pool.js';
 import { loadModule, moduleName } from '../../threads/module.js';
 import type { Settings } from '../options.js';
 import { HARNESS_ALLOWANCES } from './scenarios/allowances.js';
-import type { Target } from './target.js';
+import type { PoolTarget } from './target.js';
 
 export interface WorkloadContext {
   pool: HandlerPool;
@@ -15,17 +15,34 @@ export interface WorkloadContext {
 }
 
 /** The default export of a workload module. It drives one session, and throws on a wrong reply. */
-export type Workload = (context: WorkloadContext) => unknown;
+export type Workload<Context = WorkloadContext> = (context: Context) => unknown;
 
-interface WorkloadModule {
-  readonly default: Workload;
-  readonly setup?: () => Partial<PoolOptions> | undefined | Promise<Partial<PoolOptions> | undefined>;
+/** What a workload gets when it drives a program. */
+export interface ProgramWorkloadContext {
+  /** The first `--url`, or else the first port that the program listens on. */
+  url: string;
+  /** A number that no other call of the run gets. */
+  id: number;
+  random: () => number;
+  /** Pass it to `fetch`. It fires when the harness gives the session up. */
+  signal: AbortSignal;
+}
+
+interface WorkloadModule<Context> {
+  readonly default: (context: Context) => unknown;
+  readonly setup?: (program: unknown) => unknown;
   readonly teardown?: () => unknown;
 }
 
-/** The workload's pool options override the defaults. A handler or processor in `settings` overrides both. */
-export async function startWorkload(settings: Settings, defaults: Partial<PoolOptions>, echo: URL): Promise<Target> {
-  const url = settings.workload!;
+interface LoadedWorkload<Context> {
+  run: (context: Context) => unknown;
+  /** What its `setup` returned. */
+  given: unknown;
+  teardown: () => Promise<unknown>;
+}
+
+/** Loads a workload module, and calls its `setup` with `program`. */
+export async function loadWorkload<Context>(url: string, program?: { url: string }): Promise<LoadedWorkload<Context>> {
   const attempt = async <T>(what: string, work: () => T | Promise<T>): Promise<T> => {
     try {
       return await work();
@@ -34,9 +51,23 @@ export async function startWorkload(settings: Settings, defaults: Partial<PoolOp
       throw new SepalError('HOOK_FAILED', message, { cause });
     }
   };
-  const module = await attempt('to load', () => loadModule<WorkloadModule>(url));
-  const given = await attempt('in setup()', () => module.setup?.());
-  const teardown = (): Promise<unknown> => attempt('in teardown()', () => module.teardown?.());
+  const module = await attempt('to load', () => loadModule<WorkloadModule<Context>>(url));
+  return {
+    run: (context) => module.default(context),
+    given: await attempt('in setup()', () => module.setup?.(program)),
+    teardown: () => attempt('in teardown()', () => module.teardown?.()),
+  };
+}
+
+/** The workload's pool options override the defaults. A handler or processor in `settings` overrides both. */
+export async function startWorkload(
+  settings: Settings,
+  defaults: Partial<PoolOptions>,
+  echo: URL,
+): Promise<PoolTarget> {
+  const workload = await loadWorkload<WorkloadContext>(settings.workload!);
+  const { run, teardown } = workload;
+  const given = workload.given as Partial<PoolOptions> | undefined;
   const options = { ...defaults, ...given, handler: settings.handler ?? given?.handler ?? echo };
   if (defaults.processor) {
     options.processor = { ...defaults.processor, ...given?.processor, module: defaults.processor.module };
@@ -45,12 +76,15 @@ export async function startWorkload(settings: Settings, defaults: Partial<PoolOp
     await teardown();
     throw error;
   });
+  let calls = 0;
   return {
+    calls: () => calls,
     pools: () => ({ '': pool }),
     allowances: HARNESS_ALLOWANCES,
     async drive({ random, signal }) {
+      calls++;
       try {
-        await module.default({ pool, random, signal });
+        await run({ pool, random, signal });
       } catch (error) {
         if (error instanceof SepalError && error.status === 499) return true;
         throw error;

@@ -10,7 +10,7 @@ export interface Reading {
   life: number;
 }
 
-type Moment = { [Name in keyof Timeline]: Timeline[Name][number] };
+type Moment = { [Name in keyof Timeline]: NonNullable<Timeline[Name]>[number] };
 
 interface Column extends Pick<Reading, 'owner' | 'metric' | 'unit'> {
   readonly values: Float64Array;
@@ -25,6 +25,7 @@ const MOMENT: (keyof Timeline)[] = [
   'stepsPerSecond',
   'latencyP50Ms',
   'latencyP99Ms',
+  'pausedMs',
 ];
 
 const blank = (): Float64Array => new Float64Array(MAX_SAMPLES).fill(NaN);

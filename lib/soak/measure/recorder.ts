@@ -1,69 +1,52 @@
-import { createHistogram } from 'node:perf_hooks';
-import type { ErrorCode, SepalError } from '../../errors.js';
-import type { PoolStats } from '../../pool/caller/stats.js';
-import type { ThreadInfo } from '../../threads/thread.js';
+import { createHistogram, type Histogram } from 'node:perf_hooks';
 import { VERSION } from '../../version.js';
-import { History } from './history.js';
+import { History, type Reading } from './history.js';
+import { withoutPassingThreads } from './passing-threads.js';
 import { Findings, type RunRecord } from './record.js';
-import { type FaultKind, type Faults, type FindingKind, REPORT_FORMAT, type RunInfo } from '../report/types.js';
-import { ownerName, MemoryReader } from './memory-reader.js';
-import type { SampledTarget } from '../load/target.js';
+import { type FaultKind, type Faults, REPORT_FORMAT, type RunInfo } from '../report/types.js';
+import { MemoryReader } from './memory-reader.js';
+import { NO_WORK, type Subject, type Work } from './subject.js';
 import type { Store } from '../report/store.js';
 
 export type RunSetup = Omit<RunInfo, 'startedAt' | 'sepalVersion' | 'nodeVersion' | 'allowances'>;
 
-const MAX_FAULT_MARKS = 2000;
-const DEATHS: { [Code in ErrorCode]?: FindingKind } = { OUT_OF_MEMORY: 'out-of-memory', THREAD_FROZEN: 'hang' };
+type Totals = Omit<RunRecord['totals'], 'failedSessions'>;
 
-/** Builds the record of a run from samples and from the pools' events, and keeps a copy on disk. */
+const MAX_FAULT_MARKS = 2000;
+
+const percentileMs = (micros: Histogram, percent: number): number => micros.percentile(percent) / 1000;
+
+const perSecond = (work: number, ms: number): number => (ms > 0 ? Number(((1000 * work) / ms).toPrecision(4)) : 0);
+
+/** Builds the record of a run from samples of its subject, and keeps a copy on disk. */
 export class Recorder {
   readonly findings: Findings;
   readonly reader: MemoryReader;
   readonly faults: Faults = { counts: {}, marks: [] };
-  /** Threads that chaos has frozen, whose deaths are therefore no finding. */
-  readonly frozen = new Set<string>();
   readonly suspects: RunRecord['suspects'] = {};
   readonly snapshots: string[] = [];
   ended: RunRecord['ended'] = 'unfinished';
   held: RunRecord['held'] = null;
   failedSessions = 0;
-  readonly #target: SampledTarget;
+  readonly #subject: Subject;
   readonly #run: RunInfo;
   readonly #store: Store | undefined;
   readonly #history = new History();
-  readonly #latencyMicros = createHistogram();
+  /** In microseconds: since the last sample, and before it. */
+  readonly #recentLatency = createHistogram();
+  readonly #latency = createHistogram();
   readonly #startMs = performance.now();
-  readonly #unsubscribe: (() => void)[] = [];
-  #before: PoolStats | undefined;
-  #totals = { durationMs: 0, sessions: 0, steps: 0, ends: {}, pushes: {} };
-  #resumedMs = this.#startMs;
-  #stopped = false;
+  #before: Work | undefined;
+  #totals: Totals = { ...NO_WORK, durationMs: 0 };
+  #pausedMs = 0;
 
-  constructor(target: SampledTarget, run: RunSetup, store: Store | undefined, findings = new Findings()) {
+  constructor(subject: Subject, run: RunSetup, store?: Store, findings = new Findings()) {
     this.findings = findings;
-    this.reader = new MemoryReader(target, findings);
+    this.reader = new MemoryReader(subject, findings);
     const versions = { sepalVersion: VERSION, nodeVersion: process.version };
-    this.#run = { ...run, allowances: target.allowances ?? [], startedAt: new Date().toISOString(), ...versions };
+    this.#run = { ...run, allowances: subject.allowances, startedAt: new Date().toISOString(), ...versions };
     this.#store = store;
-    this.#target = target;
-    this.followPools();
-  }
-
-  /** Listens to the pools that the target has now. A node that joins or moves brings a new one. */
-  followPools(): void {
-    if (this.#stopped) return;
-    const { findings } = this;
-    this.#leavePools();
-    for (const [name, pool] of Object.entries(this.#target.pools())) {
-      const onExit = (thread: ThreadInfo, reason: SepalError): void => this.#exited(ownerName(name, thread), reason);
-      const onWarning = ({ code, message }: SepalError): void => {
-        // The warning names no thread. All handlers run the same code, so a snapshot of the first will do.
-        if (code === 'ZOMBIE_SESSION') findings.add('zombie', message, ownerName(name, { kind: 'handler', index: 0 }));
-        else findings.add('note', message);
-      };
-      pool.on('threadExit', onExit).on('warning', onWarning);
-      this.#unsubscribe.push(() => pool.off('threadExit', onExit).off('warning', onWarning));
-    }
+    this.#subject = subject;
   }
 
   get elapsedMs(): number {
@@ -71,7 +54,7 @@ export class Recorder {
   }
 
   sessionTook(ms: number): void {
-    this.#latencyMicros.record(Math.max(1, Math.round(ms * 1000)));
+    this.#recentLatency.record(Math.max(1, Math.round(ms * 1000)));
   }
 
   countFault(kind: FaultKind): void {
@@ -84,66 +67,78 @@ export class Recorder {
   }
 
   async sample(): Promise<void> {
-    const seconds = (performance.now() - this.#resumedMs) / 1000;
-    const { stats, readings } = await this.reader.sample();
+    const startMs = this.elapsedMs;
+    const { work, gauges } = await this.#subject.count();
+    const readings = await this.reader.sample();
+    for (const [metric, value] of Object.entries(gauges)) {
+      const unit: Reading['unit'] = metric.endsWith('Bytes') ? 'bytes' : 'count';
+      readings.push({ owner: 'pool', metric, unit, value, life: 0 });
+    }
+    this.#pausedMs += this.elapsedMs - startMs;
+
+    const recent = this.#recentLatency;
+    const [latencyP50Ms, latencyP99Ms] = [50, 99].map((percent) =>
+      recent.count > 0 ? percentileMs(recent, percent) : null,
+    );
     const last = this.#totals;
-    const { durationMs: atMs, sessions, steps } = this.count(stats);
-    const rate = (work: number): number | null => (work > 0 ? Number((work / seconds).toPrecision(4)) : null);
-    const latency = (percent: number): number | null =>
-      this.#latencyMicros.count > 0 ? this.#latencyMicros.percentile(percent) / 1000 : null;
+    const { durationMs: atMs, sessions, steps, pausedMs } = this.#total(work);
+    const rate = (done: number): number | null => perSecond(done, atMs - last.durationMs) || null;
     const speed = { sessionsPerSecond: rate(sessions - last.sessions), stepsPerSecond: rate(steps - last.steps) };
     this.#history.add(
-      { atMs, sessions, steps, ...speed, latencyP50Ms: latency(50), latencyP99Ms: latency(99) },
+      { atMs, sessions, steps, pausedMs, ...speed, latencyP50Ms: latencyP50Ms!, latencyP99Ms: latencyP99Ms! },
       readings,
     );
-    this.#latencyMicros.reset();
-    this.save();
-    this.#resumedMs = performance.now();
+    this.#store?.save(this.record());
   }
 
-  /** Brings the totals up to date. They count from the first call, because a watched pool may have run before. */
-  count(stats: PoolStats): Omit<RunRecord['totals'], 'failedSessions'> {
-    const before = (this.#before ??= stats);
-    const since = (now: Record<string, number>, then: Record<string, number>): Record<string, number> =>
-      Object.fromEntries(Object.entries(now).map(([name, count]) => [name, count - (then[name] ?? 0)]));
-    return (this.#totals = {
-      durationMs: Math.round(this.elapsedMs),
-      sessions: stats.sessions.opened - before.sessions.opened,
-      steps: stats.steps.sent + stats.steps.pushed - before.steps.sent - before.steps.pushed,
-      ends: since(stats.sessions.ended, before.sessions.ended),
-      pushes: since(stats.pushes.outcomes, before.pushes.outcomes),
-    });
+  /** Brings the totals up to date without a sample. */
+  async count(): Promise<void> {
+    this.#total((await this.#subject.count()).work);
+  }
+
+  /** Adds the sessions that ended after the run's time was up. */
+  recount(work: Work): void {
+    Object.assign(this.#totals, this.#since(work));
   }
 
   record(): RunRecord {
     const { ended, held, failedSessions, faults, suspects, snapshots } = this;
-    const seen = structuredClone({
-      ended,
-      held,
-      faults,
-      suspects,
-      snapshots,
-      totals: { ...this.#totals, failedSessions },
+    const { sessions, durationMs } = this.#totals;
+    const totals = { ...this.#totals, failedSessions, sessionsPerSecond: perSecond(sessions, durationMs) };
+    const seen = structuredClone({ ended, held, faults, suspects, snapshots, totals });
+    const findings = this.findings.list();
+    const record: RunRecord = { format: REPORT_FORMAT, run: this.#run, ...seen, findings, ...this.#history.read() };
+    return this.#subject.hasPassingThreads ? withoutPassingThreads(record) : record;
+  }
+
+  /** Work counts from the first sample, because a watched subject may have run before. */
+  #since(work: Work): Work {
+    const before = (this.#before ??= work);
+    const since = (now: Record<string, number>, then: Record<string, number>): Record<string, number> =>
+      Object.fromEntries(Object.entries(now).map(([name, count]) => [name, count - (then[name] ?? 0)]));
+    return {
+      sessions: work.sessions - before.sessions,
+      steps: work.steps - before.steps,
+      ends: since(work.ends, before.ends),
+      pushes: since(work.pushes, before.pushes),
+    };
+  }
+
+  #total(work: Work): Totals {
+    const all = this.#latency;
+    all.add(this.#recentLatency);
+    this.#recentLatency.reset();
+    const [p50, p90, p99, max] = [50, 90, 99, 100].map((percent) => percentileMs(all, percent)) as [
+      number,
+      number,
+      number,
+      number,
+    ];
+    return (this.#totals = {
+      ...this.#since(work),
+      durationMs: Math.round(this.elapsedMs),
+      pausedMs: Math.round(this.#pausedMs),
+      latencyMs: all.count > 0 ? { p50, p90, p99, max } : null,
     });
-    return { format: REPORT_FORMAT, run: this.#run, ...seen, findings: this.findings.list(), ...this.#history.read() };
-  }
-
-  save(): void {
-    this.#store?.save(this.record());
-  }
-
-  stop(): void {
-    this.#stopped = true;
-    this.#leavePools();
-    this.reader.stop();
-  }
-
-  #leavePools(): void {
-    for (const unsubscribe of this.#unsubscribe.splice(0)) unsubscribe();
-  }
-
-  #exited(owner: string, { code, message }: SepalError): void {
-    if (this.frozen.delete(owner) || code === 'POOL_CLOSED' || code === 'THREAD_REPLACED') return;
-    this.findings.add(DEATHS[code] ?? 'thread-died', message, owner);
   }
 }

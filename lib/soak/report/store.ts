@@ -1,12 +1,24 @@
-import { mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { join, resolve } from 'node:path';
+import { dirname, join, resolve } from 'node:path';
+import { gunzipSync, gzipSync } from 'node:zlib';
 import { messageOf, SepalError } from '../../errors.js';
+import { MB } from '../../limits.js';
+import { judge } from '../judge/verdict.js';
 import { impliedAllowances } from '../load/scenarios/allowances.js';
 import type { RunRecord } from '../measure/record.js';
+import { renderHtml } from './html/page.js';
 import { FINDING_VERDICTS, type FindingKind, MAX_SAMPLES, REPORT_FORMAT, type SoakReport } from './types.js';
 
 const SAMPLES = 'samples.json';
+/** A page that stands alone ends with its samples, so that it can be judged again or be a baseline. */
+const SAMPLES_IN_PAGE = /<!-- samples: ([\w+/=]+) -->\s*$/;
+const MAX_RECORD_BYTES = 64 * MB;
+
+const isPage = (report: string): boolean => /\.html?$/i.test(report);
+
+/** The page that the option `report` leads to. */
+export const pageOf = (report: string): string => (isPage(report) ? resolve(report) : resolve(report, 'report.html'));
 
 /** Writes and then renames, so a process that is killed never leaves half a file. */
 function replaceFile(path: string, text: string): void {
@@ -14,40 +26,82 @@ function replaceFile(path: string, text: string): void {
   renameSync(`${path}.part`, path);
 }
 
-/** The folder of a run. Without one from the user it is temporary, and is left behind only if the run is killed. */
+/** The files of a run. Without a folder from the user it has a temporary one, which only a killed run leaves behind. */
 export class Store {
   readonly folder: string;
+  readonly #page: string | undefined;
   readonly #temporary: boolean;
 
-  constructor(folder: string | undefined) {
-    this.#temporary = folder === undefined;
+  /** `report` is a folder, or the name of a page. */
+  constructor(report: string | undefined) {
+    this.#temporary = report === undefined || isPage(report);
+    const page = (this.#page = report && pageOf(report));
     try {
-      this.folder = folder === undefined ? mkdtempSync(join(tmpdir(), 'sepal-soak-')) : resolve(folder);
-      mkdirSync(this.folder, { recursive: true });
-      writeFileSync(join(this.folder, `${SAMPLES}.part`), '');
-      rmSync(join(this.folder, `${SAMPLES}.part`));
+      if (page) {
+        mkdirSync(dirname(page), { recursive: true });
+        if (statSync(page, { throwIfNoEntry: false })?.isDirectory()) throw new Error(`${page} is a folder`);
+        writeFileSync(`${page}.part`, '');
+        rmSync(`${page}.part`);
+      }
+      this.folder = this.#temporary ? mkdtempSync(join(tmpdir(), 'sepal-soak-')) : dirname(page!);
     } catch (cause) {
       throw new SepalError('INVALID_ARGUMENT', `Cannot write a report: ${messageOf(cause)}`, { cause });
     }
+  }
+
+  /** Replaces an earlier run's files, so that a run that is killed does not leave their verdict standing. */
+  markStart(record: RunRecord): void {
+    rmSync(join(this.folder, SAMPLES), { force: true });
+    const headline = `This run has no verdict yet. \`sepal soak --from ${this.folder}\` judges its samples so far`;
+    this.#write({ ...judge(record), headline, findings: [] }, record);
   }
 
   save(record: RunRecord): void {
     replaceFile(join(this.folder, SAMPLES), JSON.stringify(record));
   }
 
-  async publish(report: SoakReport): Promise<void> {
-    if (this.#temporary) return;
-    replaceFile(join(this.folder, 'report.json'), JSON.stringify(report));
-    const { renderHtml } = await import('./html/page.js');
-    replaceFile(join(this.folder, 'report.html'), renderHtml(report));
+  /** Judges the record, and writes the report. */
+  publish(record: RunRecord): SoakReport {
+    const report = judge(record);
+    this.#write(report, record);
+    return report;
   }
 
   close(): void {
     if (this.#temporary) rmSync(this.folder, { recursive: true, force: true });
   }
+
+  #write(report: SoakReport, record: RunRecord): void {
+    if (!this.#page) return;
+    if (!this.#temporary) replaceFile(join(this.folder, 'report.json'), JSON.stringify(report));
+    const samples = this.#temporary ? `<!-- samples: ${gzipSync(JSON.stringify(record)).toString('base64')} -->\n` : '';
+    replaceFile(this.#page, `${renderHtml(report)}${samples}`);
+  }
 }
 
-export async function loadRecord(folder: string): Promise<RunRecord> {
+function readJson(path: string): unknown {
+  if (statSync(path).size > MAX_RECORD_BYTES) throw new Error('The file is too large to be a report');
+  const text = new TextDecoder().decode(readFileSync(path));
+  if (!isPage(path)) return JSON.parse(text);
+  const [, packed] = SAMPLES_IN_PAGE.exec(text) ?? [];
+  if (packed === undefined) return readJson(join(dirname(path), SAMPLES));
+  return JSON.parse(gunzipSync(Buffer.from(packed, 'base64'), { maxOutputLength: MAX_RECORD_BYTES }).toString());
+}
+
+/** Takes the judge's conclusions out of a report, which leaves the record that it was made from. */
+function withoutVerdict(stored: unknown): unknown {
+  const { verdict, findings } = (stored ?? {}) as Partial<SoakReport>;
+  if (verdict === undefined || !Array.isArray(findings)) return stored;
+  const blamed = findings.filter((finding) => finding?.suspects);
+  return {
+    ...(stored as object),
+    findings: findings.filter((finding) => !['leak', 'too-little-data', 'decay'].includes(finding?.kind)),
+    suspects: Object.fromEntries(blamed.map(({ owner, suspects }) => [owner, suspects])),
+  };
+}
+
+/** `source` is a run's folder, or one of its files, or what `--json` printed. */
+export async function loadRecord(source: string): Promise<RunRecord> {
   const { z } = await import('zod'); // Only here, so that a soak's own heap is smaller and quicker to collect.
   const list = <Item extends import('zod').ZodType>(item: Item): import('zod').ZodArray<Item> =>
     z.array(item).max(MAX_SAMPLES);
@@ -62,6 +116,9 @@ export async function loadRecord(folder: string): Promise<RunRecord> {
         seed: number.nullable(),
         scenarios: list(text),
         thresholds: counts,
+        unit: z.enum(['session', 'request']).optional(),
+        command: z.array(text).optional(),
+        requests: z.array(text).optional(),
         allowances: list(
           z.object({ kind: text, metric: text, amount: number, perRestart: number.optional() }),
         ).optional(),
@@ -72,11 +129,19 @@ export async function loadRecord(folder: string): Promise<RunRecord> {
         sessions: number,
         steps: number,
         failedSessions: number,
+        sessionsPerSecond: number.optional(),
+        pausedMs: number.optional(),
+        latencyMs: z.object({ p50: number, p90: number, p99: number, max: number }).nullish(),
         ends: counts,
         pushes: counts,
       }),
       findings: z.array(
-        z.looseObject({ kind: z.enum(Object.keys(FINDING_VERDICTS) as FindingKind[]), message: text, count: number }),
+        z.looseObject({
+          kind: z.enum(Object.keys(FINDING_VERDICTS) as FindingKind[]),
+          message: text,
+          count: number,
+          output: text.optional(),
+        }),
       ),
       suspects: z.record(
         text,
@@ -93,6 +158,7 @@ export async function loadRecord(folder: string): Promise<RunRecord> {
         stepsPerSecond: gaps,
         latencyP50Ms: gaps,
         latencyP99Ms: gaps,
+        pausedMs: gaps.optional(),
       }),
       series: z.array(
         z.object({ owner: text, metric: text, unit: z.enum(['bytes', 'count']), values: gaps, restarts: totals }),
@@ -101,14 +167,14 @@ export async function loadRecord(folder: string): Promise<RunRecord> {
     .refine(
       ({ timeline, series }) =>
         [...Object.values(timeline), ...series.map(({ values }) => values)].every(
-          ({ length }) => length === timeline.atMs.length,
+          (values) => values?.length === timeline.atMs.length,
         ),
       'Its series differ in length',
     );
 
-  const path = join(folder, SAMPLES);
+  const path = statSync(source, { throwIfNoEntry: false })?.isDirectory() ? join(source, SAMPLES) : source;
   try {
-    const record = schema.parse(JSON.parse(new TextDecoder().decode(readFileSync(path)))) as unknown as RunRecord;
+    const record = schema.parse(withoutVerdict(readJson(path))) as unknown as RunRecord;
     record.run.allowances ??= impliedAllowances(record.run);
     return record;
   } catch (cause) {

@@ -1,4 +1,4 @@
-import type { Finding, Rates, Series, Suspect } from './types.js';
+import type { Finding, Rates, Series, SoakReport, Suspect, WorkUnit } from './types.js';
 
 export const whole = (value: number): string => Math.round(value).toLocaleString('en-US');
 
@@ -19,16 +19,29 @@ export function timeText(ms: number): string {
   return ms < 7_200_000 ? `${brief(ms / 60_000)} min` : `${brief(ms / 3_600_000)} h`;
 }
 
+export const unitOf = ({ run }: Pick<SoakReport, 'run'>): WorkUnit => run.unit ?? 'session';
+
+export const capital = (word: string): string => `${word.charAt(0).toUpperCase()}${word.slice(1)}`;
+
+export const msText = (ms: number): string => `${brief(ms)} ms`;
+
+export const rateText = (perSecond: number): string => `${brief(perSecond)} a second`;
+
 const PER = { perSession: 'session', perStep: 'step', perHour: 'hour' } as const;
 
 export const RATES = Object.keys(PER) as (keyof Rates)[];
 
 /** Such as `12 B per session, 3 B per step, 410 MB per hour`. The interval is given for the first of them. */
-export function ratesText(rates: Rates, unit: Series['unit'], interval?: { low: Rates; high: Rates }): string {
+export function ratesText(
+  rates: Rates,
+  unit: Series['unit'],
+  work: WorkUnit,
+  interval?: { low: Rates; high: Rates },
+): string {
   return RATES.filter((name) => rates[name] !== null)
     .map((name, i) => {
       const [rate, low, high] = [rates, interval?.low, interval?.high].map((of) => amountText(of?.[name] ?? 0, unit));
-      return `${rate} per ${PER[name]}${interval && i === 0 ? ` (95%: ${low} to ${high})` : ''}`;
+      return `${rate} per ${name === 'perSession' ? work : PER[name]}${interval && i === 0 ? ` (95%: ${low} to ${high})` : ''}`;
     })
     .join(', ');
 }

@@ -1,7 +1,7 @@
 /** Within one format, fields are only added. Reports and sample files of every earlier format must still open. */
 export const REPORT_FORMAT = 1;
 
-export const EXIT_CODES = { clean: 0, leak: 1, wrong: 1, inconclusive: 3, failed: 4 } as const;
+export const EXIT_CODES = { clean: 0, leak: 1, wrong: 1, regression: 1, inconclusive: 3, failed: 4 } as const;
 
 export type Verdict = keyof typeof EXIT_CODES;
 
@@ -33,6 +33,8 @@ export interface Allowance {
   perRestart?: number;
 }
 
+export type WorkUnit = 'session' | 'request';
+
 export interface RunInfo {
   mode: 'soak' | 'watch';
   /** ISO 8601. */
@@ -43,6 +45,15 @@ export interface RunInfo {
   seed: number | null;
   scenarios: string[];
   chaos: boolean;
+  /** What the report calls a session. Fields such as `perSession` keep their names. Missing means `session`. */
+  unit?: WorkUnit | undefined;
+  /** The program's command line, and its load: each request's method and URL, or a command. */
+  command?: string[] | undefined;
+  requests?: string[] | undefined;
+  load?: string | undefined;
+  /** The caps on the load. A rate is missing if there was none. */
+  concurrency?: number | undefined;
+  rate?: number | undefined;
   handler?: string | undefined;
   processor?: string | undefined;
   workload?: string | undefined;
@@ -50,7 +61,7 @@ export interface RunInfo {
   allowances: Allowance[];
 }
 
-/** Every array has one entry for each sample. Throughput and latency are of the load since the sample before. */
+/** Every array has one entry for each sample. Throughput and latency are of the time since the sample before. */
 export interface Timeline {
   atMs: number[];
   sessions: number[];
@@ -60,6 +71,8 @@ export interface Timeline {
   /** Of whole sessions. */
   latencyP50Ms: (number | null)[];
   latencyP99Ms: (number | null)[];
+  /** The time spent on samples so far. Where it is missing, the throughput above leaves that time out. */
+  pausedMs?: (number | null)[];
 }
 
 /** The growth of one series, in the second half of its longest stretch without a restart. */
@@ -77,7 +90,7 @@ export interface Trend {
 }
 
 export interface Series {
-  /** A thread such as `main`, `handler 0` or `processor 0`; or `process`; or `pool`, for the gauges. */
+  /** A thread such as `main`, `handler 0` or `processor 0`; or `process`, or `process of` and a thread; or `pool`, for the gauges. */
   owner: string;
   /**
    * A thread has `heap` (without compiled code), `external` and `handles`. The process has `resident`, `native`
@@ -138,6 +151,8 @@ export const FINDING_VERDICTS = {
   hang: 'wrong',
   zombie: 'wrong',
   'thread-died': 'wrong',
+  regression: 'regression',
+  'program-ended': 'failed',
   'sessions-failed': 'failed',
   'run-failed': 'failed',
   'too-little-data': 'inconclusive',
@@ -155,6 +170,8 @@ export interface Finding {
   /** The series, or the thread, that it is about. */
   owner?: string | undefined;
   metric?: string | undefined;
+  /** The end of what the program had printed. */
+  output?: string | undefined;
   /** Best first. */
   suspects?: Suspect[] | undefined;
 }
@@ -173,6 +190,12 @@ export interface SoakReport {
     sessions: number;
     steps: number;
     failedSessions: number;
+    /** Sessions for each second of `durationMs`. It and the next two are missing in the oldest reports. */
+    sessionsPerSecond?: number;
+    /** The part of `durationMs` that was spent on samples. */
+    pausedMs?: number;
+    /** Of whole sessions that succeeded. Null if the harness did not time them. */
+    latencyMs?: { p50: number; p90: number; p99: number; max: number } | null;
     /** Sessions by the code of their end, and pushes by outcome. */
     ends: Record<string, number>;
     pushes: Record<string, number>;

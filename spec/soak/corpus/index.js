@@ -40,3 +40,21 @@ export const clean = [
   'expiring-cache',
   'weak-cache',
 ].map((name) => entry('clean', name));
+
+const FRAMEWORKS = ['express', 'fastify', 'ws'];
+
+/**
+ * The same modules in plain servers (servers/). Each gets the next framework for the next seed, so three seeds in a
+ * row try every pair. `owner` is the thread that should be named.
+ */
+export function inServers(seed) {
+  const all = [...leaks, ...clean].filter(({ needs }) => needs !== 'watch');
+  const named = (name) => all.find((each) => each.name === name);
+  return [
+    ...all.map((each, i) => ({ ...each, server: each.needs === 'long-session' ? 'ws' : FRAMEWORKS[(i + seed) % 3] })),
+    { ...named('map-entry'), server: 'worker', owner: /^worker worker\.js 1$/ },
+    { ...named('memo'), server: 'cluster', owner: /^cluster worker \d$/ },
+    { ...named('bounded-cache'), server: 'worker' },
+    { ...named('heavy-garbage'), server: 'cluster' },
+  ];
+}

@@ -1,39 +1,50 @@
-// npm run test:corpus -- [--seeds 1,2] [--cases map-entry,echo] [--sessions N] [--chaos]
-// The reports of trials that go wrong are kept.
+// npm run test:corpus -- [--seeds 1,2] [--cases map-entry,echo] [--in pool,express] [--sessions N] [--chaos] [--busy]
+// `--busy` keeps every core busy meanwhile. The reports of trials that go wrong are kept.
 import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { availableParallelism, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
-import { clean, leaks } from './index.js';
+import { Worker } from 'node:worker_threads';
+import { clean, inServers, leaks } from './index.js';
 import { mistakeIn, trial } from './trial.js';
 
-const all = [...leaks, ...clean];
+const PLACES = ['pool', 'express', 'fastify', 'ws', 'worker', 'cluster'];
+const NAMES = [...leaks, ...clean].map(({ name }) => name);
 const { values } = parseArgs({
   options: {
-    seeds: { type: 'string', default: '1,2,3,4,5,6,7,8,9,10' },
-    cases: { type: 'string', default: all.map(({ name }) => name).join() },
+    seeds: { type: 'string', default: '1,2,3,4,5' },
+    cases: { type: 'string', default: NAMES.join() },
+    in: { type: 'string', default: PLACES.join() },
     sessions: { type: 'string', default: '100000' },
     chaos: { type: 'boolean' },
+    busy: { type: 'boolean' },
   },
 });
-const entries = values.cases.split(',').map((name) => {
-  const entry = all.find((each) => each.name === name);
-  if (!entry) throw new Error(`The corpus has no case "${name}"`);
-  return entry;
-});
+
+function chosen(flag, known) {
+  const names = values[flag].split(',');
+  const unknown = names.find((name) => !known.includes(name));
+  if (unknown !== undefined) throw new Error(`--${flag} takes ${known.join(', ')}, not "${unknown}"`);
+  return names;
+}
+
+const [cases, places] = [chosen('cases', NAMES), chosen('in', PLACES)];
+if (values.busy) for (let i = 0; i < availableParallelism(); i++) new Worker('for (;;);', { eval: true }).unref();
 
 let trials = 0;
 let mistakes = 0;
 for (const seed of values.seeds.split(',')) {
-  for (const entry of entries) {
-    const folder = mkdtempSync(join(tmpdir(), `sepal-corpus-${entry.name}-`));
+  for (const entry of [...leaks, ...clean, ...inServers(Number(seed))]) {
+    const { name, server: place = 'pool' } = entry;
+    if (!cases.includes(name) || !places.includes(place)) continue;
+    const folder = mkdtempSync(join(tmpdir(), `sepal-corpus-${name}-`));
     const report = await trial(entry, { ...values, seed, folder });
     const mistake = mistakeIn(report, entry);
-    console.log(`${mistake ? 'FAIL' : 'ok'} ${entry.name}, seed ${seed}: ${report.headline}`);
+    console.log(`${mistake ? 'FAIL' : 'ok'} ${name} in ${place}, seed ${seed}: ${report.headline}`);
     trials++;
     if (mistake) console.log(`  ${mistake}; see ${folder} (mistake ${++mistakes})`);
     else rmSync(folder, { recursive: true });
   }
 }
 console.log(`${trials - mistakes} of ${trials} trials were right`);
-process.exitCode = mistakes > 0 ? 1 : 0;
+process.exitCode = mistakes > 0 || trials === 0 ? 1 : 0;

@@ -11,7 +11,7 @@ import type { BlockRange } from '../../../swarm/wire/uids.js';
 import type { Settings } from '../../options.js';
 import { below, pick } from '../random.js';
 import { swarmAllowances } from './allowances.js';
-import type { Target, SessionContext } from '../target.js';
+import type { PoolTarget, SessionContext } from '../target.js';
 
 const PROMPTS = Array.from({ length: 16 }, (_, i) => `${i + 1} times ${i + 7} is`);
 const MAX_TOKENS = 4;
@@ -23,7 +23,7 @@ const LOCAL_NODE = 1;
  * Two nodes that stay, a third that chaos moves and replaces, and a client. They are all in this process, on
  * loopback, and are given no address but each other's.
  */
-export async function startSwarm({ model: name = 'tiny', ...settings }: Settings): Promise<Target> {
+export async function startSwarm({ model: name = 'tiny', ...settings }: Settings): Promise<PoolTarget> {
   const { chaos, handlers, signal } = settings;
   const model = await openCheckpoint(name, { signal });
   const weights = settings.weights ?? (model.gguf ? undefined : 'f32');

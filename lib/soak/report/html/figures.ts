@@ -1,5 +1,6 @@
-import type { Rates, Series, SoakReport } from '../types.js';
-import { amountText, RATES, ratesText } from '../text.js';
+import type { Rates, Series, SoakReport, WorkUnit } from '../types.js';
+import { amountText, capital, RATES, ratesText, unitOf } from '../text.js';
+import { ratesBetween } from '../speed.js';
 import { progressOf } from '../../judge/trend.js';
 import { chart, type Line } from './chart.js';
 import { type Content, type Markup, markup } from './markup.js';
@@ -30,14 +31,14 @@ function fitOf({ trend }: Series, { timeline }: SoakReport): Line[] {
   return [{ style: 'fit', values }];
 }
 
-function slopeText({ trend, unit }: Series, wide: boolean): Content {
+function slopeText({ trend, unit }: Series, work: WorkUnit, wide: boolean): Content {
   const name = trend && RATES.find((rate) => trend.slope[rate] !== null);
   if (!name) return false;
   const only = (rates: Rates): Rates => ({ perSession: null, perStep: null, perHour: null, [name]: rates[name] });
-  const slope = `Slope: ${ratesText(wide ? trend.slope : only(trend.slope), unit, trend)}`;
+  const slope = `Slope: ${ratesText(wide ? trend.slope : only(trend.slope), unit, work, trend)}`;
   if (trend.verdict === 'leak') return slope;
   // Without the floor, a rising line beside "no leak seen" would read as a contradiction.
-  const floor = `A leak would show above ${ratesText(only(trend.detectable), unit)}`;
+  const floor = `A leak would show above ${ratesText(only(trend.detectable), unit, work)}`;
   return markup`${trend.to.value === trend.from.value ? 'Slope: 0' : slope}<br>${floor}`;
 }
 
@@ -57,7 +58,9 @@ export function seriesFigure(series: Series, report: SoakReport, wide = false): 
     wide,
   });
   const badge = trend && markup`<span class="badge">${BADGES[trend.verdict]}</span>`;
-  const slope = slopeText(series, wide) || (last !== undefined && `Not judged. Last sample: ${amountText(last, unit)}`);
+  const slope =
+    slopeText(series, unitOf(report), wide) ||
+    (last !== undefined && `Not judged. Last sample: ${amountText(last, unit)}`);
   const tone = trend?.verdict === 'clean' && report.verdict === 'inconclusive' ? 'inconclusive' : trend?.verdict;
   return markup`<figure class="${tone}"><figcaption>${wide ? title : name}${badge}</figcaption>${drawn}<p>${slope}</p></figure>`;
 }
@@ -81,8 +84,9 @@ export function memorySection(report: SoakReport): Markup {
   return markup`<section><h2>Memory and handles</h2><p class="legend">${legend}</p>${rows}</section>`;
 }
 
-export function loadSection({ timeline, faults: { marks } }: SoakReport): Markup {
-  const { atMs, sessionsPerSecond, stepsPerSecond, latencyP50Ms, latencyP99Ms } = timeline;
+export function loadSection({ run, totals, timeline, faults: { marks } }: SoakReport): Markup {
+  const work = unitOf({ run });
+  const { atMs, sessions, steps, latencyP50Ms, latencyP99Ms } = timeline;
   const figure = (title: string, unit: 'count' | 'ms', lines: Line[], note?: Markup): Markup =>
     markup`<figure><figcaption>${title}</figcaption>${chart({ title, unit, atMs, lines, marks })}${note}</figure>`;
   const latency: Line[] = [
@@ -91,9 +95,9 @@ export function loadSection({ timeline, faults: { marks } }: SoakReport): Markup
   ];
   const keys = markup`<p class="legend"><span><i class="measured"></i>median</span><span><i class="second"></i>99th percentile</span></p>`;
   return markup`<section><h2>Throughput and latency</h2>${grid([
-    figure('Sessions per second', 'count', [{ style: 'measured', values: sessionsPerSecond }]),
-    figure('Steps per second', 'count', [{ style: 'measured', values: stepsPerSecond }]),
-    figure('Latency of a whole session', 'ms', latency, keys),
+    figure(`${capital(work)}s per second`, 'count', [{ style: 'measured', values: ratesBetween(sessions, atMs) }]),
+    totals.steps > 0 && figure('Steps per second', 'count', [{ style: 'measured', values: ratesBetween(steps, atMs) }]),
+    figure(`Latency of a whole ${work}`, 'ms', latency, keys),
   ])}</section>`;
 }
 

@@ -3,12 +3,13 @@ import { gaugeSection, loadSection, memorySection } from './figures.js';
 import { type Content, type Markup, markup } from './markup.js';
 import { STYLE } from './style.js';
 import type { SoakReport, Verdict } from '../types.js';
-import { ratesText, timeText, whole } from '../text.js';
+import { capital, msText, rateText, ratesText, timeText, unitOf, whole } from '../text.js';
 
 const TITLES: Record<Verdict, string> = {
   clean: 'Clean',
   leak: 'Leak',
   wrong: 'Wrong result',
+  regression: 'Worse than the baseline',
   inconclusive: 'Too little data to tell',
   failed: 'The run failed',
 };
@@ -32,17 +33,24 @@ const card = (title: string, rows: Row[]): Content =>
   rows.length > 0 && markup`<div class="card"><h3>${title}</h3>${list(rows)}</div>`;
 
 function header({ verdict, exitCode, headline, ended, findings, run, totals, timeline }: SoakReport): Markup {
+  const { sessionsPerSecond, pausedMs, latencyMs } = totals;
+  const output = findings[0]?.output;
   const suspect = findings[0]?.suspects?.[0];
   return markup`<header class="${verdict}"><p class="quiet">Sepal ${run.mode} report</p><h1>${TITLES[verdict]}</h1>${[
     markup`<p class="headline">${headline}</p>`,
     (suspect?.variable || suspect?.file) && markup`<p class="headline">Look at ${culpritOf(suspect)}</p>`,
+    output && markup`<p class="quiet">The program's last output</p><pre>${output}</pre>`,
     ENDINGS[ended] && markup`<p>${ENDINGS[ended]}</p>`,
     list([
-      ['Sessions', whole(totals.sessions)],
+      [`${capital(unitOf({ run }))}s`, whole(totals.sessions)],
       ['Failed', totals.failedSessions > 0 && whole(totals.failedSessions)],
-      ['Steps', whole(totals.steps)],
+      ['Steps', totals.steps > 0 && whole(totals.steps)],
       ['Duration', timeText(totals.durationMs)],
-      ['Samples', whole(timeline.atMs.length)],
+      ['Throughput', !!sessionsPerSecond && rateText(sessionsPerSecond)],
+      ['Median', latencyMs && msText(latencyMs.p50)],
+      ['90th percentile', latencyMs && msText(latencyMs.p90)],
+      ['99th percentile', latencyMs && msText(latencyMs.p99)],
+      ['Samples', `${whole(timeline.atMs.length)}${pausedMs ? `, in ${timeText(pausedMs)}` : ''}`],
       ['Seed', run.seed !== null && String(run.seed)],
       ['Exit code', String(exitCode)],
     ]),
@@ -53,21 +61,25 @@ function runSection({ run, totals, detectable, held, faults, snapshots }: SoakRe
   const { bytesPerSession = null, bytesPerStep = null, bytesPerHour = null } = run.thresholds;
   const thresholds = { perSession: bytesPerSession, perStep: bytesPerStep, perHour: bytesPerHour };
   const code = (text: string | undefined): Content => text && markup`<code>${text}</code>`;
+  const work = unitOf({ run });
   const kept = counts(held ?? {}).filter(([, count]) => count !== '0');
   const cards = [
     card('Settings', [
       ['Started', run.startedAt],
+      ['Command', code(run.command?.join(' '))],
+      ...(run.requests ?? []).map((request): Row => ['Request', code(request)]),
+      ['Load', code(run.load)],
       ['Handler', code(run.handler)],
       ['Processor', code(run.processor)],
       ['Workload', code(run.workload)],
       ['Scenarios', run.scenarios.join(', ')],
-      ['Chaos', run.chaos ? 'on' : 'off'],
-      ['A leak is above', ratesText(thresholds, 'bytes')],
-      ['Smallest visible leak', detectable ? ratesText(detectable, 'bytes') : 'unknown'],
+      ['Chaos', !run.command && (run.chaos ? 'on' : 'off')],
+      ['A leak is above', ratesText(thresholds, 'bytes', work)],
+      ['Smallest visible leak', detectable ? ratesText(detectable, 'bytes', work) : 'unknown'],
       ['Versions', `Sepal ${run.sepalVersion}, Node ${run.nodeVersion}`],
     ]),
     card('Faults injected', counts(faults.counts)),
-    card('How sessions ended', counts(totals.ends)),
+    card(`How ${work}s ended`, counts(totals.ends)),
     card('Pushes', counts(totals.pushes)),
     held &&
       card('Held after the last session', [...kept, ['Gauges at zero', whole(Object.keys(held).length - kept.length)]]),

@@ -8,7 +8,7 @@ export const STYLE = markup`
     --line: #6fa8ff; --second: #c99bf2; --good: #56c887; --bad: #ff8177; --doubt: #e8b04b }
 }
 .clean { --tone: var(--good) }
-.leak, .wrong, .failed { --tone: var(--bad) }
+.leak, .wrong, .regression, .failed { --tone: var(--bad) }
 .inconclusive { --tone: var(--doubt) }
 * { box-sizing: border-box }
 body { margin: 0 auto; padding: 24px 16px 48px; max-width: 1180px; background: var(--page); color: var(--ink);
@@ -18,6 +18,7 @@ h2 { margin: 32px 0 10px; font-size: 19px }
 h3 { margin: 16px 0 6px; font-size: 14px }
 p { margin: 6px 0 }
 code { font: 0.92em ui-monospace, Menlo, Consolas, monospace; unicode-bidi: isolate }
+pre { font: 12px ui-monospace, Menlo, Consolas, monospace; white-space: pre-wrap }
 summary { cursor: pointer; color: var(--quiet); margin: 6px 0 }
 header, article, figure, .card { background: var(--card); border: 1px solid var(--rule); border-radius: 8px }
 header { padding: 16px 20px; border-left: 6px solid var(--tone) }
