@@ -125,8 +125,8 @@ export class Program {
     await this.tree.refresh(POLL_MS);
     const { ports } = this;
     if (requests.length === 0) return ports.length > 0 ? undefined : 'the program to listen on a TCP port';
-    for (const request of requests) {
-      const why = await whyNotReady(withId(request, idOf(seed, -1)), okStatuses, signal);
+    for (const [i, request] of requests.entries()) {
+      const why = await whyNotReady(withId(request, idOf(seed, -1 - i)), okStatuses, signal);
       if (why === undefined) continue;
       return `${request.origin}: ${why}${ports.length > 0 ? ` (the program listens on port ${ports.join(', ')})` : ''}`;
     }
