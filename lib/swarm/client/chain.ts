@@ -7,8 +7,8 @@ import type { AnswerSettings } from '../../model/steps/step.js';
 import type { Logger } from '../log.js';
 import { peerIdsOf, type Span } from '../rules/routing.js';
 import { isBlameless, isBusy, isFaulty, isHopeless, logLevelOf } from './blame.js';
-import { type ChainCounts, countStep, entriesOf, noCounts } from './counts.js';
 import type { Logprobs } from './logprobs.js';
+import { type ChainCounts, countMove, countRoute, countStep, noCounts } from './counts.js';
 import { RETRY, RouteOpener, type WaitListener } from './opener.js';
 import type { CreateRoute, Original, Route, RouteListener, SessionSettings, StepReport } from './route.js';
 import { findRoute, type RouteNeed, type RouteSettings } from './routes.js';
@@ -116,7 +116,7 @@ export class Chain implements RouteListener {
   }
 
   get canBeCopied(): boolean {
-    return this.isOpen && this.#route?.pushTokens !== undefined && !this.#hasDrainingNode();
+    return this.isOpen && this.#route?.pushTokens !== undefined && !this.#drainingSpan();
   }
 
   /** Since `open`, or the last `resume`. */
@@ -196,7 +196,7 @@ export class Chain implements RouteListener {
   async rest(): Promise<boolean> {
     const canKeep = (): boolean => this.isOpen && this.#route !== undefined && this.#halt !== 'none';
     while (canKeep() && this.#halt === 'asked') await this.#change();
-    if (!canKeep() || this.#hasDrainingNode()) return false;
+    if (!canKeep() || this.#drainingSpan()) return false;
     this.#state = 'kept';
     this.#opener.onWait = undefined;
     this.#route!.setSeniority({ sinceMs: timestamp(), kept: true });
@@ -227,7 +227,8 @@ export class Chain implements RouteListener {
     this.#notify();
   }
 
-  failed(route: Route, { member: { peerId } }: Span, error: SepalError): void {
+  failed(route: Route, span: Span, error: SepalError): void {
+    const { peerId } = span.member;
     const { logger, bans } = this.#settings;
     logger[logLevelOf(error)]({ code: error.code, peerId }, error.message);
     if (isFaulty(error)) this.#faulty.set(peerId, error);
@@ -237,6 +238,7 @@ export class Chain implements RouteListener {
     // Every node gets its room back, and the next route may divide the blocks differently.
     this.#release(route, route.abort());
     if (route !== this.#route) return;
+    if (!isBusy(error) && !this.#needsReplay(error)) this.#countMove(span, error.code);
     this.#route = undefined;
     this.#failure = error;
     this.#notify();
@@ -268,7 +270,7 @@ export class Chain implements RouteListener {
   #start(route: Route, from: number): void {
     this.#stop.signal.throwIfAborted();
     this.#isAnswering = false;
-    this.#counts.route = entriesOf(route.spans);
+    countRoute(this.#counts, route.spans);
     // A node's error can come right behind its `opened`, before the route has got here.
     this.#failure = this.#endings.get(route)?.error;
     this.#route = this.#failure ? undefined : route;
@@ -316,9 +318,15 @@ export class Chain implements RouteListener {
     this.#start(route, 0);
   }
 
-  #hasDrainingNode(): boolean {
+  #countMove(from: Span, code: SepalError['code']): void {
+    // A node that fails after the last token has cost the answer nothing.
+    if (this.#state === 'finished' || this.#hasLastToken()) return;
+    countMove(this.#counts, from, code, this.#tokens.length - this.#request.promptIds.length);
+  }
+
+  #drainingSpan(): Span | undefined {
     const draining = this.#settings.directory.members().filter(({ state }) => state === 'draining');
-    return draining.some(({ peerId }) => this.#route?.spans.some(({ member }) => member.peerId === peerId));
+    return this.#route?.spans.find(({ member }) => draining.some(({ peerId }) => peerId === member.peerId));
   }
 
   /** The nodes have nothing more to give, whatever the reader has yet to take. */
@@ -333,12 +341,13 @@ export class Chain implements RouteListener {
 
   /** A node that drains goes on serving until the sequence has sessions somewhere else. */
   #leaveDraining(): void {
-    if (!this.isOpen || !this.#hasDrainingNode()) return;
+    const draining = this.isOpen && this.#drainingSpan();
+    if (!draining) return;
     if (this.#state === 'kept') void this.close(new SepalError('CALL_ABORTED', 'A node of the kept session has left'));
-    else if (this.#state === 'answering' && !this.#hasLastToken()) this.#move().catch(noop);
+    else if (this.#state === 'answering' && !this.#hasLastToken()) this.#move(draining).catch(noop);
   }
 
-  async #move(): Promise<void> {
+  async #move(from: Span): Promise<void> {
     this.#state = 'moving';
     const route = await this.#opener.openIfFree(this.#need(false));
     const isWanted = this.#state === 'moving' && !this.#hasLastToken();
@@ -346,7 +355,10 @@ export class Chain implements RouteListener {
     this.#notify();
     const unwanted = route && isWanted ? this.#route : route;
     if (unwanted) this.#release(unwanted, unwanted.close());
-    if (route && isWanted) this.#readAgain(route, true);
+    if (!route || !isWanted) return;
+    // A route that has failed meanwhile was counted then.
+    if (this.#route) this.#countMove(from, 'NODE_DRAINING');
+    this.#readAgain(route, true);
   }
 
   #need(isPaused: boolean, tokens = this.#tokens.length): RouteNeed {

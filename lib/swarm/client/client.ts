@@ -31,6 +31,7 @@ import { type GenerateOptions, Generation, type GenerationHost } from './generat
 import { KeptChains } from './kept.js';
 import { ringRoutes } from './ring.js';
 import { STEERING_OPTIONS } from './settings.js';
+import { ReportWatch } from './report-watch.js';
 
 /** docs/swarm.md has each one's meaning and default. */
 interface ClientLimits {
@@ -71,6 +72,7 @@ export class SwarmClient implements AsyncDisposable {
   readonly #network: Network;
   readonly #heartbeats: Heartbeats;
   readonly #bans = new Bans();
+  readonly #reports: ReportWatch;
   /** Until their streams are released, the kept ones too. */
   readonly #chains = new Set<Chain>();
   readonly #kept: KeptChains;
@@ -116,6 +118,7 @@ export class SwarmClient implements AsyncDisposable {
     const { contextTokens, blocks: modelBlocks, vocabSize } = checkpoint.config;
     this.checkpoint = checkpoint;
     this.#network = network;
+    this.#reports = new ReportWatch(network);
     this.#tokenizer = tokenizer;
     this.#petals = petals;
     this.#heartbeats = new Heartbeats(limits.heartbeatTimeoutMs);
@@ -221,9 +224,13 @@ export class SwarmClient implements AsyncDisposable {
   async status(): Promise<SwarmStatus> {
     this.#checkOpen();
     await this.#network.directory.refresh();
-    const { name: model, config } = this.checkpoint;
-    const of = { model, modelBlocks: config.blocks, modelContextTokens: config.contextTokens };
-    return collectStatus(this.#network, of, this.#bans.faulty(performance.now()));
+    return this.#collectStatus();
+  }
+
+  /** @internal As `status`, for a caller that polls: it takes at most a second, and marks the nodes that are silent. */
+  async latestStatus(): Promise<SwarmStatus> {
+    this.#checkOpen();
+    return this.#collectStatus((members) => this.#reports.latest(members));
   }
 
   /** Every one is zero when no answer is under way or kept. */
@@ -247,6 +254,12 @@ export class SwarmClient implements AsyncDisposable {
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
+  }
+
+  #collectStatus(ask?: ReportWatch['latest']): Promise<SwarmStatus> {
+    const { name: model, config } = this.checkpoint;
+    const of = { model, modelBlocks: config.blocks, modelContextTokens: config.contextTokens };
+    return collectStatus(this.#network, of, this.#bans.faulty(performance.now()), ask);
   }
 
   #checkOpen(): void {

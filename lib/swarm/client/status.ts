@@ -16,7 +16,15 @@ import { coverage } from '../rules/routing.js';
 import { callUnary } from '../net/unary.js';
 
 const ASK_TIMEOUT_MS = 5_000;
-const MAX_ASKED_AT_ONCE = 32;
+export const MAX_ASKED_AT_ONCE = 32;
+
+/** A node that did not give its report has `error` in its place. */
+export interface NodeStatus extends Member {
+  report?: NodeReport;
+  error?: string;
+  /** Only from a watch: it has not answered for this long, and its report is from before. */
+  silentMs?: number;
+}
 
 export interface SwarmStatus {
   model: string | undefined;
@@ -26,13 +34,12 @@ export interface SwarmStatus {
   /** The most tokens of a prompt and its answer that the nodes have room for, and the model's own limit. */
   contextTokens: number | undefined;
   modelContextTokens: number | undefined;
-  /** A node that did not give its report has `error` in its place. */
-  nodes: (Member & { report?: NodeReport; error?: string })[];
+  nodes: NodeStatus[];
   /** Nodes that others know of, and that cannot be dialled or used from here. */
   unreachable: { peerId: string; addresses: string[]; reason: string; blocks: BlockRange | undefined }[];
 }
 
-async function withReport({ host }: Network, member: Member): Promise<SwarmStatus['nodes'][number]> {
+export async function withReport({ host }: Network, member: Member): Promise<NodeStatus> {
   if (member.python) return member;
   try {
     const address = parseAddress(member.address, 'join');
@@ -43,11 +50,17 @@ async function withReport({ host }: Network, member: Member): Promise<SwarmStatu
   }
 }
 
+function askAll(network: Network, members: Member[]): Promise<NodeStatus[]> {
+  const queue = new PQueue({ concurrency: MAX_ASKED_AT_ONCE });
+  return queue.addAll(members.map((member) => () => withReport(network, member)));
+}
+
 /** Without `of`, the model is the members'. `faulty` are the nodes that the caller itself has found to be so. */
 export async function collectStatus(
   network: Network,
   of?: Pick<Member, 'model' | 'modelBlocks' | 'modelContextTokens'>,
   faulty: readonly string[] = [],
+  ask = (members: Member[]) => askAll(network, members),
 ): Promise<SwarmStatus> {
   const { directory } = network;
   const all = directory.members().sort((a, b) => (a.blocks?.start ?? Infinity) - (b.blocks?.start ?? Infinity));
@@ -62,11 +75,10 @@ export async function collectStatus(
       reason: `It serves another model, revision or quantisation: ${model}`,
       blocks,
     }));
-  const queue = new PQueue({ concurrency: MAX_ASKED_AT_ONCE });
   const { model, modelBlocks = 0 } = of ?? members[0] ?? {};
   const { modelContextTokens } = of ?? members.find(({ python }) => !python) ?? {};
   const counts = coverage(members, modelBlocks);
-  const nodes = await queue.addAll(members.map((member) => () => withReport(network, member)));
+  const nodes = await ask(members);
   const bad = nodes.filter(({ report }) => report?.faults.includes('bad-output')).map(({ peerId }) => peerId);
   return {
     model,

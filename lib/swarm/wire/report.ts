@@ -1,4 +1,4 @@
-// A node's report of who holds which memory. It has ids, counts and sizes only: no prompt text, and no push token.
+// A node's report of who holds which memory. It has no prompt text, and no push token.
 import { z } from 'zod';
 import { pack, unpackMap } from './msgpack.js';
 import { badMessage } from './protobuf.js';
@@ -10,6 +10,12 @@ const count = z.int().nonnegative();
 const word = z.string().regex(/^[\w-]{1,128}$/);
 
 const schema = z.object({
+  /** Its machine's name. An open node tells none, and one that is not fit to print is left out. */
+  hostName: z
+    .string()
+    .regex(/^[\p{L}\p{N}_.-]{1,255}$/u)
+    .optional()
+    .catch(undefined),
   gauges: z.record(word, z.number()),
   /** What keeps it from serving, though it is online. */
   faults: z.array(word).max(16).default([]),

@@ -1,3 +1,4 @@
+import { hostname } from 'node:os';
 import { totalmem } from 'node:os';
 import { onAbort } from '../../../async.js';
 import { SepalError } from '../../../errors.js';
@@ -176,8 +177,11 @@ export class SwarmNode implements AsyncDisposable {
     await serveUnary(host, RPC_INFO, (request) =>
       infoOf(decodeExpertUid(request), this.#manager.announcement(), this.#manager.loaded?.served),
     );
+    // A machine's name is often its owner's, and anyone can ask an open node.
+    const { open, swarmKey } = this.#settings.options;
+    const name = open && swarmKey === undefined ? {} : { hostName: hostname() };
     await serveUnary(host, STATUS, async () =>
-      encodeReport(reportOf(await this.stats(), this.#peers, this.pool?.health())),
+      encodeReport({ ...name, ...reportOf(await this.stats(), this.#peers, this.pool?.health()) }),
     );
     await this.#petals?.serve(host);
   }
