@@ -45,7 +45,9 @@ describe('sepal gateway, and sepal serve --port', () => {
   it('gives an endpoint with one command, and finishes an answer on SIGTERM', async () => {
     const node = await serve('--port', '0', '--api-key', 'secret-1', '--api-key', 'secret-2');
     const metrics = await fetch(`${node.url}/metrics`, { headers: { authorization: 'Bearer secret-1' } });
-    assert.match(await metrics.text(), /^sepal_node_ready 1$[^]*^sepal_gateway_missing_blocks 0$/m);
+    const samples = (await metrics.text()).split('\n');
+    for (const line of ['sepal_node_ready 1', 'sepal_gateway_missing_blocks 0'])
+      assert.ok(samples.includes(line), line);
     const openai = new OpenAI({ baseURL: `${node.url}/v1`, apiKey: 'secret-2', maxRetries: 0 });
     const stream = await openai.chat.completions.create({ ...ASK, max_tokens: 32, stream: true });
     node.child.kill('SIGTERM');

@@ -21,7 +21,7 @@ describe("a gateway's and a node's health", () => {
 
     const { text, finishes, error } = await collect(api.chat({ stream: true }), async ({ chunks }) => {
       if (chunks.length !== 2) return;
-      assert.match(await metrics(), /^sepal_node_ready 1$[^]*^sepal_node_held\{gauge="sessions"\} 1$/m);
+      assert.match(await metrics(), /^sepal_node_ready 1$[^]*^sepal_node_held_sessions 1$/m);
       Atomics.store(sick, 0, 1);
       await node.pool.restart({ kind: 'processor', index: 0 });
       await becomes(monitor, /^This node: processor-dying$/);

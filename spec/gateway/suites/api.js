@@ -192,15 +192,15 @@ export function apiSuite(swarm) {
     const counts = async () => {
       const metrics = await (await fetch(`${api.url}/metrics`, { headers: { authorization: 'Bearer first' } })).text();
       const count = (kind) =>
-        new RegExp(`^sepal_gateway_draft_tokens_total{kind="${kind}"} (\\d+)$`, 'm').exec(metrics);
-      return ['drafted', 'kept'].map((kind) => Number(count(kind)?.[1] ?? 0));
+        new RegExp(`^sepal_gateway_draft_tokens_total{outcome="${kind}"} (\\d+)$`, 'm').exec(metrics);
+      return ['rejected', 'kept'].map((kind) => Number(count(kind)?.[1] ?? 0));
     };
     const before = await counts();
     // Negative penalties make it repeat itself.
     const { id } = await api.chat({ max_tokens: 40, frequency_penalty: -2, presence_penalty: -2 });
     const { draftedTokens, keptDraftTokens } = await until(() => api.log.find((line) => line.id === id), 'the log');
     assert.ok(keptDraftTokens > 0 && draftedTokens >= keptDraftTokens);
-    assert.deepEqual(await counts(), [before[0] + draftedTokens, before[1] + keptDraftTokens]);
+    assert.deepEqual(await counts(), [before[0] + draftedTokens - keptDraftTokens, before[1] + keptDraftTokens]);
   });
 
   it('logs neither prompts nor keys, and keeps the labels of its metrics few', async () => {
