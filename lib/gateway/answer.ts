@@ -85,10 +85,10 @@ export class Answer {
 
   get progress(): Progress {
     if (this.#stoppedAt) return this.#stoppedAt.progress;
-    const { tokenIds, reusedTokens, draftedTokens, keptDraftTokens, route, failovers, pauses, pushesUsed } =
+    const { tokenIds, reusedTokens, draftedTokens, keptDraftTokens, route, moves, failovers, pauses, pushesUsed } =
       this.#generation.result;
     const tokens = { promptTokens: this.#promptTokens, completionTokens: tokenIds.length, reusedTokens };
-    return { ...tokens, draftedTokens, keptDraftTokens, route, failovers, pauses, pushesUsed };
+    return { ...tokens, draftedTokens, keptDraftTokens, route, moves, failovers, pauses, pushesUsed };
   }
 
   /** Throws if the prompt leaves no room in the context. */

@@ -10,7 +10,7 @@ import { asRefusal, FieldError } from './errors.js';
 import { cached, nodeProblems, swarmProblems } from './health.js';
 import { createRegistry, GatewayMetrics } from './metrics.js';
 import { type GatewayLimits, gatewayLimits, type GatewayOptions } from './options.js';
-import { addPageRoutes } from './page/routes.js';
+import { addPageRoutes, type Page } from './page/routes.js';
 import { type Kind, readQuestion } from './question.js';
 import { RequestQueue } from './queue.js';
 import { EventStream, unixSeconds, wholeReply } from './replies.js';
@@ -21,7 +21,7 @@ const MAX_ALIAS_CHARACTERS = 512;
 const FAREWELL_MS = 1000;
 
 function countsOf({ id, state, requeues, progress: { route, ...counts } }: Answer): object {
-  return { id, state, requeues, nodes: route.length, ...counts };
+  return { id, state, requeues, nodes: route.length, ...counts, moves: undefined };
 }
 
 const always = (counts: object) => (): object => counts;
@@ -35,6 +35,7 @@ export class Gateway implements AsyncDisposable {
   readonly #queue: RequestQueue;
   readonly #metrics: GatewayMetrics;
   readonly #answers = new Answers();
+  readonly #page: Page;
   /** Each resolves when a response has been written, or its client has left. */
   readonly #responses = new Set<Promise<void>>();
   readonly #status: () => Promise<SwarmStatus>;
@@ -73,6 +74,8 @@ export class Gateway implements AsyncDisposable {
       served: (route, status) => this.#metrics.served(route, status),
     });
     this.#addRoutes();
+    const shown = { modelName: this.modelName, client, answers: this.#answers, gauges: () => this.gauges() };
+    this.#page = addPageRoutes(this.#server, shown);
   }
 
   /** Without a path. An OpenAI client's base URL is this and `/v1`. */
@@ -119,13 +122,6 @@ export class Gateway implements AsyncDisposable {
       this.#answers.stop(this.#server.visit(request).caller, request.params.id);
       return { id: request.params.id, stopped: true };
     });
-    addPageRoutes(this.#server, {
-      modelName: this.modelName,
-      client: this.#client,
-      answers: this.#answers,
-      status: this.#status,
-      gauges: () => this.gauges(),
-    });
   }
 
   async #complete(kind: Kind, request: FastifyRequest, reply: FastifyReply): Promise<unknown> {
@@ -169,6 +165,7 @@ export class Gateway implements AsyncDisposable {
       answer.abort(new SepalError('CALL_ABORTED', 'The request has ended'));
       this.#answers.remove(answer);
       this.#metrics.ended(answer);
+      this.#page.ended(answer);
     }
     return reply.hijack();
   }

@@ -4,6 +4,7 @@ import { connect } from 'node:net';
 import { until } from '../support/until.js';
 import { ASK, collect, Gateways, health } from './support.js';
 import { SepalError } from 'sepal';
+import { noCounts } from '#lib/swarm/client/counts.js';
 
 /** A client whose every generation is the next of `scripts`: what a real swarm does too seldom, or too slowly. */
 function scripted(...scripts) {
@@ -15,7 +16,7 @@ function scripted(...scripts) {
     gauges: async () => ({}),
     generate: (_, { onOpen }) => ({
       prepare: async () => 1,
-      result: { text: '', tokenIds: [], route: [], reusedTokens: 0, failovers: 0, pauses: 0, finishReason: 'stop' },
+      result: { text: '', tokenIds: [], ...noCounts(), finishReason: 'stop' },
       async *[Symbol.asyncIterator]() {
         onOpen();
         for await (const piece of scripts[Math.min(client.runs++, scripts.length - 1)]()) {

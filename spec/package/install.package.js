@@ -13,6 +13,8 @@ describe('the package', () => {
     assert.deepEqual(files.filter((file) => !file.startsWith('dist/lib/')).sort(), [
       'LICENSE',
       'README.md',
+      'lib/gateway/page/static/index.html',
+      'lib/gateway/page/static/style.css',
       'package.json',
     ]);
     assert.ok(!files.includes('dist/lib/stale.js'));
@@ -48,6 +50,10 @@ for (const [source, install] of Object.entries(SOURCES)) {
 
     it('is clean in `sepal soak`', async () => {
       assert.match((await folder.run(`${SEPAL} soak`)).stdout, /^CLEAN/);
+    });
+
+    it("serves the gateway's page", async () => {
+      assert.equal((await folder.run('node page.js')).stdout, '200 200 200 200\n');
     });
 
     it('compiles and runs a strict program that imports each entry point', async () => {

@@ -1,24 +1,60 @@
-import type { SwarmClient, SwarmStatus } from '../../swarm/index.js';
+import type { SwarmClient } from '../../swarm/index.js';
+import type { Answer } from '../answer.js';
 import type { Answers } from '../answers.js';
+import { cached } from '../health.js';
 import type { Server } from '../server.js';
-import { PAGE, PAGE_HEADERS } from './index.js';
+import { addFileRoutes } from './files.js';
+import type { GatewayStatus, RequestStatus } from './status.js';
+
+/** An answer can move and end between two polls of the page, so the moves of this many are remembered. */
+const MAX_REMEMBERED = 256;
 
 /** What the page shows. All of it is borrowed from the gateway. */
-export interface Shown {
+interface Shown {
   readonly modelName: string;
   readonly client: SwarmClient;
   readonly answers: Answers;
-  /** Asks the nodes, or shares a recent result. */
-  status(): Promise<SwarmStatus>;
   gauges(): Promise<Record<string, number>>;
 }
 
-export function addPageRoutes({ app }: Server, shown: Shown): void {
-  const { modelName, answers } = shown;
-  app.get('/', (_, reply) => reply.headers(PAGE_HEADERS).send(PAGE));
-  app.get('/status', async () => {
-    const swarm = await shown.status();
-    const routes = answers.all.map(({ progress }) => progress.route).filter(({ length }) => length > 0);
-    return { ...swarm, model: modelName, routes, lastRoute: answers.lastRoute, gauges: await shown.gauges() };
+export interface Page {
+  /** Call it for each answer, as that leaves `answers`. */
+  ended(answer: Answer): void;
+}
+
+const statusOf = ({ progress: { route, moves } }: Answer): RequestStatus => ({ route, moves });
+
+/** Adds the page, and the `/status` that it polls. */
+export function addPageRoutes(server: Server, shown: Shown): Page {
+  const { modelName, client, answers } = shown;
+  const swarmStatus = cached(() => client.latestStatus());
+  /** By caller and id, the oldest first. */
+  const moved = new Map<string, RequestStatus>();
+
+  /** Another caller's request is as unknown as one that never was. */
+  function findRequest(caller: number, id: string): RequestStatus | undefined {
+    const live = answers.all.find((answer) => answer.caller === caller && answer.id === id);
+    return live ? statusOf(live) : moved.get(`${caller} ${id}`);
+  }
+
+  addFileRoutes(server.app);
+  server.app.get<{ Querystring: { request?: unknown } }>('/status', async (request): Promise<GatewayStatus> => {
+    const id = request.query.request;
+    return {
+      ...(await swarmStatus()),
+      model: modelName,
+      gauges: { ...(await shown.gauges()), rememberedMoves: moved.size },
+      routes: answers.all.map(({ progress }) => progress.route).filter(({ length }) => length > 0),
+      lastRoute: answers.lastRoute,
+      request: typeof id === 'string' ? findRequest(server.visit(request).caller, id) : undefined,
+    };
   });
+
+  return {
+    ended(answer) {
+      const status = statusOf(answer);
+      if (status.moves.length > 0) moved.set(`${answer.caller} ${answer.id}`, status);
+      if (moved.size > MAX_REMEMBERED) moved.delete(moved.keys().next().value!);
+    },
+  };
 }
