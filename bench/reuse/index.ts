@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import OpenAI from 'openai';
 import { Gateway } from 'sepal/gateway';
 import { SwarmClient, SwarmNode } from 'sepal/swarm';
@@ -9,7 +10,7 @@ const SENTENCE = 'The tide came in over the flats, and the boats rose with it. '
 const ASK = { model: 'bench', temperature: 0, max_tokens: 8 };
 
 /** The shortest run of sentences that makes a prompt of `SHARED_TOKENS`. */
-async function longQuestion(client: SwarmClient): Promise<string> {
+async function longText(client: SwarmClient): Promise<string> {
   for (let text = SENTENCE; ; text += SENTENCE) {
     const done = new AbortController();
     const tokens = await client.generate(text, { signal: done.signal }).prepare();
@@ -29,25 +30,56 @@ export default async function* (): AsyncIterable<Comparison> {
   const chatWith = ({ url }: Gateway): OpenAI.Chat.Completions =>
     new OpenAI({ baseURL: `${url}/v1`, apiKey: 'none', maxRetries: 0 }).chat.completions;
 
-  const opening = [{ role: 'user' as const, content: await longQuestion(keeper) }];
-  const firstTurn = (): Promise<OpenAI.ChatCompletion> => chatWith(withReuse).create({ ...ASK, messages: opening });
-  const { choices, usage } = await firstTurn();
-  const messages = [...opening, choices[0]!.message, { role: 'user' as const, content: 'And what happened then?' }];
-  const texts = new Set<string | null>();
-
-  const secondTurn = async (gateway: Gateway): Promise<number> => {
+  const long = await longText(keeper);
+  const texts = new Map<string, string | null>();
+  /** The same messages must always get the same answer. */
+  const timeFirstText = async (
+    gateway: Gateway,
+    messages: OpenAI.ChatCompletionMessageParam[],
+    user: string,
+  ): Promise<number> => {
     const startMs = performance.now();
     let firstMs = NaN;
-    const stream = chatWith(gateway).stream({ ...ASK, messages });
+    const stream = chatWith(gateway).stream({ ...ASK, messages, user });
     stream.once('content', () => (firstMs = performance.now() - startMs));
-    texts.add(await stream.finalContent());
-    if (texts.size > 1) throw new Error(`Reuse changed the text: ${JSON.stringify([...texts])}`);
+    const [key, text] = [JSON.stringify(messages), await stream.finalContent()];
+    if (!texts.has(key)) texts.set(key, text);
+    if (texts.get(key) !== text) throw new Error(`Reuse changed the text: ${JSON.stringify([texts.get(key), text])}`);
     return firstMs;
   };
-  const title = `The first text of a second turn, after ${usage!.prompt_tokens} shared tokens of ${model.name} in f32`;
+
+  const opening = [{ role: 'user' as const, content: long }];
+  const firstTurn = (user: string): Promise<OpenAI.ChatCompletion> =>
+    chatWith(withReuse).create({ ...ASK, messages: opening, user });
+  const { choices, usage } = await firstTurn('first');
+  const messages = [...opening, choices[0]!.message, { role: 'user' as const, content: 'And what happened then?' }];
+  // Each round is another user's, so that nothing of an earlier second turn is in its cache.
+  const bothTurns = (user = randomUUID()): Promise<number> =>
+    firstTurn(user).then(() => timeFirstText(withReuse, messages, user));
+  const shared = `${usage!.prompt_tokens} shared tokens of ${model.name} in f32`;
+  yield compare({ title: `The first text of a second turn, after ${shared}`, unit: 'ms', rounds: 3 }, [
+    { name: 'without reuse', round: () => timeFirstText(without, messages, 'first') },
+    { name: 'with reuse', round: () => bothTurns() },
+  ]);
+
+  const conversation = (gateway: Gateway, question: string): Promise<number> =>
+    timeFirstText(
+      gateway,
+      [
+        { role: 'system', content: long },
+        { role: 'user', content: question },
+      ],
+      'last',
+    );
+  await conversation(withReuse, 'What rose with the tide?');
+  // Each contender counts its own, so that no question is asked twice of one cache.
+  const asking = (gateway: Gateway): (() => Promise<number>) => {
+    let boats = 1;
+    return () => conversation(gateway, `Were there ${++boats} boats?`);
+  };
+  const title = `The first text of another conversation, with a system message of about ${shared}`;
   yield compare({ title, unit: 'ms', rounds: 3 }, [
-    { name: 'without reuse', round: () => secondTurn(without) },
-    // The first turn is asked again, so that nothing of the second is left in the cache.
-    { name: 'with reuse', round: () => firstTurn().then(() => secondTurn(withReuse)) },
+    { name: 'without sharing', round: asking(without) },
+    { name: 'with sharing', round: asking(withReuse) },
   ]);
 }
