@@ -91,6 +91,7 @@ export class StepSessions implements Disposable {
   /** Tasks that are only hidden states, as Petals' clients send, run in the same batch as the steps. */
   predict(inputs: readonly Input[], tasks: readonly PredictTask[]): unknown[] {
     const later = this.#leftForLater(inputs, tasks);
+    if (later.length === 0) return this.#run(inputs, tasks);
     const isNow = (_: unknown, index: number): boolean => !later.includes(index);
     for (const index of later) tasks[index]!.suspend();
     const outputs = this.#run(inputs.filter(isNow), tasks.filter(isNow));
