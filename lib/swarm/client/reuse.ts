@@ -25,6 +25,9 @@ interface ReuseOptions {
   readonly signal?: AbortSignal | undefined;
 }
 
+/** Is given each chain before anything waits on it, so that a signal can close it. */
+type Hold = (chain: Chain) => void;
+
 /** The start of another chain's cache, which this prompt may use. */
 interface Offer {
   readonly entry: Entry;
@@ -67,23 +70,14 @@ export class Reuse {
     return this.#key !== undefined;
   }
 
-  /** `hold` is given each chain before anything waits on it. The caller closes the last, or hands it to `keep`. */
-  async open(request: AnswerRequest, hold: (chain: Chain) => void): Promise<Chain> {
+  /** The caller closes the last chain that `hold` was given, or hands it to `keep`. */
+  async open(request: AnswerRequest, hold: Hold): Promise<Chain> {
     const messages = this.#messagesToFind();
     const boundary = messages === undefined ? undefined : await this.#findBoundary(messages);
     this.#options.signal?.throwIfAborted();
     // Nothing is awaited from the choice until the chain is listed, so prompts that come together find each other.
     const offer = this.#bestOffer(boundary);
-    let chain = offer?.isNextTurn ? offer.entry.chain : this.#newChain();
-    this.#begin(chain, hold);
-    if (offer?.isNextTurn) chain.resume(request, offer.tokens);
-    else if (!offer || !(await this.#copy(chain, request, offer))) {
-      if (offer && chain.isOpen && this.#isWorthTaking(offer)) {
-        void chain.close(new SepalError('CALL_ABORTED', 'The answer took over a kept session'));
-        this.#begin((chain = offer.entry.chain), hold);
-        chain.resume(request, offer.tokens);
-      } else await chain.open(request);
-    }
+    const chain = offer?.isNextTurn ? this.#takeOver(offer, request, hold) : await this.#openNew(offer, request, hold);
     this.#opened();
     return chain;
   }
@@ -93,6 +87,24 @@ export class Reuse {
     this.#host.kept.keep(chain, { text, ids });
   }
 
+  #takeOver({ entry: { chain }, tokens }: Offer, request: AnswerRequest, hold: Hold): Chain {
+    this.#begin(chain, hold);
+    chain.resume(request, tokens);
+    return chain;
+  }
+
+  async #openNew(offer: Offer | undefined, request: AnswerRequest, hold: Hold): Promise<Chain> {
+    const chain = this.#newChain();
+    this.#begin(chain, hold);
+    if (offer && (await this.#copy(chain, request, offer))) return chain;
+    if (offer && chain.isOpen && this.#isWorthTaking(offer)) {
+      void chain.close(new SepalError('CALL_ABORTED', 'The answer took over a kept session'));
+      return this.#takeOver(offer, request, hold);
+    }
+    await chain.open(request);
+    return chain;
+  }
+
   #newChain(): Chain {
     const { contextTokens } = this.#host;
     const { maxTokens = Infinity, priority = 0, pushes = true } = this.#options;
@@ -100,7 +112,7 @@ export class Reuse {
     return this.#host.chain({ maxLength, priority, pushes });
   }
 
-  #begin(chain: Chain, hold: (chain: Chain) => void): void {
+  #begin(chain: Chain, hold: Hold): void {
     hold(chain);
     if (this.#key === undefined) return;
     this.#host.kept.begin(this.#key, this.#prompt, chain);

@@ -59,6 +59,25 @@ describe('conversations with one system message', () => {
     });
   }
 
+  it("share their tools too, and an agent's next turn goes on from its last", async () => {
+    await start(['0:6']);
+    const tools = [{ name: 'light', description: 'Turns the lamp on' }];
+    const turn = async (messages, chat = { tools }) => ask(await client.encode(messages, chat)).complete();
+    const first = await turn(about('Why?'));
+    const second = await turn(about('When?'));
+    assert.ok(second.reusedTokens > SHARED + tools[0].description.length);
+    assert.equal(second.reusedTokens, second.promptTokens - 'When?$^assistant\n'.length);
+    const messages = [
+      ...about('Why?'),
+      { role: 'assistant', content: '', toolCalls: [{ id: 'new', name: 'light', arguments: '{}' }] },
+      { role: 'tool', toolCallId: 'new', content: 'It is on.' },
+    ];
+    const { reusedTokens, tokenIds } = await turn(messages);
+    const expected = await alone(await client.encode(messages, { tools }));
+    assert.deepEqual([reusedTokens, tokenIds, await keptSessions()], [first.promptTokens, expected, 2]);
+    assert.equal((await turn(about('Why?'), { tools: [{ name: 'light' }] })).reusedTokens, 0);
+  });
+
   it('share it while one is answering, and outlive each other', async () => {
     await start(['0:3', '3:6']);
     const first = await readTo(ask(about('Who is there?')), 2);
