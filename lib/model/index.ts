@@ -8,13 +8,17 @@ export type { Token } from './head/protocol.js';
 export type { Sequence } from './head/sequence.js';
 export type { TokenLogprob } from './logprobs.js';
 export type { DeviceChoice, DeviceInfo, LoadOptions } from './options.js';
+export { type ReplyEvent, type ReplyFormat, type ReplyOptions, ReplyParser, replyRules } from './reply/index.js';
 export type { SamplingDefaults, SamplingOptions } from './sampling.js';
 export { blockBytes, headBytes, KV_STEP_TOKENS, kvBytes } from './sizes.js';
 export {
   type ChatMessage,
+  type ChatOptions,
   type Checkpoint,
   type DownloadProgress,
   type ModelConfig,
+  type Tool,
+  type ToolCall,
   WEIGHT_TYPES,
   type WeightType,
 } from './types.js';

@@ -1,6 +1,7 @@
 // Checks a prompt's form on the calling thread, and counts all the text that it gives the template.
 import { invalid, SepalError, show } from '../../errors.js';
 import { isObject } from '../checkpoint/files.js';
+import { MAX_JSON_DEPTH } from '../text/arguments.js';
 import type { EncodeOptions } from '../text/index.js';
 import { GLOBALS } from '../text/python.js';
 import type { ChatMessage, Tool } from '../types.js';
@@ -8,7 +9,6 @@ import type { Prompt } from './protocol.js';
 
 /** Prose has about 4, and indented code about 6. Text with more is refused unread. */
 export const MAX_CHARACTERS_PER_TOKEN = 16;
-const MAX_DEPTH = 64;
 /** Names are written bare in some formats of calls, so they can hold no quote, bracket or space. */
 const TOOL_NAME = /^[\p{L}\p{N}_.:/-]{1,128}$/u;
 /** Some templates take tools by other names, such as `custom_tools`. */
@@ -16,7 +16,8 @@ const RESERVED_VARIABLE = /^(messages|add_generation_prompt|namespace|(\w+_)?too
 
 /** Templates may indent JSON, so a value costs more the deeper it is. */
 function countJson(name: string, value: unknown, depth = 0): number {
-  if (depth > MAX_DEPTH) throw new SepalError('INVALID_ARGUMENT', `${name} is nested over ${MAX_DEPTH} levels deep`);
+  if (depth > MAX_JSON_DEPTH)
+    throw new SepalError('INVALID_ARGUMENT', `${name} is nested over ${MAX_JSON_DEPTH} levels deep`);
   if (typeof value === 'string') return depth + value.length;
   if (['function', 'symbol', 'bigint'].includes(typeof value)) throw invalid(`A value in ${name}`, 'JSON', value);
   if (typeof value !== 'object' || value === null) return depth;

@@ -1,4 +1,4 @@
-export type CallFormat = 'hermes' | 'xml' | 'llama' | 'granite' | 'mistral' | 'mistralArgs' | 'harmony';
+export type CallFormat = 'hermes' | 'xml' | 'llama' | 'granite' | 'granite31' | 'mistral' | 'mistralArgs' | 'harmony';
 
 export interface ThoughtTags {
   readonly open: string;

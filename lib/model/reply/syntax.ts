@@ -27,6 +27,16 @@ const MISTRAL_ID: Shape = {
 const jsonHead = (name: string): string => `{"name": ${JSON.stringify(name)}, "arguments": `;
 const TAGS = ['<tool_call>', '</tool_call>'];
 
+const granite = (...markers: string[]): CallSyntax => ({
+  markers,
+  tokens: ['<|tool_call|>'],
+  open: sequence(either(...markers), '['),
+  head: jsonHead,
+  tail: '}',
+  between: ', ',
+  close: ']',
+});
+
 export const CALL_SYNTAX: Readonly<Record<CallFormat, CallSyntax>> = {
   hermes: {
     markers: ['<tool_call>'],
@@ -57,15 +67,9 @@ export const CALL_SYNTAX: Readonly<Record<CallFormat, CallSyntax>> = {
     tail: '}',
     close: '',
   },
-  granite: {
-    markers: ['<|tool_call|>', '<tool_call>'],
-    tokens: ['<|tool_call|>'],
-    open: sequence(either('<|tool_call|>', '<tool_call>'), '['),
-    head: jsonHead,
-    tail: '}',
-    between: ', ',
-    close: ']',
-  },
+  granite: granite('<|tool_call|>', '<tool_call>'),
+  // Its template asks for the token, but the model writes the tag, as text.
+  granite31: granite('<tool_call>', '<|tool_call|>'),
   mistral: {
     markers: ['[TOOL_CALLS]'],
     tokens: ['[TOOL_CALLS]'],

@@ -2,7 +2,8 @@
 import { randomUUID } from 'node:crypto';
 import { isObject, type JsonObject } from '../checkpoint/files.js';
 
-const STRING_OR_SIGN = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*|[,:]/g;
+/** Of a schema, a template variable or a call's arguments. */
+export const MAX_JSON_DEPTH = 64;
 /** JavaScript would change numbers such as 1.0 or an id of 20 digits. They pass through the template as marked strings. */
 const NUMBER_MARK = randomUUID();
 const MARKED_NUMBER = new RegExp(`(["']?)${NUMBER_MARK}([\\d.eE+-]+)${NUMBER_MARK}\\1`, 'g');
@@ -14,25 +15,40 @@ export interface Arguments {
   readonly json: string;
 }
 
-function parseObject(text: string): JsonObject | undefined {
+/** Changes the numbers, signs and spaces of valid JSON, and nothing inside its strings. */
+function editTokens(json: string, edit: (token: string) => string): string {
+  let inString = false;
+  return json.replace(/\\.|-?\d[\d.eE+-]*|["\s,:[\]{}]/g, (token) => {
+    if (token === '"') inString = !inString;
+    return inString || token === '"' ? token : edit(token);
+  });
+}
+
+function isJsonObject(text: string): boolean {
   try {
-    if (!isObject(JSON.parse(text))) return undefined;
-    const marked = (token: string): string =>
-      /^[-\d]/.test(token) && String(Number(token)) !== token ? `"${NUMBER_MARK}${token}${NUMBER_MARK}"` : token;
-    return JSON.parse(text.replace(STRING_OR_SIGN, marked)) as JsonObject;
+    return isObject(JSON.parse(text));
   } catch {
-    return undefined;
+    return false;
   }
 }
+
+/** Agents send back a call that was cut off, with an error as its result, for the model to try again. */
+const asInvalid = (text: string): Arguments => readArguments(JSON.stringify(text.trim() ? { invalid_json: text } : {}));
 
 /**
  * The JSON stays as the model wrote it, so that its tokens can be found in the cache. Compact JSON is the exception:
  * that is what clients make of it, and models write a space after each comma and colon.
  */
 export function readArguments(text: string): Arguments {
-  const object = parseObject(text);
-  // Agents send back a call that was cut off, with an error as its result, for the model to try again.
-  if (!object) return readArguments(JSON.stringify(text.trim() ? { invalid_json: text } : {}));
-  const isCompact = !/\s/.test(text.replace(STRING_OR_SIGN, ''));
-  return { object, json: isCompact ? text.replace(STRING_OR_SIGN, (token) => token.replace(/^[,:]$/, '$& ')) : text };
+  if (!isJsonObject(text)) return asInvalid(text);
+  let [depth, deepest, isCompact] = [0, 0, true];
+  const marked = editTokens(text, (token) => {
+    if ('[{'.includes(token)) deepest = Math.max(deepest, ++depth);
+    else if (']}'.includes(token)) depth--;
+    else if (!token.trim()) isCompact = false;
+    return /\d/.test(token) && String(Number(token)) !== token ? `"${NUMBER_MARK}${token}${NUMBER_MARK}"` : token;
+  });
+  if (deepest > MAX_JSON_DEPTH) return asInvalid(text);
+  const json = isCompact ? editTokens(text, (token) => (',:'.includes(token) ? `${token} ` : token)) : text;
+  return { object: JSON.parse(marked) as JsonObject, json };
 }

@@ -50,7 +50,8 @@ function formatOfCall(rendered: string): CallFormat | undefined {
 
 /** For a template that drops calls, from what it tells the model. */
 function formatOfInstructions(rendered: string): CallFormat | undefined {
-  if (rendered.includes('<|tool_call|>') && rendered.includes('<|start_of_role|>')) return 'granite';
+  if (rendered.includes('<|start_of_role|>available_tools')) return 'granite';
+  if (rendered.includes('<|start_of_role|>tools')) return 'granite31';
   return /<tool_call>\s*\{"name"/.test(rendered) ? 'hermes' : undefined;
 }
 

@@ -7,7 +7,11 @@ export interface Value {
   toString(): string;
 }
 
-export function equal({ value: a }: Value, { value: b }: Value): boolean {
+/** The library gives None the value undefined or null, depending on where it came from. */
+const plain = ({ type, value }: Value): unknown => (type === 'NullValue' ? null : value);
+
+export function equal(left: Value, right: Value): boolean {
+  const [a, b] = [plain(left), plain(right)];
   if (a === b) return true;
   if (Array.isArray(a) && Array.isArray(b)) return a.length === b.length && a.every((item, i) => equal(item, b[i]));
   if (a instanceof Map && b instanceof Map) {
@@ -23,8 +27,8 @@ function repr(item: Value): string {
 }
 
 export function str(item: Value): string {
-  const { value } = item;
-  if (value === undefined) return item.type === 'NullValue' ? 'None' : '';
+  const value = plain(item);
+  if (value === undefined) return '';
   if (value === null) return 'None';
   if (typeof value === 'boolean') return value ? 'True' : 'False';
   if (Array.isArray(value)) return `[${value.map(repr).join(', ')}]`;

@@ -59,8 +59,9 @@ export class ChatRenderer {
     const continues = addGenerationPrompt && Boolean(options.continueLast);
     const turns = conversation(messages, tools, this.support, escape);
     if (continues) turns.messages.at(-1)!.content += END_MARK;
+    const given = Object.entries({ ...this.#thinking.variables(options), ...options.templateVariables });
     const variables = {
-      ...(escapeAll({ ...this.#thinking.variables(options), ...options.templateVariables }, escape) as JsonObject),
+      ...Object.fromEntries(given.map(([name, value]) => [name, escapeAll(value, escape)])),
       messages: tags === MISTRAL_THINK ? turns.messages.map(withThoughtPart) : turns.messages,
       tools: turns.tools,
       add_generation_prompt: addGenerationPrompt && !continues,
