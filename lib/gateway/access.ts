@@ -58,14 +58,17 @@ export class Access {
   }
 
   /** Returns the caller's name: the number of its key, which tells nothing of the key. */
-  identify({ authorization }: IncomingHttpHeaders): number {
+  identify({ authorization, 'x-api-key': header }: IncomingHttpHeaders): number {
     if (!this.hasKeys) return 0;
-    const presented = digest(presentedKey(authorization));
-    // Digests are all of one length, and every one is compared.
-    const index = this.#digests.map((known) => timingSafeEqual(known, presented)).indexOf(true);
-    if (index >= 0) return index + 1;
-    const problem = authorization ? 'The API key is wrong' : 'No API key was given';
-    throw new SepalError('BAD_API_KEY', `${problem}. Send it as "Authorization: Bearer KEY"`);
+    // Anthropic's SDK sends both if it finds both in its environment.
+    for (const key of [presentedKey(authorization), String(header ?? '')]) {
+      const presented = digest(key);
+      // Digests are all of one length, and every one is compared.
+      const index = this.#digests.map((known) => timingSafeEqual(known, presented)).indexOf(true);
+      if (index >= 0) return index + 1;
+    }
+    const problem = authorization || header ? 'The API key is wrong' : 'No API key was given';
+    throw new SepalError('BAD_API_KEY', `${problem}. Send it as "Authorization: Bearer KEY" or "X-Api-Key: KEY"`);
   }
 
   /** A page whose own name has been pointed at this machine is of the same origin, so only its name gives it away. */

@@ -6,15 +6,20 @@ import { showContext } from '../swarm/rules/context.js';
 import { showRanges } from '../swarm/rules/ranges.js';
 import { Answer } from './answer.js';
 import { Answers } from './answers.js';
+import { type Api, unixSeconds } from './apis/api.js';
+import { checkBody } from './apis/fields.js';
+import { createApis, MESSAGES_API } from './apis/index.js';
+import { StoredItems } from './apis/responses/items.js';
 import { asRefusal, FieldError } from './errors.js';
+import { EventStream } from './event-stream.js';
 import { cached, nodeProblems, swarmProblems } from './health.js';
+import { newId } from './ids.js';
 import { createRegistry, GatewayMetrics } from './metrics.js';
 import { type GatewayLimits, gatewayLimits, type GatewayOptions } from './options.js';
 import { addPageRoutes, type Page } from './page/routes.js';
-import { type Kind, readQuestion } from './question.js';
+import { bytesOf, type Question } from './question.js';
 import { RequestQueue } from './queue.js';
-import { EventStream, unixSeconds, wholeReply } from './replies.js';
-import { Server } from './server.js';
+import { type RouteConfig, Server } from './server.js';
 
 const MAX_ALIAS_CHARACTERS = 512;
 /** For the last events to be written, once the drain has run out. */
@@ -26,7 +31,7 @@ function countsOf({ id, state, requeues, progress: { route, ...counts } }: Answe
 
 const always = (counts: object) => (): object => counts;
 
-/** OpenAI's API in front of a swarm. */
+/** OpenAI's and Anthropic's APIs in front of a swarm. */
 export class Gateway implements AsyncDisposable {
   readonly modelName: string;
   readonly #client: SwarmClient;
@@ -36,6 +41,7 @@ export class Gateway implements AsyncDisposable {
   readonly #metrics: GatewayMetrics;
   readonly #answers = new Answers();
   readonly #page: Page;
+  readonly #items: StoredItems;
   /** Each resolves when a response has been written, or its client has left. */
   readonly #responses = new Set<Promise<void>>();
   readonly #status: () => Promise<SwarmStatus>;
@@ -58,6 +64,7 @@ export class Gateway implements AsyncDisposable {
     this.#client = client;
     this.#limits = limits;
     this.#queue = new RequestQueue(limits);
+    this.#items = new StoredItems(limits.maxStoredBytes, limits.storeMs);
     this.#status = cached(() => client.status());
     const registry = createRegistry(node);
     const missing = (): number => client.missingBlocks().reduce((sum, { start, end }) => sum + end - start, 0);
@@ -78,12 +85,12 @@ export class Gateway implements AsyncDisposable {
     this.#page = addPageRoutes(this.#server, shown);
   }
 
-  /** Without a path. An OpenAI client's base URL is this and `/v1`. */
+  /** Without a path. It is an Anthropic client's base URL, and with `/v1` an OpenAI client's. */
   get url(): string {
     return this.#server.url;
   }
 
-  /** With its client's. At rest all are zero, but for kept sessions and `rememberedIds`. */
+  /** With its client's. At rest all are zero, but for kept sessions, stored items and `rememberedIds`. */
   async gauges(): Promise<Record<string, number>> {
     const { running, queued } = this.#queue;
     const { all, rememberedIds } = this.#answers;
@@ -94,6 +101,8 @@ export class Gateway implements AsyncDisposable {
       queuedBytes: this.#server.memory.heldBytes,
       responses: this.#responses.size,
       rememberedIds,
+      storedItems: this.#items.size,
+      storedBytes: this.#items.bytes,
       ...(await this.#client.gauges()),
     };
   }
@@ -111,8 +120,11 @@ export class Gateway implements AsyncDisposable {
     const { app } = this.#server;
     const fixed = { id: this.modelName, object: 'model', created: unixSeconds(), owned_by: 'sepal' };
     const model = (): object => ({ ...fixed, max_model_len: this.#client.contextTokens });
-    app.post('/v1/chat/completions', (request, reply) => this.#complete('chat', request, reply));
-    app.post('/v1/completions', (request, reply) => this.#complete('text', request, reply));
+    const configOf = ({ errorBody }: Api): { config: RouteConfig } => ({ config: { errorBody } });
+    for (const api of createApis((id) => this.#client.tokenBytes(id), this.#items)) {
+      app.post(api.path, configOf(api), (request, response) => this.#answer(api, request, response));
+    }
+    app.post(`${MESSAGES_API.path}/count_tokens`, configOf(MESSAGES_API), (request) => this.#countTokens(request));
     app.get('/v1/models', () => ({ object: 'list', data: [model()] }));
     app.get<{ Params: { '*': string } }>('/v1/models/*', ({ params }) => {
       this.#checkModel(params['*']);
@@ -124,22 +136,38 @@ export class Gateway implements AsyncDisposable {
     });
   }
 
-  async #complete(kind: Kind, request: FastifyRequest, reply: FastifyReply): Promise<unknown> {
-    const { readerTimeoutMs } = this.#limits;
-    const visit = this.#server.visit(request);
-    visit.closed.throwIfAborted();
-    const question = readQuestion(kind, request.body, this.#client.checkpoint.samplingDefaults);
+  #read(api: Api, request: FastifyRequest): Question {
+    const { closed, caller } = this.#server.visit(request);
+    closed.throwIfAborted();
+    const question = api.read(checkBody(request.body), this.#client.checkpoint, caller);
     // Parsed, it can be many times its size, and the request may wait for minutes.
     request.body = undefined;
+    if (this.#closed) throw new SepalError('GATEWAY_CLOSED', 'The gateway is stopping');
+    return question;
+  }
+
+  async #countTokens(request: FastifyRequest): Promise<object> {
+    const { allowance, closed } = this.#server.visit(request);
+    const question = this.#read(MESSAGES_API, request);
+    this.#checkModel(question.model);
+    allowance.hold(bytesOf(question));
+    return { input_tokens: await this.#client.countTokens(question.prompts[0]!, { ...question.chat, signal: closed }) };
+  }
+
+  async #answer(api: Api, request: FastifyRequest, response: FastifyReply): Promise<unknown> {
+    const { readerTimeoutMs } = this.#limits;
+    const visit = this.#server.visit(request);
+    const question = this.#read(api, request);
     const alias = request.headers['x-client-request-id'] as string | undefined;
     if (alias && alias.length > MAX_ALIAS_CHARACTERS) {
       throw invalid('X-Client-Request-Id', `at most ${MAX_ALIAS_CHARACTERS} characters`, alias);
     }
-    if (this.#closed) throw new SepalError('GATEWAY_CLOSED', 'The gateway is stopping');
 
-    const answer = new Answer(this.#client, this.#limits, question, visit);
-    const stream = question.stream ? new EventStream(reply.raw, visit.closed, answer, readerTimeoutMs) : undefined;
-    reply.raw.setHeader('x-request-id', answer.id);
+    const answer = new Answer(this.#client, this.#limits, question, { ...visit, id: newId(api.idPrefix) });
+    const reply = api.reply(answer, question);
+    const stream = question.stream ? new EventStream(response.raw, visit.closed, reply, readerTimeoutMs) : undefined;
+    // OpenAI's name, and Anthropic's.
+    response.raw.setHeader('x-request-id', answer.id).setHeader('request-id', answer.id);
     visit.describe = () => countsOf(answer);
     this.#answers.add(answer, alias);
     this.#countResponse(visit.closed);
@@ -151,9 +179,9 @@ export class Gateway implements AsyncDisposable {
         this.#queue.checkRoom();
         this.#checkBlocks();
       }
-      const outcome = await answer.run(this.#queue, stream);
-      if (!stream) return wholeReply(answer, outcome);
-      stream.finish(outcome);
+      await answer.run(this.#queue, stream);
+      if (!stream) return reply.whole();
+      stream.finish();
     } catch (error) {
       if (!stream?.begun) throw error;
       stream.fail((visit.error = asRefusal(error)));
@@ -167,7 +195,7 @@ export class Gateway implements AsyncDisposable {
       this.#metrics.ended(answer);
       this.#page.ended(answer);
     }
-    return reply.hijack();
+    return response.hijack();
   }
 
   #countResponse(closed: AbortSignal): void {
@@ -202,5 +230,6 @@ export class Gateway implements AsyncDisposable {
     for (const answer of this.#answers.all) answer.abort(reason);
     await settlesWithin(Promise.all(this.#responses), FAREWELL_MS);
     await this.#server.close();
+    this.#items.clear();
   }
 }

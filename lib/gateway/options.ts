@@ -35,6 +35,8 @@ export interface GatewayLimits {
   maxBodyBytes: number;
   readerTimeoutMs: number;
   drainTimeoutMs: number;
+  maxStoredBytes: number;
+  storeMs: number;
 }
 
 export interface GatewayOptions extends ServerOptions, Partial<GatewayLimits> {
@@ -57,6 +59,8 @@ const DEFAULTS: GatewayLimits = {
   maxBodyBytes: 8 * MB,
   readerTimeoutMs: 60_000,
   drainTimeoutMs: 30_000,
+  maxStoredBytes: 64 * MB,
+  storeMs: 3_600_000,
 };
 
 export function gatewayLimits(options: GatewayOptions): GatewayLimits {
@@ -72,5 +76,7 @@ export function gatewayLimits(options: GatewayOptions): GatewayLimits {
     maxWaitMs: [1, LARGEST_MS],
     readerTimeoutMs: [1, LARGEST_MS],
     drainTimeoutMs: [0, Infinity],
+    maxStoredBytes: [0, Infinity],
+    storeMs: [1, LARGEST_MS],
   });
 }

@@ -36,6 +36,11 @@ interface Service {
   served?(route: string, status: number): void;
 }
 
+export interface RouteConfig {
+  /** By default, errors have OpenAI's shape. */
+  errorBody?: (error: SepalError) => object;
+}
+
 /** For the whole of a request to arrive. */
 const REQUEST_TIMEOUT_MS = 120_000;
 const MAX_CONNECTIONS = 4096;
@@ -86,10 +91,14 @@ export class Server {
       done();
     });
     app.setErrorHandler((error, _, reply) => this.#refuse(error, reply));
+    const paths: string[] = [];
+    app.addHook('onRoute', ({ method, url }) => {
+      if (method !== 'HEAD') paths.push(`${String(method)} ${url.replace(/:id|\*/, 'ID')}`);
+    });
     app.setNotFoundHandler(({ method, url }) => {
       throw new SepalError(
         'NOT_FOUND',
-        `There is no ${method} ${show(url.split('?')[0])}. An API's base URL ends in /v1`,
+        `There is no ${method} ${show(url.split('?')[0])}. There are ${paths.join(', ')}`,
       );
     });
     app.get('/health', async (_, reply) => {
@@ -143,7 +152,7 @@ export class Server {
     const origin = this.#access.checkOrigin(headers);
     if (origin) {
       reply.raw.setHeader('access-control-allow-origin', origin).setHeader('vary', 'origin');
-      reply.raw.setHeader('access-control-expose-headers', 'retry-after, x-request-id');
+      reply.raw.setHeader('access-control-expose-headers', 'retry-after, x-request-id, request-id');
     }
     if (origin && method === 'OPTIONS') {
       reply.header('access-control-allow-headers', headers['access-control-request-headers'] ?? '');
@@ -167,7 +176,8 @@ export class Server {
       const isPage = reply.request.routeOptions.url === '/';
       reply.header('www-authenticate', isPage ? 'Basic realm="Sepal: the password is the API key"' : 'Bearer');
     }
-    void reply.code(status).send(errorBody(error));
+    const config = reply.request.routeOptions.config as RouteConfig | undefined;
+    void reply.code(status).send((config?.errorBody ?? errorBody)(error));
   }
 
   /** The route's pattern stands for the URL, and only a server error's message is kept: the rest can quote the user. */

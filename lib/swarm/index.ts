@@ -1,3 +1,4 @@
+export type { TokenLogprob } from '../model/logprobs.js';
 export { type ClientOptions, SwarmClient } from './client/client.js';
 export type { EncodedPrompt, EncodeOptions } from './client/encode.js';
 export type { GenerateOptions, Generation, GenerationResult } from './client/generation.js';

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { Access } from '#lib/gateway/access.js';
 import { Answers } from '#lib/gateway/answers.js';
-import { readQuestion } from '#lib/gateway/question.js';
+import { readCompletion } from '#lib/gateway/apis/completions/request.js';
 import { refusal } from '#lib/gateway/queue.js';
 import { StopScanner } from '#lib/model/text/stops.js';
 
@@ -31,10 +31,9 @@ describe("the gateway's rules", () => {
   it('read each sampling field, and sample at 1 by default', () => {
     const fields = { temperature: null, top_p: 0.5, top_k: 3, min_p: 0.1, repetition_penalty: 1.2, seed: 2 ** 62 };
     const others = { presence_penalty: -2, frequency_penalty: 2, max_tokens: 1, max_completion_tokens: 3 };
-    const { options } = readQuestion('text', { model: 'm', prompt: 'a', ...fields, ...others }, {});
+    const { options } = readCompletion({ model: 'm', prompt: 'a', ...fields, ...others }, { samplingDefaults: {} });
     const sampling = { temperature: 1, topP: 0.5, topK: 3, minP: 0.1, repetitionPenalty: 1.2, seed: 2 ** 62 };
-    assert.deepEqual(options, {
-      raw: true,
+    assert.deepEqual(JSON.parse(JSON.stringify(options)), {
       maxTokens: 3,
       stop: [],
       ...sampling,

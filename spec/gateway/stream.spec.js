@@ -2,32 +2,9 @@ import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { connect } from 'node:net';
 import { until } from '../support/until.js';
+import { scripted } from './scripted.js';
 import { ASK, collect, Gateways, health } from './support.js';
 import { SepalError } from 'sepal';
-import { noCounts } from '#lib/swarm/client/counts.js';
-
-/** A client whose every generation is the next of `scripts`: what a real swarm does too seldom, or too slowly. */
-function scripted(...scripts) {
-  const client = {
-    runs: 0,
-    checkpoint: { config: { contextTokens: 4096 }, samplingDefaults: {} },
-    contextTokens: 4096,
-    missingBlocks: () => [],
-    gauges: async () => ({}),
-    generate: (_, { onOpen }) => ({
-      prepare: async () => 1,
-      result: { text: '', tokenIds: [], ...noCounts(), finishReason: 'stop' },
-      async *[Symbol.asyncIterator]() {
-        onOpen();
-        for await (const piece of scripts[Math.min(client.runs++, scripts.length - 1)]()) {
-          this.result.text += piece;
-          yield piece;
-        }
-      },
-    }),
-  };
-  return client;
-}
 
 const breaks = (...pieces) =>
   function* () {
@@ -63,13 +40,9 @@ describe('the gateway, before a scripted swarm', () => {
 
   it('ends a request that is stopped while it is tokenized, though there is no room for it', async () => {
     const client = scripted();
-    const { generate } = client;
     client.missingBlocks = () => [{ start: 0, end: 1 }];
     client.status = async () => ({});
-    client.generate = (prompt, options) => ({
-      ...generate(prompt, options),
-      prepare: () => once(options.signal, 'abort').then(() => options.signal.throwIfAborted()),
-    });
+    client.encode = (_, { signal }) => once(signal, 'abort').then(() => signal.throwIfAborted());
     const api = await gateways.start(client);
     const reply = api.chat({}, { headers: { 'X-Client-Request-Id': 'mine' } });
     await api.has('answers', 1);

@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import Anthropic from '@anthropic-ai/sdk';
 import OpenAI from 'openai';
 import { Gateway } from 'sepal/gateway';
 import { kvBytes } from 'sepal/model';
@@ -9,7 +10,7 @@ import { PROMPT, Swarm } from '../swarm/support.js';
 
 export const ASK = { model: 'tiny', messages: [{ role: 'user', content: PROMPT }], temperature: 0 };
 
-/** Gateways, each with the official client and its log. */
+/** Gateways, each with the official clients and its log. */
 export class Gateways {
   #started = [];
 
@@ -22,10 +23,11 @@ export class Gateways {
     const startLog = log.splice(0);
     const as = (apiKey) => new OpenAI({ baseURL: `${gateway.url}/v1`, apiKey, maxRetries: 0 });
     const openai = as(options?.apiKeys?.[0] ?? 'unused');
+    const anthropic = (apiKey = 'unused') => new Anthropic({ baseURL: gateway.url, apiKey, maxRetries: 0 });
     const has = (name, value) => until(async () => (await gateway.gauges())[name] === value, `${name} to be ${value}`);
     const chat = (fields, settings) => openai.chat.completions.create({ ...ASK, ...fields }, settings);
     const stop = (id) => openai.post(`/requests/${id}/stop`);
-    return { gateway, url: gateway.url, startLog, log, as, openai, has, chat, stop };
+    return { gateway, url: gateway.url, startLog, log, as, openai, anthropic, has, chat, stop };
   }
 
   async close() {

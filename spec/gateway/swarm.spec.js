@@ -1,6 +1,7 @@
 import { keepForSuite } from '../support/hooks.js';
 import { brake, Swarm } from '../swarm/support.js';
 import { apiSuite } from './suites/api.js';
+import { fieldsSuite } from './suites/fields.js';
 import { lifeSuite } from './suites/life.js';
 import { PATIENT } from './support.js';
 
@@ -18,6 +19,7 @@ describe('the gateway, before two nodes:', () => {
 
   for (const [title, suite] of [
     ['its API, through the openai package', apiSuite],
+    ['tools, schemas and log-probabilities', fieldsSuite],
     ["a request's life", lifeSuite],
   ]) {
     describe(title, () => {

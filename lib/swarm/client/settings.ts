@@ -30,7 +30,7 @@ export const STEERING_OPTIONS = [
   ...['grammar', 'shownTokens', 'logitBias', 'stopTokenIds', 'logprobs', 'promptLogprobs'],
 ];
 
-const MAX_STOP_TOKENS = 256;
+export const MAX_STOP_TOKENS = 256;
 
 export function checkIds(name: string, ids: readonly unknown[], vocabSize: number): void {
   for (const [i, id] of ids.entries()) checkInteger(`${name}[${i}], a token's id,`, id, 0, vocabSize - 1);

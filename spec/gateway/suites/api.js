@@ -133,12 +133,17 @@ export function apiSuite(swarm) {
   it('names the field that it lacks or cannot read', async () => {
     const user = (content) => ({ messages: [{ role: 'user', content }] });
     const cases = [
-      ['n', { n: 2 }],
-      ['tools', { tools: [{ type: 'function', function: { name: 'f' } }] }],
+      ['n', { n: 257 }],
+      ['tools[0].function.name', { tools: [{ type: 'function', function: { name: 'two words' } }] }],
+      ['tools[0].type', { tools: [{ type: 'custom', custom: { name: 'f' } }] }],
       ['tool_choice', { tool_choice: 'required' }],
-      ['logprobs', { logprobs: true }],
-      ['logit_bias', { logit_bias: { 5: 100 } }],
-      ['response_format', { response_format: { type: 'json_object' } }],
+      ['tool_choice', { tool_choice: { type: 'function', function: { name: 'f' } } }],
+      ['top_logprobs', { top_logprobs: 2 }],
+      ['logit_bias', { logit_bias: { 999_999: 100 } }],
+      ['stop_token_ids[0]', { stop_token_ids: [999_999] }],
+      ['response_format.json_schema', { response_format: { type: 'json_schema' } }],
+      ['add_generation_prompt', { add_generation_prompt: false }],
+      ['echo', { echo: true }],
       ['top_k', { top_k: 0.5 }],
       ['repetition_penalty', { repetition_penalty: 0 }],
       ['repeat_penalty', { repeat_penalty: 0 }],
@@ -154,7 +159,7 @@ export function apiSuite(swarm) {
       ['stop', { stop: [5] }],
       ['model', { model: undefined }],
       ['messages', { messages: [] }],
-      ['messages[0].role', { messages: [{ role: 'tool', content: 'x' }] }],
+      ['messages[0].tool_call_id', { messages: [{ role: 'tool', content: 'x' }] }],
       ['messages[0].content', user(null)],
       ['messages[0].content[0].type', user([{ type: 'image_url', image_url: { url: 'data:,' } }])],
     ];
@@ -163,7 +168,13 @@ export function apiSuite(swarm) {
       assert.deepEqual([error.status, error.type, error.param], [400, 'invalid_request_error', param]);
       assert.ok(error.message.includes(`'${param}'`), error.message);
     }
-    for (const fields of [{ prompt: ['a', 'b'] }, { prompt: [1] }, { prompt: '' }, { echo: true }, { logprobs: 0 }]) {
+    for (const fields of [
+      { prompt: [] },
+      { prompt: '' },
+      { n: 200, prompt: ['a', 'b'] },
+      { logprobs: 21 },
+      { suffix: 'b' },
+    ]) {
       const error = await refusal(
         api.openai.completions.create({ model: 'tiny', prompt: 'a', max_tokens: 1, ...fields }),
       );
@@ -176,7 +187,7 @@ export function apiSuite(swarm) {
     const verdict = (request) => refusal(request).then(({ status, code }) => `${status} ${code}`);
     assert.equal(await verdict(api.as('firsT').chat.completions.create({ n: 'x' })), '401 invalid_api_key');
     assert.equal(await verdict(api.chat(long(20_000_000))), '413 payload_too_large');
-    assert.equal(await verdict(api.chat({ model: 'other', n: 2 })), '400 unsupported_field');
+    assert.equal(await verdict(api.chat({ model: 'other', best_of: 2 })), '400 unsupported_field');
     for (const fields of [long(100_000), long(5000), { ...long(5000), stream: true }]) {
       assert.equal(await verdict(api.chat(fields)), '400 context_length_exceeded');
     }

@@ -1,0 +1,78 @@
+// Turns a question into what the swarm is asked: token ids, and the options that hold the answer to its form.
+import { createHash } from 'node:crypto';
+import { SepalError } from '../errors.js';
+import { compileGrammar, grammarBytes } from '../model/grammar/index.js';
+import { ReplyParser, replyRules } from '../model/reply/index.js';
+import { sum } from '../sum.js';
+import type { EncodedPrompt, GenerateOptions, SwarmClient } from '../swarm/index.js';
+import { FieldError, httpStatus } from './errors.js';
+import { type Question, TOKEN_BYTES } from './question.js';
+
+/** In one request, with the alternatives. Each takes about 200 bytes until the response has been written. */
+const MAX_LOGPROBS = 2 ** 20;
+
+export interface Plan {
+  readonly prompts: readonly EncodedPrompt[];
+  /** What it holds beside its question. */
+  readonly bytes: number;
+  /** For the choice with this number among those of its prompt. */
+  options(nth: number): GenerateOptions;
+  parser(): ReplyParser;
+}
+
+const naming = (error: unknown, field: string): unknown =>
+  error instanceof SepalError && httpStatus(error) === 400 ? new FieldError(error.code, field, error.message) : error;
+
+/** Throws if a prompt leaves no room in the context. */
+export async function encodePrompts(
+  client: SwarmClient,
+  { prompts, chat, promptField }: Question,
+  signal: AbortSignal,
+): Promise<EncodedPrompt[]> {
+  const encoded: EncodedPrompt[] = [];
+  try {
+    for (const prompt of prompts) {
+      encoded.push(await client.encode(prompt, { ...chat, raw: typeof prompt === 'string', signal }));
+    }
+  } catch (error) {
+    throw naming(error, promptField);
+  }
+  return encoded;
+}
+
+/** Log-probabilities are kept until the end, so their number limits the answer's length. */
+function maxTokensOf({ options, choicesPerPrompt }: Question, prompts: readonly EncodedPrompt[]): number | undefined {
+  const { logprobs, promptLogprobs, maxTokens } = options;
+  if (logprobs === undefined) return maxTokens;
+  const scored = promptLogprobs === undefined ? 0 : sum(prompts.map(({ ids }) => ids.length));
+  const room = Math.floor((MAX_LOGPROBS / (logprobs + 1) / choicesPerPrompt - scored) / prompts.length);
+  if (room >= 1) return Math.min(room, maxTokens ?? room);
+  const message = `The request asks for more than ${MAX_LOGPROBS} log-probabilities. Send fewer prompts at once`;
+  throw new FieldError('INVALID_ARGUMENT', 'logprobs', message);
+}
+
+/** Choices of one prompt must differ, and the first is the answer that the seed gives alone. */
+const seedOf = (seed: number | undefined, nth: number): number | undefined =>
+  seed === undefined || nth === 0 ? seed : createHash('sha256').update(`${seed} ${nth}`).digest().readUIntBE(0, 6);
+
+export function planOf(question: Question, prompts: readonly EncodedPrompt[]): Plan {
+  const { chat, toolChoice, parallelCalls, json } = question;
+  // Only raw prompts come several at a time, and they all have one format.
+  const format = prompts[0]!.reply;
+  const wanted = { tools: chat.tools ?? [], toolChoice, parallelCalls, json };
+  const options: GenerateOptions = { ...question.options, maxTokens: maxTokensOf(question, prompts) };
+  try {
+    const { shape, shownTokens } = replyRules(format, wanted);
+    Object.assign(options, { shownTokens, grammar: shape === undefined ? undefined : compileGrammar(shape) });
+  } catch (error) {
+    const isOfJson = json && (wanted.tools.length === 0 || (error as Error).message.includes(json.label));
+    throw naming(error, isOfJson ? json.label : 'tools');
+  }
+  const idBytes = TOKEN_BYTES * sum(prompts.map(({ ids }) => ids.length));
+  return {
+    prompts,
+    bytes: idBytes + (options.grammar ? grammarBytes(options.grammar) : 0),
+    options: (nth) => ({ ...options, seed: seedOf(options.seed, nth) }),
+    parser: () => new ReplyParser(format, wanted),
+  };
+}
