@@ -1,21 +1,23 @@
 import { execFile, type ExecFileException } from 'node:child_process';
+import { statSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { type ErrorCode, SepalError } from '../../errors.js';
 import { ownFile } from '../../own-file.js';
 import type { Suspect } from '../report/types.js';
+import type { Found } from './child/suspects.js';
 import { Snapshot } from './child/snapshot.js';
 
 const CHILD = fileURLToPath(ownFile('soak/heap/child/entry.js'));
 const MAX_HEAP_MB = 4_096;
 const TIMEOUT_MS = 600_000;
 
-export type Answer = { suspects: Suspect[] } | { code: ErrorCode; message: string };
+export type Answer = Found | { code: ErrorCode; message: string };
 
 /**
  * What grew between two heap snapshots of one life of a thread, best first, with the path that retains it. `count`
  * and `bytes` are what was added. `workBetween` is the sessions between the two: far less than a byte for each is
- * noise. The graphs are held by a child process, which has ended when this settles.
+ * noise. Source maps are followed, also for code compiled in memory if `saveScripts` ran after the second. The graphs are held by a child process, which has ended when this settles.
  */
 export async function blame(before: string, after: string, workBetween: number): Promise<Suspect[]> {
   Snapshot.check(before);
@@ -36,7 +38,11 @@ export async function blame(before: string, after: string, workBetween: number):
     });
   }
   if ('code' in answer) throw new SepalError(answer.code, answer.message);
-  return answer.suspects;
+  const ms = Math.round(statSync(after).mtimeMs - statSync(before).mtimeMs);
+  return answer.suspects.map((suspect) => ({
+    ...suspect,
+    between: { sessions: workBetween, ms, bytes: answer.bytes },
+  }));
 }
 
 function endOf({ killed, signal, stderr, message }: ExecFileException): string {

@@ -5,7 +5,7 @@ import { isGauge, type Observed, rulesFor } from './floors.js';
 import type { RunRecord } from '../measure/record.js';
 import type { Rates, Timeline, Trend } from '../report/types.js';
 
-const HOUR_MS = 3_600_000;
+export const HOUR_MS = 3_600_000;
 const MIN_SAMPLES = 4;
 /** With fewer samples than this in its window, a series can leak but cannot be clean. */
 const CLEAN_SAMPLES = 8;

@@ -13,6 +13,7 @@ import {
 import type { Thresholds, Timeline, Trend, Verdict, WorkUnit } from '../report/types.js';
 import { RATES, ratesText, timeText, unitOf, whole } from '../report/text.js';
 import { unpausedRates } from '../report/speed.js';
+import { withShare } from './share.js';
 import { isThreadMemory, progressOf, trendOf } from './trend.js';
 
 export const DEFAULT_THRESHOLDS: Thresholds = { bytesPerSession: 1, bytesPerStep: 1, bytesPerHour: MB };
@@ -175,7 +176,8 @@ export function judge(record: RunRecord): SoakReport {
   findings.sort((a, b) => gravity(a) - gravity(b));
   for (const [owner, blamed] of Object.entries(suspects)) {
     const finding = findings.find((each) => each.owner === owner && FINDING_VERDICTS[each.kind] !== 'clean');
-    if (finding) finding.suspects = blamed;
+    const own = series.filter((each) => each.owner === owner);
+    if (finding) finding.suspects = blamed.map((suspect) => withShare(suspect, own));
   }
 
   const verdict = findings[0] ? FINDING_VERDICTS[findings[0].kind] : 'clean';

@@ -1,5 +1,6 @@
-import type { Finding, SoakReport, Suspect } from './types.js';
-import { amountText, findingText, growthText, msText, rateText, timeText, unitOf, whole } from './text.js';
+import type { Finding, SoakReport } from './types.js';
+import { amountText, findingText, msText, rateText, timeText, unitOf, whole } from './text.js';
+import { suspectLines } from './suspect-text.js';
 import { isThreadMemory } from '../judge/trend.js';
 
 const LABELS = {
@@ -21,15 +22,6 @@ const counts = (all: Record<string, number>): string =>
   Object.entries(all)
     .map(([name, count]) => `${name} ${whole(count)}`)
     .join(', ');
-
-function suspectLines(suspect: Suspect): string[] {
-  const { path, variable, file, line } = suspect;
-  const place = [variable, file && `in ${file}${line === undefined ? '' : `:${line}`}`].filter(Boolean).join(' ');
-  return [
-    `    ${growthText(suspect)}${place && `, held ${variable ? 'by ' : ''}${place}`}`,
-    `    ${path.join(' -> ')}`,
-  ];
-}
 
 function findingLines(finding: Finding): string[] {
   const { kind, suspects = [] } = finding;

@@ -1,4 +1,4 @@
-import type { Finding, Rates, Series, SoakReport, Suspect, WorkUnit } from './types.js';
+import type { Finding, Rates, Series, SoakReport, WorkUnit } from './types.js';
 
 export const whole = (value: number): string => Math.round(value).toLocaleString('en-US');
 
@@ -44,12 +44,6 @@ export function ratesText(
       return `${rate} per ${name === 'perSession' ? work : PER[name]}${interval && i === 0 ? ` (95%: ${low} to ${high})` : ''}`;
     })
     .join(', ');
-}
-
-/** Its count is 0 where the same objects grew larger, and so are its bytes where the snapshots could not tell. */
-export function growthText({ kind, count, bytes }: Suspect): string {
-  if (count > 0) return `${whole(count)} more of ${kind}, ${bytesText(bytes)}`;
-  return bytes > 0 ? `${kind} grew by ${bytesText(bytes)}` : kind;
 }
 
 /** A leak's count is of threads, which its message names. */

@@ -133,9 +133,18 @@ export interface Suspect {
   bytes: number;
   /** From a root to the object. */
   path: string[];
+  /** These three are the nearest that the user's own code comes, as it was written. */
   variable?: string;
   file?: string;
   line?: number;
+  /** The dependency that holds the objects, and where. */
+  package?: { name: string; version?: string | undefined; variable?: string; file?: string; line?: number };
+  /** Where `bytes` is 0 because an array's spare room hides its growth: the most that it can have grown. */
+  spareBytes?: number;
+  /** The work and time between the two snapshots, and the growth of all that they show. */
+  between?: { sessions: number; ms: number; bytes: number };
+  /** How much of its thread's growth in heap and buffers it explains, from 0 to 1. */
+  share?: number;
 }
 
 /** The verdict that each kind of finding leads to. */

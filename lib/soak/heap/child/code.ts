@@ -1,50 +1,48 @@
-import { isAbsolute } from 'node:path';
-import { fileURLToPath } from 'node:url';
+import type { Author, Script, Scripts } from './scripts.js';
 import type { Snapshot } from './snapshot.js';
+import type { Position } from './source-map.js';
+import { isBefore } from './syntax.js';
 
-const SEPAL = fileURLToPath(new URL('../../../', import.meta.url));
-
-type Author = 'user' | 'package' | 'sepal' | 'node';
+/** An object with more edges is taken for a table, whose keys are data. */
+export const MAX_FIELDS = 96;
 
 /** A function, or for a scope the first function that sees it. */
 export interface Site {
   name: string;
-  /** A path, or a name such as `node:events`. */
+  /** As it was written: a path, or a name such as `node:events`. */
   file: string;
   line: number;
   author: Author;
+  /** As it ran. */
+  script: Script;
+  position: Position;
 }
 
-function fileOf(script: string): string {
-  if (!script.startsWith('file:///')) return script;
-  try {
-    return fileURLToPath(script);
-  } catch {
-    return script; // `vm` lets a script take any name.
-  }
-}
-
-function authorOf(file: string): Author {
-  if (!isAbsolute(file)) return 'node';
-  if (file.startsWith(SEPAL)) return 'sepal';
-  return /[\\/]node_modules[\\/]/.test(file) ? 'package' : 'user';
-}
-
-/** Whose code a snapshot's functions, suspended calls and scopes belong to. */
+/** Whose code a snapshot's functions, suspended calls, scopes and objects belong to. */
 export class Code {
+  readonly scripts: Scripts;
   /** The outermost scope of each module. */
-  readonly modules: number[] = [];
+  readonly modules: number[];
+  /** The `exports` of the user's CommonJS modules. Their properties count as variables. */
+  readonly commonExports = new Map<number, Site>();
   readonly #heap: Snapshot;
   readonly #functions = new Map<number, Site | undefined>();
   readonly #scopes: (Site | undefined)[];
+  /** The scopes that have no other around them, by the code that they are instances of. */
+  readonly #outermost = new Map<number, number[]>();
 
-  constructor(heap: Snapshot) {
+  constructor(heap: Snapshot, scripts: Scripts) {
     this.#heap = heap;
+    this.scripts = scripts;
     this.#scopes = Array.from({ length: heap.nodeCount });
     for (let node = 0; node < heap.nodeCount; node++) {
       const site = heap.type(node) === 'closure' && this.#functionAt(node);
       if (site) this.#claim(heap.field(node, 'context'), site);
+      else if (heap.type(node) === 'object' && heap.name(node) === 'Module') this.#addExports(node);
     }
+    // A CommonJS module whose functions share no variable has no scope, and those of its calls are then outermost.
+    // There are many of each, where a module has one.
+    this.modules = [...this.#outermost.values()].flatMap((scopes) => (scopes.length === 1 ? scopes : []));
   }
 
   isScope(node: number): boolean {
@@ -59,7 +57,21 @@ export class Code {
 
   siteOf(node: number): Site | undefined {
     if (this.#heap.type(node) === 'closure') return this.#functionAt(node);
-    return this.isCall(node) ? this.#functionAt(this.#heap.field(node, 'function')!) : this.#scopes[node];
+    return this.isCall(node)
+      ? this.#functionAt(this.#heap.field(node, 'function')!)
+      : (this.#scopes[node] ?? this.commonExports.get(node));
+  }
+
+  /** The class of an object, and then those that it extends. The language's own classes have no site. */
+  classesOf(node: number): Site[] {
+    const heap = this.#heap;
+    const sites: Site[] = [];
+    for (let at = heap.property(node, '__proto__'); at !== undefined; at = heap.property(at, '__proto__')) {
+      const constructor = heap.property(at, 'constructor');
+      const site = constructor !== undefined && heap.type(constructor) === 'closure' && this.#functionAt(constructor);
+      if (site) sites.push(site);
+    }
+    return sites;
   }
 
   /** An exported variable is not in its module's scope. It has a cell, which follows its name in a hash table. */
@@ -85,20 +97,36 @@ export class Code {
     const script = heap.field(heap.field(holder, 'script') ?? holder, 'name');
     let site: Site | undefined;
     if (script !== undefined && heap.type(script).endsWith('string')) {
-      const file = fileOf(heap.name(script));
-      site = { name: heap.name(closure), file, line: heap.line(closure), author: authorOf(file) };
+      const ran = { script: this.scripts.get(heap.name(script)), position: heap.position(closure) };
+      site = { ...ran.script.originOf(ran.position), ...ran, name: heap.name(closure) };
     }
     this.#functions.set(shared, site);
     return site;
   }
 
+  #addExports(module: number): void {
+    const heap = this.#heap;
+    const [filename, exports] = [heap.property(module, 'filename'), heap.property(module, 'exports')];
+    if (filename === undefined || exports === undefined || heap.name(exports) !== 'Object') return;
+    const script = this.scripts.get(heap.name(filename));
+    if (script.author !== 'user' || heap.edgeCount(exports) > MAX_FIELDS) return;
+    const position = { line: 1, column: 0 };
+    this.commonExports.set(exports, { name: '', file: script.file, line: 1, author: 'user', script, position });
+  }
+
   #claim(innermost: number | undefined, site: Site): void {
     for (let scope = innermost; scope !== undefined && this.isScope(scope);) {
       const known = this.#scopes[scope];
-      if (known && known.line <= site.line) return;
-      this.#scopes[scope] = site;
+      if (known && !isBefore(site.position, known.position)) return;
       const outer = this.#heap.field(scope, 'previous');
-      if (!known && (outer === undefined || !this.isScope(outer))) this.modules.push(scope);
+      const isOutermost = outer === undefined || !this.isScope(outer);
+      // A bundle's first function may be a package's, but the bundle is the user's.
+      const { author, file } = site.script;
+      this.#scopes[scope] = isOutermost && author !== site.author ? { ...site, author, file } : site;
+      if (!known && isOutermost) {
+        const code = this.#heap.field(scope, 'scope_info') ?? scope;
+        if (!this.#outermost.get(code)?.push(scope)) this.#outermost.set(code, [scope]);
+      }
       scope = outer;
     }
   }

@@ -1,5 +1,6 @@
 import { toSepalError } from '../../../errors.js';
 import type { Answer } from '../blame.js';
+import { Scripts } from './scripts.js';
 import { Snapshot } from './snapshot.js';
 import { findSuspects } from './suspects.js';
 
@@ -8,7 +9,7 @@ import { findSuspects } from './suspects.js';
 const [before, after, workBetween] = process.argv.slice(2) as [string, string, string];
 let answer: Answer;
 try {
-  answer = { suspects: findSuspects(Snapshot.read(before), Snapshot.read(after), Number(workBetween)) };
+  answer = findSuspects(Snapshot.read(before), Snapshot.read(after), new Scripts(after), Number(workBetween));
 } catch (thrown) {
   const { code, message } = toSepalError(thrown, 'BLAME_FAILED');
   answer = { code, message };

@@ -8,6 +8,8 @@ export interface Growth {
   /** Added between the snapshots. The count is 0 where the same objects grew larger. */
   count: number;
   bytes: number;
+  /** For an array of numbers that did not grow: how much of its spare room it may have filled. */
+  spareBytes?: number;
 }
 
 /** Its objects were replaced, and their number and size stayed about the same: a full cache, or sessions in flight. */

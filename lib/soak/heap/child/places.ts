@@ -1,3 +1,4 @@
+import { MAX_FIELDS } from './code.js';
 import type { Snapshot } from './snapshot.js';
 import { isV8Internal, isGlobal, NONE, type RetainerTree } from './tree.js';
 
@@ -6,9 +7,6 @@ const MAX_PLACES = 1_000_000;
 const MAX_DEPTH = 60;
 
 const MAX_NEW_NODES = 25;
-
-/** An object with more edges is taken for a table, whose keys are data. */
-const MAX_FIELDS = 96;
 
 /** How a place is reached. A `local` is a register of a waiting call, which has a number and no name. */
 export type Link = 'root' | 'variable' | 'local' | 'property' | 'entry' | 'internal';
@@ -50,6 +48,12 @@ export class Place {
   }
 }
 
+/** From the root, so that each place is at the index of its depth. */
+export const chainTo = (place: Place): Place[] => (place.parent ? [...chainTo(place.parent), place] : [place]);
+
+/** Without the file that tells it apart from others of its name. */
+export const shortKind = (place: Place): string => place.kind.split('\n')[0]!;
+
 const isString = (heap: Snapshot, node: number): boolean => heap.type(node).endsWith('string');
 
 /** Backing stores, boxes and the pieces of a string are part of what holds them. */
@@ -72,10 +76,18 @@ function kindOf({ heap, code }: RetainerTree, node: number): string {
   const site = code.siteOf(node);
   const where = site ? `\n${site.file}` : '';
   if (code.isScope(node)) return `scope${where}`;
+  if (code.commonExports.has(node)) return `scope${where}\nexports`;
   if (type === 'closure') return `function ${heap.name(node)}`.trim() + (site ? `${where}:${site.line}` : '');
   if (code.isCall(node)) return `waiting call${site?.name ? ` of ${site.name}` : ''}${where}:${site?.line}`;
   if (isGlobal(heap, node)) return 'globalThis';
   return heap.name(node).replace(/^system \/ /, '') || type;
+}
+
+/** Some crowded objects are no tables. One with a symbol among a few hundred keys is a framework's, such as Fastify. */
+function isTable(heap: Snapshot, node: number): boolean {
+  const fields = heap.edgeCount(node);
+  if (fields <= MAX_FIELDS || isGlobal(heap, node) || heap.name(node) === 'process') return false;
+  return fields > 3 * MAX_FIELDS || ![...heap.edges(node)].some((edge) => heap.edgeName(edge).startsWith('<symbol'));
 }
 
 function linkOf(tree: RetainerTree, node: number): [Link, string] {
@@ -91,14 +103,12 @@ function linkOf(tree: RetainerTree, node: number): [Link, string] {
     return heap.edgeType(via) === 'context' ? ['variable', heap.edgeName(via)] : ['entry', ''];
   }
   const [type, name] = [heap.edgeType(edge), heap.edgeName(edge)];
-  if (type === 'context') return ['variable', name];
+  if (type === 'context' || (type === 'property' && tree.code.commonExports.has(parent))) return ['variable', name];
   if (type === 'element') return ['entry', ''];
   if (type !== 'property')
     return ['internal', name.includes('WeakMap') ? 'value in a WeakMap' : /^\d+$/.test(name) ? '' : name];
-  const crowded = heap.firstEdges[parent + 1]! - heap.firstEdges[parent]! > MAX_FIELDS;
-  const isTable = crowded && !isGlobal(heap, parent) && heap.name(parent) !== 'process';
   // A key that is no identifier is data as well, and may be a secret.
-  return isTable || !/^(#?[\p{ID_Start}$_][\p{ID_Continue}$]*|<symbol.*>)$/u.test(name)
+  return isTable(heap, parent) || !/^(#?[\p{ID_Start}$_][\p{ID_Continue}$]*|<symbol.*>)$/u.test(name)
     ? ['entry', '']
     : ['property', name];
 }
@@ -184,7 +194,7 @@ export function compare(before: RetainerTree, after: RetainerTree): Comparison {
     const size = sizeOf(heap, node);
     place.bytes += size;
     place.ownGrowth += size;
-    if (heap.type(node) === 'array' && heap.firstEdges[node + 1]! - heap.firstEdges[node]! <= 1) {
+    if (heap.type(node) === 'array' && heap.edgeCount(node) <= 1) {
       place.numbersBytes = Math.max(place.numbersBytes, size);
     }
     if (isPart(after, node)) continue;

@@ -1,6 +1,7 @@
 import { readFileSync, statSync } from 'node:fs';
 import { messageOf, SepalError } from '../../../errors.js';
 import { MB } from '../../../limits.js';
+import type { Position } from './source-map.js';
 
 /** Each file is read whole, one after the other. */
 const MAX_SNAPSHOT_BYTES = 1024 * MB;
@@ -98,6 +99,7 @@ export class Snapshot {
   readonly #nodes: Record<'type' | 'name', Uint32Array>;
   readonly #edges: Record<'type' | 'name_or_index', Uint32Array>;
   readonly #lines: Uint32Array;
+  readonly #columns: Uint32Array;
   readonly #strings: Buffer;
   readonly #stringStarts: Uint32Array;
   readonly #decoded: (string | undefined)[];
@@ -129,7 +131,7 @@ export class Snapshot {
     const edges = readTable(file, edgesAt, header.edge_count, edgeFields, ['type', 'name_or_index', 'to_node']);
     const locationsAt = startOf(file, 'locations', edgesAt);
     const located = countNumbers(file, locationsAt) / locationFields.length;
-    const locations = readTable(file, locationsAt, located, locationFields, ['object_index', 'line']);
+    const locations = readTable(file, locationsAt, located, locationFields, ['object_index', 'line', 'column']);
 
     this.nodeCount = count;
     this.ids = nodes.id;
@@ -143,7 +145,11 @@ export class Snapshot {
     this.#nodes = nodes;
     this.#edges = edges;
     this.#lines = new Uint32Array(count);
-    locations.object_index.forEach((at, row) => (this.#lines[at / nodeFields.length] = locations.line[row]! + 1));
+    this.#columns = new Uint32Array(count);
+    locations.object_index.forEach((at, row) => {
+      this.#lines[at / nodeFields.length] = locations.line[row]! + 1;
+      this.#columns[at / nodeFields.length] = locations.column[row]!;
+    });
     this.#strings = Buffer.from(file.subarray(startOf(file, 'strings', locationsAt))); // A copy, so the file can go.
     this.#stringStarts = indexStrings(this.#strings);
     this.#decoded = Array.from({ length: this.#stringStarts.length });
@@ -157,9 +163,9 @@ export class Snapshot {
     return this.#string(this.#nodes.name[node]!);
   }
 
-  /** Where a function begins, from 1. It is 0 for a built-in one. */
-  line(node: number): number {
-    return this.#lines[node]!;
+  /** Where a function begins, in the code that ran. The line is 0 for a built-in one. */
+  position(node: number): Position {
+    return { line: this.#lines[node]!, column: this.#columns[node]! };
   }
 
   edgeType(edge: number): string {
@@ -172,15 +178,27 @@ export class Snapshot {
     return type === 'element' || type === 'hidden' ? '' : this.#string(this.#edges.name_or_index[edge]!);
   }
 
+  edgeCount(node: number): number {
+    return this.firstEdges[node + 1]! - this.firstEdges[node]!;
+  }
+
   *edges(node: number): Generator<number> {
     for (let edge = this.firstEdges[node]!; edge < this.firstEdges[node + 1]!; edge++) yield edge;
   }
 
   /** What one of V8's own fields of `node` points to. */
   field(node: number | undefined, name: string): number | undefined {
+    return this.#follow(node, 'internal', name);
+  }
+
+  property(node: number | undefined, name: string): number | undefined {
+    return this.#follow(node, 'property', name);
+  }
+
+  #follow(node: number | undefined, type: string, name: string): number | undefined {
     if (node === undefined) return undefined;
     for (let edge = this.firstEdges[node]!; edge < this.firstEdges[node + 1]!; edge++) {
-      if (this.edgeType(edge) === 'internal' && this.edgeName(edge) === name) return this.targets[edge];
+      if (this.edgeType(edge) === type && this.edgeName(edge) === name) return this.targets[edge];
     }
     return undefined;
   }

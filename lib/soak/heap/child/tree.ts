@@ -1,4 +1,5 @@
 import { Code } from './code.js';
+import type { Scripts } from './scripts.js';
 import type { Snapshot } from './snapshot.js';
 
 /** How well an edge explains to a programmer why its target lives. Lower is better. */
@@ -18,20 +19,22 @@ export class RetainerTree {
   readonly heap: Snapshot;
   readonly code: Code;
   readonly parents: Int32Array;
-  /** The edge from the parent. NONE for a module's scope and an export's cell. */
+  /** The edge from the parent. NONE for a module's scope, its `exports`, and an export's cell. */
   readonly edges: Int32Array;
   readonly exportNames = new Map<number, string>();
   readonly #order: Uint32Array;
   #reached = 0;
 
-  constructor(heap: Snapshot) {
+  constructor(heap: Snapshot, scripts: Scripts) {
     this.heap = heap;
-    this.code = new Code(heap);
+    this.code = new Code(heap, scripts);
     this.parents = new Int32Array(heap.nodeCount).fill(NONE);
     this.edges = new Int32Array(heap.nodeCount);
     this.#order = new Uint32Array(heap.nodeCount);
 
     this.#attach(0, 0, NONE);
+    // Exports come first, so that they belong to their own module and not to one that requires them.
+    for (const exports of this.code.commonExports.keys()) this.#attach(exports, 0, NONE);
     this.#attachModules(true);
     this.#spread(1, DATA);
     // The runtime's objects are attached from its own roots first. Otherwise a user's reference to one of them would

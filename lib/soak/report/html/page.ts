@@ -1,4 +1,4 @@
-import { findingSection, culpritOf } from './findings.js';
+import { blameHeadline, findingSection } from './findings.js';
 import { gaugeSection, loadSection, memorySection } from './figures.js';
 import { type Content, type Markup, markup } from './markup.js';
 import { STYLE } from './style.js';
@@ -35,10 +35,9 @@ const card = (title: string, rows: Row[]): Content =>
 function header({ verdict, exitCode, headline, ended, findings, run, totals, timeline }: SoakReport): Markup {
   const { sessionsPerSecond, pausedMs, latencyMs } = totals;
   const output = findings[0]?.output;
-  const suspect = findings[0]?.suspects?.[0];
   return markup`<header class="${verdict}"><p class="quiet">Sepal ${run.mode} report</p><h1>${TITLES[verdict]}</h1>${[
     markup`<p class="headline">${headline}</p>`,
-    (suspect?.variable || suspect?.file) && markup`<p class="headline">Look at ${culpritOf(suspect)}</p>`,
+    blameHeadline(findings[0]?.suspects?.[0]),
     output && markup`<p class="quiet">The program's last output</p><pre>${output}</pre>`,
     ENDINGS[ended] && markup`<p>${ENDINGS[ended]}</p>`,
     list([
