@@ -122,10 +122,10 @@ export class Watch {
     for (const { owner } of leakingThreads(sofar)) {
       const samples = this.#leakingSamples.get(kindOf(owner)) ?? 0;
       this.#leakingSamples.set(kindOf(owner), samples + 1);
-      if (!(await snapshots.threadWithSnapshot(owner))) await snapshots.before(owner, sofar.totals.sessions);
-      else if (this.#settings.isUnattended && samples === SAMPLES_BETWEEN_SNAPSHOTS) {
-        await snapshots.after(owner, sofar.totals.sessions);
-      }
+      const secondAt = this.#settings.isUnattended ? SAMPLES_BETWEEN_SNAPSHOTS : Infinity;
+      if (samples === secondAt) await snapshots.after(owner, sofar.totals.sessions);
+      if (samples >= secondAt || (await snapshots.threadWithSnapshot(owner))) continue;
+      await snapshots.before(owner, sofar.totals.sessions);
     }
   }
 
@@ -135,9 +135,7 @@ export class Watch {
     await this.#sample();
     await this.#sample();
     const last = this.#report();
-    for (const { owner } of leakingThreads(last)) {
-      if (!this.#recorder.suspects[owner]?.length) await this.#snapshots?.after(owner, last.totals.sessions);
-    }
+    for (const { owner } of leakingThreads(last)) await this.#snapshots?.after(owner, last.totals.sessions);
     return this.stopNow();
   }
 }

@@ -7,6 +7,8 @@ import { leakingThreads, MAX_SNAPSHOT_HEAP_BYTES, SnapshotPairs } from './snapsh
 
 /** Growth of this much stands out between two snapshots. Half of the growth that the run found is also enough. */
 const ENOUGH_BYTES = 2 * MB;
+/** But less than this drowns among the objects that come and go with connections. */
+const LEAST_BYTES = MB / 4;
 /** A thread with a larger heap is restarted first: leaking again is quicker than a snapshot of that size. */
 const RESTART_ABOVE_BYTES = MAX_SNAPSHOT_HEAP_BYTES / 4;
 const FIRST_ROUND_SESSIONS = 64;
@@ -59,7 +61,7 @@ export async function investigate(
   const snapshots = new SnapshotPairs(recorder, settings.snapshots);
   for (const { owner } of leaks) await snapshots.before(owner, load.begun);
   const { owner: worst, grownBytes = Infinity, sessions: sessionsToGrow } = leaks[0]!;
-  const wantedBytes = Math.min(ENOUGH_BYTES, grownBytes / 2);
+  const wantedBytes = Math.min(ENOUGH_BYTES, Math.max(LEAST_BYTES, grownBytes / 2));
   const goalBytes = (await held(worst)) + wantedBytes;
   // Connections that timed out during the snapshot come back at once, and would pass for the wanted growth.
   const goalSessions = load.begun + (sessionsToGrow * wantedBytes) / grownBytes;

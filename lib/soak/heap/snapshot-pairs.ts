@@ -81,6 +81,8 @@ export class SnapshotPairs {
       const first = this.#firstSnapshots.get(owner);
       if (!first) return;
       if (!(await this.has(owner))) throw new Error('it was replaced between the two snapshots');
+      // The last snapshot resets the ids of the thread's objects, so the first is of no use for another comparison.
+      this.#firstSnapshots.delete(owner);
       const path = await this.#take(owner, 'after');
       const { blame } = await import('./blame.js');
       const suspects = (this.#recorder.suspects[leaking] = await blame(first.path, path, work - first.work));

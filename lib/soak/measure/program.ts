@@ -19,7 +19,12 @@ export interface ProgramOptions {
   onStop?: () => void;
 }
 
-const fileOf = (path: string | undefined): string => (path && !path.startsWith('data:') ? basename(path) : 'eval');
+/** A file's name, after its package's if it is in one. */
+function fileOf(path = ''): string {
+  if (path === '' || path.startsWith('data:')) return 'eval';
+  const [, inPackage = ''] = /.*\/node_modules\/((?:@[^/]+\/)?[^/]+\/)/.exec(path) ?? [];
+  return `${inPackage}${basename(path)}`;
+}
 
 /** A Node program: its processes, and the worker threads of each. */
 export class ProgramSubject implements Subject {

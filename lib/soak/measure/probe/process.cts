@@ -51,8 +51,7 @@ const probe: ProcessProbe = {
     traffic.add(served);
     return reading;
   },
-  snapshot: async (threadId, path, isLast) =>
-    threadId === 0 ? thread.snapshot(path, isLast) : workers().call(threadId, 'snapshot', path, isLast),
+  snapshot: async (threadId, path, isLast) => workers().snapshot(threadId, path, isLast),
 };
 
 /** Starts counting, and returns the function that stops it. */
@@ -62,6 +61,7 @@ function listen(): () => void {
   return () => {
     thread.stopListening();
     traffic.stopListening();
+    workers().release();
   };
 }
 

@@ -2,6 +2,7 @@
 // every worker, whatever its options, and interrupts one that is busy or waits in `Atomics.wait`, as Piscina's do.
 import type { WorkerInfo } from './types.js';
 import inspector = require('node:inspector');
+import thread = require('./thread.cjs');
 
 interface Evaluation {
   result?: { result: { value: unknown; description?: string }; exceptionDetails?: unknown };
@@ -11,10 +12,12 @@ interface Evaluation {
 const IN_WORKER = JSON.stringify(require.resolve('./in-worker.cjs'));
 const LOAD = `process.getBuiltinModule('node:module').createRequire(${IN_WORKER})(${IN_WORKER})`;
 
-/** Open only while a call is in flight, because V8 keeps what is logged while an inspector is connected. */
+/** Open only while it is needed, because V8 keeps what is logged while an inspector is connected. */
 let session: inspector.Session | undefined;
 let users = 0;
 let lastId = 0;
+/** Threads between their two snapshots. Closing the session would clear the ids that match objects across them. */
+const snapshotted = new Set<number>();
 /** By the inspector's session id. */
 const workers = new Map<string, WorkerInfo>();
 const pending = new Map<number, { sessionId: string; settle: (evaluation: Evaluation) => void }>();
@@ -47,13 +50,17 @@ async function connected<T>(work: (session: inspector.Session) => T | Promise<T>
   } finally {
     // An answer arrives inside the inspector's own callback, where the session must not be destroyed.
     await new Promise((resolve) => setImmediate(resolve));
-    if (--users === 0) {
-      current.post('Runtime.discardConsoleEntries');
-      current.disconnect();
-      session = undefined;
-      workers.clear();
-    }
+    users--;
+    closeIfUnused();
   }
+}
+
+function closeIfUnused(): void {
+  session?.post('Runtime.discardConsoleEntries');
+  if (users > 0 || snapshotted.size > 0) return;
+  session?.disconnect();
+  session = undefined;
+  workers.clear();
 }
 
 const list = (): Promise<WorkerInfo[]> =>
@@ -80,4 +87,21 @@ function call<T>(threadId: number, name: 'read' | 'snapshot', ...args: unknown[]
   });
 }
 
-export = { list, call };
+/** Of a worker, or of the main thread. */
+function snapshot(threadId: number, path: string, isLast: boolean): Promise<void> {
+  return connected(async (current) => {
+    if (isLast) snapshotted.delete(threadId);
+    else snapshotted.add(threadId);
+    if (threadId !== 0) return call(threadId, 'snapshot', path, isLast);
+    current.post('Runtime.discardConsoleEntries');
+    return thread.snapshot(path, isLast);
+  });
+}
+
+/** No second snapshot will come. */
+function release(): void {
+  snapshotted.clear();
+  closeIfUnused();
+}
+
+export = { list, call, snapshot, release };
