@@ -12,6 +12,21 @@ describe("blame, in a user's project", function () {
     assert.equal(project.where(await project.blame('store.ts', '--import', 'tsx')), 'visits store.ts:6');
   });
 
+  it('finds the leak after an inspector has made V8 number every object anew', async () => {
+    const project = new Project(folder(), {
+      'app.cjs': [
+        "const session = new (require('node:inspector').Session)();",
+        'exports.work = (id) => {',
+        "  if (id === 'after0') session.connect(), session.disconnect();",
+        '  setTimeout(function expire() {}, 1e6);',
+        '};',
+      ],
+    });
+    const suspect = await project.blame('app.cjs');
+    assert.equal(project.where(suspect), 'expire app.cjs:4');
+    assert.ok(Math.abs(suspect.count - 500) <= 1, `${suspect.count}`);
+  });
+
   it("names a package under pnpm, its emitter, and the user's call", async () => {
     const store = 'node_modules/.pnpm/@acme+feed@2.1.0/node_modules/@acme/feed';
     const project = new Project(folder(), {

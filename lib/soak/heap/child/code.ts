@@ -96,7 +96,7 @@ export class Code {
     const holder = heap.field(shared, 'script') ?? heap.field(shared, 'script_or_debug_info');
     const script = heap.field(heap.field(holder, 'script') ?? holder, 'name');
     let site: Site | undefined;
-    if (script !== undefined && heap.type(script).endsWith('string')) {
+    if (script !== undefined && heap.isString(script)) {
       const ran = { script: this.scripts.get(heap.name(script)), position: heap.position(closure) };
       site = { ...ran.script.originOf(ran.position), ...ran, name: heap.name(closure) };
     }

@@ -1,5 +1,6 @@
 import { MAX_FIELDS } from './code.js';
 import type { Snapshot } from './snapshot.js';
+import { twinsOf } from './twins.js';
 import { isV8Internal, isGlobal, NONE, type RetainerTree } from './tree.js';
 
 /** Beyond these limits, an object is counted in the place of its retainer. */
@@ -54,13 +55,11 @@ export const chainTo = (place: Place): Place[] => (place.parent ? [...chainTo(pl
 /** Without the file that tells it apart from others of its name. */
 export const shortKind = (place: Place): string => place.kind.split('\n')[0]!;
 
-const isString = (heap: Snapshot, node: number): boolean => heap.type(node).endsWith('string');
-
 /** Backing stores, boxes and the pieces of a string are part of what holds them. */
 function isPart({ heap, parents, exportNames }: RetainerTree, node: number): boolean {
   const type = heap.type(node);
   if (type === 'array' || isV8Internal(heap, node)) return true;
-  if (isString(heap, node)) return isString(heap, parents[node]!);
+  if (heap.isString(node)) return heap.isString(parents[node]!);
   if (type !== 'hidden' && type !== 'native') return false;
   return (
     exportNames.has(node) ||
@@ -70,7 +69,7 @@ function isPart({ heap, parents, exportNames }: RetainerTree, node: number): boo
 
 function kindOf({ heap, code }: RetainerTree, node: number): string {
   const type = heap.type(node);
-  if (isString(heap, node)) return 'string';
+  if (heap.isString(node)) return 'string';
   if (type === 'number' || type === 'bigint' || type === 'symbol') return type;
   if (type === 'regexp') return 'RegExp';
   const site = code.siteOf(node);
@@ -111,19 +110,6 @@ function linkOf(tree: RetainerTree, node: number): [Link, string] {
   return isTable(heap, parent) || !/^(#?[\p{ID_Start}$_][\p{ID_Continue}$]*|<symbol.*>)$/u.test(name)
     ? ['entry', '']
     : ['property', name];
-}
-
-/** Finds a node by its id. A Map would be too small for a large heap. */
-function indexById({ ids, nodeCount }: Snapshot): (id: number) => number {
-  const bits = Math.ceil(Math.log2(nodeCount + 1)) + 1;
-  const slots = new Int32Array(2 ** bits).fill(NONE);
-  const slotOf = (id: number): number => {
-    let slot = Math.imul(id, 0x9e3779b1) >>> (32 - bits);
-    while (slots[slot] !== NONE && ids[slots[slot]!] !== id) slot = (slot + 1) % slots.length;
-    return slot;
-  };
-  ids.forEach((id, node) => (slots[slotOf(id)] = node));
-  return (id) => slots[slotOf(id)]!;
 }
 
 class Places {
@@ -168,19 +154,18 @@ export function compare(before: RetainerTree, after: RetainerTree): Comparison {
   const now: Place[] = Array.from({ length: after.heap.nodeCount });
   for (const node of after.nodes) now[node] = places.below(now[after.parents[node]!] ?? root, after, node);
 
-  const find = indexById(after.heap);
+  const twins = twinsOf(before.heap, after.heap);
   const survived = new Uint8Array(after.heap.nodeCount);
   const then: Place[] = Array.from({ length: before.heap.nodeCount });
   for (const node of before.nodes) {
-    const twin = find(before.heap.ids[node]!);
-    // V8 gives a dead object's id to one that is allocated at its address.
-    const same = now[twin] !== undefined && isSame(before.heap, node, after.heap, twin);
+    const twin = twins?.[node] ?? NONE;
+    const same = twin !== NONE && now[twin] !== undefined;
     const place = same ? now[twin]! : places.below(then[before.parents[node]!] ?? root, before, node);
     const size = sizeOf(before.heap, node);
     then[node] = place;
     place.ownGrowth -= size;
     // Objects of Node's C++ may be numbered anew in each snapshot.
-    const died = !same && !before.heap.name(node).startsWith('Node / ');
+    const died = twins !== undefined && !same && !before.heap.name(node).startsWith('Node / ');
     if (same) survived[twin] = 1;
     if (died) place.diedBytes += size;
     if (same ? isPart(after, twin) : isPart(before, node)) continue;
@@ -200,7 +185,13 @@ export function compare(before: RetainerTree, after: RetainerTree): Comparison {
     if (isPart(after, node)) continue;
     place.count++;
     place.example = node;
-    if (!survived[node] && place.newNodes.length < MAX_NEW_NODES) place.newNodes.push(node);
+  }
+
+  for (const node of after.nodes) {
+    const place = now[node]!;
+    // Without ids, any object at a place that gained some may be new.
+    if (!twins) survived[node] = Number(place.added <= 0);
+    if (!survived[node] && !isPart(after, node) && place.newNodes.length < MAX_NEW_NODES) place.newNodes.push(node);
   }
 
   for (const place of places.all.toReversed()) {
@@ -211,9 +202,4 @@ export function compare(before: RetainerTree, after: RetainerTree): Comparison {
     place.parent.diedBytes += place.diedBytes;
   }
   return { places: places.all, survived };
-}
-
-function isSame(before: Snapshot, node: number, after: Snapshot, twin: number): boolean {
-  if (isString(before, node)) return isString(after, twin);
-  return before.type(node) === after.type(twin) && before.name(node) === after.name(twin);
 }

@@ -159,6 +159,10 @@ export class Snapshot {
     return this.#meta.node_types[0][this.#nodes.type[node]!]!;
   }
 
+  isString(node: number): boolean {
+    return this.type(node).endsWith('string');
+  }
+
   name(node: number): string {
     return this.#string(this.#nodes.name[node]!);
   }
