@@ -21,7 +21,7 @@ export interface Driver {
    * and any other throw a wrong reply.
    */
   drive(context: SessionContext): Promise<boolean | void>;
-  /** Whether work goes on for sessions that have ended. A sample waits for it. */
+  /** Whether work goes on for sessions that have ended. A sample waits for it, and asks again until it is false. */
   isStillBusy?(): Promise<boolean>;
 }
 

@@ -20,7 +20,7 @@ export class ProcessTree {
   readonly #probes: () => ProcessProbe[];
   readonly #main: ProcessProbe | undefined;
   readonly #known = new Map<ProcessProbe, ProbedProcess>();
-  readonly #asked = new WeakSet<ProcessProbe>();
+  readonly #asked = new WeakMap<ProcessProbe, { sinceMs: number; answered: Promise<void> }>();
 
   /** `main`, if it is known already, is never taken for a wrapper. */
   constructor(probes: () => ProcessProbe[], main?: ProcessProbe) {
@@ -28,10 +28,15 @@ export class ProcessTree {
     this.#probes = probes;
   }
 
-  /** Asks each process for its status, and waits at most `timeoutMs`. One that still owes an answer is not asked. */
+  /** Asks each process for its status, unless it still owes one. It waits for each until `timeoutMs` after asking. */
   async refresh(timeoutMs: number): Promise<void> {
-    const idle = this.#probes().filter((probe) => !this.#asked.has(probe));
-    await settlesWithin(Promise.all(idle.map((probe) => this.#ask(probe))), timeoutMs);
+    const waits = this.#probes().flatMap((probe) => {
+      const asked = this.#asked.get(probe) ?? { sinceMs: performance.now(), answered: this.#ask(probe) };
+      this.#asked.set(probe, asked);
+      const leftMs = asked.sinceMs + timeoutMs - performance.now();
+      return leftMs > 0 ? [settlesWithin(asked.answered, leftMs)] : [];
+    });
+    await Promise.all(waits);
   }
 
   /** Oldest first, without the wrappers. */
@@ -57,7 +62,6 @@ export class ProcessTree {
   }
 
   async #ask(probe: ProcessProbe): Promise<void> {
-    this.#asked.add(probe);
     const status = await probe.status().catch(noop);
     this.#asked.delete(probe);
     if (!status) return;

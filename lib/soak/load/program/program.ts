@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { settlesWithin } from '../../../async.js';
 import { SepalError } from '../../../errors.js';
+import { ANSWER_TIMEOUT_MS } from '../../measure/memory-reader.js';
 import { ProbeServer } from '../../measure/probe-server.js';
 import type { ProcessProbe } from '../../measure/probe/types.js';
 import { ProcessTree } from '../../measure/process-tree.js';
@@ -17,7 +18,7 @@ const POLL_MS = 100;
 const CLUSTER_WAIT_MS = 5000;
 /** How long the command has to end after its main process has. Its exit code says more than that process's end. */
 const WRAPPER_WAIT_MS = GRACE_MS + 1000;
-const STATUS_TIMEOUT_MS = 10_000;
+const CLOSING_TURNS = 5;
 
 const startFailed = (message: string): SepalError => new SepalError('START_FAILED', message);
 
@@ -52,7 +53,7 @@ export class Program {
     const order = { command: words!, env: this.#env, marker: 'SEPAL_PROBE', folder: this.#server.folder };
     const command = (this.#command = new Command(order, showOutput ? onOutput : undefined));
     await this.#waitUntilReady(command);
-    await this.tree.refresh(STATUS_TIMEOUT_MS);
+    await this.tree.refresh(ANSWER_TIMEOUT_MS);
     const untilMs = performance.now() + CLUSTER_WAIT_MS;
     while (this.tree.processes().some(({ status }) => status.startingWorkers > 0) && performance.now() < untilMs) {
       await sleep(POLL_MS);
@@ -66,6 +67,11 @@ export class Program {
     void Promise.race([this.#server.ended(main), command.ended]).then(() => {
       if (!command.wasStopped) this.#reported = this.#reportEnd(command);
     });
+  }
+
+  /** Lets its event loops turn a few times, which a server needs to finish closing the connections that were left. */
+  async catchUp(): Promise<void> {
+    for (let turn = 0; turn < CLOSING_TURNS; turn++) await this.tree.refresh(ANSWER_TIMEOUT_MS);
   }
 
   /** Resolves when the findings have the program's end, if it has ended. */

@@ -5,7 +5,7 @@ import type { Findings } from '../../measure/record.js';
 import { NO_WORK, type Work } from '../../measure/subject.js';
 import type { Settings } from '../../options.js';
 import { SessionLoad } from '../load.js';
-import type { Driver, Load, SessionContext, Target } from '../target.js';
+import type { Driver, Load, Target } from '../target.js';
 import { loadWorkload, type ProgramWorkloadContext } from '../workload.js';
 import { CommandLoad } from './command-load.js';
 import { HttpDriver } from './http.js';
@@ -71,10 +71,13 @@ export async function startProgram(settings: Settings, findings: Findings): Prom
     await closeClient().finally(() => program.close());
   }
 
-  function drive(context: SessionContext): ReturnType<Driver['drive']> {
-    calls++;
-    return client!.drive(context);
-  }
+  const driver: Driver = {
+    drive(context) {
+      calls++;
+      return client!.drive(context);
+    },
+    isStillBusy: () => program.catchUp().then(() => false),
+  };
 
   await start().catch(async (error: unknown) => {
     await close();
@@ -85,7 +88,7 @@ export async function startProgram(settings: Settings, findings: Findings): Prom
   return {
     subject: new ProgramSubject({ tree, findings, main: () => program.main, work: isExternal ? undefined : work }),
     startLoad: (recorder) =>
-      (load = isExternal ? new CommandLoad(tree, recorder, settings) : new SessionLoad({ drive }, recorder, settings)),
+      (load = isExternal ? new CommandLoad(tree, recorder, settings) : new SessionLoad(driver, recorder, settings)),
     async restart(threads) {
       if (threads.length > 0 || !program.main) await start();
     },

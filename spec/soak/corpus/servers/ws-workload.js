@@ -1,4 +1,5 @@
 // Each session is a message and its answer. Most reuse a connection; some close theirs, and some drop it at once.
+// The same message is also a step on a connection that lasts for the whole run.
 import { once } from 'node:events';
 import { WebSocket } from 'ws';
 
@@ -19,7 +20,7 @@ export default async function ({ url, id, random, signal }) {
   const message = JSON.stringify({ id: String(id) });
   const fate = random();
   const socket = idle.pop() ?? (await connect(url));
-  if (fate > 0.9) long.send(message);
+  long.send(message);
   socket.send(message);
   if (fate < 0.03) return socket.terminate();
   await once(socket, 'message', { signal });
