@@ -19,6 +19,7 @@ export const SUITES: readonly Suite[] = [
   { names: ['threads'], load: () => import('./swarm/threads.js') },
   { names: ['failover'], load: () => import('./swarm/failover.js') },
   { names: ['draft-cost'], load: () => import('./drafts/cost.js') },
+  { names: ['grammar'], load: () => import('./model/grammar.js') },
   { names: ['tasks'], hasPeer: true, load: () => import('./pool/tasks/index.js') },
   { names: ['one-node'], hasPeer: true, load: () => import('./llama/one-node.js') },
   { names: ['two-nodes', 'prompt', 'sessions'], hasPeer: true, load: () => import('./llama/two-nodes.js') },

@@ -97,6 +97,27 @@ describe('The sampler', () => {
     }
   });
 
+  it('penalises only the tokens within the repetition window', () => {
+    const chosen = (repetitionWindow) =>
+      new Sampler({ repetitionPenalty: 2, repetitionWindow }, [2, 1, 0]).choose(Float32Array.of(5, 4, 3.5, 3));
+    assert.deepEqual([0, 1, 2, 3, -1].map(chosen), [0, 1, 2, 3, 3]);
+  });
+
+  it("gives the model's own logprobs, whatever steers the choice", () => {
+    const logprobs = [];
+    const rules = { bias: [[2, 100]], logprobs: 3 };
+    new Sampler({ temperature: 0.5, repetitionPenalty: 2 }, [1], rules).choose(
+      logits().map((each) => each + 7),
+      logprobs,
+    );
+    const entries = [logprobs[0], ...logprobs[0].top];
+    assert.deepEqual(
+      entries.map(({ id }) => id),
+      [2, 1, 3, 0],
+    );
+    for (const { id, logprob } of entries) assert.ok(Math.abs(Math.exp(logprob) - PROBABILITIES[id]) < 1e-6);
+  });
+
   it('refuses logits that are not finite', () => {
     for (const bad of [NaN, Infinity]) {
       assert.throws(() => new Sampler({}).choose(Float32Array.of(1, bad)), { code: 'BAD_OUTPUT' });

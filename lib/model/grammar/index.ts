@@ -2,6 +2,7 @@ import { invalid } from '../../errors.js';
 import { Builder } from './compile/builder.js';
 import { isCount, isList, isString } from './compile/document.js';
 import { jsonRule } from './compile/json.js';
+import { freeTextRule } from './compile/free-text.js';
 import type { Grammar } from './grammar.js';
 import type { Shape } from './shape.js';
 
@@ -40,9 +41,7 @@ export function compileGrammar(shape: Shape): Grammar {
       return builder.repeat(inner(each.repeat), each.min, each.max ?? Infinity);
     }
     if (has('textWithout', each) && isList(each.textWithout) && each.textWithout.every(isString)) {
-      const words = each.textWithout.filter(Boolean);
-      const texts = builder.texts({ words }, (language) => language.not(language.holdingAny(words)));
-      return builder.text('free', texts);
+      return freeTextRule(builder, each.textWithout.filter(Boolean), each.fitting);
     }
     if (!has('json', each)) throw invalid('A shape', 'a string, sequence, anyOf, repeat, textWithout or json', each);
     builder.label = each.label ?? 'The schema';

@@ -9,8 +9,8 @@ export type Shape =
   | { readonly anyOf: readonly Shape[] }
   /** `max` is unbounded by default. */
   | { readonly repeat: Shape; readonly min: number; readonly max?: number }
-  /** Any text, also none, that holds none of these strings. */
-  | { readonly textWithout: readonly string[] }
+  /** Any text, also none, that holds none of these strings. As a string, it must also fit `fitting`'s limits. */
+  | { readonly textWithout: readonly string[]; readonly fitting?: JsonShape }
   | JsonShape;
 
 /** One JSON value, with no space around it. */

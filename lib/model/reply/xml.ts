@@ -15,7 +15,7 @@ const PYTHON_WORDS = new Map<string, boolean | null>([
   ['False', false],
   ['None', null],
 ]);
-/** What a JSON grammar could hold a string or an object to, and this one cannot. */
+/** What a JSON grammar could hold a listed string or an object to, and this one cannot. */
 const UNENFORCED = `minLength maxLength pattern format minProperties maxProperties patternProperties propertyNames
   dependentRequired dependentSchemas dependencies allOf not if`.split(/\s+/);
 
@@ -27,14 +27,16 @@ export function xmlShape(schema: XmlSchema, strict: boolean): Shape {
 
   function valueShapes(alternative: Alternative): Shape[] {
     const listed = listedValues(alternative)?.filter((value) => typeOf(value) === alternative.type);
+    const json = { json: alternative, root: schema.root, label: schema.label, strict };
     if (alternative.type === 'string') {
+      if (!listed) return [{ textWithout: [VALUE_CLOSE], fitting: json }];
       check(alternative);
-      return (listed as string[] | undefined) ?? [{ textWithout: [VALUE_CLOSE] }];
+      return listed as string[];
     }
     const words = [...PYTHON_WORDS].filter(
       ([, value]) => typeOf(value) === alternative.type && (listed?.includes(value) ?? true),
     );
-    return [{ json: alternative, root: schema.root, label: schema.label, strict }, ...words.map(([word]) => word)];
+    return [json, ...words.map(([word]) => word)];
   }
 
   function parameter(key: Shape, property: unknown): Shape {

@@ -62,6 +62,17 @@ describe("A shape's grammar", () => {
     assert.deepEqual(specialsAfter(compileGrammar('a<last>b'), 'a'), []);
   });
 
+  it("holds free text to a string's schema", () => {
+    const grammar = compileGrammar({
+      textWithout: ['ab'],
+      fitting: json({ pattern: '^a', minLength: 2, maxLength: 3 }),
+    });
+    assert.deepEqual(
+      ['a', 'a"', 'a\n😀', 'aab', 'ba', 'aaaa'].filter((text) => accepts(grammar, text)),
+      ['a"', 'a\n😀'],
+    );
+  });
+
   it('is refused if the shape is none', () => {
     for (const shape of [7, null, { repeat: 'a', min: -1 }, { sequence: 'a' }, { anyOf: [] }]) {
       assert.throws(() => compileGrammar(shape), { status: 400 });
@@ -72,6 +83,15 @@ describe("A shape's grammar", () => {
     const constraint = after(ofSchema({ maxLength: 5000 }), `"${'a'.repeat(4999)}`);
     assert.ok(constraint.after([0xc3, 0xa9, 0x22, END]));
     assert.ok(!constraint.after([0x61, 0x61]));
+  });
+
+  it('still finds the likeliest token that fits where there is no time to try all', () => {
+    const options = Array.from({ length: 900 }, (_, i) => ({ maxLength: 5 + i }));
+    const constraint = after(ofSchema({ anyOf: options }), '"');
+    const logits = new Float32Array(SIZE);
+    logits[SIZE - 1] = 1;
+    assert.ok(constraint.mask(constraint.position, logits, Infinity));
+    assert.deepEqual([logits[SIZE - 1], logits[0x0a]], [1, -Infinity]);
   });
 
   it('drops ways to read a very ambiguous text, and still ends', () => {

@@ -3,6 +3,7 @@ import { copyFileSync, rmSync, writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import fc from 'fast-check';
 import { openCheckpoint } from 'sepal/model';
+import { loadTokenBytes } from '#lib/model/steps/token-bytes.js';
 import { loadTokenizer } from '#lib/model/text/index.js';
 import { editJson, readJson, refusal, useScratch } from '../checkpoint/support.js';
 
@@ -34,6 +35,12 @@ describe('the tokenizer', () => {
         assert.deepEqual(tokenizer.encode(text, RAW).ids, ids, text);
         assert.equal(stream(tokenizer, [], ids).join(''), decoded);
       }
+    });
+
+    it(`gives a node the same bytes for each token as a client: ${name}`, async () => {
+      const { bytes, offsets } = (await load(name)).listTokens();
+      const own = await loadTokenBytes({ folder: scratch.root, config: { vocabSize: 400 } }, {});
+      assert.deepEqual([[...own.bytes], [...own.offsets]], [[...bytes], [...offsets]]);
     });
 
     it(`streams whole characters and every space, wherever the prompt ends: ${name}`, async () => {

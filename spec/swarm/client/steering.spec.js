@@ -2,7 +2,9 @@ import assert from 'node:assert/strict';
 import { compileGrammar } from 'sepal/model';
 import { ofSchema, validatorOf } from '../../model/grammar/support.js';
 import { keepForSuite } from '../../support/hooks.js';
-import { LOCKSTEP, midAnswer, PROMPT, Swarm } from '../support.js';
+import { until } from '../../support/until.js';
+import { GgufSwarm, useGgufs } from '../gguf/support.js';
+import { LOCKSTEP, midAnswer, PROMPT, slowed, Swarm } from '../support.js';
 import { checkLogprobs, checkSteering, LONG_IDS, SCHEMA } from './steering.js';
 
 const [START, END] = [256, 257];
@@ -117,6 +119,21 @@ describe('A steered answer', () => {
     await checkSteering(await swarm.client());
   });
 
+  it('goes on scoring its prompt where a node died', async () => {
+    await swarm.node('0:2');
+    const dying = await swarm.node('2:6', { wrapProcessor: slowed({ promptMs: 3 }) });
+    const client = await swarm.client();
+    const ids = Array(14).fill(LONG_IDS).flat();
+    const [moved, calm] = [1, 2].map(() => client.generate(ids, { maxTokens: 0, promptLogprobs: 0 }));
+    const result = moved.complete();
+    await until(() => moved.promptLogprobs.length > 0, 'the first slice');
+    await dying.destroy();
+    await swarm.node('2:6');
+    assert.equal((await result).failovers, 1);
+    await calm.complete();
+    checkLogprobs(moved.promptLogprobs, calm.promptLogprobs);
+  });
+
   it('keeps its grammar, text and logprobs when its last node dies', async () => {
     await swarm.start(['0:2', '2:6', '2:6']);
     const client = await swarm.client(LOCKSTEP);
@@ -128,5 +145,18 @@ describe('A steered answer', () => {
     assert.ok(validatorOf(SCHEMA)(JSON.parse(text)));
     checkLogprobs(moved.logprobs, calm.logprobs);
     checkLogprobs(moved.promptLogprobs, calm.promptLogprobs);
+  });
+});
+
+describe('A steered answer of a GGUF', () => {
+  const write = useGgufs();
+  let swarm;
+  afterEach(() => swarm.close());
+
+  it('holds to its grammar, and is scored, where the blocks give logits themselves', async () => {
+    swarm = new GgufSwarm(await write('rwkv7', { blocks: 4 }));
+    assert.ok(swarm.model.config.givesLogits);
+    await swarm.node('0:4');
+    await checkSteering(await swarm.client());
   });
 });

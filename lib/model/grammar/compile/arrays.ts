@@ -25,6 +25,7 @@ export function arrayRule(nesting: Nesting, parts: readonly Part[]): number {
   const others = builder.repeat(builder.sequence([comma, other]), Math.max(0, min - length - 1), max - length - 1);
   let items = builder.sequence([other, others]);
   for (let index = length - 1; index >= 0; index--) {
+    builder.work.spend(parts.length);
     const more = builder.sequence([comma, items]);
     const rest = index + 1 < min ? more : builder.choice([more, builder.empty]);
     items = builder.sequence([nesting.value(schemasAt(index)), rest]);

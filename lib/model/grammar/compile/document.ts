@@ -67,7 +67,8 @@ export class Document {
     const value = part.schema[keyword];
     if (value === undefined) return undefined;
     this.builder.work.spend(isList(value) ? value.length : 1);
-    return fits(value) ? value : this.leaveToModel(part, keyword, `it cannot be ${show(value)}`);
+    if (fits(value)) return value;
+    return this.#shape.strict ? this.leaveToModel(part, keyword, `it cannot be ${show(value)}`) : undefined;
   }
 
   readAll<Value>(parts: readonly Part[], keyword: string, fits: (value: unknown) => value is Value): Value[] {
@@ -90,7 +91,10 @@ export class Document {
     const add = ({ schema, path }: Located, via: readonly object[]): void => {
       work.spend(PART_COST + via.length);
       if (typeof schema === 'boolean') return void (isImpossible ||= !schema);
-      if (!isObject(schema)) return this.leaveToModel({ schema, path }, clip(show(schema), 80), 'it is no schema');
+      if (!isObject(schema)) {
+        if (!this.#shape.strict) return;
+        throw this.builder.refuse(`has ${show(schema)} at ${clip(path, 300)}, where a schema must be`);
+      }
       if (via.includes(schema)) throw this.#endless(path, 'refers to itself');
       if (via.length > MAX_CHAIN) throw this.#endless(path, `goes through over ${MAX_CHAIN} schemas`);
       if (seen.has(schema)) return;
@@ -130,7 +134,9 @@ export class Document {
   /** Returns whether the part allows no value, as zod's `never` does. */
   #checkUnenforced(part: Part): boolean {
     const { not } = part.schema;
-    if (not === true || (isObject(not) && Object.keys(not).length === 0)) return true;
+    const keys = isObject(not) ? Object.keys(not).length : undefined;
+    this.builder.work.spend(4 * (keys ?? 0));
+    if (not === true || keys === 0) return true;
     const keyword = UNENFORCED.find((each) => part.schema[each] !== undefined);
     if (keyword) this.leaveToModel(part, keyword);
     return false;

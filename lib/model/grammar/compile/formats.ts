@@ -1,6 +1,7 @@
 // For each format, a pattern of which every match is valid. Rare spellings are left out, such as a leap second.
 
 const HEX = '[0-9a-fA-F]';
+const BASE64 = '[a-zA-Z\\d+/]';
 const LEAP_YEAR = '(\\d\\d(0[48]|[2468][048]|[13579][26])|(0[48]|[2468][048]|[13579][26])00)';
 const DAY = '((0[1-9]|1[0-2])-(0[1-9]|1\\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)';
 /** Python has no year 0. */
@@ -31,7 +32,10 @@ const PATTERNS: Readonly<Record<string, string>> = {
   hostname: `(?=.{1,63}$)${LABEL}(\\.${LABEL})*`,
   ipv4: IPV4,
   ipv6: IPV6.join('|'),
+  ipvanyaddress: [IPV4, ...IPV6].join('|'),
+  base64: `(${BASE64}{4})*(${BASE64}{2}==|${BASE64}{3}=)?`,
   uri: URL,
+  'uri-reference': `${URL}|/(?!/)${URL_CHARACTER}*`,
   uuid: `${HEX}{8}(-${HEX}{4}){3}-${HEX}{12}`,
   ...Object.fromEntries(Array.from('1345678', (version) => [`uuid${version}`, uuid(version)])),
 };

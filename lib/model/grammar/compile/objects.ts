@@ -93,6 +93,8 @@ function countOthers(document: Document, parts: readonly Part[], named: number, 
 export function objectRule(nesting: Nesting, parts: readonly Part[]): number {
   const { document, builder, comma } = nesting;
   const required = readRequired(document, parts);
+  if (required.size > MAX_WIDTH)
+    throw builder.refuse(`has over ${MAX_WIDTH} "required" at ${clip(parts[0]!.path, 300)}`);
   const { listed, limits } = readNames(document, parts);
   const declared = parts.flatMap((part) => keysOf(document, part, 'properties'));
   const names = [...new Set([...declared, ...(listed ?? []), ...required])];

@@ -1,4 +1,4 @@
-import { show } from '../../../errors.js';
+import { clip, show } from '../../../errors.js';
 import type { Builder, Texts } from './builder.js';
 import { type Document, isString, type Part } from './document.js';
 import { FORMATS, FREE_FORMATS } from './formats.js';
@@ -39,7 +39,7 @@ export function readStringLimits(document: Document, parts: readonly Part[]): St
     const [pattern, format] = [document.read(part, 'pattern', isString), document.read(part, 'format', isString)];
     // zod names formats of its own, and gives each one's meaning as a pattern.
     if (format !== undefined && !FORMATS.has(format) && !FREE_FORMATS.has(format) && !hasPattern) {
-      document.leaveToModel(part, 'format', `${show(format)} is not a known one`);
+      document.leaveToModel(part, 'format', `${show(clip(format, 80))} is not a known one`);
     }
     const both = Object.entries({ format: FORMATS.get(format!), pattern });
     return both.flatMap(([keyword, source]) => (source === undefined ? [] : { part, keyword, source }));

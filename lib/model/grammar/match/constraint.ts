@@ -9,9 +9,9 @@ export type TokenBytes = Pick<TokenTable, 'bytes' | 'offsets'>;
 export type ShownToken = readonly [id: number, name: string];
 
 /** For one token's choice, or for catching up with an answer. It is some tenths of a second. */
-const MAX_WORK = 2_000_000;
+const MAX_WORK = 3_000_000;
 /** What catching up gets on top of that. */
-const WORK_FOR_TOKEN = 500;
+const WORK_FOR_TOKEN = 1000;
 // With more than this remembered, it forgets all.
 const MAX_POSITIONS = 2048;
 const MAX_FRAMES = 16_384;
@@ -69,7 +69,7 @@ export class Constraint {
 
   /**
    * Rules out each token that does not fit, and returns whether any is left. To save time, it also rules out some
-   * whose logits are over `margin` below that of one that fits.
+   * whose logits are over `margin` below that of one that fits. Once half of its work is spent, the margin is 0.
    */
   mask(position: Position, logits: Float32Array, margin: number): boolean {
     const { bytes, offsets } = this.#tokens;
@@ -85,6 +85,7 @@ export class Constraint {
       const end = offsets[id + 1] ?? start;
       let fits = false;
       if (logit >= top - margin && (start === end || this.#moves[256 * from + bytes[start]!] !== REFUSED)) {
+        if (this.#work.left < MAX_WORK / 2) margin = 0;
         if (this.#forgetIfFull()) from = this.#numberOf(position);
         fits = start === end ? position.isFree : this.#read(from, start, end) !== REFUSED;
       }
