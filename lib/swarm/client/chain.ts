@@ -210,8 +210,10 @@ export class Chain implements RouteListener {
 
   ran(route: Route, report: StepReport): void {
     if (route !== this.#route) return;
-    const { ids, drafted } = report;
-    if (ids.some((id) => id >= this.#settings.vocabSize)) throw new Error('a token is not in the vocabulary');
+    const { ids, drafted, logprobs = [], scores = [] } = report;
+    const alternatives = [...logprobs, ...scores].flatMap(({ top }) => top.map(({ id }) => id));
+    if ([...ids, ...alternatives].some((id) => id >= this.#settings.vocabSize))
+      throw new Error('a token is not in the vocabulary');
     if (this.#tokens.length + ids.length > this.#allowedLength) throw new Error('it runs further than it may');
     this.#request.logprobs.receive(report);
     countStep(this.#counts, report, this.#isAnswering);

@@ -33,7 +33,8 @@ export const STEERING_OPTIONS = [
 export const MAX_STOP_TOKENS = 256;
 
 export function checkIds(name: string, ids: readonly unknown[], vocabSize: number): void {
-  for (const [i, id] of ids.entries()) checkInteger(`${name}[${i}], a token's id,`, id, 0, vocabSize - 1);
+  const at = ids.findIndex((id) => !(Number.isInteger(id) && (id as number) >= 0 && (id as number) < vocabSize));
+  if (at >= 0) throw invalid(`${name}[${at}]`, `a token's id, from 0 to ${vocabSize - 1}`, ids[at]);
 }
 
 function checkList(name: string, list: unknown, most: number): void {

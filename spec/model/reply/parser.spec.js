@@ -1,8 +1,10 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
+import { compileGrammar } from 'sepal/model';
 import { HARMONY, PLAIN } from '#lib/model/reply/format.js';
 import { ReplyParser, replyRules } from '#lib/model/reply/index.js';
 import { CALL_SYNTAX } from '#lib/model/reply/syntax.js';
+import { accepts } from '../grammar/support.js';
 import { allows, parse, parsePieces, TOOLS } from './support.js';
 
 const THINKS = { calls: 'hermes', thought: { open: '<think>', close: '</think>' }, start: 'turn' };
@@ -101,8 +103,16 @@ describe('a reply', () => {
     assert.throws(() => replyRules(PLAIN, { tools, toolChoice: { name: 'erase' } }), refusal(/erase/));
     assert.throws(() => replyRules(PLAIN, { tools: [{ name: 'f', parameters: { type: 'array' } }] }), refusal(/array/));
     assert.throws(() => replyRules({ ...PLAIN, start: 'text' }, { json }), refusal(/continued/));
-    assert.throws(() => replyRules(XML, withSchema({ maxLength: 3 }, true)), refusal(/tools\[0\] \(f\).*maxLength/));
-    assert.ok(replyRules(XML, withSchema({ maxLength: 3 }, false)).shape);
+    assert.throws(
+      () => replyRules(XML, withSchema({ enum: ['a'], maxLength: 3 }, true)),
+      refusal(/tools\[0\] \(f\).*maxLength/),
+    );
+    const grammar = compileGrammar(replyRules(XML, withSchema({ type: 'string', maxLength: 3 }, true)).shape);
+    const callWith = (a) => `<tool_call>\n<function=f>\n<parameter=a>\n${a}\n</parameter>\n</function>\n</tool_call>`;
+    assert.deepEqual(
+      ['abc', 'abcd'].map((a) => accepts(grammar, callWith(a))),
+      [true, false],
+    );
     assert.throws(() => replyRules(XML, withSchema({ $ref: '#/properties/a' })), refusal(/without end/));
     assert.throws(() => replyRules(XML, withSchema({ $ref: '#/nowhere' })), refusal(/nowhere/));
   });

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
+import { MAX_GRAMMAR_BYTES } from '#lib/model/grammar/grammar.js';
 import * as ring from '#lib/swarm/wire/ring.js';
 import { forAll, survivesDamage } from '../../support/bytes.js';
 
@@ -87,8 +88,11 @@ describe("the ring's frames", () => {
   });
 
   it('have room for the largest step', () => {
-    const most = (length) => Array(length).fill(2 ** 31 - 1);
+    const most = (length) => Array(length).fill(9_999_999);
     const answer = { sampling: {}, promptTokens: 1, endIds: most(1024), suppressedIds: most(16_384), drafts: true };
+    answer.grammar = { rules: [{ kind: 'words', words: ['a'.repeat(MAX_GRAMMAR_BYTES - 100)] }], automata: [] };
+    answer.bias = Array(ring.MAX_BIASED_TOKENS).fill([999_999, -0.0000012345678901234567]);
+    answer.shown = Array(ring.MAX_SHOWN_TOKENS).fill([999_999, '語'.repeat(ring.MAX_NAME_LENGTH)]);
     const step = { id: 0, position: 0, tokens: most(64), sampled: 1, tokenMs: 0, answer };
     const full = { ...step, pushed: Array(ring.MAX_HOPS).fill(false), hidden: new Float32Array(64 * 4096) };
     const frame = encodeStep(full, ring.newToken());
