@@ -30,6 +30,8 @@ const FORMATS = {
   'openai-gpt-oss-120b': { calls: 'harmony', parallel: false, thinks: true },
 };
 
+const RESULTS = CALLS.map(({ id }) => result(id, `result of ${id}`));
+
 /** They use `str.format` or integer keys, which the Jinja library lacks, or want variables of their own. */
 const FAILING = ['ByteDance-Seed-OSS', 'fireworks-ai-llama-3-firefunction-v2', 'tencent-Hy3'];
 
@@ -42,17 +44,20 @@ describe("llama.cpp's templates", () => {
   for (const [name, expected] of Object.entries(FORMATS)) {
     describe(name, () => {
       it('lists the tools itself', () => assert.ok(load(name).isNative()));
+      it('keeps a system message through calls', () => {
+        const messages = [{ role: 'system', content: 'Be brief.' }, user('a'), assistant('', { toolCalls: CALLS })];
+        assert.match(load(name)([...messages, ...RESULTS], { tools: TOOLS }).text, /Be brief\./);
+      });
       itHandlesCalls(() => load(name), expected);
     });
   }
 
   it('show the model its tools, past calls and results, natively or in the generic form', () => {
     const names = readdirSync(TEMPLATES).flatMap((file) => /^(.*)\.jinja$/.exec(file)?.[1] ?? []);
-    const results = CALLS.map(({ id }) => result(id, `result of ${id}`));
     const messages = [
       user('Write it.'),
       assistant('', { toolCalls: [{ ...CALLS[0], arguments: '{"text": "é 天"}' }, CALLS[1]] }),
-      ...results,
+      ...RESULTS,
     ];
     const kinds = { native: [], generic: [], failing: [] };
     for (const name of names) {

@@ -64,12 +64,7 @@ function oneCallEach(messages: readonly ChatMessage[]): ChatMessage[] {
   return split;
 }
 
-export function conversation(
-  messages: readonly ChatMessage[],
-  tools: readonly Tool[],
-  support: ToolSupport,
-  escape: Escape,
-): { messages: Message[]; tools: JsonObject[] | null } {
+function templateMessages(messages: readonly ChatMessage[], support: ToolSupport, escape: Escape): Message[] {
   const idOf = support.calls.startsWith('mistral') ? shortId : escape;
   const names = new Map<string | undefined, string>();
 
@@ -101,32 +96,52 @@ export function conversation(
     return message;
   }
 
+  return (support.keepsCalls && !support.keepsParallelCalls ? oneCallEach(messages) : messages).map(messageOf);
+}
+
+/** Results become one message from the user, with any that follows, since many templates want roles to alternate. */
+function resultsAsUser(messages: readonly Message[]): Message[] {
   const turns: Message[] = [];
-  // Without tools or calls, a `tool` message is the template's own business.
-  const writesResults = !support.keepsResults && (tools.length > 0 || messages.some((each) => each.toolCalls?.length));
   let results: Message | undefined;
-  for (const message of (support.keepsCalls && !support.keepsParallelCalls ? oneCallEach(messages) : messages).map(
-    messageOf,
-  )) {
-    const isResult = writesResults && message.role === 'tool';
+  for (const message of messages) {
+    const isResult = message.role === 'tool';
     const content = isResult ? `<tool_response>\n${message.content}\n</tool_response>` : message.content;
-    // Results become one message from the user, with any that follows, since many templates want roles to alternate.
     if (results && (isResult || message.role === 'user')) results.content += `\n${content}`;
     else if (isResult) turns.push((results = { role: 'user', content }));
     else turns.push(message);
     if (!isResult) results = undefined;
   }
+  return turns;
+}
 
-  const listed = tools.map(
-    ({ name, description = support.needsDescription && support.isNative ? '' : undefined, parameters }) => ({
-      type: 'function',
-      function: {
-        name: escape(name),
-        ...(description !== undefined && { description: escape(description) }),
-        parameters: escapeAll(parameters ?? { type: 'object', properties: {} }, escape),
-      },
-    }),
-  );
+function templateTool(tool: Tool, support: ToolSupport, escape: Escape): JsonObject {
+  const { name, parameters = { type: 'object', properties: {} } } = tool;
+  const description = tool.description ?? (support.isNative && support.needsDescription ? '' : undefined);
+  const described = description === undefined ? {} : { description: escape(description) };
+  return {
+    type: 'function',
+    function: { name: escape(name), ...described, parameters: escapeAll(parameters, escape) },
+  };
+}
+
+export function conversation(
+  messages: readonly ChatMessage[],
+  tools: readonly Tool[],
+  support: ToolSupport,
+  escape: Escape,
+): { messages: Message[]; tools: JsonObject[] | null } {
+  let turns = templateMessages(messages, support, escape);
+  // Without tools or calls, a `tool` message is left to the template.
+  const usesTools = tools.length > 0 || messages.some(({ toolCalls }) => toolCalls?.length);
+  if (usesTools && !support.keepsResults) turns = resultsAsUser(turns);
+
+  const question = turns.findLast(({ role }) => role === 'user');
+  const endsWithCalls = turns.at(-1)?.role === 'tool' || turns.at(-1)?.tool_calls;
+  if (support.losesSystemAfterCalls && endsWithCalls && question && turns[0]!.role === 'system') {
+    question.content = paragraphs(turns.shift()!.content, question.content);
+  }
+
+  const listed = tools.map((tool) => templateTool(tool, support, escape));
   if (listed.length === 0) return { messages: turns, tools: null };
   if (support.isNative) return { messages: turns, tools: listed };
 

@@ -10,6 +10,8 @@ export interface ToolSupport {
   /** False for the generic form: the template has no tools, or a format of calls that Sepal cannot read. */
   readonly isNative: boolean;
   readonly keepsSystem: boolean;
+  /** Mistral's older templates put the system message in the last message, and lose it unless that is the user's. */
+  readonly losesSystemAfterCalls: boolean;
   readonly keepsCalls: boolean;
   /** Two calls in one message. */
   readonly keepsParallelCalls: boolean;
@@ -31,6 +33,7 @@ export function tryRender(template: ChatTemplate, variables: JsonObject): string
 }
 
 export const USER = { role: 'user', content: 'probe_question' };
+const SYSTEM = { role: 'system', content: 'probe_system' };
 const NAME = 'probe_tool';
 const PARAMETERS = { type: 'object', properties: { key: { type: 'string', description: 'a' } }, required: ['key'] };
 
@@ -60,6 +63,7 @@ export const asGeneric = (support: ToolSupport): ToolSupport => ({
   ...support,
   calls: 'hermes',
   isNative: false,
+  losesSystemAfterCalls: false,
   keepsCalls: false,
   keepsResults: false,
 });
@@ -70,31 +74,34 @@ export function probeTools(template: ChatTemplate): ToolSupport {
       messages,
       tools: [{ type: 'function', function: { name: NAME, ...fields, parameters: PARAMETERS } }],
     });
-  function renderCalls(...values: unknown[]): string {
+  function renderCalls(values: unknown[], before: JsonObject[] = []): string {
     const calls = values.map((value, i) => ({
       id: `probeCal${i}`,
       type: 'function',
       function: { name: NAME, arguments: value },
     }));
     const results = calls.map(({ id }) => ({ role: 'tool', content: 'probe_result', tool_call_id: id, name: NAME }));
-    return render([USER, { role: 'assistant', content: '', tool_calls: calls }, ...results]);
+    return render([...before, USER, { role: 'assistant', content: '', tool_calls: calls }, ...results]);
   }
 
   const listed = render([USER]);
-  const ofObject = renderCalls({ key: 'probe_value' });
-  const ofText = renderCalls('{"key": "probe_value"}');
+  const ofObject = renderCalls([{ key: 'probe_value' }]);
+  const ofText = renderCalls(['{"key": "probe_value"}']);
   const takes =
     ofText === ofObject ? 'either' : formatOfCall(ofObject) && ofObject.includes('probe_value') ? 'object' : 'text';
   const called = takes === 'text' ? ofText : ofObject;
   const hasCalls = `${ofObject}${ofText}`.includes('probe_value');
   const format = hasCalls ? formatOfCall(called) : formatOfInstructions(listed);
-  const two = [{ key: 'probe_value' }, { key: 'probe_other' }];
-  const parallel = renderCalls(...(takes === 'text' ? two.map((each) => JSON.stringify(each)) : two));
-  const withSystem = tryRender(template, { messages: [{ role: 'system', content: 'probe_system' }, USER] });
+  const given = [{ key: 'probe_value' }, { key: 'probe_other' }].map((each) =>
+    takes === 'text' ? JSON.stringify(each) : each,
+  );
+  const parallel = renderCalls(given);
+  const keepsSystem = tryRender(template, { messages: [SYSTEM, USER] }).includes(SYSTEM.content);
   const support: ToolSupport = {
     calls: format ?? 'hermes',
     isNative: true,
-    keepsSystem: withSystem.includes('probe_system'),
+    keepsSystem,
+    losesSystemAfterCalls: keepsSystem && !renderCalls(given.slice(0, 1), [SYSTEM]).includes(SYSTEM.content),
     keepsCalls: hasCalls,
     keepsParallelCalls: parallel.includes('probe_value') && parallel.includes('probe_other'),
     keepsResults: called.includes('probe_result'),

@@ -34,6 +34,16 @@ describe('past calls in a prompt', () => {
     assert.equal(render(), render());
   });
 
+  it('do not push out a system message that the template writes only into a last question', () => {
+    const source = MISTRAL.replace('in messages', "in messages if m.role != 'system'").replace(
+      '{% else %}',
+      "{% else %}{{ messages[0].content + '\\n\\n' if loop.last and m.role == 'user' and messages[0].role == 'system' }}",
+    );
+    const messages = [{ role: 'system', content: 'Be brief.' }, ...called('{}'), result('x', '1')];
+    const [before, after] = [2, 4].map((count) => renderer(source)(messages.slice(0, count), { tools }).text);
+    assert.ok(before.includes('Be brief.') && after.startsWith(before));
+  });
+
   it('are split where a turn has one call, each before its own result, which has its name', () => {
     const messages = [
       user('a'),
