@@ -63,14 +63,13 @@ function answerTokens({ prompt, answer }: Exchange, next: Prompt, detokenizer: D
 export function overlapOf(earlier: Exchange, next: Prompt, detokenizer: Detokenizer): Overlap | undefined {
   const { ids, source, chat } = earlier.prompt;
   const tokens = sharedLength(ids, next.ids);
-  const hasAllTokens = tokens === ids.length;
   if (typeof source === 'string') {
-    // A prompt that came as ids has no text.
-    const isWhole = typeof next.source === 'string' && (source ? next.source.startsWith(source) : hasAllTokens);
+    const isWhole = typeof next.source === 'string' && next.source.startsWith(source);
     return isWhole ? { isWhole, messages: 0, tokens } : undefined;
   }
   if (typeof next.source === 'string' || !isSameSetting(chat, next.chat)) return undefined;
   const differs = source.findIndex((message, i) => !isSameMessage(message, next.source[i] as ChatMessage | undefined));
+  const hasAllTokens = tokens === ids.length;
   // Messages may differ in what the template leaves out. But an unfinished one could be the start of any other.
   if (differs < 0 || (hasAllTokens && !chat.continueLast)) {
     const more = hasAllTokens ? answerTokens(earlier, next, detokenizer) : 0;

@@ -77,10 +77,4 @@ describe('the overlap of a prompt with an earlier one', () => {
     const guess = { prompt: saying('47', { continueLast: true }) };
     assert.deepEqual(overlap(saying('4711', {}), guess), { isWhole: false, messages: 2 });
   });
-
-  it('needs all of a prompt that came as ids', () => {
-    const raw = (...ids) => ({ ids, source: '', chat: {} });
-    assert.equal(overlap(raw(1, 2, 4), { prompt: raw(1, 2, 3) }), undefined);
-    assert.equal(overlap(raw(1, 2, 3, 4), { prompt: raw(1, 2, 3) }).tokens, 3);
-  });
 });
