@@ -221,14 +221,22 @@ describe("the page's chat", () => {
     const question = await ask('Hi');
     question.say(`${'A line.\n\n'.repeat(60)}The end`);
     await page.shows('.assistant', /The end$/);
+    await page.resize(1100, 500);
+    question.say('\n\nThe last');
+    await page.shows('.assistant', /The last$/);
     const [top, end] = await scroll();
     assert.ok(top > 0 && Math.abs(top - end) <= 1);
 
-    await page.each('#messages', 'it.scrollTop = 100');
     await select('.assistant p:last-child');
-    question.end(` goes *on*.${'\n\nMore.'.repeat(20)}`);
+    question.say(` goes *on*.${'\n\nMore.'.repeat(20)}`);
+    await page.shows('.assistant', /More\.$/);
+    assert.deepEqual([(await scroll())[0], await page.run('String(getSelection())')], [top, 'Th']);
+
+    await page.run('getSelection().empty()');
+    await page.each('#messages', 'it.scrollTop = 100');
+    question.end('\n\nAnd more.');
     await ended();
-    assert.deepEqual([(await scroll())[0], await page.run('String(getSelection())')], [100, 'Th']);
+    assert.equal((await scroll())[0], 100);
 
     await select('#nodes small');
     const held = client.generate('Hi')[Symbol.asyncIterator]();

@@ -99,6 +99,22 @@ describe('the page, before a swarm', () => {
     await page.shows('#state', /^All blocks served$/);
   });
 
+  it('moves an answer off a node that stays frozen, and says so', async () => {
+    const pair = [await startLast(), await startLast()];
+    await open();
+    await page.enter('Hi');
+    await grows();
+    const [, used] = await page.shows('#route', /^Route in use: .* → (\S+) \(3:6\)/);
+    pair.find(({ address }) => nameOf(address) === used).child.kill('SIGSTOP');
+    await page.shows('.progress', new RegExp(`^Waiting for ${used}, silent`), SECONDS_MS);
+    assert.deepEqual(await page.texts('#state'), ['All blocks served']);
+    await page.shows(
+      '.notes',
+      new RegExp(`^${used} \\(blocks 3:6\\) was lost after \\d+ tokens\\. The answer moved to \\S+$`),
+    );
+    await grows();
+  });
+
   it('says that the gateway is frozen, greys its figures, and can stop', async () => {
     await startLast();
     const { child } = await open();

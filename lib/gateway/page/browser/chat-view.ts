@@ -1,9 +1,9 @@
 import { byId, type Child, make, update } from './dom.js';
 import { renderMarkdown } from './markdown.js';
 import type { Turn } from './turns.js';
-import type { Element } from './window.js';
+import { type Element, window } from './window.js';
 
-/** A reader who is this near the end follows the answer. Any other has scrolled away, and is left there. */
+/** A reader who is this near the end is at the end. */
 const FOLLOW_PIXELS = 8;
 
 function ending({ state, note, answer, thoughts }: Turn): Child[] {
@@ -39,12 +39,15 @@ export class ChatView {
   readonly #list = byId('messages');
   /** For each turn, its element and what that shows. A long chat is not parsed again for each new token. */
   #drawn: { turn: Turn; element: Element; shown: string }[] = [];
+  /** Where the list was left, unless the reader has scrolled up since. A window that shrinks is no such scrolling. */
+  #followedTo: number | undefined;
 
   /** `holdUp` says what the last turn waits for. */
   draw(turns: readonly Turn[], holdUp: string | undefined): void {
     const list = this.#list;
     const isNew = turns.some((turn, i) => turn !== this.#drawn[i]?.turn);
-    const follows = isNew || list.scrollHeight - list.scrollTop - list.clientHeight < FOLLOW_PIXELS;
+    const isAtEnd = list.scrollHeight - list.scrollTop - list.clientHeight < FOLLOW_PIXELS;
+    const follows = isNew || isAtEnd || list.scrollTop >= (this.#followedTo ?? Infinity);
     for (const [i, { turn, element }] of this.#drawn.entries()) if (turn !== turns[i]) list.removeChild(element);
     this.#drawn = turns.map((turn, i) => {
       const old = this.#drawn[i]?.turn === turn ? this.#drawn[i] : undefined;
@@ -57,6 +60,9 @@ export class ChatView {
       if (shown !== old?.shown) update(element, ...turnParts(turn, isLast, waitsFor));
       return { turn, element, shown };
     });
-    if (follows) list.scrollTop = list.scrollHeight;
+    // Text must not move away under a pointer that is selecting it.
+    const isSelecting = !isNew && window.getSelection()?.isCollapsed === false;
+    if (follows && !isSelecting) list.scrollTop = list.scrollHeight;
+    this.#followedTo = follows ? list.scrollTop : undefined;
   }
 }

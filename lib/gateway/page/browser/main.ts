@@ -18,8 +18,6 @@ const swarm = new Swarm();
 const view = new ChatView();
 const { turns, draft } = load();
 let running: ChatRequest | undefined;
-/** The last request, until a poll after its end has told where it went. */
-let followed: ChatRequest | undefined;
 let isDrawDue = false;
 
 function drawChat(): void {
@@ -54,23 +52,22 @@ function acted(): void {
 
 async function ask(question: string): Promise<void> {
   turns.push(newTurn(question));
-  followed = running = new ChatRequest(turns, drawChatSoon);
+  const request = (running = new ChatRequest(turns, drawChatSoon));
   acted();
-  await running.run();
+  await request.run();
   running = undefined;
   drawChat();
   keep();
+  // It may have moved since the last poll.
+  await poll(request);
 }
 
-async function poll(): Promise<void> {
-  const request = followed;
-  const hasEnded = request !== running;
+async function poll(request: ChatRequest | undefined): Promise<void> {
   try {
     const path = request?.id ? `status?request=${request.id}` : 'status';
     const status = (await (await call(path, AbortSignal.timeout(POLL_TIMEOUT_MS))).json()) as GatewayStatus;
     swarm.take(status);
     if (request && status.request) request.follow(status.request, swarm);
-    if (hasEnded && followed === request) followed = undefined;
   } catch (error) {
     const silent = 'The gateway does not answer. Check its process, and your connection.';
     swarm.failure = error instanceof Failure ? error.message : silent;
@@ -124,6 +121,6 @@ window.addEventListener('visibilitychange', () => {
 box.value ||= draft;
 drawChat();
 for (;;) {
-  if (!window.document.hidden || followed) await poll();
+  if (!window.document.hidden || running) await poll(running);
   await new Promise((resolve) => setTimeout(resolve, POLL_MS));
 }

@@ -21,7 +21,7 @@ function totals({ gauges, nodes }: GatewayStatus): Element {
     Running: gauges.running,
     Queued: gauges.queued,
     'Kept for reuse': gauges.keptSessions,
-    'Sessions on nodes': sum((report) => report.gauges.sessions),
+    'Node sessions': sum((report) => report.gauges.sessions),
     'Pushes used': sum((report) => report.pushes.used),
     'KV memory': showBytes(sum((report) => report.gauges.kvBytes)),
   });
@@ -52,7 +52,11 @@ function nodeRow(
     blocks ? ` blocks ${showRange(blocks)}, ` : ' ',
     make('span', TONES[condition], state),
     bar(status, colourOf),
-    make('small', condition === 'silent' ? 'stale' : '', node ? factsOf(node) : (reason ?? '')),
+    make(
+      'small',
+      condition === 'silent' ? 'stale' : '',
+      node ? factsOf(node) : (reason?.replace(/\/p2p\/\w+/g, '') ?? ''),
+    ),
   );
 }
 

@@ -20,8 +20,8 @@ export interface Row {
   /** The condition in words. */
   readonly state: string;
   readonly node?: NodeStatus;
-  /** Why the gateway cannot use it. */
-  readonly reason?: string | undefined;
+  /** Of a node that the page has never seen at work: why the gateway cannot use it. */
+  readonly reason?: string;
 }
 
 export const showRange = ({ start, end }: BlockRange): string => `${start}:${end}`;
@@ -63,13 +63,10 @@ export class Swarm {
 
   /** In the order of their blocks, which a lost node keeps. */
   get rows(): Row[] {
-    const unreachable = this.status?.unreachable ?? [];
-    const reasonOf = (peerId: string): string | undefined => unreachable.find((each) => each.peerId === peerId)?.reason;
     const lost = this.#lost.map(({ row, atMs }): Row => {
-      const state = `lost ${showDuration(this.#statusAtMs - atMs)} ago`;
-      return { ...row, node: undefined, condition: 'lost', state, reason: reasonOf(row.peerId) };
+      return { ...row, node: undefined, condition: 'lost', state: `lost ${showDuration(this.#statusAtMs - atMs)} ago` };
     });
-    const unseen = unreachable
+    const unseen = (this.status?.unreachable ?? [])
       .filter(({ peerId }) => !this.#find(peerId))
       .map(({ peerId, blocks, reason, addresses: [address = ''] }): Row => {
         return { peerId, blocks, reason, address, name: nameAt(address), condition: 'lost', state: 'unreachable' };

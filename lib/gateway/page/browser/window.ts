@@ -57,6 +57,7 @@ export interface Window {
     setItem(key: string, value: string): void;
   };
   addEventListener(type: 'beforeunload' | 'pagehide' | 'visibilitychange', listener: () => void): void;
+  getSelection(): { readonly isCollapsed: boolean } | null;
   requestAnimationFrame(callback: () => void): number;
 }
 
