@@ -6,7 +6,7 @@ import { Swarm } from '../swarm/support.js';
 export const GRANITE = 'ibm-granite/granite-3.1-1b-a400m-instruct';
 export const KEY = 'a-key';
 
-/** In a suite: two nodes share the model, behind a gateway. `url` is set once its tests run. */
+/** In a suite: two nodes share the model, and each test has a gateway of its own, at `url`. */
 export function serveOnTwoNodes(name, weights) {
   const served = {};
   let swarm, gateway;
@@ -16,14 +16,19 @@ export function serveOnTwoNodes(name, weights) {
     const { blocks } = model.config;
     swarm = new Swarm(model);
     await swarm.start([`0:${blocks / 2}`, `${blocks / 2}:${blocks}`], { weights });
-    gateway = await Gateway.start({ client: await swarm.client({ weights }), apiKeys: [KEY] });
+  });
+  beforeEach(async () => {
+    const client = await swarm.client({ weights });
+    gateway = await Gateway.start({ client, apiKeys: [KEY] });
     served.url = gateway.url;
   });
-  // Connections, kept caches and stored items outlive a request.
-  afterEach(keepForSuite);
-  after(async () => {
-    await gateway?.close();
-    await swarm?.close();
+  afterEach(async () => {
+    await gateway.close();
+    await swarm.clients.pop().close();
+    await swarm.atRest();
+    // The nodes' connections to each other outlive a client.
+    keepForSuite();
   });
+  after(() => swarm?.close());
   return served;
 }

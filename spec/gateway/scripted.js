@@ -15,7 +15,7 @@ export function scripted(...scripts) {
     contextTokens: 4096,
     missingBlocks: () => [],
     gauges: async () => ({}),
-    encode: async (source, { signal: _, raw: _raw, ...chat }) => ({ ids: [1, 2, 3], source, chat, reply: REPLY }),
+    encode: async (source, { signal: _signal, raw: _raw, ...chat }) => ({ ids: [1, 2, 3], source, chat, reply: REPLY }),
     generate: ({ source, chat }, options) => ({
       logprobs: [],
       result: { text: '', tokenIds: [], ...noCounts(), reusedTokens: 1 },

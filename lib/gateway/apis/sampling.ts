@@ -7,7 +7,6 @@ import { isStop, MAX_STOP_CHARACTERS, MAX_STOPS } from '../../model/text/stops.j
 import { MAX_STOP_TOKENS } from '../../swarm/client/settings.js';
 import type { GenerateOptions } from '../../swarm/index.js';
 import { MAX_BIAS, MAX_BIASED_TOKENS } from '../../swarm/wire/ring.js';
-import type { Body } from './api.js';
 import { bad, list, modelName, object, read, readList } from './fields.js';
 
 /** To llama.cpp, both mean that none was chosen. vLLM has the first. */
@@ -63,7 +62,7 @@ export function readTokenIds(value: unknown, param: string, { config: { vocabSiz
   return readList(value, param, Infinity, (each, at) => read(id, each, at));
 }
 
-function readBias(given: Body, { config: { vocabSize } }: Checkpoint): Record<number, number> {
+function readBias(given: object, { config: { vocabSize } }: Checkpoint): Record<number, number> {
   if (Object.keys(given).length > MAX_BIASED_TOKENS) throw bad('logit_bias', `it has over ${MAX_BIASED_TOKENS} tokens`);
   const entries = Object.entries(given).map(([id, value]) => {
     if (/^\d+$/.test(id) && Number(id) < vocabSize) return [Number(id), read(bias, value, 'logit_bias', id)];
@@ -88,7 +87,7 @@ export function readSampling(given: z.output<typeof commonFields>, checkpoint: C
     seed: given.seed == null || NO_SEEDS.includes(given.seed) ? undefined : given.seed,
     presencePenalty: given.presence_penalty ?? undefined,
     frequencyPenalty: given.frequency_penalty ?? undefined,
-    logitBias: given.logit_bias ? readBias({ ...given.logit_bias } as Body, checkpoint) : undefined,
+    logitBias: given.logit_bias ? readBias(given.logit_bias, checkpoint) : undefined,
     stopTokenIds: given.stop_token_ids ? readTokenIds(given.stop_token_ids, 'stop_token_ids', checkpoint) : undefined,
   };
 }
