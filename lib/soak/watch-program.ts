@@ -36,6 +36,7 @@ export async function watchProgram(): Promise<void> {
   process.on('exit', () => server.close());
   await server.listen();
   children.probeChildren(server.address);
+  process.env.SEPAL_PROBE = server.address; // Tells a child that inherits the flag not to start its own watch.
   const watch = new Watch({
     ...options,
     thresholds: checkReportOptions(options),

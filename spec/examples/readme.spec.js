@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { Servers } from '../cli/support.js';
+import { freePort } from '../soak/corpus/trial.js';
 import { blocksOf, run, textsIn, useProject } from './support.js';
 
 const { bin, scripts } = JSON.parse(readFileSync('package.json', 'utf8'));
@@ -35,8 +36,13 @@ describe("the README's code blocks", function () {
     assert.match(stdout, /8 tokens at [^]*Still held: 0 sessions/);
   }
 
-  async function soak(args) {
-    const { stdout } = await node(resolve(bin.sepal), ...args, '--sessions', '10000', '--report', '.');
+  async function soak([command, ...words]) {
+    const port = await freePort();
+    const args = words.map((word) => word.replaceAll("'", '').replace('3000', port));
+    project.write(
+      `// server.js\nrequire('node:http').createServer((_, response) => response.end()).listen(${port}, '127.0.0.1');`,
+    );
+    const { stdout } = await node(resolve(bin.sepal), command, '--sessions', '10000', '--report', '.', ...args);
     assert.match(stdout, /^CLEAN/);
   }
 

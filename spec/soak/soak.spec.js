@@ -142,6 +142,11 @@ describe('soak', function () {
       assert.notDeepEqual((await run(8)).draws, first.draws);
     });
 
+    it('counts its calls, though it opens no session', async () => {
+      const report = await soak({ workload: inline('export default () => {}'), sessions: 40 });
+      assert.match(report.headline, /It had 40 sessions/);
+    });
+
     it('takes its throw for a wrong reply', async () => {
       const report = await soak({ workload: inline('export default () => { throw new Error("2 is not 3"); }') });
       assert.deepEqual([report.verdict, report.headline], ['wrong', 'The workload threw: 2 is not 3']);

@@ -1,4 +1,7 @@
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
+import { createServer, get } from 'node:http';
+import { Worker } from 'node:worker_threads';
 import { HandlerPool } from 'sepal';
 import { watch } from 'sepal/soak';
 import { until } from '../support/until.js';
@@ -18,5 +21,23 @@ describe('watch', () => {
     assert.equal((await pool.stats()).sessions.opened, 1);
     assert.deepEqual(pool.eventNames(), []);
     await pool.close();
+  });
+
+  it("needs no pool: it finds the process's workers, and counts its requests", async () => {
+    const worker = new Worker('setInterval(() => {}, 1000)', { eval: true });
+    const server = createServer((_, response) => response.end()).listen(0, '127.0.0.1');
+    await Promise.all([once(worker, 'online'), once(server, 'listening')]);
+    const watcher = watch({ intervalMs: Infinity, snapshots: false });
+    await watcher.sample();
+    for (let i = 0; i < 3; i++)
+      await once(
+        get(`http://127.0.0.1:${server.address().port}`, { agent: false }, (reply) => reply.resume()),
+        'close',
+      );
+    const { totals, series, headline } = await watcher.stop();
+    await Promise.all([worker.terminate(), once(server.close(), 'close')]);
+    assert.deepEqual(totals.ends, { 200: 3 });
+    assert.match(headline, /It had 3 requests/);
+    assert.ok(series.some(({ owner }) => /^worker eval \d$/.test(owner)));
   });
 });

@@ -73,7 +73,10 @@ describe('sepal soak on a program', function () {
   it('fails when the program exits, with its last output', async () => {
     const { code, stdout } = await soakProgram(url('/crash'));
     assert.equal(code, 4);
-    assert.match(stdout, /^FAILED.*The program exited with code 1 during the run\n[^]*\| AssertionError.*the database has gone/);
+    assert.match(
+      stdout,
+      /^FAILED.*The program exited with code 1 during the run\n[^]*\| AssertionError.*the database has gone/,
+    );
   });
 
   it('fails when most requests do', async () => {
