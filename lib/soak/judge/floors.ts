@@ -30,6 +30,18 @@ function heapFloor(work: number): number {
   return HEAP_FLOOR * (1 + Math.max(0, Math.log2(work / LONG_WORK)) / 4);
 }
 
+const isProgram = ({ run }: RunRecord): boolean => run.command !== undefined || run.unit === 'request';
+
+/**
+ * A program may have many threads of one kind, each of which warms up on only its share of the work. It may also have
+ * far more code to warm up than a handler has, and the size of its first heap is the only measure of that.
+ */
+function programHeapFloor({ owner, values }: Observed, { series }: RunRecord, { workBefore }: Window): number {
+  const sharers = series.filter((each) => each.metric === 'heap' && kindOf(each.owner) === kindOf(owner)).length;
+  const firstHeap = values.find((value) => value !== null)!;
+  return heapFloor(workBefore / sharers) + Math.min(MB / 2, firstHeap / 100);
+}
+
 /**
  * malloc keeps what it has been given back, and more so for each thread that has come and gone. It also holds more as
  * the heaps take more resident memory: V8 enlarges a busy thread's young generation for minutes, and the garbage that
@@ -45,7 +57,10 @@ function commonRules(series: Observed, record: RunRecord, window: Window, restar
   if (isGauge(series)) return { floor: series.unit === 'bytes' ? MB : 100, steady: true };
   switch (series.metric) {
     case 'heap':
-      return { floor: heapFloor(window.workBefore), steady: false };
+      return {
+        floor: isProgram(record) ? programHeapFloor(series, record, window) : heapFloor(window.workBefore),
+        steady: false,
+      };
     case 'external':
       return { floor: 48 * KB, steady: false };
     case 'native':

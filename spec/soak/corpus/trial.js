@@ -28,14 +28,16 @@ export async function freePort() {
   return port;
 }
 
-async function soakServer({ file, server }, flags) {
+async function soakServer({ file, server, needs }, flags) {
   const path = (name) => fileURLToPath(new URL(`./servers/${name}.js`, import.meta.url));
   const port = await freePort();
+  // At the default share of disconnects, a Map entry for each is 2 bytes a request, which 100,000 are too few to show.
+  const disconnects = needs === 'aborts' ? 0.3 : 0.05;
   const load =
     server === 'ws'
       ? ['--url', `ws://127.0.0.1:${port}`, '--workload', path('ws-workload')]
-      : ['--url', `POST http://127.0.0.1:${port}/items/{id} {"id":"{id}"}`];
-  const env = { ...process.env, PORT: port, CORPUS_MODULE: file };
+      : ['--url', `POST http://127.0.0.1:${port}/items/{id} {"id":"{id}"}`, '--disconnects', disconnects];
+  const env = { ...process.env, PORT: port, CORPUS_MODULE: file, DISCONNECTS: disconnects };
   return sepalSoak([...flags, ...load, '--', process.execPath, path(server)], { env });
 }
 

@@ -157,6 +157,16 @@ describe('the verdict', () => {
     );
   });
 
+  it("allows for the slower warm-up of a program's many workers", () => {
+    const verdictOf = (workers) => {
+      const names = Array.from({ length: workers }, (_, i) => `cluster worker ${i + 1}/heap`);
+      const record = recordOf(Object.fromEntries(names.map((name) => [name, (n) => 5 * MB + 3 * n])));
+      record.run.command = ['node', 'server.js'];
+      return judge(record).verdict;
+    };
+    assert.deepEqual([verdictOf(1), verdictOf(16)], ['leak', 'clean']);
+  });
+
   it('reports decay without failing the run', () => {
     const record = recordOf({ 'main/heap': () => MB });
     record.timeline.stepsPerSecond = record.timeline.atMs.map((_, i) => 10_000 / (i + 1));

@@ -27,6 +27,8 @@ export class Program {
   readonly tree: ProcessTree;
   /** Undefined until it is ready, and after it has ended. */
   main: ProcessProbe | undefined;
+  /** Whether its end would still decide the verdict. A snapshot may take more memory than it is allowed. */
+  isJudged = (): boolean => true;
   readonly #settings: Settings;
   readonly #findings: Findings;
   readonly #server = new ProbeServer(GRACE_MS);
@@ -92,9 +94,11 @@ export class Program {
 
   async #reportEnd(command: Command): Promise<void> {
     this.main = undefined;
+    const isJudged = this.isJudged();
     // A wrapper such as nodemon outlives the program.
     const how = (await settlesWithin(command.ended, WRAPPER_WAIT_MS)) ? (await command.ended).text : 'ended';
-    if (command.output.includes('JavaScript heap out of memory')) {
+    if (!isJudged) this.#findings.add('note', `The program ${how} during the heap snapshots`, 'program');
+    else if (command.output.includes('JavaScript heap out of memory')) {
       this.#findings.add('out-of-memory', 'The program ran out of heap', 'main');
     } else this.#findings.add('program-ended', `The program ${how} during the run`);
   }

@@ -51,6 +51,7 @@ export async function startProgram(settings: Settings, findings: Findings): Prom
   let client: Client | undefined;
   let load: Load | undefined;
   let calls = 0;
+  program.isJudged = (): boolean => load?.counting ?? true;
 
   async function closeClient(): Promise<void> {
     const closing = client;

@@ -3,6 +3,8 @@
 import { once } from 'node:events';
 import { WebSocket } from 'ws';
 
+const DISCONNECTS = Number(process.env.DISCONNECTS ?? 0.05);
+
 const idle = [];
 let long;
 
@@ -22,9 +24,9 @@ export default async function ({ url, id, random, signal }) {
   const socket = idle.pop() ?? (await connect(url));
   long.send(message);
   socket.send(message);
-  if (fate < 0.03) return socket.terminate();
+  if (fate < DISCONNECTS) return socket.terminate();
   await once(socket, 'message', { signal });
-  if (fate < 0.06) socket.close();
+  if (fate > 0.97) socket.close();
   else idle.push(socket);
 }
 
