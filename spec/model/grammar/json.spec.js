@@ -135,7 +135,21 @@ describe("A schema's grammar", () => {
         assert.ok(accepts(grammar, json));
       }),
     );
-    const wrong = ['', ' 1', '01', '1.', '[1,]', '{"a"}', '"\n"', '"\\x"', '"\\ud83d"', '"\\ude00"', '1e400', 'nul'];
+    const wrong = [
+      '',
+      ' 1',
+      '01',
+      '1.',
+      '[1,]',
+      '{"a"}',
+      '"\n"',
+      '"\\x"',
+      '"\\u0041"',
+      '"\\ud83d"',
+      '"\\ude00"',
+      '1e400',
+      'nul',
+    ];
     for (const json of wrong) assert.ok(!accepts(grammar, json), json);
     for (const bytes of [
       [0xc0, 0x80],

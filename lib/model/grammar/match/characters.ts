@@ -52,13 +52,14 @@ const pairOf = (high: number, low: number): number =>
 function spellEscape(bytes: string): Spelling {
   if (SHORT_ESCAPE.test(bytes)) return whole((JSON.parse(`"${bytes}"`) as string).charCodeAt(0));
   const [head, tail] = [bytes.slice(0, ESCAPE_LENGTH), bytes.slice(ESCAPE_LENGTH)];
-  const single = unitsOf(bytes, 0, FIRST_ASTRAL - 1);
+  // Not printable ASCII. A model that is refused its choice in a pattern would often go on with an escape.
+  const singles = [unitsOf(bytes, 0, 0x1f), unitsOf(bytes, 0x7f, FIRST_ASTRAL - 1)];
   const high = unitsOf(head, HIGH_SURROGATE, LOW_SURROGATE - 1);
   const low = unitsOf(tail || '\\', LOW_SURROGATE, LOW_SURROGATE + 0x3ff);
   const pairs = high && low && ([pairOf(high[0], low[0]), pairOf(high[1], low[1])] as const);
   const isWhole = bytes.length === (high ? 2 : 1) * ESCAPE_LENGTH;
-  // No automaton reads a lone surrogate, so `single` may hold some.
-  return { ranges: [single, pairs].filter((range) => range !== undefined), missing: isWhole ? 0 : undefined };
+  // No automaton reads a lone surrogate, so `singles` may hold some.
+  return { ranges: [...singles, pairs].filter((range) => range !== undefined), missing: isWhole ? 0 : undefined };
 }
 
 /** Inside a JSON string. */
