@@ -4,11 +4,12 @@ import { dirname, join, resolve } from 'node:path';
 import { gunzipSync, gzipSync } from 'node:zlib';
 import { messageOf, SepalError } from '../../errors.js';
 import { MB } from '../../limits.js';
+import { PACKAGE } from '../../package-name.js';
 import { judge } from '../judge/verdict.js';
 import { impliedAllowances } from '../load/scenarios/allowances.js';
 import type { RunRecord } from '../measure/record.js';
 import { renderHtml } from './html/page.js';
-import { FINDING_VERDICTS, type FindingKind, MAX_SAMPLES, REPORT_FORMAT, type SoakReport } from './types.js';
+import type { SoakReport } from './types.js';
 
 const SAMPLES = 'samples.json';
 /** A page that stands alone ends with its samples, so that it can be judged again or be a baseline. */
@@ -52,7 +53,7 @@ export class Store {
   /** Replaces an earlier run's files, so that a run that is killed does not leave their verdict standing. */
   markStart(record: RunRecord): void {
     rmSync(join(this.folder, SAMPLES), { force: true });
-    const headline = `This run has no verdict yet. \`sepal soak --from ${this.folder}\` judges its samples so far`;
+    const headline = `This run has no verdict yet. \`${PACKAGE} soak --from ${this.folder}\` judges its samples so far`;
     this.#write({ ...judge(record), headline, findings: [] }, record);
   }
 
@@ -102,84 +103,14 @@ function withoutVerdict(stored: unknown): unknown {
 
 /** `source` is a run's folder, or one of its files, or what `--json` printed. */
 export async function loadRecord(source: string): Promise<RunRecord> {
-  const { z } = await import('zod'); // Only here, so that a soak's own heap is smaller and quicker to collect.
-  const list = <Item extends import('zod').ZodType>(item: Item): import('zod').ZodArray<Item> =>
-    z.array(item).max(MAX_SAMPLES);
-  const [number, text] = [z.number(), z.string()];
-  const [totals, gaps, counts] = [list(number), list(number.nullable()), z.record(text, number)];
-  const schema = z
-    .object({
-      format: z.literal(REPORT_FORMAT),
-      run: z.looseObject({
-        mode: z.enum(['soak', 'watch']),
-        startedAt: text,
-        seed: number.nullable(),
-        scenarios: list(text),
-        thresholds: counts,
-        unit: z.enum(['session', 'request']).optional(),
-        command: z.array(text).optional(),
-        requests: z.array(text).optional(),
-        allowances: list(
-          z.object({ kind: text, metric: text, amount: number, perRestart: number.optional() }),
-        ).optional(),
-      }),
-      ended: z.enum(['finished', 'stopped-early', 'interrupted', 'unfinished']),
-      totals: z.object({
-        durationMs: number,
-        sessions: number,
-        steps: number,
-        failedSessions: number,
-        sessionsPerSecond: number.optional(),
-        pausedMs: number.optional(),
-        latencyMs: z.object({ p50: number, p90: number, p99: number, max: number }).nullish(),
-        ends: counts,
-        pushes: counts,
-      }),
-      findings: z.array(
-        z.looseObject({
-          kind: z.enum(Object.keys(FINDING_VERDICTS) as FindingKind[]),
-          message: text,
-          count: number,
-          output: text.optional(),
-        }),
-      ),
-      suspects: z.record(
-        text,
-        z.array(z.looseObject({ kind: text, count: number, bytes: number, path: z.array(text) })),
-      ),
-      snapshots: z.array(text),
-      held: counts.nullable(),
-      faults: z.object({ counts, marks: z.array(z.object({ atMs: number, kind: text })) }),
-      timeline: z.object({
-        atMs: totals,
-        sessions: totals,
-        steps: totals,
-        sessionsPerSecond: gaps,
-        stepsPerSecond: gaps,
-        latencyP50Ms: gaps,
-        latencyP99Ms: gaps,
-        pausedMs: gaps.optional(),
-      }),
-      series: z.array(
-        z.object({ owner: text, metric: text, unit: z.enum(['bytes', 'count']), values: gaps, restarts: totals }),
-      ),
-    })
-    .refine(
-      ({ timeline, series }) =>
-        [...Object.values(timeline), ...series.map(({ values }) => values)].every(
-          (values) => values?.length === timeline.atMs.length,
-        ),
-      'Its series differ in length',
-    );
-
+  // Only here, so that a soak's own heap is smaller and quicker to collect.
+  const { checkRecord } = await import('./record-shape.js');
   const path = statSync(source, { throwIfNoEntry: false })?.isDirectory() ? join(source, SAMPLES) : source;
   try {
-    const record = schema.parse(withoutVerdict(readJson(path))) as unknown as RunRecord;
+    const record = checkRecord(withoutVerdict(readJson(path)));
     record.run.allowances ??= impliedAllowances(record.run);
     return record;
   } catch (cause) {
-    const issue = cause instanceof z.ZodError ? cause.issues[0]! : undefined;
-    const why = issue ? [...issue.path, issue.message].join(': ') : messageOf(cause);
-    throw new SepalError('INVALID_ARGUMENT', `Cannot read the samples in ${path}: ${why}`, { cause });
+    throw new SepalError('INVALID_ARGUMENT', `Cannot read the samples in ${path}: ${messageOf(cause)}`, { cause });
   }
 }
