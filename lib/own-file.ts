@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs';
 import { SepalError } from './errors.js';
+import { PACKAGE } from './package-name.js';
 
 /** A file that a thread or a child process loads, by its path in `lib/`. A bundle leaves such files behind. */
 export function ownFile(path: string): URL {
@@ -9,6 +10,6 @@ export function ownFile(path: string): URL {
   throw new SepalError(
     'START_FAILED',
     `Sepal cannot find its file ${path}. Its threads load its files from disk, so it cannot be bundled: ` +
-      "mark 'sepal' as external (for esbuild, --external:sepal)",
+      `mark '${PACKAGE}' as external (for esbuild, --external:${PACKAGE})`,
   );
 }

@@ -1,7 +1,8 @@
 import type { Command } from 'commander';
 import { SepalError, show } from '../errors.js';
 import type { Stored } from '../model/hub/inventory.js';
-import { printable, showBytes } from './terminal.js';
+import { printable } from './printable.js';
+import { showBytes } from './terminal.js';
 
 export function addCache(program: Command): void {
   const cache = program.command('cache').description('list or remove what Sepal has stored of models');

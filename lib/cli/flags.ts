@@ -1,8 +1,9 @@
 // Flags that several commands share, and the readers of their values.
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { type DeviceChoice, DEVICES } from '../model/options.js';
-import { DEFAULT_WEIGHTS, WEIGHT_TYPES, type WeightType } from '../model/types.js';
+import { DEFAULT_WEIGHTS, type WeightType } from '../model/types.js';
 import type { BlockRange } from '../swarm/wire/uids.js';
+import { repeated, weightsOption } from './shared-flags.js';
 
 export const wholeNumber =
   (min: number, max = Number.MAX_SAFE_INTEGER) =>
@@ -34,8 +35,6 @@ export function blockRange(text: string): BlockRange {
 }
 
 export const toMs = (seconds: number | undefined): number | undefined => seconds && 1000 * seconds;
-
-export const repeated = (value: string, before: string[] = []): string[] => [...before, value];
 
 export type LogLevel = (typeof LOG_LEVELS)[number];
 
@@ -89,15 +88,6 @@ export interface ModelFlags {
 
 export const MODEL_HELP =
   "a Hugging Face name, OWNER/REPO:QUANT, a GGUF file, a folder, or 'tiny' (seeded weights that give nonsense)";
-
-function weightType(text: string): WeightType {
-  const type = WEIGHT_TYPES.find((each) => each === text.toLowerCase());
-  if (type) return type;
-  throw new InvalidArgumentError(`Allowed choices are ${WEIGHT_TYPES.join(', ')}.`);
-}
-
-export const weightsOption = (help: string): Option =>
-  new Option('--weights <type>', help).choices(WEIGHT_TYPES).argParser(weightType);
 
 function addLoadFlags(command: Command, note: string): Command {
   return command

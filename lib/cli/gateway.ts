@@ -15,12 +15,12 @@ import {
   MODEL_HELP,
   type ModelFlags,
   networkOf,
-  repeated,
   requireSwarm,
   toMs,
   wantsDrafts,
   wholeNumber,
 } from './flags.js';
+import { repeated } from './shared-flags.js';
 import { openModel } from './model.js';
 import { untilStopped } from './terminal.js';
 

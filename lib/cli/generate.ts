@@ -16,7 +16,8 @@ import {
   wantsDrafts,
 } from './flags.js';
 import { openModel } from './model.js';
-import { printable, untilStopped } from './terminal.js';
+import { printable } from './printable.js';
+import { untilStopped } from './terminal.js';
 
 interface GenerateFlags extends JoinFlags, ModelFlags, SamplingFlags, DraftFlags {
   pushes: boolean;

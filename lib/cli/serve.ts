@@ -11,11 +11,11 @@ import {
   MODEL_HELP,
   type ModelFlags,
   networkOf,
-  repeated,
   toMs,
   wantsDrafts,
   wholeNumber,
 } from './flags.js';
+import { repeated } from './shared-flags.js';
 import { addGatewayFlags, type Front, type GatewayFlags, portNumber, serverOptions, startGateway } from './gateway.js';
 import { openModel } from './model.js';
 import { untilStopped } from './terminal.js';

@@ -2,11 +2,12 @@ import { readFileSync } from 'node:fs';
 import { isUtf8 } from 'node:buffer';
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { messageOf, SepalError } from '../errors.js';
+import { PACKAGE } from '../package-name.js';
 import type { Progress, SoakOptions, SoakReport } from '../soak/index.js';
 import { EXIT_CODES } from '../soak/report/types.js';
-import { type ScenarioName, SCENARIOS } from '../soak/load/scenarios/names.js';
+import { HAS_SWARM, type ScenarioName, SCENARIOS } from '../soak/load/scenarios/names.js';
 import { bytesText, timeText, whole } from '../soak/report/text.js';
-import { repeated, weightsOption } from './flags.js';
+import { repeated, weightsOption } from './shared-flags.js';
 
 interface Flags extends SoakOptions {
   scenario?: ScenarioName[];
@@ -153,6 +154,8 @@ export function addSoak(program: Command): void {
   const collect = (names: string, earlier: string[] = []): string[] => [...earlier, ...names.split(/\s*,\s*/)];
   const statuses = (text: string, earlier: number[] = []): number[] => [...earlier, ...text.split(',').map(count)];
   const from = new Option('--from <report>', 'judge the samples that an earlier run left');
+  const model = new Option('--model <model>', "for the swarm scenario: a model as `serve` takes it (default: 'tiny')");
+  const weights = weightsOption('what safetensors are converted to, by default f32, where tokens are checked');
   const command = program
     .command('soak')
     .description('Put load on a Node server or a handler, and say whether it leaks and where')
@@ -173,8 +176,8 @@ export function addSoak(program: Command): void {
     .option('--handler <file>', "your handler module (default: Sepal's own)")
     .option('--processor <file>', 'your processor module')
     .option('--scenario <name>', `${SCENARIOS.join(', ')}; may be repeated (default: churn and long)`, collect)
-    .option('--model <model>', "for the swarm scenario: a model as `serve` takes it (default: 'tiny')")
-    .addOption(weightsOption('what safetensors are converted to, by default f32, where tokens are checked'))
+    .addOption(model.hideHelp(!HAS_SWARM))
+    .addOption(weights.hideHelp(!HAS_SWARM))
     .option('--chaos', 'inject aborts, faulty pushes, and killed and frozen threads')
     .option('--handlers <n>', 'handler threads (default: 2, or 3 with --chaos)', count)
     .option('--echo', 'check that the handler answers each step with its payload')
@@ -205,7 +208,7 @@ export function addSoak(program: Command): void {
     .addHelpText(
       'after',
       `
-Example: sepal soak --url 'http://127.0.0.1:3000/items/{id}' -- node server.js
+Example: ${PACKAGE} soak --url 'http://127.0.0.1:3000/items/{id}' -- node server.js
 
 Exit 0: clean. 1: a leak, a wrong result or a regression. 2: bad usage. 3: too little data. 4: the run failed.`,
     )

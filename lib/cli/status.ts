@@ -3,7 +3,8 @@ import type { SwarmStatus } from '../swarm/index.js';
 import { showContext } from '../swarm/rules/context.js';
 import { showRanges } from '../swarm/rules/ranges.js';
 import { addJoinFlags, type JoinFlags, networkOf, requireSwarm } from './flags.js';
-import { createLogger, printable, showBytes } from './terminal.js';
+import { printable } from './printable.js';
+import { createLogger, showBytes } from './terminal.js';
 
 const MAX_SHOWN_SESSIONS = 40;
 

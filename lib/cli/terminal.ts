@@ -2,14 +2,12 @@
 import type { DownloadProgress } from '../model/types.js';
 import type { Logger } from '../swarm/log.js';
 import type { LogLevel } from './flags.js';
+import { printable } from './printable.js';
 
 const BAR_WIDTH = 24;
 const REDRAW_MS = 100;
 /** Without a terminal, each report is a line of its own. */
 const REPORT_MS = 5000;
-
-/** Peers and models choose some of what is printed, and a terminal obeys control characters. */
-export const printable = (text: string): string => text.replace(/[^\P{Cc}\n\t]/gu, '\uFFFD');
 
 export function showBytes(bytes: number): string {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));

@@ -1,10 +1,8 @@
+import { WEIGHT_TYPES, type WeightType } from '../weight-types.js';
 import type { GgufFiles } from './gguf/types.js';
 import type { SamplingDefaults } from './sampling.js';
 
-/** What a safetensors checkpoint is converted to. Only `f32` is exact. */
-export const WEIGHT_TYPES = ['f32', 'bf16', 'q8_0', 'q6_k', 'q5_k_m', 'q4_k_m', 'q4_0'] as const;
-
-export type WeightType = (typeof WEIGHT_TYPES)[number];
+export { WEIGHT_TYPES, type WeightType };
 export const DEFAULT_WEIGHTS: WeightType = 'q8_0';
 
 export type RopeScaling =

@@ -4,10 +4,10 @@ import { totalmem } from 'node:os';
 import { checkSignal } from '../async.js';
 import { invalid, SepalError } from '../errors.js';
 import { MB, resolveLimits } from '../limits.js';
-import type { WeightType } from '../model/types.js';
 import { moduleName, moduleUrl } from '../threads/module.js';
+import type { WeightType } from '../weight-types.js';
 import type { Thresholds, Verdict, WorkUnit } from './report/types.js';
-import { type ScenarioName, SCENARIOS } from './load/scenarios/names.js';
+import { HAS_SWARM, type ScenarioName, SCENARIOS } from './load/scenarios/names.js';
 import { type HttpRequest, isHttp, parseRequests, type RequestOptions } from './load/program/requests.js';
 import { DEFAULT_THRESHOLDS } from './judge/verdict.js';
 
@@ -71,7 +71,7 @@ export interface SoakOptions
   processor?: string | URL | undefined;
   workload?: string | URL | undefined;
   scenarios?: readonly ScenarioName[] | undefined;
-  /** For the swarm scenario: 'tiny' by default, and safetensors in 'f32'. */
+  /** For the swarm scenario, which `sepal-pool` lacks: 'tiny' by default, and safetensors in 'f32'. */
   model?: string | undefined;
   weights?: WeightType | undefined;
   chaos?: boolean | undefined;
@@ -197,10 +197,14 @@ export function settingsOf(options: SoakOptions): Settings {
 
   const { scenarios = ['churn', 'long'] } = options;
   if (!Array.isArray(scenarios) || scenarios.length === 0) throw invalid('scenarios', 'a list of names', scenarios);
+  const { handler, processor, echo, model, weights } = options;
+  if (!HAS_SWARM && (scenarios.includes('swarm') || (model ?? weights) !== undefined)) {
+    const message = 'The swarm scenario and its model are not in sepal-pool. They need the whole package, sepal';
+    throw new SepalError('INVALID_ARGUMENT', message);
+  }
   for (const name of scenarios as ScenarioName[]) {
     if (!SCENARIOS.includes(name)) throw invalid('A scenario', `one of ${SCENARIOS.join(', ')}`, name);
   }
-  const { handler, processor, echo, model, weights } = options;
   if (scenarios.includes('swarm') && (new Set(scenarios).size > 1 || handler || processor || echo)) {
     throw new SepalError('INVALID_ARGUMENT', 'The swarm scenario runs alone, with its own handler and processor');
   }

@@ -1,3 +1,8 @@
-export const SCENARIOS = ['churn', 'long', 'pushes', 'slow-readers', 'overload', 'swarm'] as const;
+import { PACKAGE } from '../../../package-name.js';
 
-export type ScenarioName = (typeof SCENARIOS)[number];
+const POOL_SCENARIOS = ['churn', 'long', 'pushes', 'slow-readers', 'overload'] as const;
+
+export type ScenarioName = (typeof POOL_SCENARIOS)[number] | 'swarm';
+
+export const HAS_SWARM = PACKAGE === 'sepal';
+export const SCENARIOS: readonly ScenarioName[] = HAS_SWARM ? [...POOL_SCENARIOS, 'swarm'] : POOL_SCENARIOS;
