@@ -33,7 +33,7 @@ interface WatchSettings extends ReportOptions {
 }
 
 /** An unattended watch takes a thread's second snapshot when it has looked like a leak in this many more samples. */
-const SAMPLES_BETWEEN_SNAPSHOTS = 8;
+const SAMPLES_BETWEEN_SNAPSHOTS = 4;
 
 /** Samples a subject from time to time, while it serves traffic that is not the harness's. */
 export class Watch {

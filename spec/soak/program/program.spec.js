@@ -88,7 +88,7 @@ describe('sepal soak on a program', function () {
   it('fails when the program ends before it answers', async () => {
     const { code, stdout } = await soakProgram(url('/'), [process.execPath, '-p', '"nothing to do"']);
     assert.equal(code, 4);
-    assert.match(stdout, /exited with code 0, before it had answered\n.*\n {2}\| nothing to do\n/);
+    assert.match(stdout, /never answered. It exited with code 0\n.*\n {2}\| nothing to do\n/);
   });
 
   it('refuses a URL that answers before the program has started', async () => {

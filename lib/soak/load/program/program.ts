@@ -107,7 +107,7 @@ export class Program {
     const { startTimeoutMs, signal, onWaiting } = this.#settings;
     const startMs = performance.now();
     const giveUp = new AbortController();
-    void command.ended.then(({ text }) => giveUp.abort(startFailed(`The program ${text}, before it had answered`)));
+    void command.ended.then(({ text }) => giveUp.abort(startFailed(`The program never answered. It ${text}`)));
     let waitingFor = 'the program';
     // A timer, because a request to a server that is still starting may wait for long.
     const ticker = setInterval(() => {

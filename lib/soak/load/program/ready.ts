@@ -1,12 +1,13 @@
 // Whether a server is there, before the program starts and after.
 import { connect } from 'node:net';
-import { messageOf, SepalError } from '../../../errors.js';
+import { SepalError } from '../../../errors.js';
 import { statusOf } from './http.js';
 import { type HttpRequest, isHttp } from './requests.js';
 
 const CONNECT_TIMEOUT_MS = 2000;
 /** What a server answers while it is still starting. */
 const STARTING_STATUSES = [502, 503];
+const NOT_LISTENING = 'nothing listens there';
 
 function accepts({ origin }: HttpRequest): Promise<boolean> {
   const { hostname, port, protocol } = new URL(origin);
@@ -33,13 +34,14 @@ export async function whyNotReady(
   okStatuses: readonly number[],
   signal: AbortSignal,
 ): Promise<string | undefined> {
-  if (!(await accepts(request))) return 'nothing listens there';
-  if (!isHttp(request)) return undefined;
   try {
-    const status = await statusOf(request, signal);
-    return STARTING_STATUSES.includes(status) && !okStatuses.includes(status) ? `status ${status}` : undefined;
+    if (isHttp(request)) {
+      const status = await statusOf(request, signal);
+      return STARTING_STATUSES.includes(status) && !okStatuses.includes(status) ? `status ${status}` : undefined;
+    }
   } catch (error) {
-    // A server that listens and breaks the connection is ready to be told so by the run.
-    return signal.aborted ? `no answer (${messageOf(error)})` : undefined;
+    if ((error as NodeJS.ErrnoException).code === 'ECONNREFUSED') return NOT_LISTENING;
+    // A server that listens and breaks the connection is ready: the run will say that its requests fail.
   }
+  return (await accepts(request)) ? undefined : NOT_LISTENING;
 }
