@@ -8,7 +8,7 @@ import { checkReportOptions } from './options.js';
 import { longestGapMs } from './plan.js';
 import { pageOf } from './report/store.js';
 import { summarize } from './report/summary.js';
-import { ownProgram } from './watch.js';
+import { ownProgram } from './measure/own-program.js';
 import { Watch } from './watcher.js';
 
 /** Gaps start under a second, for a quick first verdict, and stop growing at this age, at about a minute. */

@@ -5,24 +5,12 @@ import { HandlerPool } from '../pool/caller/pool.js';
 import { checkReportOptions, REPORT_OPTIONS, type ReportOptions } from './options.js';
 import { HARNESS_ALLOWANCES } from './load/scenarios/allowances.js';
 import { PoolSubject } from './measure/pools.js';
-import own from './measure/probe/process.cjs';
-import type { ProcessProbe } from './measure/probe/types.js';
-import { ProcessTree } from './measure/process-tree.js';
-import { ProgramSubject } from './measure/program.js';
-import type { Findings } from './measure/record.js';
-import type { Subject } from './measure/subject.js';
+import { ownProgram } from './measure/own-program.js';
 import { Watch, type Watcher } from './watcher.js';
 
 export interface WatchOptions extends ReportOptions {
   /** The mean time between samples. Each pauses every thread for two full collections. */
   intervalMs?: number | undefined;
-}
-
-/** This process with its worker threads, and the other processes whose probes `children` gives. */
-export function ownProgram(findings: Findings, children: () => ProcessProbe[] = () => []): Subject {
-  const tree = new ProcessTree(() => [own.probe, ...children()], own.probe);
-  const onStop = own.listen();
-  return new ProgramSubject({ tree, findings, main: () => own.probe, allowances: HARNESS_ALLOWANCES, onStop });
 }
 
 /**
