@@ -10,7 +10,7 @@ export interface Suite {
 
 export const SUITES: readonly Suite[] = [
   { names: ['pushes'], load: () => import('./pool/pushes/index.js') },
-  { names: ['steps'], load: () => import('./pool/steps/index.js') },
+  { names: ['steps', 'values'], load: () => import('./pool/steps/index.js') },
   { names: ['growth'], load: () => import('./pool/growth.js') },
   { names: ['reuse'], load: () => import('./reuse/index.js') },
   { names: ['batching'], load: () => import('./model/batching.js') },

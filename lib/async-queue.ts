@@ -24,6 +24,11 @@ export class AsyncQueue<T> implements AsyncIterator<T, undefined> {
     return this.#failure !== undefined;
   }
 
+  /** A call of `next` is waiting for an item. */
+  get isAwaited(): boolean {
+    return this.#reads.size > 0;
+  }
+
   /** Does nothing once the queue has ended. */
   add(item: T): void {
     if (this.#ended) return;
@@ -55,10 +60,7 @@ export class AsyncQueue<T> implements AsyncIterator<T, undefined> {
   fail(makeError: () => unknown): void {
     this.#ended = true;
     this.#failure = makeError;
-    for (let read; (read = this.#reads.shift());) {
-      read.promise.catch(noop); // The reader may have called `next` and moved on.
-      read.reject(makeError());
-    }
+    this.failWaitingReads(makeError);
   }
 
   /** Drops what is queued, without calling `take`. */
@@ -69,6 +71,18 @@ export class AsyncQueue<T> implements AsyncIterator<T, undefined> {
   /** Called as each item is handed to the reader. A subclass gives the item's room back here. */
   protected take(item: T): IteratorYieldResult<T> {
     return { done: false, value: item };
+  }
+
+  /** Removes the oldest item, without calling `take`. */
+  protected shift(): T | undefined {
+    return this.#items.shift();
+  }
+
+  protected failWaitingReads(makeError: () => unknown): void {
+    for (let read; (read = this.#reads.shift());) {
+      read.promise.catch(noop); // The reader may have called `next` and moved on.
+      read.reject(makeError());
+    }
   }
 
   protected endWaitingReads(): void {

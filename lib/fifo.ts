@@ -33,6 +33,10 @@ export class Fifo<T> {
     return node.value;
   }
 
+  *[Symbol.iterator](): Iterator<T> {
+    for (let node = this.#first; node; node = node.next) yield node.value;
+  }
+
   clear(): void {
     this.#first = this.#last = undefined;
     this.#size = 0;

@@ -1,7 +1,7 @@
 import { HandlerPool, type Session } from 'sepal';
 
 /** Sends a payload, and resolves when it has come back. */
-export type Caller = (payload: Uint8Array) => Promise<unknown>;
+export type Caller = (payload: unknown) => Promise<unknown>;
 
 export const startEcho = (size: number): Promise<HandlerPool> =>
   HandlerPool.start({ handler: new URL('./echo.js', import.meta.url), size });
@@ -15,7 +15,7 @@ export async function openSessions(pool: HandlerPool, count: number): Promise<Se
   return sessions;
 }
 
-export function callerOf(session: Session): Caller {
+export function callerOf(session: Session<unknown, unknown>): Caller {
   const replies = session[Symbol.asyncIterator]();
   return async (payload) => {
     await session.send(payload);
@@ -23,8 +23,13 @@ export function callerOf(session: Session): Caller {
   };
 }
 
+export const askerOf =
+  (session: Session<unknown, unknown>): Caller =>
+  (payload) =>
+    session.ask(payload);
+
 /** Each caller waits for one reply before it sends again, until `steps` have been made between them. */
-export async function drive(callers: readonly Caller[], steps: number, payload: Uint8Array): Promise<void> {
+export async function drive(callers: readonly Caller[], steps: number, payload: unknown): Promise<void> {
   let left = steps;
   await Promise.all(
     callers.map(async (call) => {

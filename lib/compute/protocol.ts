@@ -1,4 +1,5 @@
 import type { ErrorCode } from '../errors.js';
+import type { PackedAnswer } from '../threads/broadcast.js';
 import type { PackedError } from '../threads/clone.js';
 import type { Bound } from '../threads/credit.js';
 import type { LinkEnd } from '../threads/link.js';
@@ -31,7 +32,9 @@ export type HandlerToProcessor =
   | RunMessage
   /** Its slot has been cancelled, or its stream has room. The table says which. */
   | { kind: 'changed'; slot: number }
-  | { kind: 'release'; session: number; reason: ErrorCode };
+  | { kind: 'release'; session: number; reason: ErrorCode }
+  /** The session has moved to this handler, which takes over its state. */
+  | { kind: 'adopt'; session: number };
 
 /** Each `run` is answered once, in `completed`, `failed` or `dropped`. Only then may its slot be used again. */
 export type ProcessorToHandler =
@@ -40,7 +43,17 @@ export type ProcessorToHandler =
   /** It was cancelled or ran out of time, as its slot says. */
   | { kind: 'dropped'; slot: number }
   | { kind: 'part'; slot: number; part: unknown; bytes: number }
-  | { kind: 'released'; session: number };
+  | { kind: 'released'; session: number }
+  /** The state is not found if the handler that the session left has died meanwhile. */
+  | { kind: 'adopted'; session: number; found: boolean };
+
+/** What a session that moves between handlers holds of a processor. */
+export interface ProcessorHold {
+  readonly processor: number;
+  /** The life that has its state, if it has any. */
+  readonly life: number | undefined;
+  readonly reservedBytes: number;
+}
 
 export type MainToHandler =
   | { kind: 'table'; table: TaskTable }
@@ -93,7 +106,7 @@ export interface ProcessorStart extends Settings {
 }
 
 export interface ProcessorControl {
-  broadcast(value: unknown): Promise<void>;
+  broadcast(value: unknown): Promise<PackedAnswer>;
   /** Waits for calls in flight, releases every session, and runs `teardown`. */
   close(): Promise<void>;
 }

@@ -3,7 +3,8 @@ import { type Bound, Credit } from '../threads/credit.js';
 export const MAX_SLOTS = 2 ** 22;
 
 const GENERATION = 0;
-const STEPS = 1;
+const MOVES = 1;
+const STEPS = 2;
 const REPLIES = STEPS + Credit.CELLS;
 const CELLS_PER_SLOT = REPLIES + Credit.CELLS;
 const GENERATIONS = 2 ** 31;
@@ -12,8 +13,8 @@ const cellOf = (lease: number): number => (lease % MAX_SLOTS) * CELLS_PER_SLOT;
 const generationOf = (lease: number): number => Math.floor(lease / MAX_SLOTS);
 
 /**
- * A table in shared memory, with a slot for each session: whether it is open, and how full its two queues are.
- * A lease is one number that names a slot and its generation. The generation rises when the session ends, so a late
+ * A table in shared memory, with a slot for each session: whether it is open, how often it has moved, and how full
+ * its two queues are. A lease is one number that names a slot and its generation. The generation rises when the session ends, so a late
  * message never reaches the slot's next session. Pages that no session has used take no memory.
  */
 export class Leases {
@@ -39,7 +40,7 @@ export class Leases {
   /** Main thread only. The handler of the slot's last session must have sent ENDED, or exited. */
   grant(slot: number): number {
     const at = cellOf(slot);
-    this.#cells.fill(0, at + STEPS, at + CELLS_PER_SLOT);
+    this.#cells.fill(0, at + MOVES, at + CELLS_PER_SLOT);
     return Atomics.load(this.#cells, at + GENERATION) * MAX_SLOTS + slot;
   }
 
@@ -51,6 +52,15 @@ export class Leases {
 
   isLive(lease: number): boolean {
     return Atomics.load(this.#cells, cellOf(lease) + GENERATION) === generationOf(lease);
+  }
+
+  movesOf(lease: number): number {
+    return Atomics.load(this.#cells, cellOf(lease) + MOVES);
+  }
+
+  /** Only the session's handler calls it, as the session leaves. */
+  countMove(lease: number): void {
+    Atomics.add(this.#cells, cellOf(lease) + MOVES, 1);
   }
 
   steps(lease: number): Credit {

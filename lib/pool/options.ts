@@ -26,6 +26,11 @@ export interface PoolLimits {
   maxHeldPushes: number;
   maxHeldPushBytes: number;
   holdPushMs: number;
+  /** Replies that a session with `keepMs` keeps after they were read. */
+  maxKeptReplies: number;
+  maxKeptBytes: number;
+  /** Of one session with `keepMs`. */
+  maxReaders: number;
   /** String step ids that one session remembers. */
   maxRememberedStepIds: number;
   idleTimeoutMs: number;
@@ -42,14 +47,20 @@ export interface PoolLimits {
   maxHeapMb: number;
   freezeTimeoutMs: number;
   startTimeoutMs: number;
-  /** How long `open` waits while every handler is down. */
+  /** How long `open` waits while every handler is down, or for the last session with its id to end. */
   openTimeoutMs: number;
   closeTimeoutMs: number;
+}
+
+export interface PoolSettings extends PoolLimits {
+  messages: 'bytes' | 'values';
 }
 
 export interface PoolOptions extends Partial<PoolLimits> {
   /** The handler module. A path is taken from the working directory. */
   handler: string | URL;
+  /** What steps and replies are: bytes, by default, or any values that can be cloned. */
+  messages?: PoolSettings['messages'] | undefined;
   /** Cloned to every handler, for its module's `setup`. */
   data?: unknown;
   /** Called before each start of a handler thread, for start-up data of its own that may hold ports. */
@@ -73,6 +84,9 @@ const DEFAULTS: PoolLimits = {
   maxHeldPushes: 256,
   maxHeldPushBytes: 4 * MB,
   holdPushMs: 200,
+  maxKeptReplies: 1024,
+  maxKeptBytes: 16 * MB,
+  maxReaders: 256,
   maxRememberedStepIds: 8192,
   idleTimeoutMs: Infinity,
   lifetimeMs: Infinity,
@@ -104,13 +118,15 @@ const RANGES: Ranges<PoolLimits> = {
   closeTimeoutMs: [0, Infinity],
 };
 
-export function poolLimits(options: PoolOptions): PoolLimits {
+export function poolSettings(options: PoolOptions): PoolSettings {
   if (typeof options !== 'object' || options === null) throw invalid("The pool's options", 'an object', options);
-  const { handlerData } = options;
+  const { handlerData, messages = 'bytes' } = options;
   checkSignal(options.signal);
   if (handlerData !== undefined && typeof handlerData !== 'function')
     throw invalid('handlerData', 'a function', handlerData);
-  return resolveLimits(options, DEFAULTS, ['handler', 'data', 'handlerData', 'processor', 'signal'], RANGES);
+  if (messages !== 'bytes' && messages !== 'values') throw invalid('messages', `'bytes' or 'values'`, messages);
+  const others = ['handler', 'messages', 'data', 'handlerData', 'processor', 'signal'];
+  return { ...resolveLimits(options, DEFAULTS, others, RANGES), messages };
 }
 
 export const closeTimeout = (timeoutMs: number | undefined, limits: PoolLimits): number =>

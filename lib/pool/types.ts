@@ -1,32 +1,68 @@
 import type { PushOutcome, StepId } from './mesh/events.js';
 import type { ReserveOptions, RunOptions } from '../compute/types.js';
 
+/** Stands for the default kind of message, which is sent as a Uint8Array or a string, and read as a Uint8Array. */
+export interface Bytes {
+  readonly 'sepal.messages': 'bytes';
+}
+
+/** What is given to send a message of this type. */
+export type Sent<Message> = unknown extends Message
+  ? Message
+  : [Message] extends [Bytes]
+    ? Uint8Array | string
+    : Message;
+
+/** What its receiver gets. */
+export type Read<Message> = unknown extends Message ? Message : [Message] extends [Bytes] ? Uint8Array : Message;
+
 export interface SendOptions {
   /** A step with an id runs once, even if it is both sent and pushed. */
   stepId?: StepId | undefined;
-  /** Detach the payload's buffer in place of copying it. Only a view of a whole buffer is detached. */
+  /** Detach the payload's buffer in place of copying it. Only bytes in a view of a whole buffer are detached. */
   transfer?: boolean | undefined;
 }
 
-export interface OpenOptions {
+export interface OpenOptions<Metadata = unknown> {
   /** A random UUID by default. */
   id?: string | undefined;
   /** Any value that can be cloned. */
-  metadata?: unknown;
-  /** Aborts the session. */
+  metadata?: Metadata;
+  /** Aborts the session. With `keepMs`, it only detaches this reader. */
+  signal?: AbortSignal | undefined;
+  /** The session outlives its readers for this long, and keeps its last replies for `pool.attach`. */
+  keepMs?: number | undefined;
+}
+
+/** The options may be left out only if the metadata may. */
+export type OpenArguments<Metadata> = undefined extends Metadata
+  ? [options?: OpenOptions<Metadata>]
+  : [options: OpenOptions<Metadata> & { metadata: Metadata }];
+
+export interface AttachOptions {
+  /** The number of the last reply that this reader has, counted from 1. The default of 0 asks for every reply. */
+  after?: number | 'now' | undefined;
+  /** Detaches this reader. */
   signal?: AbortSignal | undefined;
 }
 
-/** The caller's end of a session. Iterate it for the replies; leaving the loop aborts the session. */
-export interface Session extends AsyncIterable<Uint8Array>, AsyncDisposable {
+/**
+ * The caller's end of a session. Iterate it for the replies, in one loop at a time. Leaving the loop aborts the
+ * session, or with `keepMs` detaches this reader.
+ */
+export interface Session<In = Bytes, Out = Bytes> extends AsyncIterable<Read<Out>>, AsyncDisposable {
   readonly id: string;
   readonly handlerIndex: number;
   /** Steps, sent or pushed, that its handler has not taken yet. */
   readonly queuedSteps: number;
-  /** Waits while the session's queue is full. A string is sent as UTF-8. */
-  send(payload: Uint8Array | string, options?: SendOptions): Promise<void>;
+  /** The number of the last reply that this object's loop has read, counted from 1. */
+  readonly lastReply: number;
+  /** Waits while the session's queue is full. Where messages are bytes, a string is sent as UTF-8. */
+  send(payload: Sent<In>, options?: SendOptions): Promise<void>;
+  /** Sends a step, and resolves to the first reply that is yielded during it. It rejects if there is none. */
+  ask(payload: Sent<In>, options?: SendOptions): Promise<Read<Out>>;
   /** As `send`, and the handler module's `identify` finds the step id on the handler's thread. */
-  sendFrame(frame: Uint8Array, options?: Pick<SendOptions, 'transfer'>): Promise<void>;
+  sendFrame(frame: Read<In>, options?: Pick<SendOptions, 'transfer'>): Promise<void>;
   /** Fires the signal of the running step, or else of the next queued one. The session stays open. */
   interrupt(): void;
   /** Restarts its `idleTimeoutMs`, as a step would. */
@@ -37,9 +73,9 @@ export interface Session extends AsyncIterable<Uint8Array>, AsyncDisposable {
   abort(reason?: unknown): void;
 }
 
-export interface Step {
-  /** The handler may keep or change it: nothing else uses its buffer. */
-  readonly payload: Uint8Array;
+export interface Step<In = Bytes> {
+  /** The handler may keep or change it: nothing else uses it, or its buffer. */
+  readonly payload: Read<In>;
   readonly id: StepId | undefined;
   /** True if the step came by `push`, and false if by `send`. */
   readonly pushed: boolean;
@@ -47,24 +83,50 @@ export interface Step {
   readonly signal: AbortSignal;
 }
 
+/** `Predict` is the type of a processor module's default export. */
+type TaskInput<Predict> = Predict extends (inputs: (infer Input)[], context: never) => unknown ? Input : unknown;
+
+type Run<Predict> = [Predict] extends [(inputs: never, context: never) => infer Outputs]
+  ? (
+      input: TaskInput<Predict>,
+      options?: RunOptions,
+    ) => Promise<Awaited<Outputs> extends readonly (infer Output)[] ? Output : never>
+  : <Output = unknown>(input: unknown, options?: RunOptions) => Promise<Output>;
+
 /** The owner's end of a session. Iterate it for the steps. */
-export interface HandlerSession<Metadata = unknown> extends AsyncIterable<Step> {
+export interface HandlerSession<
+  Metadata = unknown,
+  In = Bytes,
+  State = unknown,
+  Predict = unknown,
+> extends AsyncIterable<Step<In>> {
   readonly id: string;
   readonly metadata: Metadata;
   readonly handlerIndex: number;
-  /** Fires when the session ends. Its reason is a SepalError whose code says how. */
+  /** Fires when the session ends or moves. Its reason is a SepalError whose code says how. */
   readonly signal: AbortSignal;
-  push(sessionId: string, payload: Uint8Array | string, options?: SendOptions): Promise<PushOutcome>;
+  /** Undefined at first. If the module exports `movable`, it goes with the session to another thread. */
+  state: State | undefined;
+  /** True once this call of the handler must return for a move. The handler will be called again. */
+  readonly moving: boolean;
+  /** True if this is not the handler's first call for this session. */
+  readonly resumed: boolean;
+  push(sessionId: string, payload: Sent<In>, options?: SendOptions): Promise<PushOutcome>;
   /** Takes pushes for one more id, until the session ends. Throws if the id is taken. */
   claim(id: string): void;
-  run<Output = unknown>(input: unknown, options?: RunOptions): Promise<Output>;
-  stream<Part = unknown>(input: unknown, options?: RunOptions): AsyncIterable<Part>;
+  run: Run<Predict>;
+  stream<Part = unknown>(input: TaskInput<Predict>, options?: RunOptions): AsyncIterable<Part>;
   /** Reserves this many more bytes of the processor's budget. They come back when the session ends. */
   reserve(bytes: number, options?: ReserveOptions): Promise<void>;
 }
 
 /** The default export of a handler module. */
 export type Handler<Metadata = unknown> = (session: HandlerSession<Metadata>) => AsyncIterable<Uint8Array | string>;
+
+/** The same, for a `HandlerPool<In, Out, Metadata>` with `messages: 'values'`. */
+export type ValueHandler<In, Out, Metadata = unknown, State = unknown, Predict = unknown> = (
+  session: HandlerSession<Metadata, In, State, Predict>,
+) => AsyncIterable<Out>;
 
 /** What a handler module's `identify` finds in a frame. Only a pushed frame needs `sessionId`. */
 export interface FrameIdentity {

@@ -10,7 +10,7 @@ import {
   SepalError,
   show,
 } from '../errors.js';
-import { Copier } from './sendable.js';
+import { Copier, MAX_MAIN_DEPTH } from './sendable.js';
 
 /** An error as it crosses threads. Cloning an Error itself would drop its name, code and status. */
 export interface PackedError {
@@ -28,8 +28,6 @@ export interface PackedError {
 export type Packed = PackedError | { readonly value: unknown };
 
 const MAX_CAUSES = 8;
-/** The main thread reads errors, and its stack ends at about 1,750 levels. */
-const MAX_FIELD_DEPTH = 1_000;
 // These four are for an error together with its causes.
 const MAX_BYTES = 16 * 1024 * 1024;
 const MAX_VALUES = 100_000;
@@ -44,7 +42,7 @@ const BUILT_IN = [TypeError, RangeError, SyntaxError, ReferenceError, EvalError,
 
 /** Packs one thrown value. What cannot travel is described or left out, and the rest still arrives. */
 class Packer {
-  readonly #copier = new Copier(MAX_FIELD_DEPTH, MAX_BYTES, MAX_VALUES);
+  readonly #copier = new Copier(MAX_MAIN_DEPTH, MAX_BYTES, MAX_VALUES);
   #errors = 0;
   #fields = 0;
 

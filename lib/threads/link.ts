@@ -5,16 +5,11 @@ import { pendingPause } from './yield.js';
 import { type Bound, Credit } from './credit.js';
 import { die, unreadable } from './fatal.js';
 import { type Message, MessageReader, MessageWriter } from './layouts.js';
+import { owned, type Parcel, type Payload } from './payload.js';
 
-/** A view is copied when it is sent. An ArrayBuffer is given away. */
-export type Payload = Uint8Array | ArrayBuffer;
-
-export const ownedBuffer = (payload: Payload): ArrayBuffer =>
-  payload instanceof ArrayBuffer ? payload : new Uint8Array(payload).buffer;
-
-/** A message as it arrives: its `payload` is a view of a buffer that nothing else uses. */
+/** A message as it arrives: bytes in its `payload` are a view of a buffer that nothing else uses. */
 export type Received<Sent> = {
-  [Key in keyof Sent]: Key extends 'payload' ? Uint8Array | Extract<Sent[Key], undefined> : Sent[Key];
+  [Key in keyof Sent]: Key extends 'payload' ? Uint8Array | Extract<Sent[Key], Parcel | undefined> : Sent[Key];
 };
 
 /** One end of a link, as it travels to its thread. `port` goes in the transfer list. */
@@ -30,6 +25,9 @@ type Batch = [values: unknown[], pack: ArrayBuffer | undefined, chargedEntries: 
 
 /** A string is the last thing that a side posts after it has lost a batch, and says why. */
 type Posted = Batch | string;
+
+/** A payload in a batch: its length in the pack, a buffer that travels beside the pack, or a parcel's fields. */
+type Stored = number | ArrayBuffer | [value: unknown, bytes: number];
 
 /** Above this, moving a payload's own buffer is cheaper than copying it in and out of a pack. */
 const MAX_PACKED_BYTES = 16 * 1024;
@@ -262,11 +260,11 @@ export class Link<Out extends Message, In extends Message> {
     this.flush();
   };
 
-  /** Returns the payload's length if it went into the pack, or else a buffer that travels beside it. */
-  #store(payload: Payload): number | ArrayBuffer {
+  #store(payload: Payload): Stored {
     const length = payload.byteLength;
+    if (!ArrayBuffer.isView(payload) && 'value' in payload) return [payload.value, length];
     if (length > MAX_PACKED_BYTES) {
-      const buffer = ownedBuffer(payload);
+      const buffer = owned(payload) as ArrayBuffer;
       this.#transfer.push(buffer);
       return buffer;
     }
@@ -293,10 +291,11 @@ export class Link<Out extends Message, In extends Message> {
     const [values, buffer, chargedEntries, chargedBytes] = posted;
     const pack = buffer ? new Uint8Array(buffer) : NO_PACK;
     let packAt = 0;
-    const unpack = (stored: unknown): unknown =>
-      typeof stored === 'number'
-        ? takeOut(pack, packAt, (packAt += stored))
-        : stored && new Uint8Array(stored as ArrayBuffer);
+    const unpack = (stored: unknown): unknown => {
+      if (typeof stored === 'number') return takeOut(pack, packAt, (packAt += stored));
+      if (Array.isArray(stored)) return { value: stored[0], byteLength: stored[1] } satisfies Parcel;
+      return stored && new Uint8Array(stored as ArrayBuffer);
+    };
     this.#receiving = true;
     for (let at = 0; at < values.length && !this.#closed;) {
       const message = {};

@@ -12,12 +12,15 @@ import {
   isStringObject,
 } from 'node:util/types';
 import { type ErrorCode, messageOf, ownValue, SepalError } from '../errors.js';
+import type { Parcel } from './payload.js';
 
 /**
  * Cloning recurses, and reading takes more stack than writing, so a port can accept what the other end cannot read.
  * A worker reads about 7,000 levels.
  */
 const MAX_DEPTH = 2_000;
+/** For what the main thread may have to read. Its stack ends at about 1,750 levels. */
+export const MAX_MAIN_DEPTH = 1_000;
 
 /** A value that another thread is sure to be able to read. Posting it runs none of the user's code. */
 export interface Sendable<Value = unknown> {
@@ -193,16 +196,32 @@ export function notCloneable(what: string, cause: unknown, code: ErrorCode = 'IN
 }
 
 /** Every value of a user's passes here, or through `packError`, on its way to a port. `what` names it in the error. */
-export function sendable<Value>(what: string, value: Value, code?: ErrorCode, maxBytes = Infinity): Sendable<Value> {
+export function sendable<Value>(
+  what: string,
+  value: Value,
+  code?: ErrorCode,
+  maxBytes = Infinity,
+  maxDepth = MAX_DEPTH,
+): Sendable<Value> {
   if (typeof value === 'string' && value.length <= maxBytes) return { value, bytes: value.length };
   if (value === undefined || typeof value === 'number') return { value, bytes: 8 };
-  const copier = new Copier(MAX_DEPTH, maxBytes);
+  const copier = new Copier(maxDepth, maxBytes);
   try {
     return { value: copier.copy(value), bytes: copier.bytes, isShared: copier.isShared };
   } catch (error) {
     if (!copier.isFull) throw notCloneable(what, error, code);
     const message = `${what} of ${copier.bytes} bytes or more is over maxPayloadBytes (${maxBytes})`;
     throw new SepalError('PAYLOAD_TOO_LARGE', message);
+  }
+}
+
+/** As `sendable`, for a value that is posted later, perhaps to the main thread. No change to the original reaches it. */
+export function toParcel(what: string, original: unknown, maxBytes = Infinity): Parcel {
+  const { value, bytes, isShared } = sendable(what, original, 'INVALID_ARGUMENT', maxBytes, MAX_MAIN_DEPTH);
+  try {
+    return { value: isShared ? structuredClone(value) : value, byteLength: bytes };
+  } catch (error) {
+    throw notCloneable(what, error);
   }
 }
 

@@ -16,8 +16,13 @@ export function allowStdioPipes(worker: Worker): void {
   worker.once('exit', () => allowListeners(-1));
 }
 
-/** On a worker. It sends its output only as the main thread asks for more, so terminating it loses the rest. */
+/**
+ * The last thing that a worker does. Terminating it would skip its `exit` listeners, in which loggers write what they
+ * hold, and lose the output that the main thread has not asked for yet.
+ */
 export async function flushOutput(): Promise<void> {
+  process.emit('exit', 0);
+  process.removeAllListeners('exit');
   const unsent = [process.stdout, process.stderr].filter((stream) => stream.writableLength > 0 && stream.writable);
   await Promise.all(unsent.map((stream) => new Promise((resolve) => stream.write('', resolve))));
 }

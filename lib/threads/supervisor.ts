@@ -96,12 +96,28 @@ export class Supervisor<Control = object> {
     await thread?.terminate(new SepalError('THREAD_REPLACED', `${thread.name} was restarted`));
   }
 
-  /** Starts a replacement beside the ready thread. The caller drains that one, then terminates it. */
-  retire(): void {
-    if (this.#state !== 'ready' || !this.#replacing) return;
+  /** Starts a replacement beside `thread`, unless it has one. The caller drains `thread`, then terminates it. */
+  retire(thread: Thread<Control>): void {
+    if (!this.#canReplace(thread)) return;
     this.#current = undefined;
     this.#restarts++;
     this.#launch();
+  }
+
+  /**
+   * As `retire`, but `thread` keeps its place until the replacement is ready. If that cannot start, this rejects and
+   * nothing has changed. False if `thread` lost its place meanwhile in some other way.
+   */
+  tryToRetire(thread: Thread<Control>): Promise<boolean> {
+    return new Promise((resolve, reject) => {
+      if (!this.#canReplace(thread)) return resolve(false);
+      const life = this.#live(() => resolve(true), thread).then((end) => {
+        if (this.#canReplace(thread)) reject(end.reason);
+        else resolve(false);
+        this.#afterLife(life, end);
+      });
+      this.#lives.add(life);
+    });
   }
 
   /** From here on, a thread that goes down stays down. */
@@ -124,6 +140,10 @@ export class Supervisor<Control = object> {
     return { kind, index, state, restarts: this.#restarts, failing, setAside: this.#setAside };
   }
 
+  #canReplace(thread: Thread<Control>): boolean {
+    return this.#current === thread && !thread.isDown && this.#replacing;
+  }
+
   #isStable(): boolean {
     return this.#readyAtMs > 0 && performance.now() - this.#readyAtMs >= STABLE_MS;
   }
@@ -133,17 +153,22 @@ export class Supervisor<Control = object> {
     this.#state = this.#launchIsDue ? 'down' : 'starting';
     this.#readyAtMs = 0;
     if (this.#launchIsDue) return;
-    const life = this.#live(first?.resolve).then(({ reason, retired, blocker }) => {
-      this.#lives.delete(life);
-      first?.reject(reason);
-      if (retired) return;
-      if (blocker) void blocker.then(() => this.#replace(reason));
-      else this.#replace(reason);
+    const life = this.#live(first?.resolve).then((end) => {
+      first?.reject(end.reason);
+      this.#afterLife(life, end);
     });
     this.#lives.add(life);
   }
 
-  async #live(onFirstReady?: () => void): Promise<LifeEnd> {
+  #afterLife(life: Promise<void>, { reason, retired, blocker }: LifeEnd): void {
+    this.#lives.delete(life);
+    if (retired) return;
+    if (blocker) void blocker.then(() => this.#replace(reason));
+    else this.#replace(reason);
+  }
+
+  /** `onReady` is for a caller that waits for this start. With a `predecessor`, it takes over only once it is ready. */
+  async #live(onReady?: () => void, predecessor?: Thread<Control>): Promise<LifeEnd> {
     const { kind, index, maxHeapMb, observer } = this.#options;
     let life: Life<Control> | undefined;
     let start: ReturnType<typeof sendableStart>;
@@ -157,26 +182,28 @@ export class Supervisor<Control = object> {
       });
       for (const port of life?.transfer ?? []) if (port instanceof MessagePort) port.close();
       await life?.afterExit?.(reason);
-      if (!onFirstReady) observer.warn(reason);
-      return { reason, retired: false };
+      if (!onReady) observer.warn(reason);
+      return { reason, retired: predecessor !== undefined };
     }
 
     const piscina = createPiscina(maxHeapMb);
     const options = { ...this.#options, beforeTerminate: life.beforeTerminate };
     const thread = new Thread<Control>(piscina, options, ...start);
-    this.#threads.add((this.#current = thread));
+    this.#threads.add(thread);
+    if (!predecessor) this.#current = thread;
     if (this.#stopped) void thread.terminate(this.#stopped);
 
     let failure: SepalError | undefined;
     await thread.ready.catch((error: SepalError) => (failure = error));
+    if (predecessor && !thread.isDown) this.#takeOver(predecessor, thread);
     const wasReady = !thread.isDown;
     if (wasReady) {
       this.#state = 'ready';
       this.#readyAtMs = performance.now();
-      if (onFirstReady) this.#replacing = true;
+      if (onReady) this.#replacing = true;
       life.onReady?.(thread);
       observer.ready(thread.info);
-      onFirstReady?.();
+      onReady?.();
     }
 
     const down = await thread.down;
@@ -189,6 +216,14 @@ export class Supervisor<Control = object> {
 
     this.#putAside(thread, cleanedUp, reason);
     return { reason, retired, blocker: life.ownsMemory ? cleanedUp : undefined };
+  }
+
+  #takeOver(predecessor: Thread<Control>, thread: Thread<Control>): void {
+    if (!this.#canReplace(predecessor)) {
+      return void thread.terminate(new SepalError('THREAD_REPLACED', `${thread.name} was no longer needed`));
+    }
+    this.#current = thread;
+    this.#restarts++;
   }
 
   async #cleanUp(thread: Thread<Control>, piscina: Piscina, life: Life<Control>, reason: SepalError): Promise<void> {

@@ -82,14 +82,14 @@ export class Thread<Control = object> {
       void worker.terminate();
     });
     worker.once('error', (error) => this.#died(error));
-    let exitCause: ExitMessage['sepalExitCause'] | undefined;
-    worker.on('message', (message?: Partial<ExitMessage>) => (exitCause ??= message?.sepalExitCause));
+    let last: ExitMessage | undefined;
+    worker.on('message', (message?: ExitMessage) => message?.sepalExitCause && (last ??= message));
     // If an answer cannot be read, its call would never settle. So that counts as the thread's death.
     const lost = (error: Error): void => void this.terminate(this.#deathBy(unreadable(error)));
     worker.on('messageerror', lost);
     port1.on('messageerror', lost);
     worker.once('exit', (code) => {
-      this.#died(exitCause ? unpackThrown(exitCause) : new Error(`it exited with code ${code}`));
+      this.#died(last ? unpackThrown(last.sepalExitCause) : new Error(`it exited with code ${code}`), last?.note);
       this.#abort.abort();
       Atomics.notify(this.#started, 0); // Releases a `terminate` that waits for the start.
       this.#safeStop.exited();
@@ -205,13 +205,13 @@ export class Thread<Control = object> {
     }, timeoutMs / CHECKS_PER_TIMEOUT);
   }
 
-  #died(cause: unknown): void {
-    this.#goDown(this.#deathBy(cause));
+  #died(cause: unknown, note?: string): void {
+    this.#goDown(this.#deathBy(cause, note));
   }
 
-  #deathBy(cause: unknown): SepalError {
+  #deathBy(cause: unknown, note = ''): SepalError {
     const code: ErrorCode = fieldOf(cause, 'code') === 'ERR_WORKER_OUT_OF_MEMORY' ? 'OUT_OF_MEMORY' : 'THREAD_DIED';
-    return new SepalError(code, `${this.name} died: ${messageOf(cause)}`, { cause });
+    return new SepalError(code, `${this.name} died: ${messageOf(cause)}${note}`, { cause });
   }
 
   #goDown(reason: SepalError): boolean {

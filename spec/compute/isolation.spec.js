@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { temporaryFolder } from '../soak/support.js';
+import { broadcastTo } from '#lib/threads/broadcast.js';
 import { until } from '../support/until.js';
 import { cell, fixture, useProcessors } from './support.js';
 
@@ -45,7 +46,7 @@ describe("a processor with isolation: 'process'", () => {
       ({ cause }) => cause instanceof RangeError,
     );
     owner.close();
-    await host.broadcast('hello');
+    await broadcastTo(host.threads(), 'hello');
     const notes = await run({ do: 'notes' });
     assert.deepEqual(notes.sort(), ['broadcast hello', 'discard 4', 'release owner SESSION_CLOSED']);
     await atRest();
@@ -60,7 +61,7 @@ describe("a processor with isolation: 'process'", () => {
     await assert.rejects(failed, isTheError);
     assert.equal(await sound, 1);
     await assert.rejects(run({ do: 'throwWithBlob' }), isTheError);
-    await assert.rejects(host.broadcast('throw'), isTheError);
+    await assert.rejects(broadcastTo(host.threads(), 'throw'), isTheError);
     await atRest();
   });
 

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { SepalError } from '#lib/errors.js';
+import { broadcastTo } from '#lib/threads/broadcast.js';
 import { until } from '../support/until.js';
 import { cell, later, open, useProcessors, watchJournal } from './support.js';
 
@@ -47,9 +48,9 @@ describe('a processor', () => {
         order.map((i) => homes[i]),
       );
     }
-    await host.broadcast('hello');
+    await broadcastTo(host.threads(), 'hello');
     assert.deepEqual(lines(/^broadcast/).sort(), ['broadcast hello 0', 'broadcast hello 1']);
-    await assert.rejects(host.broadcast('throw'), { code: 'HOOK_FAILED', message: 'not that' });
+    await assert.rejects(broadcastTo(host.threads(), 'throw'), { code: 'HOOK_FAILED', message: 'not that' });
     await atRest();
     assert.deepEqual(
       lines(/^release/).sort(),

@@ -13,7 +13,6 @@ describe('a handler thread', () => {
 
   const deaths = [
     ['exit', 'THREAD_DIED', /code:? 3/, {}],
-    ['uncaught', 'THREAD_DIED', /nobody caught me/, {}],
     ['grow', 'OUT_OF_MEMORY', /memory/, { maxHeapMb: 48 }],
     ['spin', 'THREAD_FROZEN', /freezeTimeoutMs/, { freezeTimeoutMs: 1000 }],
   ];

@@ -69,3 +69,26 @@ export async function assertAtRest(pool) {
     Object.values(outcomes).reduce((sum, count) => sum + count, invalid),
   );
 }
+
+export const COUNT = { do: 'count' };
+
+/** As `usePools`, on the handler of values. `eventsOf` lists what the handler has reported of one session. */
+export function useValuePools() {
+  const start = usePools();
+  return async (options) => {
+    const handler = new URL('./fixtures/values.js', import.meta.url);
+    const started = await start({ handler, messages: 'values', ...options });
+    const eventsOf = (id) => started.reports.filter((report) => report.id === id).map(({ event }) => event);
+    const reported = (id, event) => until(() => eventsOf(id).includes(event), `"${event}" of ${id}`);
+    return { ...started, eventsOf, reported };
+  };
+}
+
+/** The next `count` replies, or all that are left. It does not leave the loop. */
+export async function take(session, count = Infinity) {
+  const [loop, replies] = [session[Symbol.asyncIterator](), []];
+  for (let next; replies.length < count && !(next = await loop.next()).done;) replies.push(next.value);
+  return replies;
+}
+
+export const range = (first, last) => Array.from({ length: last - first + 1 }, (_, i) => first + i);

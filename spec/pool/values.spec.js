@@ -226,12 +226,16 @@ describe('values that are hard to clone', () => {
   });
 
   for (const action of ['uncaught', 'rejected', 'rethrown']) {
-    it(`end their thread and not the process when they are ${action}`, async () => {
+    it(`end their session or thread, and not the process, when they are ${action}`, async () => {
       const { pool } = await start();
-      const exited = once(pool, 'threadExit');
+      const failed = once(pool, 'sessionError');
       await (await pool.open()).send(JSON.stringify([action, ['carrying', ['array', 5_000]]]));
-      const [, { code, message, cause }] = await exited;
-      assert.deepEqual([code, message, cause.code], ['THREAD_DIED', 'Handler 0 died: invalid body', 'E_BODY']);
+      const [{ code, message, cause }] = await failed;
+      assert.match(
+        `${code} ${message}`,
+        /^(THREAD_DIED Handler 0 died|HANDLER_FAILED .* uncaught error): invalid body/,
+      );
+      assert.equal(cause.code, 'E_BODY');
     });
   }
 

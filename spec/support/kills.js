@@ -48,10 +48,7 @@ export class Killer {
     await sleep(random() * 40);
     if (byExit) {
       this.#exits.set(name, exits + 1);
-      // The thread may be gone before it has answered.
-      await pool
-        .broadcast({ exit: name, afterChances: Math.floor(random() * 20) })
-        .catch((error) => assert.match(error.code, /^(THREAD|PROCESSOR)_DIED$/));
+      await pool.broadcast({ exit: name, afterChances: Math.floor(random() * 20) });
     } else await pool.restart(victim);
     await until(() => this.#deaths.length > 0, `${name} to exit`, HANG_MS);
 

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
+import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 
 describe("the process's output streams", () => {
@@ -12,6 +13,21 @@ describe("the process's output streams", () => {
       console.log(process.stdout.getMaxListeners(), process.stderr.getMaxListeners());`;
     const printed = await promisify(execFile)(process.execPath, ['--input-type=module', '--eval', program]);
     assert.deepEqual(printed, { stdout: '10 10\n', stderr: '' });
+  });
+
+  it("get all the lines of a handler's pino transport, even if the pool closes at once", async () => {
+    const source = `import pino from ${JSON.stringify(import.meta.resolve('pino'))};
+      const log = pino(pino.transport({ target: ${JSON.stringify(fileURLToPath(import.meta.resolve('pino/file.js')))} }));
+      export default function* () { for (let i = 0; i < 200; i++) log.info('line'); }`;
+    const program = `
+      import('sepal').then(async ({ HandlerPool }) => {
+        const handler = ${JSON.stringify(`data:text/javascript,${encodeURIComponent(source)}`)};
+        const pool = await HandlerPool.start({ handler, size: 1 });
+        await pool.open();
+        await pool.close({ timeoutMs: 60_000 });
+      });`;
+    const { stdout } = await promisify(execFile)(process.execPath, ['--eval', program]);
+    assert.equal(stdout.match(/"msg":"line"/g)?.length, 200);
   });
 
   for (const isolation of ['thread', 'process']) {

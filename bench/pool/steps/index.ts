@@ -2,18 +2,24 @@ import { fileURLToPath } from 'node:url';
 import { Piscina } from 'piscina';
 import { FixedThreadPool } from 'poolifier';
 import { Tinypool } from 'tinypool';
+import { HandlerPool } from 'sepal';
 import { compare, type Comparison } from '../../compare.js';
-import { type Caller, callerOf, drive, openSessions, startEcho } from '../rig.js';
+import { askerOf, type Caller, callerOf, drive, openSessions } from '../rig.js';
 
 const THREADS = 2;
 const SESSIONS = 64;
 const STEPS = 30_000;
-const PAYLOAD = new Uint8Array(64);
+const VALUE = { op: 'insert', user: 'ada', at: 1024, text: 'hello, world', marks: ['bold', 'link'] };
+const WORK = {
+  steps: { title: '64-byte steps', payload: new Uint8Array(64) },
+  values: { title: 'Objects of five fields', payload: VALUE },
+};
 
 const path = (file: string): string => fileURLToPath(new URL(file, import.meta.url));
 const shared = (call: Caller): Caller[] => Array.from({ length: SESSIONS }, () => call);
 
-export default async function* (): AsyncIterable<Comparison> {
+async function compareOn(name: keyof typeof WORK): Promise<Comparison> {
+  const { title, payload: sent } = WORK[name];
   const pools: { destroy(): Promise<void> }[] = [];
   const contenders: [name: string, callers: Caller[]][] = [];
   try {
@@ -35,20 +41,26 @@ export default async function* (): AsyncIterable<Comparison> {
     const poolifier = new FixedThreadPool(THREADS, path('./poolifier-task.js'));
     pools.push(poolifier);
     contenders.push(['poolifier', shared((payload) => poolifier.execute(payload))]);
-    const sepal = await startEcho(THREADS);
+    const messages = name === 'values' ? 'values' : 'bytes';
+    const sepal = await HandlerPool.start({ handler: new URL('../echo.js', import.meta.url), size: THREADS, messages });
     pools.push(sepal);
-    contenders.push(['Sepal', (await openSessions(sepal, SESSIONS)).map(callerOf)]);
+    const sessions = await openSessions(sepal, SESSIONS);
+    contenders.push(['Sepal', sessions.map(name === 'values' ? askerOf : callerOf)]);
 
-    yield await compare(
+    return await compare(
       {
-        title: `64-byte steps echoed on ${THREADS} threads, ${SESSIONS} callers`,
+        title: `${title} echoed on ${THREADS} threads, ${SESSIONS} callers`,
         unit: 'steps/s',
         work: STEPS,
         againstBest: true,
       },
-      contenders.map(([name, callers]) => ({ name, round: () => drive(callers, STEPS, PAYLOAD) })),
+      contenders.map(([name, callers]) => ({ name, round: () => drive(callers, STEPS, sent) })),
     );
   } finally {
     await Promise.all(pools.map((pool) => pool.destroy()));
   }
+}
+
+export default async function* (names: readonly string[]): AsyncIterable<Comparison> {
+  for (const name of ['steps', 'values'] as const) if (names.includes(name)) yield await compareOn(name);
 }

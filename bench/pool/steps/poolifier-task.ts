@@ -1,3 +1,3 @@
 import { ThreadWorker } from 'poolifier';
 
-export default new ThreadWorker((payload?: Uint8Array) => payload);
+export default new ThreadWorker((payload?: unknown) => payload);

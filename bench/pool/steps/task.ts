@@ -1,1 +1,1 @@
-export default (payload: Uint8Array): Uint8Array => payload;
+export default (payload: unknown): unknown => payload;

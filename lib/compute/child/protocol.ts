@@ -8,6 +8,7 @@ import type { Usage } from '../processor/meter.js';
 import type { ModuleStart } from '../processor/module.js';
 import type { ProcessorTask } from '../processor/task.js';
 import type { TaskRequest } from '../protocol.js';
+import type { PackedAnswer } from '../../threads/broadcast.js';
 import type { ProcessorSample, ProcessorSession } from '../types.js';
 
 // A child process has two threads. Its worker runs the module, and its main thread is always free to hear the parent.
@@ -50,7 +51,7 @@ export interface ChildControl {
   release(session: number, reason: ErrorCode): Promise<void>;
   discard(slot: number): Promise<void>;
   sample(): Promise<Required<ProcessorSample> | undefined>;
-  broadcast(value: unknown): Promise<void>;
+  broadcast(value: unknown): Promise<PackedAnswer>;
   teardown(): Promise<void>;
 }
 

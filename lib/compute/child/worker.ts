@@ -108,7 +108,7 @@ const control: ChildControl = {
     await module.discard(task);
   },
   sample: () => module.sample(),
-  broadcast: async (value) => void (await module.broadcast(value)),
+  broadcast: (value) => module.broadcast(value),
   teardown: async () => void (await module.teardown()),
 };
 

@@ -21,10 +21,11 @@ import {
   TIMED_OUT,
   Total,
 } from '../memory/table.js';
-import type { ClientStart, MainToHandler, ProcessorToHandler } from '../protocol.js';
+import type { ClientStart, MainToHandler, ProcessorHold, ProcessorToHandler } from '../protocol.js';
 import { Admission, DEFAULT_RETRY_MS } from '../rules/admission.js';
 import type { Reservation } from '../rules/budget.js';
 import type { ProcessorLimits, RunOptions, TaskOutcome, TaskProfile } from '../types.js';
+import { TaskMoves } from './moves.js';
 import { ProcessorLink } from './processor-link.js';
 import { Reservations } from './reservations.js';
 import { Routes } from './routes.js';
@@ -53,6 +54,7 @@ export class TaskClient {
   readonly window: Bound;
   readonly reservations: Reservations;
   readonly sessions: TaskSessions;
+  readonly moves: TaskMoves;
   readonly #start: ClientStart;
   readonly #table: TaskTable;
   readonly #slots: Slots;
@@ -80,6 +82,7 @@ export class TaskClient {
     this.#routes = new Routes(start.limits.count, start.tables);
     this.reservations = new Reservations(start, this.#routes.takesNewSessions);
     this.sessions = new TaskSessions(start.table, this.reservations);
+    this.moves = new TaskMoves(this.sessions, this.#routes, this.reservations);
     this.#main = new Link(start.main, (message) => this.#fromMain(message));
     this.#main.drain();
   }
@@ -155,7 +158,13 @@ export class TaskClient {
     this.reservations.request(reservation);
   }
 
+  arrive(session: SessionTasks, hold: ProcessorHold): Promise<void> {
+    this.#main.drain(); // Its processor may have started since this handler last looked.
+    return new Promise((resolve) => this.moves.arrive(session, hold, resolve));
+  }
+
   end(session: SessionTasks): void {
+    this.moves.stopWaiting(session);
     this.#withdrawAll(session, WAS_CANCELLED);
     if (!session.hasState) return this.sessions.sweep(session);
     const { owner, endReason } = session;
@@ -242,6 +251,9 @@ export class TaskClient {
   #fromProcessor(message: ProcessorToHandler): void {
     if (message.kind === 'completed') {
       return message.slots.forEach((slot, i) => this.#answered(slot, 'completed', message.outputs[i]));
+    }
+    if (message.kind === 'adopted') {
+      return this.moves.onAdopted(this.sessions.byNumber.get(message.session)!, message.found);
     }
     if (message.kind === 'released') {
       const session = this.sessions.byNumber.get(message.session)!;
@@ -389,8 +401,6 @@ export class TaskClient {
       cause,
     };
     this.#withdrawAll(session, lost);
-    // Later, because it runs the user's listeners. Until then the session's tasks are refused.
-    session.lost = lost;
-    queueMicrotask(() => session.owner.end(toError(lost)));
+    session.lose(lost);
   }
 }

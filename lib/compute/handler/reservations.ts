@@ -26,6 +26,10 @@ export class Reservations {
     queueMicrotask(this.serve);
   }
 
+  takeOver(processor: number, bytes: number): void {
+    this.#budget.takeOver(processor, bytes);
+  }
+
   /** The handlers that wait are woken, this one too. */
   giveBack(processor: number, bytes: number): void {
     if (bytes > 0) this.#budget.giveBack(processor, bytes);

@@ -3,6 +3,7 @@ import type { SepalError } from '../../errors.js';
 import { type PlainFailure, toError, WAS_CANCELLED } from '../failure.js';
 import { sharedNow } from '../memory/clock.js';
 import { checkReservation, checkRunOptions } from '../options.js';
+import type { ProcessorHold } from '../protocol.js';
 import type { BudgetHolder, Reservation } from '../rules/budget.js';
 import type { ReserveOptions, RunOptions } from '../types.js';
 import type { TaskClient } from './client.js';
@@ -99,6 +100,33 @@ export class SessionTasks implements BudgetHolder {
     this.outstanding++;
     client.reserve(this, reservation);
     await promise;
+  }
+
+  /** Ends its session later, because that runs the user's listeners. Until then its tasks are refused. */
+  lose(failure: PlainFailure): void {
+    this.lost = failure;
+    queueMicrotask(() => this.owner.end(toError(failure)));
+  }
+
+  /** A session that moves must wait for this. A task that was cancelled counts until its processor has dropped it. */
+  get isAtRest(): boolean {
+    return this.outstanding === 0 && this.tasks.size === 0;
+  }
+
+  /** What the session's next handler must take over. */
+  get hold(): ProcessorHold | undefined {
+    return this.#client.moves.holdOf(this);
+  }
+
+  /** Resolves when this handler has taken `hold` over, or the session has ended. */
+  arrive(hold: ProcessorHold): Promise<void> {
+    return this.#client.arrive(this, hold);
+  }
+
+  /** As `end`, after the session has moved: its state is no longer this handler's to release. */
+  leave(reason: SepalError): void {
+    this.hasState = false;
+    this.end(reason);
   }
 
   /** The first reason wins. */

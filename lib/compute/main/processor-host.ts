@@ -71,17 +71,6 @@ export class ProcessorHost {
     });
   }
 
-  /** A thread that goes down first misses it, and that is no failure. */
-  async broadcast(value: unknown): Promise<void> {
-    const [thread] = this.supervisor.threads;
-    try {
-      await thread?.ready;
-      await thread?.control.broadcast(value);
-    } catch (error) {
-      if (!thread?.isDown) throw error;
-    }
-  }
-
   stopReplacing(): void {
     if (!this.#isReplacing) return;
     this.#isReplacing = false;

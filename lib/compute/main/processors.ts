@@ -2,10 +2,12 @@ import { settlesWithin } from '../../async.js';
 import { invalid, SepalError, show } from '../../errors.js';
 import { moduleUrl } from '../../threads/module.js';
 import type { Supervisor } from '../../threads/supervisor.js';
+import type { Thread } from '../../threads/thread.js';
 import { createMeasures, type Measures } from '../memory/measures.js';
 import { findNamed, hashId } from '../memory/names.js';
 import { CANCELLED, changeState, Phase, phaseOf } from '../memory/table.js';
 import { checkTaskId, processorLimits } from '../options.js';
+import type { ProcessorControl } from '../protocol.js';
 import type { CancelResult, ProcessorOptions, SchedulerStats } from '../types.js';
 import { Connections, type HandlerConnection } from './connections.js';
 import { ProcessorHost, type SharedOptions } from './processor-host.js';
@@ -78,8 +80,9 @@ export class Processors {
     }
   }
 
-  async broadcast(value: unknown): Promise<void> {
-    await Promise.all(this.#hosts.map((host) => host.broadcast(value)));
+  /** Those that are starting or ready. */
+  threads(): Thread<ProcessorControl>[] {
+    return this.#hosts.flatMap(({ supervisor }) => supervisor.threads);
   }
 
   stopReplacing(): void {

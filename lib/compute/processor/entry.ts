@@ -37,7 +37,7 @@ export default serveThread(async (start: ProcessorStart, mainEnd): Promise<Proce
 
   function join({ handler, end, table }: Extract<MainToProcessor, { kind: 'handler' }>): void {
     const onClose = (): void => part(source);
-    const link: HandlerSource['link'] = new Link(end, (message) => isClosing || loop.receive(source, message), onClose);
+    const link: HandlerSource['link'] = new Link(end, (message) => isClosing || receive(source, message), onClose);
     const source: HandlerSource = {
       link,
       table,
@@ -47,6 +47,11 @@ export default serveThread(async (start: ProcessorStart, mainEnd): Promise<Proce
       flush: () => link.flush(),
     };
     handlers.set(handler, source);
+  }
+
+  function receive(source: HandlerSource, message: HandlerToProcessor): void {
+    if (message.kind === 'adopt') loop.adopt(source, message.session, handlers.values());
+    else loop.receive(source, message);
   }
 
   /** For a handler that is gone. A second call does no harm. */
@@ -113,9 +118,7 @@ export default serveThread(async (start: ProcessorStart, mainEnd): Promise<Proce
   });
 
   return {
-    async broadcast(value) {
-      await module.broadcast(value);
-    },
+    broadcast: (value) => module.broadcast(value),
     async close() {
       main.drain();
       poll();

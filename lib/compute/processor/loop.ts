@@ -56,12 +56,26 @@ export class ProcessorLoop {
     this.#queue = new TaskQueue(settings.limits, module.keepsState);
   }
 
-  receive(source: TaskSource, message: HandlerToProcessor): void {
+  receive(source: TaskSource, message: Exclude<HandlerToProcessor, { kind: 'adopt' }>): void {
     if (this.#isStopped()) return;
     if (message.kind === 'run') this.#add(source, message);
-    else if (message.kind === 'release') this.#end(source.sessions.get(message.session)!, message.reason);
+    else if (message.kind === 'release') this.#endByNumber(source, message.session, message.reason);
     else if (source.tasks[message.slot]) this.#check(source.tasks[message.slot]!);
     this.#schedule();
+  }
+
+  /** Gives `source` the state of a session that has left one of the `others`, and has no task here. */
+  adopt(source: TaskSource, number: number, others: Iterable<TaskSource>): void {
+    if (this.#isStopped()) return;
+    const session = [...others].find(({ sessions }) => sessions.has(number))?.sessions.get(number);
+    const found = session !== undefined && !session.endReason;
+    if (found) {
+      session.source.sessions.delete(number);
+      session.source = source;
+      source.sessions.set(number, session);
+    }
+    source.send({ kind: 'adopted', session: number, found });
+    source.flush(); // The batch that runs next may never yield.
   }
 
   /** Cancels a source's tasks, and ends its sessions. It sends nothing after this. */
@@ -256,6 +270,11 @@ export class ProcessorLoop {
   #forget({ session, request }: ProcessorTask): void {
     session.source.tasks[request.slot] = undefined;
     this.#sweep(session);
+  }
+
+  #endByNumber(source: TaskSource, number: number, reason: ErrorCode): void {
+    const session = source.sessions.get(number);
+    if (session) this.#end(session, reason); // Otherwise it ended before it heard that `adopt` had found nothing.
   }
 
   #end(session: SessionRecord, reason: ErrorCode): void {

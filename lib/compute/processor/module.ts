@@ -1,4 +1,5 @@
 import { type ErrorCode, invalid, SepalError, show } from '../../errors.js';
+import { packAnswer, type PackedAnswer } from '../../threads/broadcast.js';
 import { whenHeapAbove } from '../../threads/heap.js';
 import { loadModule } from '../../threads/module.js';
 import { userCall } from '../../threads/serve.js';
@@ -18,7 +19,7 @@ export interface LoadedModule {
   release(session: SessionRecord, reason: ErrorCode): unknown;
   discard(task: ProcessorTask): unknown;
   sample(): Promise<Required<ProcessorSample> | undefined>;
-  broadcast(value: unknown): unknown;
+  broadcast(value: unknown): Promise<PackedAnswer>;
   teardown(): unknown;
   /** Calls back once, when it holds more than `recycleAboveBytes`. */
   whenTooLarge(callback: () => void): void;
@@ -78,7 +79,7 @@ export async function loadHere({ index, module: url, data, lifeData, limits }: M
       checkAmount('sample.cost', cost);
       return { input, cost, reservedBytes };
     },
-    broadcast: (value) => module.onBroadcast?.(value),
+    broadcast: async (value) => packAnswer(await module.onBroadcast?.(value)),
     async teardown() {
       await module.teardown?.();
       await flushOutput();

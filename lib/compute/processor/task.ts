@@ -28,7 +28,8 @@ export class SessionRecord implements QueuedSession {
   readonly number: number;
   /** What the module sees of it. */
   readonly view: { readonly id: string; readonly number: number; reservedBytes: number };
-  readonly source: TaskSource;
+  /** It changes when the session moves to another handler. */
+  source: TaskSource;
   waitingTasks = 0;
   runningTasks = 0;
   hasState = false;

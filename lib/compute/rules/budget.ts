@@ -95,6 +95,11 @@ export class Budget {
     reservation.refuse(failure);
   }
 
+  /** For a session that has moved here. Its old handler gives the same bytes back afterwards, so they need no room. */
+  takeOver(processor: number, bytes: number): void {
+    Atomics.add(this.#table.reservedBytes, processor, BigInt(bytes));
+  }
+
   giveBack(processor: number, bytes: number): void {
     Atomics.sub(this.#table.reservedBytes, processor, BigInt(bytes));
     wakeReservations(this.#cells);

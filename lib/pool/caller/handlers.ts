@@ -1,4 +1,4 @@
-import PQueue from 'p-queue';
+import { settlesWithin } from '../../async.js';
 import { SepalError } from '../../errors.js';
 import { ownFile } from '../../own-file.js';
 import type { Processors } from '../../compute/main/processors.js';
@@ -10,18 +10,24 @@ import type { HandlerThread } from '../handler/thread.js';
 import { HandlerProxy } from './handler-proxy.js';
 import { linkBound, type PoolOptions } from '../options.js';
 import type { HandlerStart } from '../protocol.js';
+import { Moves } from './moves.js';
+import { type Replaceable, Replacements } from './replacements.js';
 import type { Sessions } from './sessions.js';
 import { Counters } from '../counters.js';
 
-/** How many threads of one index may drain at once. */
-const MAX_DRAINING = 4;
+/** How long a new thread waits to learn of the sessions on a handler that is stuck. */
+const JOIN_TIMEOUT_MS = 5000;
 
-/** The handler threads: it starts them, joins each to the mesh, gives them sessions, and retires those that ask. */
-export class Handlers {
+/** The handler threads: it starts them, joins each to the mesh, and gives them sessions. */
+export class Handlers implements Replaceable {
   readonly supervisors: Supervisor<HandlerThread>[];
   /** Ready handlers, and those that are draining. */
   readonly running = new Set<HandlerProxy>();
+  readonly moves: Moves;
+  readonly replacements: Replacements;
   recycled = 0;
+  starts = 0;
+  isClosing = false;
   readonly #options: PoolOptions;
   readonly #module: string;
   readonly #sessions: Sessions;
@@ -29,14 +35,12 @@ export class Handlers {
   readonly #observer: ThreadObserver;
   /** By index: the handler that takes new sessions, unless it is down. */
   readonly #ready: (HandlerProxy | undefined)[] = [];
-  /** By index: the handlers that are being retired. */
-  readonly #retiring: PQueue[] = [];
+  readonly #tracing = new Int32Array(new SharedArrayBuffer(4));
   readonly #liveCounters = new Set<Counters>();
   readonly #pastCounters = new Counters();
   /** Opens that wait because every handler is down. Each holds one of the `maxSessions`. */
   readonly #unplaced = new Set<() => void>();
   #last = -1;
-  #closing = false;
 
   constructor(options: PoolOptions, sessions: Sessions, processors: Processors | undefined, observer: ThreadObserver) {
     const { limits } = sessions;
@@ -45,6 +49,8 @@ export class Handlers {
     this.#sessions = sessions;
     this.#processors = processors;
     this.#observer = observer;
+    this.moves = new Moves(sessions, (index) => this.#destinationFor(index));
+    this.replacements = new Replacements(this, limits);
     this.supervisors = Array.from({ length: limits.size }, (_, index) => {
       const { startTimeoutMs, freezeTimeoutMs, maxHeapMb } = limits;
       const thread = {
@@ -65,14 +71,18 @@ export class Handlers {
     return total;
   }
 
-  /** The first ready handler from `index` on. */
-  firstReadyFrom(index: number): HandlerProxy | undefined {
+  readyAt(index: number): HandlerProxy | undefined {
+    return this.#ready[index];
+  }
+
+  /** The first ready handler from `index` on, or else any that runs. */
+  anyFrom(index: number): HandlerProxy | undefined {
     const { length } = this.supervisors;
     for (let i = 0; i < length; i++) {
       const handler = this.#ready[(index + i) % length];
       if (handler) return handler;
     }
-    return undefined;
+    return [...this.running][0];
   }
 
   /** Gives the session to the handler with the fewest. Ties go round robin. */
@@ -89,13 +99,23 @@ export class Handlers {
   }
 
   stopReplacing(): void {
-    this.#closing = true;
+    this.isClosing = true;
     for (const supervisor of this.supervisors) supervisor.stopReplacing();
   }
 
   async stop(timeoutMs: number, reason: SepalError): Promise<void> {
     if (timeoutMs > 0) await Promise.all([...this.running].map((handler) => handler.shutDown(timeoutMs, reason)));
     await Promise.all(this.supervisors.map((supervisor) => supervisor.stop(reason)));
+    this.moves.dropAll(reason);
+  }
+
+  /** A session keeps its index if it can. A handler that has asked to be recycled will do until it drains. */
+  #destinationFor(index: number): HandlerProxy | undefined {
+    const canTake = (handler: HandlerProxy | undefined): boolean =>
+      handler !== undefined && handler.hasJoined && !handler.isDraining && !handler.link.closed;
+    if (canTake(this.#ready[index])) return this.#ready[index];
+    const others = [...this.running].filter(canTake).sort((a, b) => a.load - b.load);
+    return others.find((handler) => handler.index === index) ?? others[0];
   }
 
   #placeLater(session: CallerSession, metadata: unknown, bytes: number): void {
@@ -117,6 +137,7 @@ export class Handlers {
   }
 
   #prepare(index: number): Life<HandlerThread> {
+    const serial = ++this.starts;
     const own = this.#options.handlerData?.(index);
     const connection = this.#processors?.connect();
     const counters = new Counters();
@@ -131,6 +152,7 @@ export class Handlers {
       leases,
       counters: counters.memory,
       tasks: connection?.start,
+      tracing: this.#tracing,
     };
     let handler: HandlerProxy | undefined;
     this.#liveCounters.add(counters);
@@ -138,14 +160,18 @@ export class Handlers {
       data: start satisfies HandlerStart,
       transfer: [...(own?.transfer ?? []), ...(connection ? [connection.start.main.port] : [])],
       onReady: (thread) => {
-        const warn = (warning: SepalError): void => this.#observer.warn(warning);
-        handler = new HandlerProxy(thread, this.#sessions, { warn, replace: (why) => this.#retire(handler!, why) });
+        handler = new HandlerProxy(thread, serial, this.#sessions, {
+          warn: (warning) => this.#observer.warn(warning),
+          replace: (why) => this.#recycle(handler!, why),
+          moved: (move) => this.moves.add(move),
+          dying: () => this.#stopPlacingOn(handler!),
+        });
         this.#join(handler);
         void thread.ended.then((end) => end === 'set-aside' && connection?.setAside());
       },
       onDown: (reason) => {
         this.running.delete(handler!);
-        if (this.#ready[index] === handler) this.#ready[index] = undefined;
+        this.#stopPlacingOn(handler!);
         handler!.onDown(reason);
       },
       afterExit: () => {
@@ -158,32 +184,41 @@ export class Handlers {
     };
   }
 
-  /** Links the handler to every other, and starts giving it sessions. The main thread keeps no end of those links. */
+  /** Links the handler to every other. The main thread keeps no end of those links. */
   #join(handler: HandlerProxy): void {
     for (const other of this.running) {
       const [near, far] = createLink(linkBound(this.#sessions.limits));
       handler.connect(near);
       other.connect(far);
     }
+    const predecessors = [...this.running].filter(({ index }) => index === handler.index);
     this.running.add(handler);
+    // Until it has joined, its pushes could miss a session. So it waits for that, unless its place is empty.
+    if (predecessors.length === 0) this.#startPlacingOn(handler);
+    void settlesWithin(handler.thread.control.join(), JOIN_TIMEOUT_MS).then(() => {
+      if (handler.thread.isDown) return;
+      handler.hasJoined = true;
+      if (predecessors.length > 0) this.#startPlacingOn(handler);
+      for (const { succeeded } of predecessors) succeeded.resolve();
+      this.moves.retry();
+    });
+  }
+
+  #startPlacingOn(handler: HandlerProxy): void {
     this.#ready[handler.index] = handler;
     for (const place of this.#unplaced) place();
   }
 
-  /** It gets no new sessions. Its replacement starts at once, unless MAX_DRAINING of its index are draining. */
-  #retire(handler: HandlerProxy, why: string): void {
-    const { index, thread } = handler;
-    const { drainTimeoutMs, closeTimeoutMs } = this.#sessions.limits;
-    if (this.#ready[index] !== handler || this.#closing) return;
-    const reason = new SepalError('THREAD_REPLACED', `${thread.name} is being replaced because ${why}`);
+  #stopPlacingOn(handler: HandlerProxy): void {
+    if (this.#ready[handler.index] === handler) this.#ready[handler.index] = undefined;
+  }
+
+  #recycle(handler: HandlerProxy, why: string): void {
+    if (this.#ready[handler.index] !== handler || this.isClosing) return;
+    const reason = new SepalError('THREAD_REPLACED', `${handler.thread.name} is being replaced because ${why}`);
     this.#observer.warn(reason);
-    this.#ready[index] = undefined;
+    this.#stopPlacingOn(handler);
     this.recycled++;
-    void (this.#retiring[index] ??= new PQueue({ concurrency: MAX_DRAINING })).add(async () => {
-      if (thread.isDown || this.#closing) return;
-      this.supervisors[index]!.retire();
-      await handler.drain(drainTimeoutMs);
-      await handler.shutDown(closeTimeoutMs, reason);
-    });
+    this.replacements.recycle(handler, reason);
   }
 }

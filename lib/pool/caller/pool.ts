@@ -1,21 +1,22 @@
 import { channel } from 'node:diagnostics_channel';
 import { EventEmitter } from 'node:events';
-import { onAbort, settlesWithin } from '../../async.js';
+import { checkSignal, onAbort, settlesWithin } from '../../async.js';
 import { invalid, SepalError } from '../../errors.js';
 import { checkOptions } from '../../limits.js';
 import type { PushOutcome } from '../mesh/events.js';
 import { Processors } from '../../compute/main/processors.js';
 import type { CancelResult } from '../../compute/types.js';
+import { type BroadcastAnswer, broadcastTo } from '../../threads/broadcast.js';
 import { sendable } from '../../threads/sendable.js';
 import type { Supervisor, ThreadHealth, ThreadObserver } from '../../threads/supervisor.js';
 import type { ThreadInfo } from '../../threads/thread.js';
-import { checkId, stepIdOf, toBytes, toPayload } from '../arguments.js';
+import { checkId, stepIdOf, toContent, toPayload } from '../arguments.js';
 import { Handlers } from './handlers.js';
-import { closeTimeout, linkBound, type PoolLimits, poolLimits, type PoolOptions } from '../options.js';
+import { closeTimeout, linkBound, poolSettings, type PoolOptions, type PoolSettings } from '../options.js';
 import { Pushes } from './pushes.js';
 import { Sessions } from './sessions.js';
 import { collectStats, type PoolStats } from './stats.js';
-import type { OpenOptions, SendOptions, Session } from '../types.js';
+import type { AttachOptions, Bytes, OpenArguments, OpenOptions, Read, SendOptions, Sent, Session } from '../types.js';
 
 export interface PoolEvents {
   threadReady: [thread: ThreadInfo];
@@ -37,11 +38,14 @@ const started = channel('sepal:pool');
 /** Of the time that `close` has, this much is for sessions to finish. The rest is for `finally` and `teardown`. */
 const DRAIN_SHARE = 0.8;
 
-const OPEN_OPTIONS = ['id', 'metadata', 'signal'];
+const OPEN_OPTIONS = ['id', 'metadata', 'signal', 'keepMs'];
 
-/** A pool of handler threads, each owning its sessions' queues. */
-export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDisposable {
-  readonly limits: Readonly<PoolLimits>;
+/** A pool of handler threads, each owning its sessions' queues. Steps are of the type `In`, and replies `Out`. */
+export class HandlerPool<In = Bytes, Out = Bytes, Metadata = unknown>
+  extends EventEmitter<PoolEvents>
+  implements AsyncDisposable
+{
+  readonly limits: Readonly<PoolSettings>;
   readonly #sessions: Sessions;
   readonly #processors: Processors | undefined;
   readonly #handlers: Handlers;
@@ -49,8 +53,14 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
   #closed: Promise<void> | undefined;
 
   /** Resolves when every thread is ready. If one cannot start, it rejects and leaves nothing running. */
-  static async start(options: PoolOptions): Promise<HandlerPool> {
-    const pool = new HandlerPool(options);
+  static start<In = unknown, Out = unknown, Metadata = unknown>(
+    options: PoolOptions & { messages: 'values' },
+  ): Promise<HandlerPool<In, Out, Metadata>>;
+  static start<In extends Bytes = Bytes, Out extends Bytes = Bytes, Metadata = unknown>(
+    options: PoolOptions,
+  ): Promise<HandlerPool<In, Out, Metadata>>;
+  static async start(options: PoolOptions): Promise<HandlerPool<unknown, unknown>> {
+    const pool = new HandlerPool<unknown, unknown>(options);
     const unwatch = options.signal && onAbort(options.signal, () => void pool.destroy());
     const checkWanted = (): void => {
       if (!options.signal?.aborted) return;
@@ -75,7 +85,7 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
 
   private constructor(options: PoolOptions) {
     super();
-    const limits = (this.limits = Object.freeze(poolLimits(options)));
+    const limits = (this.limits = Object.freeze(poolSettings(options)));
     // Listeners run in a microtask of their own, so one that throws cannot leave the pool half-way through a change.
     const observer: ThreadObserver = {
       ready: (thread) => queueMicrotask(() => this.emit('threadReady', thread)),
@@ -87,40 +97,58 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
     this.#sessions = new Sessions(limits, (error, id) => queueMicrotask(() => this.emit('sessionError', error, id)));
     this.#processors = options.processor === undefined ? undefined : new Processors(options.processor, shared);
     this.#handlers = new Handlers(options, this.#sessions, this.#processors, observer);
-    this.#pushes = new Pushes(this.#sessions, this.#handlers);
+    this.#pushes = new Pushes(this.#sessions, (lane) => this.#handlers.anyFrom(lane));
   }
 
-  /** Resolves when a handler has taken the session. */
-  async open(options: OpenOptions = {}): Promise<Session> {
+  /** Resolves when a handler has taken the session. If the last session with its id is ending, it waits for that. */
+  open(...options: OpenArguments<Metadata>): Promise<Session<In, Out>>;
+  async open(options: OpenOptions = {}): Promise<unknown> {
     this.#checkOpen();
     checkOptions(options, OPEN_OPTIONS);
+    const { id, signal } = options;
+    checkSignal(signal);
     const metadata = sendable('metadata', options.metadata, 'INVALID_ARGUMENT', this.limits.maxPayloadBytes);
+    const untilMs = performance.now() + this.limits.openTimeoutMs;
+    while (id !== undefined && this.#sessions.isEnding(id) && !signal?.aborted) {
+      await this.#sessions.waitForEnd(id, signal, untilMs);
+      this.#checkOpen();
+    }
     const session = this.#sessions.create(options);
     const { opened } = session;
+    const reader = session.readers?.first(signal);
     this.#handlers.place(session, metadata.value, metadata.bytes);
     await opened;
-    return session;
+    if (!reader?.detachedBy) return reader ?? session;
+    session.abort(signal!.reason); // Its caller left before it had the session, so nobody will come back for it.
+    throw reader.detachedBy;
+  }
+
+  /** Gives a session that was opened with `keepMs` to one more reader, whose loop begins after reply number `after`. */
+  async attach(id: string, options: AttachOptions = {}): Promise<Session<In, Out>> {
+    this.#checkOpen();
+    checkOptions(options, ['after', 'signal']);
+    return (await this.#sessions.attach(id, options)) as Session<unknown, unknown> as Session<In, Out>;
   }
 
   /** Offers a step to a session. It waits for the owner's answer, and never for room. */
-  async push(sessionId: string, payload: Uint8Array | string, options?: SendOptions): Promise<PushOutcome> {
+  async push(sessionId: string, payload: Sent<In>, options?: SendOptions): Promise<PushOutcome> {
     this.#checkOpen();
     const id = checkId('The session id', sessionId);
     const stepId = stepIdOf(options);
-    const bytes = toBytes('A payload', payload, this.limits.maxPayloadBytes);
-    return this.#pushes.push(id, stepId, toPayload(bytes, options?.transfer));
+    const content = toContent('A payload', payload, this.limits);
+    return this.#pushes.push(id, stepId, toPayload(content, options?.transfer));
   }
 
   /**
    * Gives a frame to a handler unread. There the module's `identify` names its session and step.
    * Frames with the same `lane` land on the same handler, and so keep their order.
    */
-  async pushFrame(frame: Uint8Array, options?: { lane?: number; transfer?: boolean }): Promise<PushOutcome> {
+  async pushFrame(frame: Read<In>, options?: { lane?: number; transfer?: boolean }): Promise<PushOutcome> {
     this.#checkOpen();
     const lane = options?.lane ?? 0;
     if (!Number.isSafeInteger(lane) || lane < 0) throw invalid('lane', 'an integer from 0', lane);
-    const bytes = toBytes('A frame', frame, this.limits.maxPayloadBytes);
-    return this.#pushes.pushFrame(toPayload(bytes, options?.transfer), lane);
+    const content = toContent('A frame', frame, this.limits);
+    return this.#pushes.pushFrame(toPayload(content, options?.transfer), lane);
   }
 
   /** Cancels the task that was given this `id` in `session.run` or `session.stream`. */
@@ -129,13 +157,21 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
     return this.#processors.cancel(id, options);
   }
 
-  /** Calls `onBroadcast(value)` in the module of every running handler and processor, and waits for them all. */
-  async broadcast(value: unknown): Promise<void> {
+  /** Calls `onBroadcast(value)` in the module of every running handler and processor, and resolves to their answers. */
+  async broadcast<Answer = unknown>(value: unknown): Promise<BroadcastAnswer<Answer>[]> {
     this.#checkOpen();
-    const copy = sendable('The value', value).value;
-    const calls = [...this.#handlers.running].map(({ thread }) => thread.control.broadcast(copy));
-    const results = await Promise.allSettled([...calls, this.#processors?.broadcast(copy)]);
-    for (const result of results) if (result.status === 'rejected') throw result.reason;
+    const handlers = [...this.#handlers.running].sort((a, b) => a.index - b.index).map(({ thread }) => thread);
+    const threads = [...handlers, ...(this.#processors?.threads() ?? [])];
+    return (await broadcastTo(threads, sendable('The value', value).value)) as BroadcastAnswer<Answer>[];
+  }
+
+  /**
+   * Replaces the handler threads one at a time, so that each loads the module afresh. Movable sessions move, and others
+   * finish on their old thread. If a new thread cannot start, this rejects, and the old one goes on serving.
+   */
+  async reload(): Promise<void> {
+    this.#checkOpen();
+    await this.#handlers.replacements.reload();
   }
 
   /** Terminates one thread now, and resolves when it has exited. It is replaced as after any other death. */
@@ -150,7 +186,7 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
   }
 
   stats(): Promise<PoolStats> {
-    return collectStats(this.#sessions, this.#handlers, this.#pushes.counters, this.#processors);
+    return collectStats(this.#sessions, this.#handlers, this.#pushes, this.#processors);
   }
 
   health(): PoolHealth {
@@ -193,6 +229,7 @@ export class HandlerPool extends EventEmitter<PoolEvents> implements AsyncDispos
     for (const session of this.#sessions.byId.values()) session.cancel('POOL_CLOSED');
     const handlersMs = this.#processors ? leftMs() / 2 : leftMs();
     await this.#handlers.stop(handlersMs, new SepalError('POOL_CLOSED', 'The pool closed'));
+    this.#sessions.forgetAll();
     await this.#processors?.close(leftMs());
   }
 }

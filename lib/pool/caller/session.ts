@@ -1,37 +1,29 @@
 import { type Deferred, deferred, noop, onAbort, settlesWithin } from '../../async.js';
 import { messageOf, SepalError } from '../../errors.js';
-import { Fifo } from '../../fifo.js';
-import type { StepId } from '../mesh/events.js';
 import { yieldIfDue } from '../../threads/yield.js';
-import { type Credit, fits } from '../../threads/credit.js';
-import { type Link, ownedBuffer, type Payload } from '../../threads/link.js';
+import type { Credit } from '../../threads/credit.js';
+import { type Content, copyOf } from '../../threads/payload.js';
 import { notCloneable } from '../../threads/sendable.js';
-import { stepIdOf, toBytes, toPayload } from '../arguments.js';
+import { messageIn, stepIdOf, toContent, toPayload } from '../arguments.js';
 import { type EndCode, type Ending, errorOf, packEnding } from '../ending.js';
+import type { ReplyRange } from '../kept-replies.js';
 import type { Leases } from '../leases.js';
-import type { PoolLimits } from '../options.js';
-import type { ToHandler, ToMain } from '../protocol.js';
-import { ReplyQueue } from './reply-queue.js';
+import { linkBound, type PoolSettings } from '../options.js';
 import type { SendOptions, Session } from '../types.js';
+import { Asks } from './asks.js';
+import { Readers } from './readers.js';
+import { ReplyQueue } from './reply-queue.js';
+import { Sends, type StepMessage } from './sends.js';
+import { type OwningHandler, Transit } from './transit.js';
 
 /** The table that a session is listed in. */
 export interface SessionTable {
-  readonly limits: PoolLimits;
+  readonly limits: PoolSettings;
   readonly leases: Leases;
   /** Once for each session. Its slot is freed separately, when its handler has sent ENDED or exited. */
   onEnded(session: CallerSession, ending: Ending, clean: boolean): void;
-}
-
-/** The handler that a session was given to. */
-export interface OwningHandler {
-  readonly index: number;
-  readonly link: Link<ToHandler, ToMain>;
-}
-
-interface WaitingSend extends Deferred<void> {
-  readonly kind: 'STEP' | 'FRAME';
-  readonly stepId: StepId | undefined;
-  readonly payload: ArrayBuffer;
+  /** An ended session's replies are no longer kept. */
+  onForgotten(session: CallerSession): void;
 }
 
 const SENT = Promise.resolve();
@@ -41,34 +33,39 @@ export function abortedBy(id: string, reason: unknown): Ending {
   return new SepalError('SESSION_ABORTED', `Session "${id}" was aborted: ${messageOf(reason)}`, { cause: reason });
 }
 
-/** The caller's end of a session, on the main thread. `end` is the one place where it is released. */
-export class CallerSession implements Session {
+/**
+ * The caller's end of a session, on the main thread. `end` is the one place where it is released.
+ * With `keepMs`, the user never gets this object, but one of its `readers`.
+ */
+export class CallerSession implements Session<unknown, unknown> {
   readonly id: string;
   readonly lease: number;
   readonly stepCredit: Credit;
   readonly replyCredit: Credit;
+  readonly readers: Readers | undefined;
   readonly #table: SessionTable;
-  readonly #replies = new ReplyQueue(
-    (bytes) => this.#replyRead(bytes),
-    () => this.discard('READER_LEFT'),
-  );
-  readonly #waiting = new Fifo<WaitingSend>();
+  readonly #replies: ReplyQueue;
+  readonly #sends: Sends;
   readonly #unwatch: (() => void) | undefined;
-  #waitingBytes = 0;
+  #asks: Asks | undefined;
   #opening: Deferred<void> | undefined = deferred();
   #owner: OwningHandler | undefined;
-  #closing: EndCode | undefined;
+  /** During a move: what is in place of `#owner`, and the handler that it leaves. */
+  #move: { transit: Transit; from: OwningHandler } | undefined;
   #closed: Deferred<void> | undefined;
   #stalled = false;
   #ending: Ending | undefined;
 
-  constructor(table: SessionTable, id: string, lease: number, signal: AbortSignal | undefined) {
+  constructor(table: SessionTable, id: string, lease: number, signal: AbortSignal | undefined, keepMs?: number) {
     this.id = id;
     this.lease = lease;
     this.stepCredit = table.leases.steps(lease);
     this.replyCredit = table.leases.replies(lease);
     this.#table = table;
-    this.#unwatch = signal && onAbort(signal, () => this.abort(signal.reason));
+    this.#replies = new ReplyQueue(id, this);
+    this.#sends = new Sends(lease, this.stepCredit);
+    if (keepMs === undefined) this.#unwatch = signal && onAbort(signal, () => this.abort(signal.reason));
+    else this.readers = new Readers(this, table.limits, keepMs, () => table.onForgotten(this));
   }
 
   get handlerIndex(): number {
@@ -76,15 +73,29 @@ export class CallerSession implements Session {
   }
 
   get queuedSteps(): number {
-    return this.#ending ? 0 : this.stepCredit.entries + this.#waiting.size;
+    return this.#ending ? 0 : this.stepCredit.entries + this.#sends.waiting;
   }
 
-  send(payload: Uint8Array | string, options?: SendOptions): Promise<void> {
+  get lastReply(): number {
+    return this.#replies.lastRead;
+  }
+
+  send(payload: unknown, options?: SendOptions): Promise<void> {
     return this.#send('STEP', payload, options);
   }
 
-  sendFrame(frame: Uint8Array, options?: Pick<SendOptions, 'transfer'>): Promise<void> {
+  sendFrame(frame: unknown, options?: Pick<SendOptions, 'transfer'>): Promise<void> {
     return this.#send('FRAME', frame, options);
+  }
+
+  ask(payload: unknown, options?: SendOptions): Promise<unknown> {
+    try {
+      const asks = (this.#asks ??= new Asks());
+      this.#addStep('ASK', payload, options, asks.next)?.catch(noop); // If it fails, so does the ask.
+      return asks.add();
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
 
   interrupt(): void {
@@ -104,8 +115,8 @@ export class CallerSession implements Session {
     this.discard(abortedBy(this.id, reason));
   }
 
-  [Symbol.asyncIterator](): AsyncIterator<Uint8Array> {
-    return this.#replies;
+  [Symbol.asyncIterator](): AsyncIterator<unknown> {
+    return this.#replies.loop();
   }
 
   /** Lets queued steps run for up to `closeGraceMs`, and then aborts: nobody is left to read the replies. */
@@ -116,9 +127,9 @@ export class CallerSession implements Session {
 
   // The rest is for the pool.
 
-  /** Settles when the owner has taken the session, or refused it. */
+  /** Settles when its first handler has taken the session, or refused it. */
   get opened(): Promise<void> {
-    return this.#opening!.promise;
+    return this.#opening?.promise ?? SENT;
   }
 
   /** Undefined until OPEN is on its way. */
@@ -130,23 +141,32 @@ export class CallerSession implements Session {
     return this.#ending !== undefined;
   }
 
+  get isClosing(): boolean {
+    return this.#sends.closing !== undefined;
+  }
+
   get waitingSends(): number {
-    return this.#waiting.size;
+    return this.#sends.waiting;
   }
 
   get waitingBytes(): number {
-    return this.#waitingBytes;
+    return this.#sends.waitingBytes;
+  }
+
+  get unansweredAsks(): number {
+    return this.#asks?.size ?? 0;
   }
 
   /** The owner's link has room for `bytes`. Returns false if the session ended instead. */
   open(owner: OwningHandler, metadata: unknown, bytes: number): boolean {
+    const { id, lease } = this;
     try {
-      owner.link.sendCharged(bytes, { kind: 'OPEN', lease: this.lease, id: this.id, metadata });
+      owner.link.sendCharged(bytes, { kind: 'OPEN', lease, id, metadata, keeps: this.readers !== undefined });
     } catch (error) {
       this.end(notCloneable('metadata', error));
       return false;
     }
-    this.#owner = owner;
+    this.#setOwner(owner);
     return true;
   }
 
@@ -155,9 +175,20 @@ export class CallerSession implements Session {
     this.#opening = undefined;
   }
 
-  onReply(reply: Uint8Array): void {
+  onReply(reply: Content): void {
     this.#stalled = false;
-    this.#replies.add(reply);
+    if (this.readers) this.readers.add(reply, false);
+    else this.#replies.add(reply);
+  }
+
+  onAnswer(ask: number, reply: Content): void {
+    this.#stalled = false;
+    this.#asks!.answer(ask, messageIn(this.readers ? copyOf(reply) : reply));
+    this.readers?.add(reply, true);
+  }
+
+  onNoAnswer(ask: number, why: 'silent' | 'duplicate'): void {
+    this.#asks!.refuse(ask, this.id, why);
   }
 
   onStalled(): void {
@@ -165,123 +196,108 @@ export class CallerSession implements Session {
     this.#closed?.resolve();
   }
 
-  /** Sends what waits, as far as there is room. */
-  readonly sendWaiting = (): void => {
-    if (this.#waiting.size === 0) return;
-    for (let send; (send = this.#waiting.peek()); this.#waiting.shift()) {
-      const { kind, stepId, payload } = send;
-      const bytes = payload.byteLength;
-      if (!this.#takeRoom(bytes)) return;
-      this.#waitingBytes -= bytes;
-      this.#owner!.link.sendCharged(bytes, { kind, lease: this.lease, stepId, payload });
-      send.resolve();
-    }
-    this.#sendClose();
-  };
+  onStepRoom(): void {
+    this.#sends.sendWaiting();
+  }
+
+  /** A reader has taken a reply that nobody had read, which makes room for another. */
+  onRead(bytes: number): void {
+    // After the end, the slot may belong to another session.
+    if (this.#ending || !this.replyCredit.give(1, bytes)) return;
+    this.#stalled = false;
+    this.#owner!.link.send({ kind: 'REPLY_ROOM', lease: this.lease });
+  }
+
+  onLeave(): void {
+    this.discard('READER_LEFT');
+  }
+
+  askForReplay(after: number): void {
+    this.#owner!.link.send({ kind: 'REPLAY', lease: this.lease, after });
+  }
+
+  /** From here until `endMove`, its old handler gets nothing more, except an abort. */
+  beginMove(): void {
+    const from = this.#owner!;
+    this.#move = { transit: new Transit(from.index, linkBound(this.#table.limits)), from };
+    this.#setOwner(this.#move.transit);
+  }
+
+  /** `next` has been sent the session. There is none if it has ended first. Without a move, this does nothing. */
+  endMove(next: OwningHandler | undefined): void {
+    this.#move?.transit.release(next);
+    this.#move = undefined;
+    if (next) this.#setOwner(next);
+  }
 
   closeInput(why: EndCode): void {
-    if (this.#closing || this.#ending) return;
-    if (!this.#owner) return this.end(why);
-    this.#closing = why;
-    this.#sendClose();
+    if (this.isClosing || this.#ending) return;
+    if (this.#owner) this.#sends.close(why);
+    else this.end(why);
   }
 
   /** Ends the session from this side, and tells its owner. Replies that have arrived stay readable. */
   cancel(ending: Ending): void {
     if (this.#ending) return;
     this.end(ending);
-    this.#owner?.link.send({ kind: 'ABORT', lease: this.lease, ending: packEnding(ending) });
+    const abort = { kind: 'ABORT', lease: this.lease, ending: packEnding(ending) } as const;
+    this.#owner?.link.send(abort);
+    this.#move?.from.link.send(abort); // It may not have packed the session yet.
   }
 
   /** As `cancel`, and drops the replies that have arrived. */
   discard(ending: Ending): void {
-    // Even after a clean end, the reader must learn that replies were dropped.
-    if (this.#ending && this.#replies.size > 0) this.#replies.fail(() => errorOf(ending, this.id));
-    this.#replies.clear();
     this.cancel(ending);
+    const reason = this.#ending === ending ? this.#reason : (): SepalError => errorOf(ending, this.id);
+    (this.readers ?? this.#replies).discard(reason);
   }
 
-  /** The first reason wins. After a `clean` end, the reader's loop ends without an error. */
-  end(ending: Ending, clean = false): void {
+  /** The first reason wins. After a `clean` end, the reader's loop ends without an error. `kept` is from its handler. */
+  end(ending: Ending, clean = false, kept?: ReplyRange): void {
     if (this.#ending) return;
     this.#ending = ending;
     this.#table.leases.revoke(this.lease);
     this.#unwatch?.();
-    this.#owner?.link.stopWaiting(this.sendWaiting);
     this.#opening?.reject(this.#reason());
-    for (let send; (send = this.#waiting.shift());) {
-      send.promise.catch(noop); // The reader gets this error too, so a send that nobody awaits need not crash.
-      send.reject(this.#reason());
-    }
-    this.#waitingBytes = 0;
+    this.#sends.fail(this.#reason);
     this.#closed?.resolve();
     this.#table.onEnded(this, this.#ending, clean);
     // Last, so that `sessionError` is emitted before the reader's loop throws.
-    if (clean) this.#replies.end();
+    this.#asks?.failAll(this.#reason);
+    if (this.readers) this.readers.end(this.#reason, clean, kept);
+    else if (clean) this.#replies.end();
     else this.#replies.fail(this.#reason);
   }
 
   readonly #reason = (): SepalError => (this.#ending = errorOf(this.#ending!, this.id));
 
-  #send(kind: WaitingSend['kind'], payload: unknown, options: SendOptions | undefined): Promise<void> {
+  #setOwner(owner: OwningHandler): void {
+    this.#owner = owner;
+    this.#sends.useLink(owner.link);
+  }
+
+  #send(kind: 'STEP' | 'FRAME', payload: unknown, options: SendOptions | undefined): Promise<void> {
     try {
-      if (this.#ending) throw this.#reason();
-      if (this.#closing) throw errorOf(this.#closing, this.id);
-      const stepId = stepIdOf(options);
-      const bytes = toBytes('A payload', payload, this.#table.limits.maxPayloadBytes);
-      const size = bytes.byteLength;
-      this.#checkWaitingRoom(size); // First, so that a refused payload is never detached.
-      const taken = toPayload(bytes, options?.transfer);
-      if (this.#waiting.size > 0 || !this.#takeRoom(size)) return this.#wait(kind, stepId, taken);
-      this.#owner!.link.sendCharged(size, { kind, lease: this.lease, stepId, payload: taken });
-      return yieldIfDue() ?? SENT;
+      return this.#addStep(kind, payload, options) ?? yieldIfDue() ?? SENT;
     } catch (error) {
       return Promise.reject(error);
     }
   }
 
-  #checkWaitingRoom(size: number): void {
-    const { maxWaitingSends: entries, maxWaitingSendBytes: bytes } = this.#table.limits;
-    if (fits({ entries, bytes }, this.#waiting.size, this.#waitingBytes, size)) return;
-    const waiting = `${this.#waiting.size} sends of ${this.#waitingBytes} bytes waiting`;
-    const limits = 'maxWaitingSends, maxWaitingSendBytes';
-    throw new SepalError('TOO_MANY_SENDS', `Session "${this.id}" already has ${waiting} (${limits}). Await each send.`);
-  }
-
-  #wait(kind: WaitingSend['kind'], stepId: StepId | undefined, payload: Payload): Promise<void> {
-    const send = { kind, stepId, payload: ownedBuffer(payload), ...deferred() };
-    this.#waiting.push(send);
-    this.#waitingBytes += payload.byteLength;
-    return send.promise;
-  }
-
-  /** After a false answer, `sendWaiting` is called when it is worth asking again. */
-  #takeRoom(bytes: number): boolean {
-    const { link } = this.#owner!;
-    while (this.stepCredit.fitsOrWait(bytes)) {
-      if (!link.hasRoom(bytes)) {
-        link.whenRoom(bytes, this.sendWaiting);
-        return false;
-      }
-      if (this.stepCredit.take(bytes)) return true; // It fails if a push took the room since the check.
-    }
-    return false;
-  }
-
-  #sendClose(): void {
-    if (!this.#closing) return;
-    this.#owner!.link.send({
-      kind: 'CLOSE',
-      lease: this.lease,
-      why: this.#closing,
-      stepsFollow: this.#waiting.size > 0,
-    });
-  }
-
-  #replyRead(bytes: number): void {
-    // After the end, the slot may belong to another session.
-    if (this.#ending || !this.replyCredit.give(1, bytes)) return;
-    this.#stalled = false;
-    this.#owner!.link.send({ kind: 'REPLY_ROOM', lease: this.lease });
+  #addStep(
+    kind: StepMessage['kind'],
+    message: unknown,
+    options: SendOptions | undefined,
+    ask = 0,
+  ): Promise<void> | undefined {
+    const { id, lease } = this;
+    const { limits } = this.#table;
+    if (this.#ending) throw this.#reason();
+    if (this.#sends.closing) throw errorOf(this.#sends.closing, id);
+    const stepId = stepIdOf(options);
+    const content = toContent('A payload', message, limits);
+    this.#sends.checkRoomToWait(id, content.byteLength, limits); // First, so that a refused payload is never detached.
+    const payload = toPayload(content, options?.transfer);
+    return this.#sends.add(kind === 'ASK' ? { kind, lease, stepId, payload, ask } : { kind, lease, stepId, payload });
   }
 }

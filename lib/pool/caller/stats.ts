@@ -7,7 +7,7 @@ import type { HandlerGauges } from '../handler/thread.js';
 import type { HandlerProxy } from './handler-proxy.js';
 import type { Handlers } from './handlers.js';
 import type { SessionGauges, Sessions } from './sessions.js';
-import type { Counters } from '../counters.js';
+import type { Pushes } from './pushes.js';
 
 /** What is held now, summed over all threads. Every one is zero in a pool at rest with no session. */
 export type Gauges = SessionGauges &
@@ -35,6 +35,8 @@ export interface PoolStats {
   /** One for each running thread, so an index appears twice while one is drained beside its replacement. */
   handlers: { index: number; sessions: number; gauges: HandlerGauges | undefined }[];
   recycledHandlers: number;
+  /** How often a session has moved to another thread. */
+  moves: number;
   scheduler: SchedulerStats | undefined;
 }
 
@@ -43,6 +45,9 @@ const ANSWER_TIMEOUT_MS = 2000;
 const NO_GAUGES: HandlerGauges = {
   ownedSessions: 0,
   rememberedStepIds: 0,
+  keptReplies: 0,
+  keptReplyBytes: 0,
+  movingSessions: 0,
   lingering: 0,
   zombies: 0,
   replyLinkEntries: 0,
@@ -51,6 +56,8 @@ const NO_GAUGES: HandlerGauges = {
   unsentAnnouncements: 0,
   heldPushes: 0,
   heldPushBytes: 0,
+  delayedPushes: 0,
+  delayedPushBytes: 0,
   unansweredPushes: 0,
   unansweredPushBytes: 0,
 };
@@ -67,7 +74,7 @@ async function gaugesOf(handler: HandlerProxy): Promise<HandlerGauges | undefine
 export async function collectStats(
   sessions: Sessions,
   handlers: Handlers,
-  mainCounters: Counters,
+  pushes: Pushes,
   processors: Processors | undefined,
 ): Promise<PoolStats> {
   const running = [...handlers.running].sort((a, b) => a.index - b.index);
@@ -75,8 +82,10 @@ export async function collectStats(
   const scheduler = processors?.stats();
 
   const gauges: Gauges = {
-    ...sessions.gauges(),
     ...NO_GAUGES,
+    ...sessions.gauges(),
+    delayedPushes: pushes.delayed,
+    delayedPushBytes: pushes.delayedBytes,
     stepLinkEntries: 0,
     stepLinkBytes: 0,
     silentHandlers: 0,
@@ -96,7 +105,7 @@ export async function collectStats(
   });
 
   const counters = handlers.counters();
-  counters.addAll(mainCounters);
+  counters.addAll(pushes.counters);
   return {
     gauges,
     sessions: { opened: sessions.openCount, ended: { ...sessions.endCounts } },
@@ -114,6 +123,7 @@ export async function collectStats(
     },
     handlers: running.map(({ index, load }, i) => ({ index, sessions: load, gauges: answers[i] })),
     recycledHandlers: handlers.recycled,
+    moves: handlers.moves.count,
     scheduler,
   };
 }

@@ -1,104 +1,136 @@
 import { performance } from 'node:perf_hooks'; // The global is a getter, and this file reads it for every step.
-import { noop } from '../../async.js';
 import { fieldOf, isSepalError, messageOf, SepalError, show, toSepalError } from '../../errors.js';
 import type { PushOutcome, StepId } from '../mesh/events.js';
-import type { Mesh } from '../mesh/mesh.js';
-import type { TaskClient } from '../../compute/handler/client.js';
 import type { SessionTasks } from '../../compute/handler/session-tasks.js';
-import type { ReserveOptions, RunOptions } from '../../compute/types.js';
-import { yieldIfDue, resolveFairly } from '../../threads/yield.js';
+import { yieldIfDue } from '../../threads/yield.js';
 import type { Credit } from '../../threads/credit.js';
-import type { Link } from '../../threads/link.js';
-import { checkId, stepIdOf, toBytes, toPayload } from '../arguments.js';
+import type { Content } from '../../threads/payload.js';
+import { toParcel } from '../../threads/sendable.js';
 import { type EndCode, type Ending, errorOf, idTaken, packEnding } from '../ending.js';
-import type { Leases } from '../leases.js';
-import type { PoolLimits } from '../options.js';
-import type { ToHandler, ToMain } from '../protocol.js';
+import type { PackedSession } from '../protocol.js';
+import type { ValueHandler } from '../types.js';
+import type { Owner } from './owner.js';
+import { ReplySender } from './replies.js';
 import { StepIds } from './step-ids.js';
 import { LazySignal, QueuedStep, StepQueue } from './step-queue.js';
-import type { Counters } from '../counters.js';
-import type { Handler, HandlerSession, SendOptions, Step } from '../types.js';
+import { SessionView, type Viewed } from './view.js';
 
-/** What the sessions of one handler thread share. */
-export interface Owner {
-  readonly index: number;
-  readonly limits: PoolLimits;
-  readonly leases: Leases;
-  readonly counters: Counters;
-  readonly main: Link<ToMain, ToHandler>;
-  readonly mesh: Mesh;
-  readonly tasks: TaskClient | undefined;
-  /** Once for each session. Its handler may still be running. */
-  onEnded(session: OwnedSession): void;
-  warn(warning: SepalError): void;
-}
+export type AnyHandler = ValueHandler<unknown, unknown>;
+
+/** What a session begins with on this thread. One that has moved here has the rest of a PackedSession too. */
+export type SessionStart = Pick<PackedSession, 'id' | 'metadata' | 'kept'> & Partial<PackedSession>;
+
+/** The copies of the user's values that go with a session. */
+export type Belongings = Pick<PackedSession, 'metadata' | 'state'>;
 
 const MAX_CLAIMS = 16;
 
-/** A session on the thread that owns it. It runs the handler, and `end` is the one place where it is released. */
-export class OwnedSession {
+/** Whether a handler threw only because its session moves: the reason itself, or an error that it caused. */
+const isFromMove = (thrown: unknown): boolean =>
+  [thrown, fieldOf(thrown, 'cause')].some((error) => fieldOf(error, 'code') === 'SESSION_MOVED');
+
+/** A session on the thread that owns it. It is released either by `end`, or by `handOver` and then `settle`. */
+export class OwnedSession implements Viewed {
   readonly id: string;
   readonly lease: number;
   /** The sequence number of its open. No other session of the pool has it. */
   readonly number: number;
-  readonly steps = new StepQueue((bytes) => this.#recordProgress(bytes));
+  readonly metadata: unknown;
+  readonly steps: StepQueue;
   readonly stepIds: StepIds;
+  readonly replies: ReplySender;
+  state: unknown;
+  unansweredPushes = 0;
+  activeAtMs: number;
   readonly #owner: Owner;
-  readonly #view: SessionView;
   readonly #stepCredit: Credit;
-  readonly #replyCredit: Credit;
-  readonly #openedAtMs = performance.now();
+  readonly #openedAtMs: number;
   readonly #claims: [id: string, sequence: number][] = [];
-  #activeAtMs = this.#openedAtMs;
+  /** Of the handler's latest call. */
+  #view: SessionView | undefined;
   #tasks: SessionTasks | undefined;
   #closing: EndCode | undefined;
   #ending: Ending | undefined;
-  /** Set while a reply waits for room. */
-  #resume: (() => void) | undefined;
+  #hasReturned = false;
+  /** Set once its belongings have been copied for a move. What it began after that could not go with it. */
+  #sealedBy: SepalError | undefined;
 
-  constructor(owner: Owner, lease: number, id: string, metadata: unknown) {
-    this.id = id;
+  constructor(owner: Owner, lease: number, start: SessionStart) {
+    const nowMs = performance.now();
+    this.id = start.id;
     this.lease = lease;
-    this.number = owner.leases.nextSequence();
-    this.stepIds = new StepIds(owner.limits.maxRememberedStepIds);
+    this.number = start.number ?? owner.leases.nextSequence();
+    this.metadata = start.metadata;
+    this.state = start.state;
+    this.steps = new StepQueue(this.#recordProgress, (ask) => this.#refuseAsk(ask, 'silent'), start.steps);
+    this.stepIds = new StepIds(owner.limits.maxRememberedStepIds, start.stepIds);
+    this.replies = new ReplySender(owner, lease, start.kept, this.#recordProgress);
+    this.activeAtMs = nowMs - (start.quietMs ?? 0);
     this.#owner = owner;
     this.#stepCredit = owner.leases.steps(lease);
-    this.#replyCredit = owner.leases.replies(lease);
-    this.#view = new SessionView(this, owner, metadata);
+    this.#openedAtMs = nowMs - (start.ageMs ?? 0);
+    this.#closing = start.closing;
+    if (start.inputHasEnded) this.steps.end();
   }
 
   get hasEnded(): boolean {
     return this.#ending !== undefined;
   }
 
-  /** Settles when the handler has finished, its `finally` included. It never rejects. */
-  async run(handler: Handler): Promise<void> {
+  /** Takes its ids and its share of a processor, and tells the main thread. Returns a promise if that takes a while. */
+  open({ claims = [[this.id, this.number]], hold }: SessionStart): Promise<void> | undefined {
+    const confirm = (): void => {
+      if (!this.#ending) this.#owner.main.send({ kind: 'OPENED', lease: this.lease });
+    };
+    const arrived = hold && this.tasks().arrive(hold).then(confirm);
     try {
-      this.claim(this.id, this.number);
-      this.#owner.main.send({ kind: 'OPENED', lease: this.lease });
-      const result = handler(this.#view);
-      const replies = result instanceof Promise ? (((await result) ?? []) as string[]) : result;
+      for (const [id, sequence] of claims) this.claim(id, sequence);
+    } catch (error) {
+      this.end(error as SepalError);
+    }
+    if (!arrived) confirm();
+    return arrived;
+  }
+
+  /**
+   * Calls the handler, and resolves when that has finished, its `finally` included. It never rejects.
+   * True if the handler returned for a move. It must then be called again, here or elsewhere, even if only to see the end.
+   */
+  async call(handler: AnyHandler, resumed: boolean): Promise<boolean> {
+    const view = (this.#view = new SessionView(this, this.#owner, resumed));
+    this.steps.resume();
+    if (this.#ending) LazySignal.fire(view, this.#reason);
+    try {
+      const result = handler(view);
+      const replies = result instanceof Promise ? (((await result) ?? []) as unknown[]) : result;
       if (typeof replies !== 'object')
         throw new TypeError(`A handler must return an async iterable, not ${show(replies)}`);
       for await (const reply of replies) {
+        const ask = this.steps.takeAsk();
         const turn = yieldIfDue();
         if (turn) await turn;
         // Always awaited: the reply then leaves before the handler goes on to compute the next.
-        await this.#reply(reply);
+        await this.replies.send(reply, ask);
         if (this.#ending) break;
       }
+      if (view.moving) return true;
+      this.#hasReturned = true;
+      this.steps.giveUpAsk();
       this.end(this.#closing && this.steps.isExhausted ? this.#closing : 'HANDLER_RETURNED', true);
     } catch (thrown) {
+      if (view.moving && isFromMove(thrown)) return true;
+      this.#hasReturned = true;
       if (!this.#ending) this.end(toSepalError(thrown, 'HANDLER_FAILED'));
       else if (!isSepalError(thrown) && fieldOf(thrown, 'name') !== 'AbortError') {
         const message = `The handler of session "${this.id}" threw after the session ended: ${messageOf(thrown)}`;
         this.#owner.warn(new SepalError('HANDLER_FAILED', message, { cause: thrown }));
       }
     }
+    return false;
   }
 
   claim(id: string, sequence = this.#owner.leases.nextSequence()): void {
-    if (this.#ending) throw this.#reason();
+    this.#checkUsable();
     if (this.#claims.some(([claimed]) => claimed === id)) return;
     if (this.#claims.length === MAX_CLAIMS)
       throw new SepalError('INVALID_ARGUMENT', `A session may have ${MAX_CLAIMS} ids`);
@@ -107,18 +139,19 @@ export class OwnedSession {
   }
 
   /** The main thread has already counted this step against the queue's bound. */
-  receiveSend(stepId: StepId | undefined, payload: Uint8Array): void {
-    if (this.stepIds.check(stepId, false) === 'fresh') return this.#enqueue(stepId, payload, false);
+  receiveSend(stepId: StepId | undefined, content: Content, ask?: number): void {
+    if (this.stepIds.check(stepId, false) === 'fresh') return this.#enqueue(stepId, content, false, ask);
     this.#owner.counters.add('duplicateSteps');
-    this.#recordProgress(payload.byteLength);
+    this.#recordProgress(content.byteLength);
+    if (ask !== undefined) this.#refuseAsk(ask, 'duplicate');
   }
 
-  receivePush(stepId: StepId | undefined, payload: Uint8Array): PushOutcome {
+  receivePush(stepId: StepId | undefined, content: Content): PushOutcome {
     if (this.steps.hasEnded) return 'unknown-session';
     const verdict = this.stepIds.check(stepId, true);
     if (verdict !== 'fresh') return verdict;
-    if (!this.#stepCredit.take(payload.byteLength)) return 'queue-full';
-    this.#enqueue(stepId, payload, true);
+    if (!this.#stepCredit.take(content.byteLength)) return 'queue-full';
+    this.#enqueue(stepId, content, true, undefined);
     return 'delivered';
   }
 
@@ -128,18 +161,16 @@ export class OwnedSession {
     if (!stepsFollow) this.steps.end();
   }
 
+  interrupt(): void {
+    this.#owner.tracer.runListeners(this, () => this.steps.interrupt());
+  }
+
   touch(): void {
     if (!this.#closing) this.#recordProgress();
   }
 
-  readonly resume = (): void => {
-    const resume = this.#resume;
-    this.#resume = undefined;
-    resume?.();
-  };
-
   tasks(): SessionTasks {
-    if (this.#ending) throw this.#reason();
+    this.#checkUsable();
     if (!this.#owner.tasks) throw new SepalError('NO_PROCESSOR', 'This pool was started without a `processor`');
     return (this.#tasks ??= this.#owner.tasks.attach(this));
   }
@@ -147,14 +178,22 @@ export class OwnedSession {
   /** Ends the session if it has passed a time limit. */
   checkLimits(nowMs: number): void {
     const { lifetimeMs, idleTimeoutMs, closeGraceMs } = this.#owner.limits;
-    const stalled = this.#resume !== undefined;
+    const stalled = this.replies.isStalled;
     // A running task counts as activity, unless the reader is stalled: a stream could then hold a processor for ever.
-    if (this.#tasks?.busy && !stalled) this.#activeAtMs = nowMs;
-    const quietMs = nowMs - this.#activeAtMs;
+    if (this.#tasks?.busy && !stalled) this.activeAtMs = nowMs;
+    const quietMs = nowMs - this.activeAtMs;
     if (nowMs - this.#openedAtMs >= lifetimeMs) this.end('LIFETIME_EXCEEDED');
+    else if (!this.#view || this.#view.moving)
+      return; // It is the pool that keeps it waiting.
     else if (quietMs >= idleTimeoutMs && (stalled || !(this.steps.isRunning || this.#closing)))
       this.end('IDLE_TIMEOUT');
     else if (quietMs >= closeGraceMs && this.#closing && !stalled) this.end('CLOSE_TIMEOUT');
+  }
+
+  /** For an end that the main thread chose. It has no more use for the kept replies. */
+  abort(ending: Ending): void {
+    this.replies.stop();
+    this.end(ending);
   }
 
   /** The first reason wins. After a `clean` end, the reader's loop ends without an error. */
@@ -162,118 +201,95 @@ export class OwnedSession {
     if (this.#ending) return;
     this.#ending = ending;
     const owner = this.#owner;
-    owner.leases.revoke(this.lease);
+    const { lease } = this;
+    const lingers = !this.#hasReturned;
+    const kept = this.replies.kept?.all();
+    owner.leases.revoke(lease);
     for (const [id, sequence] of this.#claims) owner.mesh.router.release(id, sequence);
-    owner.main.stopWaiting(this.resume);
-    owner.onEnded(this);
-    owner.main.send({ kind: 'ENDED', lease: this.lease, ending: packEnding(ending), clean });
+    this.replies.stop();
+    owner.onEnded(lease, this.id, lingers);
+    owner.main.send({ kind: 'ENDED', lease, ending: packEnding(ending), clean, lingers, kept });
     // What follows can run the user's code, which must find the session already gone.
-    this.#tasks?.end(this.#reason());
-    LazySignal.fire(this.#view, this.#reason);
-    this.steps.abort(this.#reason);
-    this.resume();
+    owner.tracer.runListeners(this, () => {
+      this.#tasks?.end(this.#reason());
+      if (this.#view) LazySignal.fire(this.#view, this.#reason);
+      this.steps.abort(this.#reason);
+    });
+  }
+
+  // The stages of a move, in order. `Departures` says when each may begin.
+
+  /** Between two steps: the handler's loop throws, and steps queue up. */
+  pause(reason: SepalError): void {
+    this.#view!.moving = true;
+    this.steps.pause(reason);
+    this.#owner.tracer.runListeners(this, () => LazySignal.fire(this.#view!, () => reason));
+  }
+
+  /** Until it is, a push from its next thread could overtake one from this, or a task's output would be lost. */
+  get isAtRest(): boolean {
+    return this.unansweredPushes === 0 && (this.#tasks?.isAtRest ?? true);
+  }
+
+  /** Throws, and changes nothing, if a value cannot be sent. */
+  seal(reason: SepalError): Belongings {
+    const { maxPayloadBytes } = this.#owner.limits;
+    const state = toParcel('session.state', this.state, maxPayloadBytes).value;
+    const metadata = toParcel('session.metadata', this.metadata, maxPayloadBytes).value;
+    this.#sealedBy = reason;
+    return { state, metadata };
+  }
+
+  /** Once nothing more is on its way to this thread for the session. */
+  handOver({ metadata, state }: Belongings): PackedSession {
+    const nowMs = performance.now();
+    const packed = {
+      id: this.id,
+      number: this.number,
+      metadata,
+      state,
+      claims: this.#claims,
+      steps: this.steps.pack(),
+      stepIds: this.stepIds.pack(),
+      kept: this.replies.kept?.all(),
+      hold: this.#tasks?.hold,
+      closing: this.#closing,
+      inputHasEnded: this.steps.hasEnded,
+      ageMs: nowMs - this.#openedAtMs,
+      quietMs: nowMs - this.activeAtMs,
+    };
+    this.#ending = this.#sealedBy;
+    this.replies.stop();
+    this.#owner.onMoved(this.lease);
+    return packed;
+  }
+
+  /** Its next handler has taken it, or it has ended on the way. */
+  settle(): void {
+    this.#tasks?.leave(this.#reason());
   }
 
   readonly #reason = (): SepalError => (this.#ending = errorOf(this.#ending!, this.id));
 
-  #enqueue(stepId: StepId | undefined, payload: Uint8Array, pushed: boolean): void {
-    this.stepIds.record(stepId, pushed);
-    this.#owner.counters.add(pushed ? 'pushedSteps' : 'sentSteps');
-    this.steps.add(new QueuedStep(payload, stepId, pushed));
-  }
-
-  #recordProgress(freedBytes?: number): void {
-    this.#activeAtMs = performance.now();
+  readonly #recordProgress = (freedBytes?: number): void => {
+    this.activeAtMs = performance.now();
     if (freedBytes !== undefined && this.#stepCredit.give(1, freedBytes)) {
       this.#owner.main.send({ kind: 'STEP_ROOM', lease: this.lease });
     }
+  };
+
+  #checkUsable(): void {
+    if (this.#ending) throw this.#reason();
+    if (this.#sealedBy) throw this.#sealedBy;
   }
 
-  #reply(reply: unknown): Promise<void> | undefined {
-    if (this.#ending) return undefined;
-    const { main, limits } = this.#owner;
-    let bytes: Uint8Array;
-    try {
-      bytes = toBytes('A reply', reply, limits.maxPayloadBytes);
-    } catch (cause) {
-      throw new SepalError('HANDLER_FAILED', messageOf(cause), { cause }); // Not the caller's fault, so not a 4xx.
-    }
-    const size = bytes.byteLength;
-    this.#activeAtMs = performance.now();
-    if (!this.#replyCredit.fitsOrWait(size)) main.send({ kind: 'STALLED', lease: this.lease });
-    else if (main.hasRoom(size)) {
-      this.#replyCredit.take(size);
-      main.sendCharged(size, { kind: 'REPLY', lease: this.lease, payload: bytes });
-      return undefined;
-    } else main.whenRoom(size, this.resume);
-    // Retried inside the callback, not after an await, so that no other session takes the link's room first.
-    return new Promise((resolve, reject) => {
-      this.#resume = (): void => {
-        try {
-          resolve(this.#reply(bytes));
-        } catch (error) {
-          reject(error);
-        }
-      };
-    });
-  }
-}
-
-/** All that a handler sees of its session. */
-class SessionView extends LazySignal implements HandlerSession {
-  readonly id: string;
-  readonly handlerIndex: number;
-  readonly metadata: unknown;
-  readonly #session: OwnedSession;
-  readonly #owner: Owner;
-
-  constructor(session: OwnedSession, owner: Owner, metadata: unknown) {
-    super();
-    this.id = session.id;
-    this.handlerIndex = owner.index;
-    this.metadata = metadata;
-    this.#session = session;
-    this.#owner = owner;
+  #enqueue(stepId: StepId | undefined, content: Content, pushed: boolean, ask: number | undefined): void {
+    this.stepIds.record(stepId, pushed);
+    this.#owner.counters.add(pushed ? 'pushedSteps' : 'sentSteps');
+    this.steps.add(new QueuedStep(content, stepId, pushed, ask));
   }
 
-  [Symbol.asyncIterator](): AsyncIterator<Step> {
-    return this.#session.steps;
-  }
-
-  push(sessionId: string, payload: Uint8Array | string, options?: SendOptions): Promise<PushOutcome> {
-    const { mesh, counters, limits } = this.#owner;
-    return new Promise((resolve) => {
-      const id = checkId('The session id', sessionId);
-      const stepId = stepIdOf(options);
-      const bytes = toPayload(toBytes('A payload', payload, limits.maxPayloadBytes), options?.transfer);
-      counters.add('sent');
-      mesh.push(id, stepId, bytes, (outcome) => {
-        counters.add(outcome);
-        resolveFairly(resolve, outcome);
-      });
-    });
-  }
-
-  claim(id: string): void {
-    this.#session.claim(checkId('id', id));
-  }
-
-  /** A handler may start a task and await it later. If its caller leaves meanwhile, that must not end the thread. */
-  run<Output>(input: unknown, options?: RunOptions): Promise<Output> {
-    try {
-      return this.#session.tasks().run<Output>(input, options);
-    } catch (error) {
-      const refused = Promise.reject(error);
-      if (this.#session.hasEnded) refused.catch(noop);
-      return refused;
-    }
-  }
-
-  stream<Part>(input: unknown, options?: RunOptions): AsyncIterable<Part> {
-    return this.#session.tasks().stream<Part>(input, options);
-  }
-
-  async reserve(bytes: number, options?: ReserveOptions): Promise<void> {
-    return this.#session.tasks().reserve(bytes, options);
+  #refuseAsk(ask: number, why: 'silent' | 'duplicate'): void {
+    this.#owner.main.send({ kind: 'NO_ANSWER', lease: this.lease, ask, why });
   }
 }

@@ -1,4 +1,5 @@
 import type { StepId } from '../mesh/events.js';
+import type { PackedStepIds } from '../protocol.js';
 
 /** Which steps of one session have been taken, in bounded memory. */
 export class StepIds {
@@ -10,10 +11,17 @@ export class StepIds {
   #sent: Set<string> | undefined;
   /** Points at the oldest of `#sent`. It is kept because a new iterator would pass every deleted entry again. */
   #oldest: Iterator<string, undefined> | undefined;
+  #hasForgotten = false;
 
   /** Remembers up to `limit` strings that were sent, and as many that were pushed. */
-  constructor(limit: number) {
+  constructor(limit: number, packed?: PackedStepIds) {
     this.#limit = limit;
+    if (packed)
+      ({ next: this.#next, pushed: this.#pushed, sent: this.#sent, hasForgotten: this.#hasForgotten } = packed);
+  }
+
+  pack(): PackedStepIds {
+    return { next: this.#next, pushed: this.#pushed, sent: this.#sent, hasForgotten: this.#hasForgotten };
   }
 
   get remembered(): number {
@@ -28,7 +36,7 @@ export class StepIds {
     }
     if (this.#pushed?.has(id) || this.#sent?.has(id)) return 'duplicate';
     // A push is refused if it could repeat a forgotten id, or if there is no room to remember it.
-    const cannotTrack = this.#oldest !== undefined || this.#pushed?.size === this.#limit;
+    const cannotTrack = this.#hasForgotten || this.#pushed?.size === this.#limit;
     return pushed && cannotTrack ? 'out-of-order' : 'fresh';
   }
 
@@ -39,7 +47,9 @@ export class StepIds {
     else if (pushed) (this.#pushed ??= new Set()).add(id);
     else {
       const sent = (this.#sent ??= new Set()).add(id);
-      if (sent.size > this.#limit) sent.delete((this.#oldest ??= sent.values()).next().value!);
+      if (sent.size <= this.#limit) return;
+      sent.delete((this.#oldest ??= sent.values()).next().value!);
+      this.#hasForgotten = true;
     }
   }
 }

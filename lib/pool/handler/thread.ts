@@ -1,174 +1,208 @@
-import { deferred, type Deferred, settlesWithin } from '../../async.js';
-import { fieldOf, SepalError, show, toSepalError } from '../../errors.js';
+import { fieldOf, invalid, messageOf, SepalError, show, toSepalError } from '../../errors.js';
 import { PUSH_OUTCOMES, type PushOutcome, type StepId } from '../mesh/events.js';
 import { Mesh } from '../mesh/mesh.js';
 import type { MeshGauges, RouterHost } from '../mesh/router.js';
 import { TaskClient } from '../../compute/handler/client.js';
+import { packAnswer, type PackedAnswer } from '../../threads/broadcast.js';
 import { packError } from '../../threads/clone.js';
+import { die } from '../../threads/fatal.js';
 import { whenHeapAbove } from '../../threads/heap.js';
 import { Link, type LinkEnd, type Received } from '../../threads/link.js';
 import type { UserModule } from '../../threads/module.js';
+import type { Content } from '../../threads/payload.js';
 import { flushOutput } from '../../threads/stdio.js';
-import { checkId, checkStepId } from '../arguments.js';
+import { checkId, checkStepId, messageIn } from '../arguments.js';
 import { idTaken, unpackEnding } from '../ending.js';
 import { Leases } from '../leases.js';
-import { linkBound, type PoolLimits } from '../options.js';
-import { OwnedSession, type Owner } from './session.js';
-import type { HandlerStart, ToHandler, ToMain } from '../protocol.js';
+import { linkBound } from '../options.js';
+import type { Owner } from './owner.js';
+import type { AnyHandler, SessionStart } from './session.js';
+import { type OwnedGauges, OwnedSessions } from './sessions.js';
+import { suspectsAmong, Tracer } from './uncaught.js';
+import type { HandlerStart, ToHandler } from '../protocol.js';
 import { Counters } from '../counters.js';
-import type { FrameIdentity, Handler } from '../types.js';
+import type { FrameIdentity } from '../types.js';
 
-export interface HandlerModule extends UserModule<Handler> {
-  readonly identify?: (frame: Uint8Array, pushed: boolean) => FrameIdentity | undefined;
+export interface HandlerModule extends UserModule<AnyHandler> {
+  readonly identify?: (frame: unknown, pushed: boolean) => FrameIdentity | undefined;
+  readonly movable?: boolean;
 }
 
-export interface HandlerGauges extends MeshGauges {
-  ownedSessions: number;
-  rememberedStepIds: number;
-  /** Sessions that have ended while their handler is still running. It includes the zombies. */
-  lingering: number;
-  zombies: number;
+export interface HandlerGauges extends OwnedGauges, MeshGauges {
   /** Replies on their way to the main thread. */
   replyLinkEntries: number;
   replyLinkBytes: number;
 }
 
 const WARNING_BYTES = 1024;
+/** How long a thread that has had an uncaught error lives on, for its handlers' `finally`. */
+const CLEAN_UP_MS = 2000;
+const NOTHING_KEPT = { after: 0, replies: [] };
 
-/** One handler thread: it owns its sessions, and serves the main thread's link and the mesh. */
-export class HandlerThread implements Owner, RouterHost {
-  readonly index: number;
-  readonly limits: PoolLimits;
-  readonly leases: Leases;
-  readonly counters: Counters;
-  readonly main: Link<ToMain, ToHandler>;
-  readonly mesh: Mesh;
-  readonly tasks: TaskClient | undefined;
+/** One handler thread: it serves the main thread's link and the mesh, for the sessions that it owns. */
+export class HandlerThread implements RouterHost {
+  readonly #owner: Owner;
   readonly #module: HandlerModule;
-  readonly #sessions = new Map<number, OwnedSession>();
-  /** Ended sessions whose handler still runs, by lease, oldest first. Only ids, so the sessions can be collected. */
-  readonly #lingering = new Map<number, { id: string; sinceMs: number }>();
-  /** Leases that have moved here from `#lingering`, after `zombieAfterMs`. */
-  readonly #zombies = new Set<number>();
+  readonly #sessions: OwnedSessions;
   readonly #sweepMs: number;
   #sweeper: NodeJS.Timeout | undefined;
-  #allReturned: Deferred<void> | undefined;
   #askedToBeReplaced = false;
+  #isDying = false;
   #sweeps = 0;
 
   constructor(start: HandlerStart, module: HandlerModule, link: LinkEnd) {
     const { limits } = start;
-    this.index = start.index;
-    this.limits = limits;
-    this.leases = new Leases(start.leases, limits);
-    this.counters = new Counters(start.counters);
-    this.main = new Link(link, (message) => this.#receive(message));
+    const { movable = false } = module;
+    if (typeof movable !== 'boolean') throw invalid('Its export movable', 'true or false', movable);
     const held = { entries: limits.maxHeldPushes, bytes: limits.maxHeldPushBytes };
-    this.mesh = new Mesh(this, { link: linkBound(limits), held, holdMs: limits.holdPushMs });
-    this.tasks = start.tasks && new TaskClient(start.tasks);
+    const counters = new Counters(start.counters);
+    this.#owner = {
+      index: start.index,
+      limits,
+      leases: new Leases(start.leases, limits),
+      counters,
+      main: new Link(link, (message) => this.#receive(message)),
+      mesh: new Mesh(this, { link: linkBound(limits), held, holdMs: limits.holdPushMs }),
+      tasks: start.tasks && new TaskClient(start.tasks),
+      tracer: new Tracer(start.tracing),
+      onEnded: (lease, id, lingers) => this.#sessions.onEnded(lease, id, lingers),
+      onMoved: (lease) => void this.#sessions.byLease.delete(lease),
+      warn: (warning) => this.warn(warning),
+    };
     this.#module = module;
+    this.#sessions = new OwnedSessions(this.#owner, module.default);
     this.#sweepMs =
       Math.min(limits.idleTimeoutMs, limits.lifetimeMs, limits.closeGraceMs, limits.zombieAfterMs, 4000) / 4;
-    // The count of sweeps tells `whenHeapAbove` whether the thread has worked: sweeps run only while there are sessions.
+    if (movable) this.#owner.main.send({ kind: 'MOVABLE' });
+    // Sweeps count as work too, because they run only while there are sessions.
+    const work = (): number => this.#sweeps + counters.get('sentSteps') + counters.get('pushedSteps');
     const tooLarge = `it holds over ${limits.recycleAboveBytes} bytes (recycleAboveBytes)`;
-    whenHeapAbove(
-      limits.recycleAboveBytes,
-      () => this.#sweeps,
-      () => this.#askToBeReplaced(tooLarge),
-    );
+    whenHeapAbove(limits.recycleAboveBytes, work, () => this.#askToBeReplaced(tooLarge));
+  }
+
+  /** Ends the session whose code it came from. If that is not known, all of them clean up, and the thread dies. */
+  onUncaught(thrown: unknown): void {
+    if (this.#isDying) return;
+    const { origin } = this.#owner.tracer;
+    const { byLease, lingering } = this.#sessions;
+    if (origin) {
+      const message = `The code of session "${origin.id}" had an uncaught error: ${messageOf(thrown)}`;
+      const error = Object.assign(new SepalError('HANDLER_FAILED', message, { cause: thrown }), {
+        sessionId: origin.id,
+      });
+      const session = byLease.get(origin.lease);
+      return session ? session.end(error) : this.warn(error);
+    }
+    this.#isDying = true;
+    this.#owner.tracer.traceAll();
+    const note = suspectsAmong(byLease.values());
+    const message = `Handler ${this.#owner.index} died: ${messageOf(thrown)}${note}`;
+    const reason = new SepalError('THREAD_DIED', message, { cause: thrown });
+    this.#owner.main.close(); // It gets no new sessions, and the callers of these hear of their end from its death.
+    for (const session of byLease.values()) session.abort(reason);
+    void lingering.allReturned(CLEAN_UP_MS).then(() => die(thrown, note));
   }
 
   // Control calls from the main thread.
 
+  /** Resolves when it knows the sessions of all the other handlers. */
+  join(): Promise<void> {
+    this.#owner.main.drain();
+    return new Promise((resolve) => this.#owner.mesh.router.fence(resolve));
+  }
+
   async gauges(): Promise<HandlerGauges & Record<string, number>> {
+    const { main, mesh, tasks } = this.#owner;
     // Read the ports first, so that the figures include all that was sent before this call.
-    this.main.drain();
+    main.drain();
     await new Promise(setImmediate);
-    this.mesh.router.drain();
-    let rememberedStepIds = 0;
-    for (const session of this.#sessions.values()) rememberedStepIds += session.stepIds.remembered;
+    mesh.router.drain();
     return {
-      ownedSessions: this.#sessions.size,
-      rememberedStepIds,
-      lingering: this.#lingering.size + this.#zombies.size,
-      zombies: this.#zombies.size,
-      replyLinkEntries: this.main.entries,
-      replyLinkBytes: this.main.bytes,
-      ...this.mesh.router.gauges(),
-      ...this.tasks?.gauges(),
+      ...this.#sessions.gauges(),
+      replyLinkEntries: main.entries,
+      replyLinkBytes: main.bytes,
+      ...mesh.router.gauges(),
+      ...tasks?.gauges(),
     };
   }
 
-  async broadcast(value: unknown): Promise<void> {
-    await this.#module.onBroadcast?.(value);
+  async broadcast(value: unknown): Promise<PackedAnswer> {
+    return packAnswer(await this.#module.onBroadcast?.(value));
   }
 
   /** Its sessions have been ended. Their handlers get a moment for their `finally`, and then the module is torn down. */
   async shutDown(graceMs: number): Promise<void> {
-    this.main.drain();
-    if (this.#lingering.size > 0) await settlesWithin((this.#allReturned = deferred()).promise, graceMs);
-    this.mesh.router.shutDown();
-    await this.#module.teardown?.();
-    await flushOutput();
+    this.#owner.main.drain();
+    await this.#sessions.lingering.allReturned(graceMs);
+    this.#owner.mesh.router.shutDown();
+    try {
+      await this.#module.teardown?.();
+    } finally {
+      await flushOutput();
+    }
   }
 
-  // For the sessions and the mesh.
+  // For the mesh.
 
   isLive(lease: number): boolean {
-    return this.leases.isLive(lease);
+    return this.#owner.leases.isLive(lease);
+  }
+
+  movesOf(lease: number): number {
+    return this.#owner.leases.movesOf(lease);
   }
 
   hasRoom(lease: number, bytes: number): boolean {
-    return this.leases.steps(lease).fits(bytes);
+    return this.#owner.leases.steps(lease).fits(bytes);
   }
 
-  deliver(lease: number, stepId: StepId | undefined, payload: Uint8Array): PushOutcome {
-    return this.#sessions.get(lease)?.receivePush(stepId, payload) ?? 'unknown-session';
+  deliver(lease: number, stepId: StepId | undefined, payload: Content): PushOutcome {
+    return this.#sessions.byLease.get(lease)?.receivePush(stepId, payload) ?? 'unknown-session';
   }
 
   onClaimLost(lease: number, id: string): void {
-    this.#sessions.get(lease)?.end(idTaken(id));
+    this.#sessions.byLease.get(lease)?.end(idTaken(id));
   }
 
   onPushForwarded(): void {
-    this.counters.add('crossedMesh');
-  }
-
-  onEnded({ lease, id }: OwnedSession): void {
-    this.#sessions.delete(lease);
-    this.#lingering.set(lease, { id, sinceMs: performance.now() });
+    this.#owner.counters.add('crossedMesh');
   }
 
   /** Dropped while the link is full: a blocked main thread must not make warnings pile up. */
   warn(warning: SepalError): void {
-    if (!this.main.hasRoom(WARNING_BYTES)) return;
-    this.main.sendCharged(WARNING_BYTES, { kind: 'WARNING', warning: packError(warning) });
+    const { main } = this.#owner;
+    if (main.hasRoom(WARNING_BYTES)) main.sendCharged(WARNING_BYTES, { kind: 'WARNING', warning: packError(warning) });
   }
 
   #askToBeReplaced(why: string): void {
     if (this.#askedToBeReplaced) return;
     this.#askedToBeReplaced = true;
-    this.main.send({ kind: 'REPLACE', why });
+    this.#owner.main.send({ kind: 'REPLACE', why });
   }
 
   #receive(message: Received<ToHandler>): void {
+    const { byLease: sessions, departures } = this.#sessions;
     switch (message.kind) {
-      case 'OPEN':
-        return this.#open(message.lease, message.id, message.metadata);
+      case 'OPEN': {
+        const { lease, id, metadata, keeps } = message;
+        return this.#run(lease, { id, metadata, kept: keeps ? NOTHING_KEPT : undefined }, false);
+      }
       case 'STEP':
-        return this.#sessions.get(message.lease)?.receiveSend(message.stepId, message.payload);
+        return sessions.get(message.lease)?.receiveSend(message.stepId, message.payload);
+      case 'ASK':
+        return sessions.get(message.lease)?.receiveSend(message.stepId, message.payload, message.ask);
       case 'FRAME':
         return this.#receiveFrame(message.lease, message.payload);
       case 'INTERRUPT':
-        return this.#sessions.get(message.lease)?.steps.interrupt();
+        return sessions.get(message.lease)?.interrupt();
       case 'TOUCH':
-        return this.#sessions.get(message.lease)?.touch();
+        return sessions.get(message.lease)?.touch();
       case 'REPLY_ROOM':
-        return this.#sessions.get(message.lease)?.resume();
+        return sessions.get(message.lease)?.replies.resume();
       case 'CLOSE':
-        return this.#sessions.get(message.lease)?.close(message.why, message.stepsFollow);
+        return sessions.get(message.lease)?.close(message.why, message.stepsFollow);
       case 'ABORT':
-        return this.#sessions.get(message.lease)?.end(unpackEnding(message.ending));
+        return sessions.get(message.lease)?.abort(unpackEnding(message.ending));
       case 'PUSH': {
         const { push, target, stepId, payload } = message;
         if (typeof target === 'number') return this.#answer(push, this.deliver(target, stepId, payload));
@@ -176,37 +210,45 @@ export class HandlerThread implements Owner, RouterHost {
       }
       case 'PUSH_FRAME':
         return this.#routeFrame(message.push, message.payload);
+      case 'REPLAY': {
+        const { lease, after } = message;
+        const kept = sessions.get(lease)?.replies.kept?.since(after);
+        return kept && this.#owner.main.send({ kind: 'REPLAYED', lease, kept });
+      }
+      case 'LEAVE':
+        return this.#sessions.leave();
+      case 'HAND_OVER':
+        return departures!.confirm(message.lease);
+      case 'SETTLED':
+        return departures!.settle(message.lease);
+      case 'ARRIVE':
+        return this.#run(message.lease, message.session, true);
       case 'CONNECT':
-        return this.mesh.connect(message.end);
+        return this.#owner.mesh.connect(message.end);
       default:
         return this.warn(
           new SepalError(
             'UNKNOWN_EVENT',
-            `Handler ${this.index} ignored an unknown event: ${show(fieldOf(message, 'kind'))}`,
+            `Handler ${this.#owner.index} ignored an unknown event: ${show(fieldOf(message, 'kind'))}`,
           ),
         );
     }
   }
 
-  #open(lease: number, id: string, metadata: unknown): void {
-    const session = new OwnedSession(this, lease, id, metadata);
-    this.#sessions.set(lease, session);
+  #run(lease: number, start: SessionStart, hasMoved: boolean): void {
     this.#sweeper ??= setInterval(() => this.#sweep(), this.#sweepMs).unref();
-    void session.run(this.#module.default).then(() => {
-      if (!this.#lingering.delete(lease)) this.#zombies.delete(lease);
-      if (this.#lingering.size === 0) this.#allReturned?.resolve();
-    });
+    void this.#owner.tracer.run({ id: start.id, lease }, () => this.#sessions.run(lease, start, hasMoved));
   }
 
-  #identify(frame: Uint8Array, pushed: boolean): FrameIdentity {
+  #identify(frame: Content, pushed: boolean): FrameIdentity {
     if (!this.#module.identify)
       throw new SepalError('HANDLER_FAILED', 'Frames need an `identify` export in the handler');
-    const { sessionId, stepId } = this.#module.identify(frame, pushed) ?? {};
+    const { sessionId, stepId } = this.#module.identify(messageIn(frame), pushed) ?? {};
     return { sessionId: pushed ? checkId('sessionId', sessionId) : undefined, stepId: checkStepId(stepId) };
   }
 
-  #receiveFrame(lease: number, frame: Uint8Array): void {
-    const session = this.#sessions.get(lease);
+  #receiveFrame(lease: number, frame: Content): void {
+    const session = this.#sessions.byLease.get(lease);
     try {
       session?.receiveSend(this.#identify(frame, false).stepId, frame);
     } catch (error) {
@@ -214,42 +256,35 @@ export class HandlerThread implements Owner, RouterHost {
     }
   }
 
-  #routeFrame(push: number, frame: Uint8Array): void {
+  #routeFrame(push: number, frame: Content): void {
     let identity: FrameIdentity;
     try {
       identity = this.#identify(frame, true);
     } catch (error) {
       const packed = packError(toSepalError(error, 'INVALID_ARGUMENT'));
-      return this.main.send({ kind: 'PUSH_ANSWER', push, outcome: packed });
+      return this.#owner.main.send({ kind: 'PUSH_ANSWER', push, outcome: packed });
     }
     this.#route(push, identity.sessionId!, identity.stepId, frame);
   }
 
-  #route(push: number, id: string, stepId: StepId | undefined, payload: Uint8Array): void {
-    this.mesh.push(id, stepId, payload.buffer as ArrayBuffer, (outcome) => this.#answer(push, outcome));
+  #route(push: number, id: string, stepId: StepId | undefined, payload: Content): void {
+    const given = ArrayBuffer.isView(payload) ? (payload.buffer as ArrayBuffer) : payload;
+    this.#owner.mesh.push(id, stepId, given, (outcome) => this.#answer(push, outcome));
   }
 
   #answer(push: number, outcome: PushOutcome): void {
-    this.main.send({ kind: 'PUSH_ANSWER', push, outcome: PUSH_OUTCOMES.indexOf(outcome) });
+    this.#owner.main.send({ kind: 'PUSH_ANSWER', push, outcome: PUSH_OUTCOMES.indexOf(outcome) });
   }
 
   /** One timer serves every time limit of every session, and stops when there are none. */
   #sweep(): void {
-    this.main.drain(); // A step that is waiting in the port means that its session is not idle.
+    this.#owner.main.drain(); // A step that is waiting in the port means that its session is not idle.
     this.#sweeps++;
-    const nowMs = performance.now();
-    const { zombieAfterMs, maxZombies } = this.limits;
-    for (const session of this.#sessions.values()) session.checkLimits(nowMs);
-    for (const [lease, { id, sinceMs }] of this.#lingering) {
-      if (nowMs - sinceMs < zombieAfterMs) break;
-      this.#lingering.delete(lease);
-      this.#zombies.add(lease);
-      const message = `The handler of session "${id}" is still running ${zombieAfterMs} ms after the session ended`;
-      const warning = new SepalError('ZOMBIE_SESSION', `${message}. Pass session.signal to its long waits.`);
-      this.warn(Object.assign(warning, { sessionId: id }));
-    }
-    if (this.#zombies.size > maxZombies) this.#askToBeReplaced(`it has over ${maxZombies} zombies (maxZombies)`);
-    if (this.#sessions.size + this.#lingering.size > 0) return;
+    this.#sessions.checkLimits(performance.now());
+    const { maxZombies } = this.#owner.limits;
+    const { byLease, lingering } = this.#sessions;
+    if (lingering.zombies > maxZombies) this.#askToBeReplaced(`it has over ${maxZombies} zombies (maxZombies)`);
+    if (byLease.size + lingering.recent > 0) return;
     clearInterval(this.#sweeper);
     this.#sweeper = undefined;
   }

@@ -1,4 +1,4 @@
-import type { Payload } from '../../threads/link.js';
+import type { Payload } from '../../threads/payload.js';
 
 /** An integer counts from 0. A string is remembered in a bounded window. */
 export type StepId = number | string;
@@ -14,9 +14,12 @@ export const PUSH_OUTCOMES = [
 
 export type PushOutcome = (typeof PUSH_OUTCOMES)[number];
 
-/** A handler has claimed an id, or given it up. `sequence` tells claims to the same id apart. */
+/**
+ * A handler has claimed an id, or given it up. `sequence` tells claims to the same id apart. A session that has moved
+ * is announced again by its new handler, with the same `sequence` and a higher `moves`.
+ */
 export type Announcement =
-  | { kind: 'NEW_SESSION'; id: string; sequence: number; lease: number }
+  | { kind: 'NEW_SESSION'; id: string; sequence: number; lease: number; moves: number }
   | { kind: 'END_SESSION'; id: string; sequence: number };
 
 /** From one handler to another. */
@@ -25,4 +28,6 @@ export type MeshMessage =
   | { kind: 'PUSH'; lease: number; stepId: StepId | undefined; payload: Payload }
   /** Answers the oldest unanswered PUSH on this link, with an index into PUSH_OUTCOMES, and frees its room. */
   | { kind: 'PUSH_ANSWER'; outcome: number }
+  /** A FENCE is answered behind every push and announcement that its receiver had made by then. */
+  | { kind: 'FENCE' | 'FENCE_ANSWER' }
   | { kind: 'SHUTDOWN' };

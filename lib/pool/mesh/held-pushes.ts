@@ -1,16 +1,16 @@
 import { type Bound, fits } from '../../threads/credit.js';
-import { ownedBuffer, type Payload } from '../../threads/link.js';
+import { owned, type Payload } from '../../threads/payload.js';
 import type { StepId } from './events.js';
 import type { OnOutcome } from './remote-handler.js';
 
 interface HeldPush {
   readonly stepId: StepId | undefined;
-  readonly payload: ArrayBuffer;
+  readonly payload: Payload;
   readonly done: OnOutcome;
   readonly untilMs: number;
 }
 
-/** Pushes whose session this handler does not know yet. Its NEW_SESSION may still be on the way. */
+/** Pushes that wait for a NEW_SESSION, by the id that they are for. */
 export class HeldPushes {
   readonly #byId = new Map<string, HeldPush[]>();
   readonly #bound: Bound;
@@ -21,10 +21,14 @@ export class HeldPushes {
     this.#bound = bound;
   }
 
+  get ids(): string[] {
+    return [...this.#byId.keys()];
+  }
+
   /** False if there is no room. */
   hold(id: string, stepId: StepId | undefined, payload: Payload, done: OnOutcome, untilMs: number): boolean {
     if (!fits(this.#bound, this.entries, this.bytes, payload.byteLength)) return false;
-    const push = { stepId, payload: ownedBuffer(payload), done, untilMs };
+    const push = { stepId, payload: owned(payload), done, untilMs };
     const pushes = this.#byId.get(id);
     if (pushes) pushes.push(push);
     else this.#byId.set(id, [push]);
@@ -45,6 +49,6 @@ export class HeldPushes {
   }
 
   takeDue(nowMs: number): HeldPush[] {
-    return [...this.#byId.keys()].flatMap((id) => this.take(id, nowMs));
+    return this.ids.flatMap((id) => this.take(id, nowMs));
   }
 }

@@ -1,4 +1,5 @@
-import { Link, type LinkEnd, type Payload } from '../../threads/link.js';
+import { Link, type LinkEnd } from '../../threads/link.js';
+import type { Payload } from '../../threads/payload.js';
 import type { MeshMessage, StepId } from './events.js';
 import type { OnOutcome, RemoteHandler } from './remote-handler.js';
 import { Router, type RouterHost, type RouterLimits } from './router.js';
@@ -20,8 +21,14 @@ export class Mesh {
   connect(end: LinkEnd): void {
     const link = new Link<MeshMessage, MeshMessage>(
       end,
-      (message) => this.router.receive(remote, message),
-      () => this.router.disconnect(remote),
+      (message) => {
+        this.router.receive(remote, message);
+        if (message.kind === 'SHUTDOWN') this.#watchHeld();
+      },
+      () => {
+        this.router.disconnect(remote);
+        this.#watchHeld();
+      },
     );
     const remote: RemoteHandler = this.router.connect(link);
   }

@@ -5,10 +5,14 @@ export interface Claim<Owner> {
   readonly sequence: number;
   /** Names the session to its owner, and tells any thread whether it is still open. */
   readonly lease: number;
+  /** How often the session had moved when `owner` announced it. */
+  readonly moves: number;
   readonly owner: Owner;
 }
 
 interface Entry<Owner> extends Claim<Owner> {
+  moves: number;
+  owner: Owner;
   next: Entry<Owner> | undefined;
 }
 
@@ -36,12 +40,19 @@ export class Ownership<Owner> {
     return entry;
   }
 
-  /** Returns the claims of open sessions that lose the id to this one, because it is earlier. */
-  add({ id, sequence, lease, owner }: Claim<Owner>): Claim<Owner>[] {
+  /**
+   * Returns the claims of open sessions that lose the id to this one, because it is earlier.
+   * A claim that is known already only changes its owner, and only if this is news of a later move.
+   */
+  add({ id, sequence, lease, moves, owner }: Claim<Owner>): Claim<Owner>[] {
     let before: Entry<Owner> | undefined;
     let next = this.#byId.get(id);
     for (; next && next.sequence < sequence; next = next.next) before = next;
-    const entry = { id, sequence, lease, owner, next };
+    if (next?.sequence === sequence) {
+      if (moves > next.moves) Object.assign(next, { moves, owner });
+      return [];
+    }
+    const entry = { id, sequence, lease, moves, owner, next };
     if (before) before.next = entry;
     else this.#byId.set(id, entry);
     this.#size++;

@@ -1,6 +1,7 @@
 import { Fifo } from '../../fifo.js';
 import { type Bound, fits } from '../../threads/credit.js';
-import type { Link, Payload } from '../../threads/link.js';
+import type { Link } from '../../threads/link.js';
+import type { Payload } from '../../threads/payload.js';
 import type { Announcement, MeshMessage, PushOutcome, StepId } from './events.js';
 
 export type MeshLink = Pick<
@@ -11,6 +12,8 @@ export type MeshLink = Pick<
 export type OnOutcome = (outcome: PushOutcome) => void;
 
 const ANNOUNCEMENT_BYTES = 64;
+/** In place of a sequence number. A handler has one fence under way at a time. */
+const FENCE_KEY = -1;
 
 /** Another handler, as this one sees it: the link to it, and all that waits on that link. */
 export class RemoteHandler {
@@ -22,7 +25,7 @@ export class RemoteHandler {
    * Announcements that wait for room, by sequence number. An END_SESSION removes its unsent NEW_SESSION, so there is
    * at most one entry for each claim that is open, or that the other handler still thinks is open.
    */
-  readonly #unsent = new Map<number, Announcement>();
+  readonly #unsent = new Map<number, MeshMessage>();
 
   constructor(link: MeshLink, bound: Bound) {
     this.link = link;
@@ -42,9 +45,11 @@ export class RemoteHandler {
   }
 
   announce(event: Announcement): void {
-    if (this.link.hasRoom(ANNOUNCEMENT_BYTES)) return this.link.sendCharged(ANNOUNCEMENT_BYTES, event);
-    if (!this.#unsent.delete(event.sequence)) this.#unsent.set(event.sequence, event);
-    this.link.whenRoom(ANNOUNCEMENT_BYTES, this.#sendUnsent);
+    this.#sendInOrder(event.sequence, event);
+  }
+
+  answerFence(): void {
+    this.#sendInOrder(FENCE_KEY, { kind: 'FENCE_ANSWER' });
   }
 
   /** False if too many are unanswered. Pushes do not use the link's credit, so they never hold up an announcement. */
@@ -68,6 +73,12 @@ export class RemoteHandler {
     this.link.close();
     this.#unsent.clear();
     while (this.#unanswered.size > 0) this.answered('lost');
+  }
+
+  #sendInOrder(key: number, event: MeshMessage): void {
+    if (this.link.hasRoom(ANNOUNCEMENT_BYTES)) return this.link.sendCharged(ANNOUNCEMENT_BYTES, event);
+    if (!this.#unsent.delete(key)) this.#unsent.set(key, event);
+    this.link.whenRoom(ANNOUNCEMENT_BYTES, this.#sendUnsent);
   }
 
   readonly #sendUnsent = (): void => {

@@ -54,6 +54,7 @@ class World {
   start(index) {
     const host = {
       isLive: (lease) => this.sessions.has(lease),
+      movesOf: () => 0,
       hasRoom: () => true,
       deliver: (lease, serial) => {
         const session = this.sessions.get(lease);
