@@ -15,18 +15,18 @@ export async function openSessions(pool: HandlerPool, count: number): Promise<Se
   return sessions;
 }
 
-export function callerOf(session: Session<unknown, unknown>): Caller {
+export function callerOf(session: Session): Caller {
   const replies = session[Symbol.asyncIterator]();
   return async (payload) => {
-    await session.send(payload);
+    await session.send(payload as Uint8Array);
     return replies.next();
   };
 }
 
 export const askerOf =
-  (session: Session<unknown, unknown>): Caller =>
+  (session: Session): Caller =>
   (payload) =>
-    session.ask(payload);
+    session.ask(payload as Uint8Array);
 
 /** Each caller waits for one reply before it sends again, until `steps` have been made between them. */
 export async function drive(callers: readonly Caller[], steps: number, payload: unknown): Promise<void> {

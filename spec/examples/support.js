@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
-import { execFile } from 'node:child_process';
+import { execFile, spawn } from 'node:child_process';
+import { once } from 'node:events';
 import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
@@ -41,4 +42,18 @@ export function useProject() {
       assert.deepEqual({ ...(await node(file)) }, { stdout: promised, stderr: '' });
     },
   };
+}
+
+/** Runs an example's server on a free port, gives `use` its address, and checks that it exits on SIGTERM. */
+export async function withServer(example, use) {
+  const server = spawn(process.execPath, [`dist/examples/${example}/server.js`, '0'], { stdio: ['ignore', 'pipe', 2] });
+  const exited = once(server, 'close');
+  try {
+    const [line] = await Promise.race([once(server.stdout, 'data'), exited]);
+    assert.match(String(line), /^listening /);
+    await use(String(line).split(/\s/)[1], server);
+  } finally {
+    server.kill('SIGTERM');
+  }
+  assert.deepEqual(await exited, [0, null]);
 }
