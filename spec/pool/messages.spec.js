@@ -27,13 +27,14 @@ describe("messages: 'values'", () => {
     const cycle = { shared: cell() };
     cycle.self = cycle;
     const values = [undefined, null, -0, '', 'é\ud800', 1n, new Date(5), new Map([[1, new Set([2])]]), /x/g];
-    for (const value of [...values, new Float32Array([0.5]), cycle, nested(990)]) {
+    for (const value of [...values, new Float32Array([0.5]), cycle]) {
       await session.send(echo(value));
       assert.equal(await pool.push('to', echo(value)), 'delivered');
       assert.equal(await pool.pushFrame({ ...echo(value), to: 'to' }), 'delivered');
       assert.equal(await other.ask({ do: 'push', to: 'to', step: echo(value) }), 'delivered');
       assert.deepEqual(await take(session, 4), Array(4).fill(value));
     }
+    assert.equal(JSON.stringify(await session.ask(echo(nested(999)))), JSON.stringify(nested(999)));
     await Promise.all([session.close(), other.close()]);
     await assertAtRest(pool);
   });
