@@ -13,7 +13,7 @@ describe('a movable session', () => {
   const start = useValuePools();
 
   it('moves between two steps, with its state, its queues, its ids and its kept replies', async () => {
-    const { pool, eventsOf, reported, errors, warnings } = await start();
+    const { pool, eventsOf, errors, warnings } = await start();
     const [session, other, gate] = [await pool.open({ id: 'a', keepMs: 60_000 }), await pool.open(), cell()];
     const before = await session.ask(WHERE, { stepId: 'first' });
     await session.ask({ do: 'claim', id: 'alias' });
@@ -32,8 +32,8 @@ describe('a movable session', () => {
     assert.deepEqual([replies[0], replies[1], replies[3], replies[5]], [1, 2, 3, 4]);
     assert.deepEqual([session.handlerIndex, (await pool.stats()).moves, errors, warnings], [0, 2, [], []]);
     await Promise.all([session.close(), other.close()]);
-    await reported('a', 'finished');
-    assert.deepEqual(eventsOf('a').toSorted(), ['began', 'finished', 'leaving', 'resumed']);
+    await until(() => eventsOf('a').length === 4, 'the reports of both threads');
+    assert.deepEqual(new Set(eventsOf('a')), new Set(['began', 'leaving', 'resumed', 'finished']));
     session.abort();
     await assertAtRest(pool);
   });
