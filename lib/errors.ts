@@ -213,3 +213,14 @@ export function toSepalError(thrown: unknown, code: ErrorCode): SepalError {
 
 export const invalid = (name: string, expected: string, value: unknown): SepalError =>
   new SepalError('INVALID_ARGUMENT', `${name} must be ${expected}, not ${show(value)}`);
+
+/** For an error whose stack would tell nobody anything. Taking the stack is most of what an error costs. */
+export function withoutStack<Made>(make: () => Made): Made {
+  const { stackTraceLimit } = Error;
+  Reflect.set(Error, 'stackTraceLimit', 0); // It does not throw where `Error` is frozen.
+  try {
+    return make();
+  } finally {
+    Reflect.set(Error, 'stackTraceLimit', stackTraceLimit);
+  }
+}

@@ -9,6 +9,7 @@ import {
   ownValue,
   SepalError,
   show,
+  withoutStack,
 } from '../errors.js';
 import { Copier, MAX_MAIN_DEPTH } from './sendable.js';
 
@@ -142,10 +143,12 @@ export function unpackThrown(packed: Packed): unknown {
   if ('value' in packed) return packed.value;
   const { name, message, stack, sepalCode, fields, errors } = packed;
   const options = packed.cause && { cause: unpackThrown(packed.cause) };
-  let error: Error;
-  if (sepalCode) error = new SepalError(sepalCode, message, options);
-  else if (errors) error = new AggregateError(errors.map(unpackThrown), message, options);
-  else error = new (BUILT_IN.find((type) => type.name === name) ?? Error)(message, options);
+  // It gets the stack of the original.
+  const error = withoutStack((): Error => {
+    if (sepalCode) return new SepalError(sepalCode, message, options);
+    if (errors) return new AggregateError(errors.map(unpackThrown), message, options);
+    return new (BUILT_IN.find((type) => type.name === name) ?? Error)(message, options);
+  });
   // Defined and not assigned, because a key may be `__proto__`.
   for (const [key, value] of fields) {
     Object.defineProperty(error, key, { value, enumerable: true, writable: true, configurable: true });

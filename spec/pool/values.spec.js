@@ -136,6 +136,18 @@ describe('values that are hard to clone', () => {
     await assertUnharmed();
   });
 
+  it('reach the handler as they were at the call of open', async () => {
+    const handler = inline(
+      'export default async function* ({ metadata }) { yield `${metadata.n} ${metadata.bytes[0]}`; }',
+    );
+    const { pool } = await startPool({ handler, size: 1 });
+    const metadata = { n: 1, bytes: Uint8Array.of(1) };
+    const opening = pool.open({ metadata });
+    metadata.n = metadata.bytes[0] = 2;
+    const { value } = await (await opening)[Symbol.asyncIterator]().next();
+    assert.equal(Buffer.from(value).toString(), '1 1');
+  });
+
   it('are refused as metadata and as a broadcast', async () => {
     const { pool, assertUnharmed } = await start();
     for (const value of REFUSED) {

@@ -86,7 +86,8 @@ export class HandlerProxy implements OwningHandler, Destination {
 
   adopt(session: CallerSession, metadata: unknown, bytes: number): void {
     const open = (): void => {
-      if (session.hasEnded || !session.open(this, metadata, bytes)) this.#forget(session.lease);
+      if (session.hasEnded) this.#forget(session.lease);
+      else session.open(this, metadata, bytes);
     };
     this.#sessions.set(session.lease, session);
     if (this.link.hasRoom(bytes)) open();

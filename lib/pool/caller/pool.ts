@@ -107,7 +107,9 @@ export class HandlerPool<In = Bytes, Out = Bytes, Metadata = unknown>
     checkOptions(options, OPEN_OPTIONS);
     const { id, signal } = options;
     checkSignal(signal);
-    const metadata = sendable('metadata', options.metadata, 'INVALID_ARGUMENT', this.limits.maxPayloadBytes);
+    const checked = sendable('metadata', options.metadata, 'INVALID_ARGUMENT', this.limits.maxPayloadBytes);
+    // It is posted later, with its batch, so it must share nothing that the caller could change meanwhile.
+    const metadata = checked.isShared ? structuredClone(checked.value) : checked.value;
     const untilMs = performance.now() + this.limits.openTimeoutMs;
     while (id !== undefined && this.#sessions.isEnding(id) && !signal?.aborted) {
       await this.#sessions.waitForEnd(id, signal, untilMs);
@@ -116,7 +118,7 @@ export class HandlerPool<In = Bytes, Out = Bytes, Metadata = unknown>
     const session = this.#sessions.create(options);
     const { opened } = session;
     const reader = session.readers?.first(signal);
-    this.#handlers.place(session, metadata.value, metadata.bytes);
+    this.#handlers.place(session, metadata, checked.bytes);
     await opened;
     if (!reader?.detachedBy) return reader ?? session;
     session.abort(signal!.reason); // Its caller left before it had the session, so nobody will come back for it.

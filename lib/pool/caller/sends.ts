@@ -11,7 +11,7 @@ import type { ToHandler, ToMain } from '../protocol.js';
 /** The link to a session's handler, or what stands in for it during a move. */
 export type SessionLink = Pick<
   Link<ToHandler, ToMain>,
-  'send' | 'sendCharged' | 'hasRoom' | 'whenRoom' | 'stopWaiting'
+  'send' | 'sendCharged' | 'sendPacked' | 'sendPackedCharged' | 'hasRoom' | 'whenRoom' | 'stopWaiting'
 >;
 
 export type StepMessage = Extract<ToHandler, { kind: 'STEP' | 'FRAME' | 'ASK' }>;

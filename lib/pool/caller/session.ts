@@ -3,7 +3,6 @@ import { messageOf, SepalError } from '../../errors.js';
 import { yieldIfDue } from '../../threads/yield.js';
 import type { Credit } from '../../threads/credit.js';
 import { type Content, copyOf } from '../../threads/payload.js';
-import { notCloneable } from '../../threads/sendable.js';
 import { messageIn, stepIdOf, toContent, toPayload } from '../arguments.js';
 import { type EndCode, type Ending, errorOf, packEnding } from '../ending.js';
 import type { ReplyRange } from '../kept-replies.js';
@@ -157,17 +156,11 @@ export class CallerSession implements Session<unknown, unknown> {
     return this.#asks?.size ?? 0;
   }
 
-  /** The owner's link has room for `bytes`. Returns false if the session ended instead. */
-  open(owner: OwningHandler, metadata: unknown, bytes: number): boolean {
+  /** The owner's link has room for `bytes`, and `metadata` is a checked copy that nobody else has. */
+  open(owner: OwningHandler, metadata: unknown, bytes: number): void {
     const { id, lease } = this;
-    try {
-      owner.link.sendCharged(bytes, { kind: 'OPEN', lease, id, metadata, keeps: this.readers !== undefined });
-    } catch (error) {
-      this.end(notCloneable('metadata', error));
-      return false;
-    }
+    owner.link.sendPackedCharged(bytes, { kind: 'OPEN', lease, id, metadata, keeps: this.readers !== undefined });
     this.#setOwner(owner);
-    return true;
   }
 
   onOpened(): void {
@@ -241,8 +234,8 @@ export class CallerSession implements Session<unknown, unknown> {
     if (this.#ending) return;
     this.end(ending);
     const abort = { kind: 'ABORT', lease: this.lease, ending: packEnding(ending) } as const;
-    this.#owner?.link.send(abort);
-    this.#move?.from.link.send(abort); // It may not have packed the session yet.
+    this.#owner?.link.sendPacked(abort);
+    this.#move?.from.link.sendPacked(abort); // It may not have packed the session yet.
   }
 
   /** As `cancel`, and drops the replies that have arrived. */

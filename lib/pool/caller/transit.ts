@@ -25,6 +25,8 @@ export class Transit implements OwningHandler, SessionLink {
   readonly link = this;
   readonly whenRoom = noop;
   readonly stopWaiting = noop;
+  readonly sendPacked = (message: ToHandler): void => this.send(message);
+  readonly sendPackedCharged = (_bytes: number, message: ToHandler): void => this.send(message);
   readonly #pushBound: Bound;
   readonly #held: ((next: OwningHandler | undefined) => void)[] = [];
   #pushes = 0;

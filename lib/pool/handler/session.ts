@@ -1,5 +1,5 @@
 import { performance } from 'node:perf_hooks'; // The global is a getter, and this file reads it for every step.
-import { fieldOf, isSepalError, messageOf, SepalError, show, toSepalError } from '../../errors.js';
+import { fieldOf, isSepalError, messageOf, SepalError, show, toSepalError, withoutStack } from '../../errors.js';
 import type { PushOutcome, StepId } from '../mesh/events.js';
 import type { SessionTasks } from '../../compute/handler/session-tasks.js';
 import { yieldIfDue } from '../../threads/yield.js';
@@ -208,7 +208,7 @@ export class OwnedSession implements Viewed {
     for (const [id, sequence] of this.#claims) owner.mesh.router.release(id, sequence);
     this.replies.stop();
     owner.onEnded(lease, this.id, lingers);
-    owner.main.send({ kind: 'ENDED', lease, ending: packEnding(ending), clean, lingers, kept });
+    owner.main.sendPacked({ kind: 'ENDED', lease, ending: packEnding(ending), clean, lingers, kept });
     // What follows can run the user's code, which must find the session already gone.
     owner.tracer.runListeners(this, () => {
       this.#tasks?.end(this.#reason());
@@ -269,7 +269,8 @@ export class OwnedSession implements Viewed {
     this.#tasks?.leave(this.#reason());
   }
 
-  readonly #reason = (): SepalError => (this.#ending = errorOf(this.#ending!, this.id));
+  /** Its stack would only show how the end reached this thread. */
+  readonly #reason = (): SepalError => (this.#ending = withoutStack(() => errorOf(this.#ending!, this.id)));
 
   readonly #recordProgress = (freedBytes?: number): void => {
     this.activeAtMs = performance.now();
