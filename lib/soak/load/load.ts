@@ -1,6 +1,6 @@
 import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import PQueue from 'p-queue';
-import { settlesWithin } from '../../async.js';
+import { noop, onAbort, settlesWithin } from '../../async.js';
 import { messageOf, SepalError } from '../../errors.js';
 import type { Settings } from '../options.js';
 import { below, seeded } from './random.js';
@@ -31,6 +31,8 @@ export class SessionLoad implements Load {
   readonly #burst: number;
   /** The sessions in flight and when each began, oldest first. */
   readonly #running = new Map<AbortController, number>();
+  /** From sessions that have ended, so at most `concurrency`. A new signal and its listener cost a tenth of a session. */
+  readonly #spare: AbortController[] = [];
   readonly #countFault: ((kind: FaultKind) => void) | undefined;
   #roomFound: Promise<void> | undefined;
   #succeeded = 0;
@@ -74,6 +76,7 @@ export class SessionLoad implements Load {
     const idle = this.idle();
     const untilMs = performance.now() + timeoutMs;
     while (!(await settlesWithin(idle, 250)) && performance.now() < untilMs && !giveUp());
+    this.#spare.length = 0; // Their number varies, which would be noise in a sample.
     const lastMs = Math.min(untilMs, performance.now() + this.#settings.hangTimeoutMs);
     while (performance.now() < lastMs && !giveUp() && (await this.#target.isStillBusy?.())) await sleep(10);
   }
@@ -109,9 +112,16 @@ export class SessionLoad implements Load {
     return settlesWithin(this.#roomFound, waitMs);
   }
 
+  #controller(): AbortController {
+    let controller = this.#spare.pop();
+    // While one watcher stays, `onAbort` keeps its listener for those that come and go.
+    if (!controller && this.#target.leavesSignalClean) onAbort((controller = new AbortController()).signal, noop);
+    return controller ?? new AbortController();
+  }
+
   async #drive(number: number): Promise<void> {
     const random = seeded(this.#settings.seed, number);
-    const controller = new AbortController();
+    const controller = this.#controller();
     const { signal } = controller;
     const startMs = performance.now();
     const abortedByChaos = this.#settings.chaos && random() < ABORTED_SHARE;
@@ -124,6 +134,7 @@ export class SessionLoad implements Load {
     this.#running.set(controller, startMs);
     try {
       const cutShort = await this.#target.drive({ number, random, signal, fault: this.#countFault });
+      if (this.#target.leavesSignalClean && !signal.aborted) this.#spare.push(controller);
       if (cutShort || signal.aborted) return;
       const ms = performance.now() - startMs;
       this.#succeeded++;

@@ -22,7 +22,11 @@ export function targetOfPools(pools: PoolTarget, settings: Settings, findings: F
   return {
     subject,
     startLoad: (recorder) =>
-      new SessionLoad({ drive: (context) => pools.drive(context), isStillBusy }, recorder, settings),
+      new SessionLoad(
+        { drive: (context) => pools.drive(context), isStillBusy, leavesSignalClean: pools.leavesSignalClean },
+        recorder,
+        settings,
+      ),
     startChaos: (recorder) => new Chaos(pools, subject, recorder, settings),
     async restart(threads) {
       for (const [name, pool] of Object.entries(pools.pools())) {

@@ -62,6 +62,7 @@ async function startScenarios(settings: Settings, findings: Findings): Promise<P
     pools: () => ({ '': pool }),
     allowances: HARNESS_ALLOWANCES,
     sessionFaults: pushes ? ['dropped-push', 'doubled-push', 'late-push'] : [],
+    leavesSignalClean: true,
     drive(context) {
       if (drivers.length === 0) return longSessions.drive(context);
       if (long) longSessions.step(1);

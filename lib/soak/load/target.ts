@@ -21,6 +21,8 @@ export interface Driver {
    * and any other throw a wrong reply.
    */
   drive(context: SessionContext): Promise<boolean | void>;
+  /** `drive` leaves nothing on its signal, so one that has not fired may serve another session. */
+  readonly leavesSignalClean?: boolean | undefined;
   /** Whether work goes on for sessions that have ended. A sample waits for it, and asks again until it is false. */
   isStillBusy?(): Promise<boolean>;
 }
