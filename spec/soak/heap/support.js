@@ -26,7 +26,7 @@ export function assertBlames(suspect, file, variable) {
 
 async function runSession(pool, abort) {
   const session = await pool.open();
-  await session.send('step');
+  await session.send(session.id); // No two are alike, so that a cache of answers grows.
   await session[Symbol.asyncIterator]().next();
   if (abort) session.abort();
   else session.close().catch(() => {}); // A handler that waits for ever never lets it settle.
