@@ -2,4 +2,5 @@
 // a watch of their own: the first process measures them.
 import { isMainThread } from 'node:worker_threads';
 
-if (isMainThread && !process.env.SEPAL_PROBE) await (await import('./watch-program.js')).watchProgram();
+if (!isMainThread) await import('./measure/probe/preload.cjs');
+else if (!process.env.SEPAL_PROBE) await (await import('./watch-program.js')).watchProgram();

@@ -14,8 +14,8 @@ export interface WatchOptions extends ReportOptions {
 }
 
 /**
- * Samples this process while it serves its own traffic: with a pool, the main thread and the pool's threads; without
- * one, every thread. It makes no load, and does not keep the process alive.
+ * Samples this process while it serves its own traffic: the main thread, and the threads of a pool if one is given.
+ * It makes no load, and does not keep the process alive.
  */
 export function watch(options?: WatchOptions): Watcher;
 export function watch(pool: HandlerPool | undefined, options?: WatchOptions): Watcher;

@@ -1,7 +1,6 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { createServer, get } from 'node:http';
-import { Worker } from 'node:worker_threads';
 import { HandlerPool } from 'sepal';
 import { watch } from 'sepal/soak';
 import { until } from '../support/until.js';
@@ -23,10 +22,9 @@ describe('watch', () => {
     await pool.close();
   });
 
-  it("needs no pool: it finds the process's workers, and counts its requests", async () => {
-    const worker = new Worker('setInterval(() => {}, 1000)', { eval: true });
+  it("needs no pool, and then counts the process's requests", async () => {
     const server = createServer((_, response) => response.end()).listen(0, '127.0.0.1');
-    await Promise.all([once(worker, 'online'), once(server, 'listening')]);
+    await once(server, 'listening');
     const watcher = watch({ intervalMs: Infinity, snapshots: false });
     await watcher.sample();
     for (let i = 0; i < 3; i++)
@@ -35,9 +33,9 @@ describe('watch', () => {
         'close',
       );
     const { totals, series, headline } = await watcher.stop();
-    await Promise.all([worker.terminate(), once(server.close(), 'close')]);
+    await once(server.close(), 'close');
     assert.deepEqual(totals.ends, { 200: 3 });
     assert.match(headline, /It had 3 requests/);
-    assert.ok(series.some(({ owner }) => /^worker eval \d$/.test(owner)));
+    assert.deepEqual(new Set(series.map(({ owner }) => owner)), new Set(['main', 'process']));
   });
 });

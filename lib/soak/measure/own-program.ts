@@ -6,7 +6,7 @@ import { ProgramSubject } from './program.js';
 import type { Findings } from './record.js';
 import type { Subject } from './subject.js';
 
-/** This process with its worker threads, and the other processes whose probes `children` gives. */
+/** This process with those of its workers that have the probe, and the processes whose probes `children` gives. */
 export function ownProgram(findings: Findings, children: () => ProcessProbe[] = () => []): Subject {
   const tree = new ProcessTree(() => [own.probe, ...children()], own.probe);
   const onStop = own.listen();

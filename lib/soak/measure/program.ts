@@ -21,7 +21,7 @@ export interface ProgramOptions {
 
 /** A file's name, after its package's if it is in one. */
 function fileOf(path = ''): string {
-  if (path === '' || path.startsWith('data:')) return 'eval';
+  if (path === '') return 'eval';
   const [, inPackage = ''] = /.*\/node_modules\/((?:@[^/]+\/)?[^/]+\/)/.exec(path) ?? [];
   return `${inPackage}${basename(path)}`;
 }

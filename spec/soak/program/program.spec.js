@@ -29,6 +29,8 @@ describe('sepal soak on a program', function () {
       'cluster worker 2',
       'main',
       'worker blocked.mjs 1',
+      'worker blocked.mjs 2',
+      'worker blocked.mjs 3',
       'worker eval 1 in child idle.cjs 1',
     ]);
     assert.deepEqual([report.totals.sessions, report.totals.failedSessions], [100, 0]);

@@ -1,9 +1,10 @@
-// Every Node process of a measured program loads this first. It answers the harness over a local socket, prints
-// nothing, and keeps no process alive.
+// Every process and worker thread of a measured program loads this first. A process answers the harness over a local
+// socket. The probe prints nothing, and keeps nothing alive.
 import type { Reply, Request } from './types.js';
 import net = require('node:net');
 import threads = require('node:worker_threads');
 import children = require('./children.cjs');
+import inWorker = require('./in-worker.cjs');
 import own = require('./process.cjs');
 
 function serve(address: string): void {
@@ -33,6 +34,10 @@ function serve(address: string): void {
   socket.on('error', () => {}); // The harness has gone, which is no fault of the program.
 }
 
-const address = process.env.SEPAL_PROBE;
-if (address) children.probeChildren(address);
-if (address && threads.isMainThread) serve(address);
+const start = children.takeWorkerStart();
+const address = threads.isMainThread ? process.env.SEPAL_PROBE : start?.address;
+if (address) {
+  children.probeChildren(address);
+  if (start) inWorker.serve(start);
+  else serve(address);
+}

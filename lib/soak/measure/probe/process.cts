@@ -3,12 +3,9 @@ import type { ProcessProbe, ProcessReading, ThreadReading, Traffic } from './typ
 import fs = require('node:fs');
 import thread = require('./thread.cjs');
 import traffic = require('./traffic.cjs');
+import workers = require('./workers.cjs');
 
-type Workers = typeof import('./workers.cjs');
 type Cluster = typeof import('node:cluster').default;
-
-// Loaded late: most processes that get the probe are never asked.
-const workers = (): Workers => require('./workers.cjs') as Workers;
 
 function unlessMissing<T>(read: () => T): T | undefined {
   try {
@@ -43,15 +40,16 @@ const probe: ProcessProbe = {
       ...traffic.read(),
     };
   },
-  workers: async () => workers().list(),
+  workers: async () => workers.list(),
   readProcess: async () => readProcess(),
   async readThread(threadId) {
     if (threadId === 0) return thread.read();
-    const [reading, served] = await workers().call<[ThreadReading, Traffic]>(threadId, 'read');
+    const [reading, served] = await workers.call<[ThreadReading, Traffic]>(threadId);
     traffic.add(served);
     return reading;
   },
-  snapshot: async (threadId, path, isLast) => workers().snapshot(threadId, path, isLast),
+  snapshot: async (threadId, path, isLast) =>
+    threadId === 0 ? thread.snapshot(path, isLast) : workers.call(threadId, { path, isLast }),
 };
 
 /** Starts counting, and returns the function that stops it. */
@@ -61,7 +59,6 @@ function listen(): () => void {
   return () => {
     thread.stopListening();
     traffic.stopListening();
-    workers().release();
   };
 }
 

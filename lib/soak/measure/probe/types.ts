@@ -43,8 +43,15 @@ export interface ProcessStatus extends Traffic {
 
 export interface WorkerInfo {
   threadId: number;
-  /** Empty for a worker that was given its source as text. */
+  parentId: number;
+  /** Its file's path or URL. Empty for a worker that was given its source as text. */
   url: string;
+}
+
+/** What a worker's probe is told by the thread that starts it. */
+export interface WorkerStart extends Omit<WorkerInfo, 'threadId'> {
+  /** Of the probes' socket, for the worker's child processes. */
+  address: string;
 }
 
 /** What can be asked of a process, directly or over the probe's socket. The main thread's id is 0. */
@@ -59,3 +66,7 @@ export interface ProcessProbe {
 /** One line of JSON on the probe's socket. */
 export type Request = { id: number; method: keyof ProcessProbe; args: unknown[] } | { killAfterCloseMs: number };
 export type Reply = { id: number; value?: unknown; error?: string };
+
+/** Messages between a process's main thread and its workers. A request without a snapshot is for a reading. */
+export type ToWorker = { id: number; snapshot?: { path: string; isLast: boolean } | undefined };
+export type FromWorker = Reply | { started: WorkerInfo } | { ended: number };

@@ -1,107 +1,47 @@
-// Reaches this process's worker threads through V8's inspector, within the process: no port is opened. That finds
-// every worker, whatever its options, and interrupts one that is busy or waits in `Atomics.wait`, as Piscina's do.
-import type { WorkerInfo } from './types.js';
-import inspector = require('node:inspector');
-import thread = require('./thread.cjs');
+// The main thread's list of the worker threads that have the probe, and its calls to them. V8's inspector could reach
+// them with no help from inside, but it crashes the process if a worker ends at the wrong moment.
+import type { FromWorker, Reply, ToWorker, WorkerInfo } from './types.js';
+import channel = require('./channel.cjs');
 
-interface Evaluation {
-  result?: { result: { value: unknown; description?: string }; exceptionDetails?: unknown };
-  error?: { message: string };
-}
+const ENDED = 'the thread has ended';
 
-const IN_WORKER = JSON.stringify(require.resolve('./in-worker.cjs'));
-const LOAD = `process.getBuiltinModule('node:module').createRequire(${IN_WORKER})(${IN_WORKER})`;
-
-/** Open only while it is needed, because V8 keeps what is logged while an inspector is connected. */
-let session: inspector.Session | undefined;
-let users = 0;
+const workers = new Map<number, WorkerInfo>();
+const pending = new Map<number, { threadId: number; settle: (reply: Omit<Reply, 'id'>) => void }>();
 let lastId = 0;
-/** Threads between their two snapshots. Closing the session would clear the ids that match objects across them. */
-const snapshotted = new Set<number>();
-/** By the inspector's session id. */
-const workers = new Map<string, WorkerInfo>();
-const pending = new Map<number, { sessionId: string; settle: (evaluation: Evaluation) => void }>();
+let receiveNow: (() => void) | undefined;
 
-function open(): inspector.Session {
-  const opened = new inspector.Session();
-  opened.connect();
-  opened.on('NodeWorker.attachedToWorker', ({ params: { sessionId, workerInfo } }) => {
-    const { title, url } = workerInfo;
-    // Node runs module hooks, such as tsx's, on a thread of its own.
-    if (!url.startsWith('node:')) workers.set(sessionId, { threadId: Number(/\d+/.exec(title)), url });
-  });
-  opened.on('NodeWorker.detachedFromWorker', ({ params: { sessionId } }) => {
-    workers.delete(sessionId);
-    for (const call of pending.values()) if (call.sessionId === sessionId) call.settle({});
-  });
-  opened.on('NodeWorker.receivedMessageFromWorker', ({ params }) => {
-    const message = JSON.parse(params.message) as Evaluation & { id: number };
-    pending.get(message.id)?.settle(message);
-  });
-  opened.post('NodeWorker.enable', { waitForDebuggerOnStart: false }); // Announces the running workers before it returns.
-  return opened;
+/** A worker's own workers end with it. */
+function forget(threadId: number): void {
+  workers.delete(threadId);
+  for (const call of pending.values()) if (call.threadId === threadId) call.settle({ error: ENDED });
+  for (const worker of workers.values()) if (worker.parentId === threadId) forget(worker.threadId);
 }
 
-async function connected<T>(work: (session: inspector.Session) => T | Promise<T>): Promise<T> {
-  const current = (session ??= open());
-  users++;
-  try {
-    return await work(current);
-  } finally {
-    // An answer arrives inside the inspector's own callback, where the session must not be destroyed.
-    await new Promise((resolve) => setImmediate(resolve));
-    users--;
-    closeIfUnused();
-  }
-}
-
-function closeIfUnused(): void {
-  session?.post('Runtime.discardConsoleEntries');
-  if (users > 0 || snapshotted.size > 0) return;
-  session?.disconnect();
-  session = undefined;
-  workers.clear();
-}
-
-const list = (): Promise<WorkerInfo[]> =>
-  connected(() => [...workers.values()].sort((a, b) => a.threadId - b.threadId));
-
-/** Calls a function of in-worker.cts. */
-function call<T>(threadId: number, name: 'read' | 'snapshot', ...args: unknown[]): Promise<T> {
-  return connected(async (current) => {
-    const [sessionId] = [...workers].find(([, worker]) => worker.threadId === threadId) ?? [];
-    if (sessionId === undefined) throw new Error('the thread has ended');
-    const send = (message: object): void =>
-      current.post('NodeWorker.sendMessageToWorker', { sessionId, message: JSON.stringify(message) });
-    const id = ++lastId;
-    const { result, error } = await new Promise<Evaluation>((settle) => {
-      pending.set(id, { sessionId, settle });
-      send({ id: 0, method: 'Runtime.discardConsoleEntries' });
-      const expression = `${LOAD}.${name}(...${JSON.stringify(args)})`;
-      send({ id, method: 'Runtime.evaluate', params: { expression, returnByValue: true } });
-    });
-    pending.delete(id);
-    if (!result) throw new Error(error?.message ?? 'the thread has ended');
-    if (result.exceptionDetails) throw new Error(result.result.description);
-    return result.result.value as T;
+/** Call it before any worker starts. */
+function listen(): void {
+  receiveNow ??= channel.receive<FromWorker>((message) => {
+    if ('started' in message) workers.set(message.started.threadId, message.started);
+    else if ('ended' in message) forget(message.ended);
+    else pending.get(message.id)?.settle(message);
   });
 }
 
-/** Of a worker, or of the main thread. */
-function snapshot(threadId: number, path: string, isLast: boolean): Promise<void> {
-  return connected(async (current) => {
-    if (isLast) snapshotted.delete(threadId);
-    else snapshotted.add(threadId);
-    if (threadId !== 0) return call(threadId, 'snapshot', path, isLast);
-    current.post('Runtime.discardConsoleEntries');
-    return thread.snapshot(path, isLast);
+function list(): WorkerInfo[] {
+  receiveNow?.();
+  return [...workers.values()].sort((a, b) => a.threadId - b.threadId);
+}
+
+/** Takes a snapshot, or else a reading. */
+async function call<T>(threadId: number, snapshot?: ToWorker['snapshot']): Promise<T> {
+  if (!workers.has(threadId)) throw new Error(ENDED);
+  const id = ++lastId;
+  const { value, error } = await new Promise<Omit<Reply, 'id'>>((settle) => {
+    pending.set(id, { threadId, settle });
+    channel.send(threadId, { id, snapshot });
   });
+  pending.delete(id);
+  if (error !== undefined) throw new Error(error);
+  return value as T;
 }
 
-/** No second snapshot will come. */
-function release(): void {
-  snapshotted.clear();
-  closeIfUnused();
-}
-
-export = { list, call, snapshot, release };
+export = { listen, list, call };

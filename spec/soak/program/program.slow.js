@@ -3,6 +3,15 @@ import { resolve } from 'node:path';
 import { temporaryFolder } from '../support.js';
 import { fixture, soakProgram } from './support.js';
 
+describe('a program that starts a worker for each request', () => {
+  it('survives being measured while they end', async () => {
+    const flags = ['--url', 'http://127.0.0.1:PORT/thread', '--concurrency', 3, '--duration', '40s', '--json'];
+    const { report } = await soakProgram(flags);
+    assert.deepEqual([report.ended, report.totals.failedSessions], ['finished', 0], report.headline);
+    assert.ok(report.findings.some(({ message }) => /did not live long enough.*worker eval/.test(message)));
+  });
+});
+
 describe('a leak in a program', () => {
   const temporary = temporaryFolder();
   const blamed = ({ findings }) => findings.find(({ suspects }) => suspects).suspects[0];
