@@ -5,14 +5,13 @@ import { messageOf } from '../errors.js';
 import { ProbeServer } from './measure/probe-server.js';
 import children from './measure/probe/children.cjs';
 import { checkReportOptions } from './options.js';
-import { longestGapMs } from './plan.js';
 import { pageOf } from './report/store.js';
 import { summarize } from './report/summary.js';
 import { ownProgram } from './measure/own-program.js';
 import { Watch } from './watcher.js';
 
-/** Gaps start under a second, for a quick first verdict, and stop growing at this age, at about a minute. */
-const SLOWEST_AFTER_MS = 20 * 60_000;
+/** Samples come about a second apart at first, for a quick verdict, and then ever more seldom, up to a minute apart. */
+const gapMs = (elapsedMs: number): number => Math.min(60_000, Math.max(800, elapsedMs / 40)) * (0.5 + Math.random());
 
 /** Synchronous, because the process may be exiting. */
 function say(text: string): void {
@@ -42,7 +41,7 @@ export async function watchProgram(): Promise<void> {
     thresholds: checkReportOptions(options),
     unit: 'request',
     subject: (findings) => ownProgram(findings, () => server.probes()),
-    gapMs: (elapsedMs) => longestGapMs(Math.min(elapsedMs, SLOWEST_AFTER_MS), Math.random),
+    gapMs,
     isUnattended: true,
   });
   say(`Sepal is watching this program. The report so far: ${page}`);
