@@ -6,7 +6,7 @@ import { ReplyParser, replyRules } from '../model/reply/index.js';
 import { sum } from '../sum.js';
 import type { EncodedPrompt, GenerateOptions, SwarmClient } from '../swarm/index.js';
 import { FieldError, httpStatus } from './errors.js';
-import { type Question, TOKEN_BYTES } from './question.js';
+import { type Question, templateOptions, TOKEN_BYTES } from './question.js';
 
 /** In one request, with the alternatives. Each takes about 200 bytes until the response has been written. */
 const MAX_LOGPROBS = 2 ** 20;
@@ -26,16 +26,18 @@ const naming = (error: unknown, field: string): unknown =>
 /** Throws if a prompt leaves no room in the context. */
 export async function encodePrompts(
   client: SwarmClient,
-  { prompts, chat, promptField }: Question,
+  question: Question,
   signal: AbortSignal,
 ): Promise<EncodedPrompt[]> {
   const encoded: EncodedPrompt[] = [];
   try {
-    for (const prompt of prompts) {
-      encoded.push(await client.encode(prompt, { ...chat, raw: typeof prompt === 'string', signal }));
+    for (const prompt of question.prompts) {
+      encoded.push(
+        await client.encode(prompt, { ...templateOptions(question), raw: typeof prompt === 'string', signal }),
+      );
     }
   } catch (error) {
-    throw naming(error, promptField);
+    throw naming(error, question.promptField);
   }
   return encoded;
 }

@@ -25,6 +25,10 @@ export interface Question {
   readonly stream: boolean;
 }
 
+/** What the template gets. A model that is shown tools that it may not call writes a broken call in place of text. */
+export const templateOptions = ({ chat, toolChoice }: Question): ChatOptions =>
+  toolChoice === 'none' ? { ...chat, tools: undefined } : chat;
+
 /** What a message or a call takes in memory beside its text, about. */
 const MESSAGE_BYTES = 128;
 /** Of a token's id in a list. */

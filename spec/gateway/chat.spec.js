@@ -74,6 +74,8 @@ describe('chat completions, before a scripted swarm', () => {
       ['other'],
     );
     assert.ok(messages[0].content.endsWith(JSON.stringify(WEATHER.parameters)));
+    await chat({ tools, tool_choice: 'none' });
+    assert.equal(client.asked[1].tools, undefined);
   });
 
   it('run eight choices at a time, each with a seed of its own', async () => {

@@ -113,8 +113,10 @@ function toolChoiceOf({ tool_choice: choice }: Given): ToolChoice {
 function thinkingOf({ thinking, output_config: config, chat_template_kwargs: variables }: Given): ChatOptions {
   const budget = thinking?.budget_tokens ?? BUDGETS.low;
   const level = budget < BUDGETS.low ? 'low' : budget < BUDGETS.medium ? 'medium' : 'high';
-  const effort = thinking?.type === 'disabled' ? 'none' : (config?.effort ?? (thinking ? level : undefined));
-  if (effort) return { reasoningEffort: effort, templateVariables: variables ?? undefined };
+  const effort =
+    thinking?.type === 'disabled' ? 'none' : (config?.effort ?? (thinking?.type === 'enabled' ? level : undefined));
+  // `adaptive` leaves it to the model.
+  if (effort || thinking) return { reasoningEffort: effort, templateVariables: variables ?? undefined };
   return { templateVariables: { enable_thinking: false, ...variables } };
 }
 
