@@ -1,10 +1,19 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
-import { resolve } from 'node:path';
-import { assertDemo, Folder, installed, project, repository, SEPAL, tarball, tools } from './support.js';
-
-const TSC = resolve('node_modules/.bin/tsc');
-const STRICT = '--strict --target es2022 --types node';
+import {
+  assertDemo,
+  assertWatches,
+  Folder,
+  installed,
+  poolTarball,
+  project,
+  repository,
+  SEPAL,
+  STRICT,
+  tarball,
+  tools,
+  TSC,
+} from './support.js';
 
 describe('the package', () => {
   it('holds the licence, the README and the built library, and nothing stale', async () => {
@@ -23,16 +32,22 @@ describe('the package', () => {
   it('has a lock file that names no registry', () => {
     assert.doesNotMatch(readFileSync('package-lock.json', 'utf8'), /"resolved":/);
   });
-
-  it('passes publint', async () => {
-    await new Folder('publint').run(`${await tools()}/publint --strict ${await tarball()}`);
-  });
-
-  it('passes attw', async () => {
-    // That rule is for Nodes that cannot `require` an ES module. Every supported one can.
-    await new Folder('attw').run(`${await tools()}/attw --ignore-rules cjs-resolves-to-esm -- ${await tarball()}`);
-  });
 });
+
+for (const [name, pack] of Object.entries({ sepal: tarball, 'sepal-pool': poolTarball })) {
+  describe(`the tarball of ${name}`, () => {
+    it('passes publint', async () => {
+      await new Folder(`publint-${name}`).run(`${await tools()}/publint --strict ${await pack()}`);
+    });
+
+    it('passes attw', async () => {
+      // That rule is for Nodes that cannot `require` an ES module. Every supported one can.
+      await new Folder(`attw-${name}`).run(
+        `${await tools()}/attw --ignore-rules cjs-resolves-to-esm -- ${await pack()}`,
+      );
+    });
+  });
+}
 
 const SOURCES = {
   'a tarball': installed,
@@ -53,14 +68,18 @@ for (const [source, install] of Object.entries(SOURCES)) {
     });
 
     it("serves the gateway's page", async () => {
-      assert.equal((await folder.run('node page.js')).stdout, '200 200 200 200\n');
+      const { stdout } = await folder.run('node page.js');
+      assert.match(stdout, /^(200 .*\n)+$/);
+      assert.match(stdout, /page\/style\.css[^]*page\/markdown-it\.js/);
     });
+
+    it('watches a program with --import', () => assertWatches(folder, 'sepal'));
 
     it('compiles and runs a strict program that imports each entry point', async () => {
       const { exports } = JSON.parse(readFileSync('package.json', 'utf8'));
       const program = readFileSync('spec/package/fixtures/entries.ts', 'utf8');
       for (const entry of Object.keys(exports).filter((name) => !name.endsWith('.json'))) {
-        assert.ok(program.includes(`from 'sepal${entry.slice(1)}'`), entry);
+        assert.ok(program.includes(` 'sepal${entry.slice(1)}';`), entry);
       }
       await folder.run(`${TSC} ${STRICT} --module nodenext --outDir built entries.ts`);
       assert.equal((await folder.run('node built/entries.js')).stdout, 'HELLO\n6 blocks\n');
@@ -79,12 +98,15 @@ describe('the types', () => {
   }
 });
 
-describe('an install that runs no script', () => {
-  it('runs the model, so koffi needs none', async () => {
-    await assertDemo(
-      await project('no-scripts', `--ignore-scripts ${await tarball()}`),
-      '--model tiny --max-tokens 20',
-    );
+describe('an install of both packages that runs no script', () => {
+  let folder;
+  before(async () => (folder = await project('both', `--ignore-scripts ${await tarball()} ${await poolTarball()}`)));
+
+  it('runs the model, so koffi needs none', () => assertDemo(folder, '--model tiny --max-tokens 20'));
+
+  it('has both commands', async () => {
+    assert.match((await folder.run(`${SEPAL} --help`)).stdout, /^Usage: sepal \[/);
+    assert.match((await folder.run(`${SEPAL}-pool --help`)).stdout, /^Usage: sepal-pool \[/);
   });
 });
 

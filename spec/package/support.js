@@ -59,14 +59,19 @@ export const repository = memoize(async () => {
   await folder.run(
     'git init -q && git add -A && git -c user.name=spec -c user.email=spec@localhost commit -qm Snapshot',
   );
+  symlinkSync(resolve('node_modules'), join(folder.path, 'node_modules'));
   return folder;
 });
 
 export const tarball = memoize(async () => {
   const folder = await repository();
-  symlinkSync(resolve('node_modules'), join(folder.path, 'node_modules'));
   await folder.run('mkdir -p dist/lib && touch dist/lib/stale.js');
   return join(folder.path, (await folder.run('npm pack --silent')).stdout.trim());
+});
+
+export const poolTarball = memoize(async () => {
+  const { stdout } = await (await repository()).run('npm run --silent pack:pool');
+  return stdout.trim();
 });
 
 /** Users' tools, not Sepal's, so they are in no manifest. They stay outside the projects, where Node cannot find them. */
@@ -75,11 +80,11 @@ export const tools = memoize(async () => {
   return join(path, 'node_modules/.bin');
 });
 
-/** A new project that has run `npm install ARGS`, and then got the files of `fixtures/`. */
+/** A new project that has run `npm install ARGS`, with the result in `installed`, and then got `fixtures/`. */
 export async function project(name, args) {
   const folder = new Folder(name);
   writeFileSync(join(folder.path, 'package.json'), '{ "type": "module" }');
-  await folder.run(`npm install ${args}`);
+  folder.installed = await folder.run(`npm install ${args}`);
   cpSync(new URL('./fixtures', import.meta.url), folder.path, { recursive: true });
   return folder;
 }
@@ -88,6 +93,16 @@ export const installed = memoize(async () => project('tarball', await tarball())
 
 /** `--no` keeps npx from fetching a package of that name if the command is missing. */
 export const SEPAL = 'npx --no -- sepal';
+
+export const TSC = resolve('node_modules/.bin/tsc');
+export const STRICT = '--strict --target es2022 --types node';
+
+export async function assertWatches(folder, name) {
+  const { stdout, stderr } = await folder.run(`SEPAL_WATCH_REPORT=watched node --import ${name}/soak/watch watched.js`);
+  assert.equal(stdout, 'served\n');
+  assert.match(stderr, /^Sepal is watching[^]*^INCONCLUSIVE[^]*^Report: .*report\.html$/m);
+  assert.deepEqual(JSON.parse((await folder.run('cat watched/report.json')).stdout).totals.ends, { 200: 1 });
+}
 
 export async function assertDemo(folder, flags = '') {
   const { stdout, stderr } = await folder.run(`${SEPAL} demo ${flags}`);
