@@ -18,7 +18,10 @@ export interface WatchOptions extends ReportOptions {
  * It makes no load, and does not keep the process alive.
  */
 export function watch(options?: WatchOptions): Watcher;
-export function watch(pool: HandlerPool | undefined, options?: WatchOptions): Watcher;
+export function watch<In, Out, Metadata>(
+  pool: HandlerPool<In, Out, Metadata> | undefined,
+  options?: WatchOptions,
+): Watcher;
 export function watch(first?: HandlerPool | WatchOptions, second?: WatchOptions): Watcher {
   const pool = first instanceof HandlerPool ? first : undefined;
   if (!pool && first !== undefined && second !== undefined) throw invalid('The pool', 'a HandlerPool', first);

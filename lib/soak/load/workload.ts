@@ -6,8 +6,8 @@ import type { Settings } from '../options.js';
 import { HARNESS_ALLOWANCES } from './scenarios/allowances.js';
 import type { PoolTarget } from './target.js';
 
-export interface WorkloadContext {
-  pool: HandlerPool;
+export interface WorkloadContext<Pool = HandlerPool> {
+  pool: Pool;
   /** From 0 up to 1. The run's seed fixes what each session draws. */
   random: () => number;
   /** Pass it to `pool.open`. It fires when the harness gives the session up. */
