@@ -16,7 +16,10 @@ describe('sepal-pool', () => {
     assert.equal((await (await repository()).run('git status --porcelain')).stdout, '');
   });
 
-  it('installs with no warning', () => assert.equal(folder.installed.stderr, ''));
+  it('installs with no warning', () => {
+    // These are about the machine's settings for npm, whatever it installs.
+    assert.equal(folder.installed.stderr.replace(/^npm warn Unknown (env|user|global) config .*\n/gm, ''), '');
+  });
 
   it('takes under 10 MB', async () => {
     const kilobytes = parseInt((await folder.run('du -sk node_modules')).stdout);
