@@ -114,6 +114,21 @@ function resultsAsUser(messages: readonly Message[]): Message[] {
   return turns;
 }
 
+/** The first system messages become one. A later one keeps its place, and so the cache, as a part of the user's turn. */
+function withOneSystem(messages: readonly Message[]): Message[] {
+  const turns: Message[] = [];
+  let wasSystem = false;
+  for (const message of messages) {
+    const last = turns.at(-1);
+    const isSystem = message.role === 'system';
+    const role = isSystem && last && last.role !== 'system' ? 'user' : message.role;
+    if (last?.role === role && (isSystem || wasSystem)) last.content = paragraphs(last.content, message.content);
+    else turns.push({ ...message, role });
+    wasSystem = isSystem;
+  }
+  return turns;
+}
+
 function templateTool(tool: Tool, support: ToolSupport, escape: Escape): JsonObject {
   const { name, parameters = { type: 'object', properties: {} } } = tool;
   const description = tool.description ?? (support.isNative && support.needsDescription ? '' : undefined);
@@ -134,6 +149,7 @@ export function conversation(
   // Without tools or calls, a `tool` message is left to the template.
   const usesTools = tools.length > 0 || messages.some(({ toolCalls }) => toolCalls?.length);
   if (usesTools && !support.keepsResults) turns = resultsAsUser(turns);
+  if (support.takesOneSystem) turns = withOneSystem(turns);
 
   const question = turns.findLast(({ role }) => role === 'user');
   const endsWithCalls = turns.at(-1)?.role === 'tool' || turns.at(-1)?.tool_calls;

@@ -10,6 +10,8 @@ export interface ToolSupport {
   /** False for the generic form: the template has no tools, or a format of calls that Sepal cannot read. */
   readonly isNative: boolean;
   readonly keepsSystem: boolean;
+  /** It takes one system message, at the start, and drops or refuses any other. */
+  readonly takesOneSystem: boolean;
   /** Mistral's older templates put the system message in the last message, and lose it unless that is the user's. */
   readonly losesSystemAfterCalls: boolean;
   readonly keepsCalls: boolean;
@@ -34,6 +36,8 @@ export function tryRender(template: ChatTemplate, variables: JsonObject): string
 
 export const USER = { role: 'user', content: 'probe_question' };
 const SYSTEM = { role: 'system', content: 'probe_system' };
+const LATER_SYSTEM = { role: 'system', content: 'probe_later' };
+const ANSWER = { role: 'assistant', content: 'probe_answer' };
 const NAME = 'probe_tool';
 const PARAMETERS = { type: 'object', properties: { key: { type: 'string', description: 'a' } }, required: ['key'] };
 
@@ -96,11 +100,16 @@ export function probeTools(template: ChatTemplate): ToolSupport {
     takes === 'text' ? JSON.stringify(each) : each,
   );
   const parallel = renderCalls(given);
-  const keepsSystem = tryRender(template, { messages: [SYSTEM, USER] }).includes(SYSTEM.content);
+  function keeps(...messages: (typeof USER)[]): boolean {
+    const text = tryRender(template, { messages });
+    return messages.every(({ role, content }) => role !== 'system' || text.includes(content));
+  }
+  const keepsSystem = keeps(SYSTEM, USER);
   const support: ToolSupport = {
     calls: format ?? 'hermes',
     isNative: true,
     keepsSystem,
+    takesOneSystem: keepsSystem && !keeps(SYSTEM, USER, ANSWER, LATER_SYSTEM, USER),
     losesSystemAfterCalls: keepsSystem && !renderCalls(given.slice(0, 1), [SYSTEM]).includes(SYSTEM.content),
     keepsCalls: hasCalls,
     keepsParallelCalls: parallel.includes('probe_value') && parallel.includes('probe_other'),

@@ -52,7 +52,7 @@ export class Thinking {
     this.#thinks = Boolean(this.tags) || this.#hasSwitch || /reasoning_(effort|content)/.test(template.source);
   }
 
-  /** Refuses what the model cannot do. */
+  /** Refuses an effort that the model cannot make. A variable is the template's to use or not. */
   variables(options: ChatOptions): JsonObject {
     const { reasoningEffort: effort } = options;
     const on = wantsThoughts(options);
@@ -60,7 +60,7 @@ export class Thinking {
     if (on && effort && !this.#thinks) {
       throw refusal(`This model does not think, so its reasoning effort can only be "none", not ${show(effort)}`);
     }
-    if (!on && this.#thinks && !this.#hasSwitch && !this.tags) {
+    if (!on && effort && this.#thinks && !this.#hasSwitch && !this.tags) {
       throw refusal("This model's thinking cannot be turned off, since its chat template has no switch for it");
     }
     const level = on ? effort : this.tags === HARMONY ? 'low' : undefined;

@@ -56,6 +56,26 @@ describe('past calls in a prompt', () => {
   });
 });
 
+describe('several system messages', () => {
+  const system = (content) => ({ role: 'system', content });
+  const messages = [system('1'), system('2'), user('a'), assistant('b'), system('3'), user('c'), system('4')];
+  const withLater = (action) =>
+    renderer(
+      `{% for m in messages %}{% if m.role == 'system' and not loop.first %}${action}` +
+        '{% else %}[{{ m.role }}]{{ m.content }}{% endif %}{% endfor %}',
+    )(messages).text;
+
+  it('all reach the model where its template would drop or refuse them', () => {
+    for (const action of ['', "{{ raise_exception('too late') }}"]) {
+      assert.equal(withLater(action), '[system]1\n\n2[user]a[assistant]b[user]3\n\nc\n\n4');
+    }
+  });
+
+  it('are left to a template that takes them', () => {
+    assert.equal(withLater('({{ m.content }})'), '[system]1(2)[user]a[assistant]b(3)[user]c(4)');
+  });
+});
+
 describe('tools in a prompt', () => {
   it('are described in the first message if the template has none, and results come from the user', () => {
     const { text } = renderer(STRICT)([...called('{}'), result('x', '1'), result('x', '2'), user('b')], { tools });
@@ -108,6 +128,11 @@ describe('thinking', () => {
     assert.throws(() => ending(GRANITE, { reasoningEffort: 'low' }), refusal(/does not think/));
     assert.throws(() => ending(`{{ reasoning_effort }}${GRANITE}`, NONE), refusal(/cannot be turned off/));
     assert.throws(() => ending(HERMES, { ...NONE, templateVariables: { thinking: true } }), refusal(/both on and off/));
+  });
+
+  it('is left to a template with no switch, if only a variable turns it off', () => {
+    const templateVariables = { enable_thinking: false };
+    assert.deepEqual(ending(`{{ reasoning_effort }}${GRANITE}`, { templateVariables }), ['', 'answer']);
   });
 });
 
