@@ -5,7 +5,7 @@ import { type Callable, callables, type ReplyOptions } from './options.js';
 import { either, optional, sequence } from './shapes.js';
 import { CALL_SYNTAX } from './syntax.js';
 import { xmlShape } from './xml.js';
-import { XmlSchema } from './xml-schema.js';
+import { XmlSchema, xmlWork } from './xml-schema.js';
 
 export interface ReplyRules {
   /** Of the whole answer. Undefined if nothing constrains it. */
@@ -19,8 +19,9 @@ const GAP: Shape = { repeat: either('\n', ' '), min: 0, max: 2 };
 
 function callsShape({ calls: format }: ReplyFormat, tools: readonly Callable[], parallel: boolean): Shape {
   const syntax = CALL_SYNTAX[format];
+  const work = xmlWork();
   const argumentsOf = ({ schema, label, strict }: Callable): Shape =>
-    format === 'xml' ? xmlShape(new XmlSchema(schema, label), strict) : { json: schema, label, strict };
+    format === 'xml' ? xmlShape(new XmlSchema(schema, label, work), strict) : { json: schema, label, strict };
   const call = sequence(
     { anyOf: tools.map((tool) => sequence(syntax.head(tool.name), argumentsOf(tool))) },
     syntax.tail,

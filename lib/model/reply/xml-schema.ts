@@ -1,12 +1,20 @@
 // Qwen's XML writes a string bare and any other value as JSON, so both its grammar and its parser need each value's types.
 import { SepalError } from '../../errors.js';
+import { sum } from '../../sum.js';
 import { isObject, type JsonObject } from '../checkpoint/files.js';
+import { Work } from '../grammar/work.js';
 
 /** A schema with one type, and no `$ref` or union at its top. */
 export type Alternative = JsonObject & { readonly type: string };
 
 const TYPES = ['string', 'number', 'boolean', 'null', 'array', 'object'];
-const MAX_STEPS = 20_000;
+const MAX_DEPTH = 64;
+/** In keywords and listed values that are read. With usual tools, the grammar's own limit comes first. */
+const MAX_WORK = 200_000;
+
+/** A request's tools share one, since they are all read on the main thread. */
+export const xmlWork = (): Work =>
+  new Work(MAX_WORK, () => new SepalError('INVALID_ARGUMENT', "The tools' schemas are too large to enforce"));
 
 export const typeOf = (value: unknown): string =>
   value === null ? 'null' : Array.isArray(value) ? 'array' : typeof value;
@@ -19,14 +27,15 @@ export const listedValues = (schema: JsonObject): unknown[] | undefined =>
 export class XmlSchema {
   readonly root: JsonObject;
   readonly label: string;
+  readonly work: Work;
   /** The ways to give the arguments. Most tools have one. */
   readonly objects: readonly Alternative[];
   readonly #known = new Map<unknown, Alternative[]>();
-  #steps = 0;
 
-  constructor(root: JsonObject, label: string) {
+  constructor(root: JsonObject, label: string, work = xmlWork()) {
     this.root = root;
     this.label = label;
+    this.work = work;
     this.objects = this.alternatives(root).filter(({ type }) => type === 'object');
   }
 
@@ -43,9 +52,11 @@ export class XmlSchema {
 
   /** `outer` has the keywords that stood beside the `$ref` or union that led here. */
   #expand(schema: unknown, outer: JsonObject, depth: number): Alternative[] {
-    if (++this.#steps > MAX_STEPS || depth > 64) throw this.refusal('is too large, or refers to itself without end');
+    if (depth > MAX_DEPTH) throw this.refusal('is too deep, or refers to itself without end');
     if (schema === false) return [];
     const own = merge(outer, isObject(schema) ? schema : {});
+    const size = sizeOf(own);
+    this.work.spend(size);
     const { $ref, ...besideRef } = own;
     if (typeof $ref === 'string') return this.#expand(this.#lookUp($ref), besideRef, depth + 1);
     for (const keyword of ['anyOf', 'oneOf', 'allOf']) {
@@ -55,6 +66,7 @@ export class XmlSchema {
     }
     const listed = listedValues(own)?.map(typeOf);
     const types = [own.type ?? TYPES].flat() as string[];
+    this.work.spend(types.length * size);
     const isListed = (type: string): boolean => listed?.includes(type === 'integer' ? 'number' : type) ?? true;
     return types.filter(isListed).map((type) => ({ ...own, type }));
   }
@@ -71,6 +83,12 @@ export class XmlSchema {
   refusal(problem: string): SepalError {
     return new SepalError('INVALID_ARGUMENT', `${this.label} ${problem}`);
   }
+}
+
+/** About what it costs to copy a schema, and to go through its lists. */
+export function sizeOf(schema: JsonObject): number {
+  const lists = [schema, schema.properties, schema.required, schema.enum];
+  return sum(lists.map((list) => (list && typeof list === 'object' ? Object.keys(list).length : 0))) + 1;
 }
 
 function merge(outer: JsonObject, inner: JsonObject): JsonObject {

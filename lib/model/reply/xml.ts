@@ -3,7 +3,7 @@ import { isObject, type JsonObject } from '../checkpoint/files.js';
 import type { Shape } from '../grammar/shape.js';
 import type { Input, Reading, Sink } from './input.js';
 import { either, optional, sequence } from './shapes.js';
-import { type Alternative, listedValues, propertyOf, typeOf, type XmlSchema } from './xml-schema.js';
+import { type Alternative, listedValues, propertyOf, sizeOf, typeOf, type XmlSchema } from './xml-schema.js';
 
 const KEY_OPEN = '<parameter=';
 const KEY_CLOSE = '>\n';
@@ -26,6 +26,7 @@ export function xmlShape(schema: XmlSchema, strict: boolean): Shape {
   }
 
   function valueShapes(alternative: Alternative): Shape[] {
+    schema.work.spend(sizeOf(alternative));
     const listed = listedValues(alternative)?.filter((value) => typeOf(value) === alternative.type);
     const json = { json: alternative, root: schema.root, label: schema.label, strict };
     if (alternative.type === 'string') {

@@ -117,6 +117,21 @@ describe('a reply', () => {
     assert.throws(() => replyRules(XML, withSchema({ $ref: '#/nowhere' })), refusal(/nowhere/));
   });
 
+  it('limits the work on the XML schemas of all tools together, and counts their keywords', () => {
+    const $defs = { 0: {} };
+    for (let i = 1; i <= 10; i++) $defs[i] = { anyOf: Array(2).fill({ $ref: `#/$defs/${i - 1}` }) };
+    const rulesOf = (count, a) =>
+      replyRules(XML, {
+        tools: Array.from({ length: count }, (_, i) => ({ name: `f${i}`, parameters: { $defs, properties: { a } } })),
+      });
+    const doubling = { $ref: '#/$defs/10' };
+    const notes = Object.fromEntries(Array.from({ length: 100 }, (_, i) => [`note${i}`, i]));
+    compileGrammar(rulesOf(1024, { type: 'string', description: 'A path' }).shape);
+    rulesOf(1, doubling);
+    assert.throws(() => rulesOf(100, doubling), refusal(/too large/));
+    assert.throws(() => rulesOf(1, { ...doubling, ...notes }), refusal(/too large/));
+  });
+
   it('reads any mix of markup the same, however it is cut', () => {
     const pieces = [
       ...['<think>', '</think>', HARMONY.open, HARMONY.close, ...HARMONY.answer.opens, CALL, '<tool_call>', '[', ']'],
