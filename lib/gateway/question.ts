@@ -13,6 +13,8 @@ export interface Question {
   readonly prompts: readonly Prompt[];
   /** The body's field that a refusal of the prompt names. */
   readonly promptField: string;
+  /** Likewise for the reasoning effort. Undefined where prompts skip the chat template. */
+  readonly effortField?: string;
   readonly choicesPerPrompt: number;
   readonly chat: ChatOptions;
   readonly toolChoice: ToolChoice;

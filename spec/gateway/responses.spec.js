@@ -73,6 +73,16 @@ describe('responses, before a scripted swarm', () => {
     assert.equal((await api.gateway.gauges()).storedItems, 1);
   });
 
+  it('repeat the format that was asked for', async () => {
+    const { openai } = await gateways.start(scripted(says('{}')));
+    const named = { type: 'json_schema', name: 'city', schema: WEATHER.parameters, strict: true };
+    for (const format of [{ type: 'text' }, { type: 'json_object' }, named]) {
+      assert.deepEqual((await openai.responses.create({ model: 'tiny', input: 'a', text: { format } })).text, {
+        format,
+      });
+    }
+  });
+
   it('say what to send instead of stored state, and refuse what they cannot run', async () => {
     const { openai } = await gateways.start(scripted());
     for (const [param, fields, hint] of [

@@ -26,8 +26,7 @@ const contentOf = (text: string, logprobs: object[]): object => ({
 
 /** The request's settings, which a response repeats. */
 function settingsOf(question: ResponseQuestion): object {
-  const { chat, toolChoice, json, options } = question;
-  const format = json && { type: 'json_schema', name: 'response', schema: json.json, strict: json.strict };
+  const { chat, toolChoice, json, format, options } = question;
   return {
     model: question.model,
     instructions: question.instructions,
@@ -36,7 +35,7 @@ function settingsOf(question: ResponseQuestion): object {
     tools: (chat.tools ?? []).map((tool) => ({ type: 'function', ...tool, parameters: tool.parameters ?? null })),
     tool_choice: typeof toolChoice === 'string' ? toolChoice : { type: 'function', ...toolChoice },
     parallel_tool_calls: question.parallelCalls,
-    text: { format: format ?? { type: 'text' } },
+    text: { format: format.type === 'json_schema' ? { ...format, schema: json!.json, strict: json!.strict } : format },
     reasoning: { effort: chat.reasoningEffort ?? null, summary: null },
     temperature: options.temperature,
     top_p: options.topP ?? 1,

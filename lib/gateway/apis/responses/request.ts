@@ -26,6 +26,8 @@ export interface ResponseQuestion extends Question {
   readonly instructions: string | null;
   readonly metadata: Readonly<Record<string, string>>;
   readonly store: boolean;
+  /** The type and name of `text.format`. */
+  readonly format: { readonly type: string; readonly name?: string | null | undefined };
 }
 
 type FindItem = (id: string) => ChatMessage | undefined;
@@ -52,6 +54,7 @@ const fields = commonFields.extend({
     .nullish(),
 });
 
+const heading = z.object({ type: z.string(), name: z.string().max(1024).nullish() });
 const item = z.object({ type: z.string().nullish(), role: z.unknown().optional() });
 const message = z.object({ role: z.enum(['system', 'developer', 'user', 'assistant']), content: textOrList });
 const call = z.object({ call_id: z.string(), name: z.string(), arguments: z.string() });
@@ -116,6 +119,7 @@ export function readResponse(body: Body, checkpoint: Checkpoint, find: FindItem)
     model: given.model,
     prompts: [instructed(messages, format)],
     promptField: 'input',
+    effortField: 'reasoning.effort',
     choicesPerPrompt: 1,
     chat: {
       tools,
@@ -135,5 +139,6 @@ export function readResponse(body: Body, checkpoint: Checkpoint, find: FindItem)
     instructions,
     metadata: given.metadata ?? {},
     store: given.store ?? true,
+    format: format ? read(heading, text!.format, 'text.format') : { type: 'text' },
   };
 }
