@@ -54,10 +54,15 @@ export class Choice {
     return this.#stoppedAt ?? this.#generation?.result;
   }
 
+  /** Without an end-of-text token. */
+  get tokenCount(): number {
+    return this.#stoppedAt?.tokenIds.length ?? this.#generation?.tokenCount ?? 0;
+  }
+
   /** One for each token so far, and one more for an end-of-text token. */
   get logprobs(): readonly TokenLogprob[] {
     const all = this.#generation?.logprobs ?? [];
-    return this.#stoppedAt ? all.slice(0, this.#stoppedAt.tokenIds.length) : all;
+    return this.#stoppedAt ? all.slice(0, this.tokenCount) : all;
   }
 
   /** One for each of the prompt's tokens after the first. */
@@ -124,7 +129,7 @@ export class Choice {
   #endPart(): AnswerEvent[] {
     const part = this.parts.at(-1);
     // Thoughts come first. They are seen to end at the next part's first token, which is not one of theirs.
-    if (part?.type === 'reasoning') this.reasoningTokens = this.result!.tokenIds.length - (this.finishReason ? 0 : 1);
+    if (part?.type === 'reasoning') this.reasoningTokens = this.tokenCount - (this.finishReason ? 0 : 1);
     return part ? [{ type: 'done', choice: this, part }] : [];
   }
 }

@@ -19,6 +19,9 @@ export function scripted(...scripts) {
     generate: ({ source, chat }, options) => ({
       logprobs: [],
       result: { text: '', tokenIds: [], ...noCounts(), reusedTokens: 1 },
+      get tokenCount() {
+        return this.result.tokenIds.length;
+      },
       async *[Symbol.asyncIterator]() {
         const { result } = this;
         client.asked.push({ messages: source, ...chat, options });

@@ -23,8 +23,7 @@ export class UnsentLogprobs {
 
   take(choice: Choice): object[] {
     const start = this.#sent[choice.index] ?? 0;
-    if (choice.logprobs.length <= start) return [];
-    const entries = choice.logprobs.slice(start, choice.result!.tokenIds.length);
+    const entries = choice.logprobs.slice(start, choice.tokenCount);
     this.#sent[choice.index] = start + entries.length;
     return entries.map((entry) => ({ ...this.#describe(entry), top_logprobs: entry.top.map(this.#describe) }));
   }

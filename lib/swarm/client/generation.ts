@@ -98,6 +98,11 @@ export class Generation implements AsyncIterable<string> {
     return { text, stopString, ...this.#result, tokenIds: [...this.#result.tokenIds], ...this.#chain?.counts() };
   }
 
+  /** The length of `result.tokenIds`, without the copy that `result` makes. */
+  get tokenCount(): number {
+    return this.#result.tokenIds.length;
+  }
+
   /** With the option: one for each of `result.tokenIds` so far, and then one for the token that ended the answer. */
   get logprobs(): readonly TokenLogprob[] {
     return this.#logprobs.ofAnswer;
