@@ -17,7 +17,8 @@ import { newId } from './ids.js';
 import { createRegistry, GatewayMetrics } from './metrics.js';
 import { type GatewayLimits, gatewayLimits, type GatewayOptions } from './options.js';
 import { addPageRoutes, type Page } from './page/routes.js';
-import { bytesOf, type Question, templateOptions } from './question.js';
+import { countTokens } from './plan.js';
+import { bytesOf, type Question } from './question.js';
 import { RequestQueue } from './queue.js';
 import { type RouteConfig, Server } from './server.js';
 
@@ -151,12 +152,7 @@ export class Gateway implements AsyncDisposable {
     const question = this.#read(MESSAGES_API, request);
     this.#checkModel(question.model);
     allowance.hold(bytesOf(question));
-    return {
-      input_tokens: await this.#client.countTokens(question.prompts[0]!, {
-        ...templateOptions(question),
-        signal: closed,
-      }),
-    };
+    return { input_tokens: await countTokens(this.#client, question, closed) };
   }
 
   async #answer(api: Api, request: FastifyRequest, response: FastifyReply): Promise<unknown> {

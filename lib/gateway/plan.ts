@@ -1,10 +1,12 @@
 // Turns a question into what the swarm is asked: token ids, and the options that hold the answer to its form.
 import { createHash } from 'node:crypto';
-import { SepalError } from '../errors.js';
+import { messageOf, SepalError } from '../errors.js';
 import { compileGrammar, grammarBytes } from '../model/grammar/index.js';
+import type { ChatOptions } from '../model/index.js';
 import { ReplyParser, replyRules } from '../model/reply/index.js';
 import { sum } from '../sum.js';
 import type { EncodedPrompt, GenerateOptions, SwarmClient } from '../swarm/index.js';
+import { bad } from './apis/fields.js';
 import { FieldError, httpStatus } from './errors.js';
 import { type Question, templateOptions, TOKEN_BYTES } from './question.js';
 
@@ -20,8 +22,28 @@ export interface Plan {
   parser(): ReplyParser;
 }
 
+const isRefusal = (error: unknown): error is SepalError => error instanceof SepalError && httpStatus(error) === 400;
+
 const naming = (error: unknown, field: string): unknown =>
-  error instanceof SepalError && httpStatus(error) === 400 ? new FieldError(error.code, field, error.message) : error;
+  isRefusal(error) ? new FieldError(error.code, field, error.message) : error;
+
+/** The tokenizer does not say which option it refused. So each is added to a short prompt, until that fails alike. */
+async function blame(client: SwarmClient, question: Question, error: unknown, signal: AbortSignal): Promise<unknown> {
+  const { promptField, effortField } = question;
+  if (!isRefusal(error) || error.code !== 'INVALID_ARGUMENT' || !effortField) return naming(error, promptField);
+  const { reasoningEffort, templateVariables, tools } = templateOptions(question);
+  const suspects: [field: string, ChatOptions][] = [
+    [promptField, {}],
+    [effortField, { reasoningEffort }],
+    ['chat_template_kwargs', { reasoningEffort, templateVariables }],
+    ['tools', { reasoningEffort, templateVariables, tools }],
+  ];
+  for (const [field, options] of suspects) {
+    const outcome = await client.encode('a', { ...options, signal }).catch(messageOf);
+    if (outcome === error.message) return bad(field, error.message);
+  }
+  return naming(error, promptField);
+}
 
 /** Throws if a prompt leaves no room in the context. */
 export async function encodePrompts(
@@ -37,9 +59,18 @@ export async function encodePrompts(
       );
     }
   } catch (error) {
-    throw naming(error, question.promptField);
+    throw await blame(client, question, error, signal);
   }
   return encoded;
+}
+
+/** Of a question with one prompt, which may be past the context. */
+export async function countTokens(client: SwarmClient, question: Question, signal: AbortSignal): Promise<number> {
+  try {
+    return await client.countTokens(question.prompts[0]!, { ...templateOptions(question), signal });
+  } catch (error) {
+    throw await blame(client, question, error, signal);
+  }
 }
 
 /** Log-probabilities are kept until the end, so their number limits the answer's length. */
@@ -67,7 +98,8 @@ export function planOf(question: Question, prompts: readonly EncodedPrompt[]): P
     const { shape, shownTokens } = replyRules(format, wanted);
     Object.assign(options, { shownTokens, grammar: shape === undefined ? undefined : compileGrammar(shape) });
   } catch (error) {
-    const isOfJson = json && (wanted.tools.length === 0 || (error as Error).message.includes(json.label));
+    const mayBeOfTools = wanted.tools.length > 0 && format.start !== 'text';
+    const isOfJson = json && (!mayBeOfTools || messageOf(error).includes(json.label));
     throw naming(error, isOfJson ? json.label : 'tools');
   }
   const idBytes = TOKEN_BYTES * sum(prompts.map(({ ids }) => ids.length));

@@ -55,6 +55,9 @@ describe('chat completions, before a scripted swarm', () => {
       [{ thinking: { type: 'disabled' } }, 'none'],
       [{ enable_thinking: true }, 'medium'],
       [{ think: false }, 'none'],
+      [{ think: 'high' }, 'high'],
+      [{ thinking: false }, 'none'],
+      [{ thinking: { type: 'adaptive' } }, undefined],
     ]) {
       await chat(fields);
       assert.equal(client.asked.at(-1).reasoningEffort, effort);
@@ -76,6 +79,27 @@ describe('chat completions, before a scripted swarm', () => {
     assert.ok(messages[0].content.endsWith(JSON.stringify(WEATHER.parameters)));
     await chat({ tools, tool_choice: 'none' });
     assert.equal(client.asked[1].tools, undefined);
+  });
+
+  it('do not copy the answer so far for each log-probability', async () => {
+    const client = scripted(says('a'.repeat(300)));
+    const { generate } = client;
+    let copies = 0;
+    client.generate = (...args) => {
+      const generation = generate(...args);
+      generation.logprobs = Array(100).fill({ id: 0, logprob: -1, top: [] });
+      const pieces = generation[Symbol.asyncIterator]();
+      return new Proxy(generation, {
+        get(_, key) {
+          if (key === 'result') copies++;
+          return key === Symbol.asyncIterator ? () => pieces : generation[key];
+        },
+      });
+    };
+    client.tokenBytes = () => Buffer.from('aaa');
+    const { chunks } = await collect((await gateways.start(client)).chat({ logprobs: true, stream: true }));
+    assert.equal(chunks.flatMap(({ choices: [{ logprobs }] }) => logprobs?.content ?? []).length, 100);
+    assert.ok(copies < 20, `${copies} copies`);
   });
 
   it('run eight choices at a time, each with a seed of its own', async () => {

@@ -56,6 +56,16 @@ describe("Anthropic's messages, before a scripted swarm", () => {
     );
   });
 
+  it('follow a template variable that turns thinking on', async () => {
+    const client = scripted(says('Yes'));
+    await (
+      await gateways.start(client)
+    )
+      .anthropic()
+      .messages.create({ ...ASK, chat_template_kwargs: { thinking: true } });
+    assert.deepEqual(client.asked[0].templateVariables, { enable_thinking: true, thinking: true });
+  });
+
   it('give errors in their own shape, before a stream and within it', async () => {
     const breaks = function* () {
       yield 'one';

@@ -16,6 +16,13 @@ const oneOf =
 
 const isOff: Test = (value) => !value || isEmpty(value);
 const never: Test = () => false;
+
+/** Claude Code sends one edit with each request, which keeps all thoughts. */
+function editsNothing(value: unknown): boolean {
+  const { edits } = value as { edits?: unknown };
+  return Array.isArray(edits) && edits.every((edit: { keep?: unknown } | null) => edit?.keep === 'all');
+}
+
 const each = (names: string, asksNothing: Test, instead?: string): [string, Rule][] =>
   names.split(' ').map((name) => [name, { asksNothing, instead }]);
 
@@ -32,7 +39,8 @@ export const UNSUPPORTED = new Map<string, Rule>([
   ...each('verbosity', oneOf('medium')),
   ...each('previous_response_id conversation', isOff, STATELESS),
   ...each('background', isOff, "Send 'stream' and keep the connection open"),
-  ...each('context_management container mcp_servers', isOff),
+  ...each('container mcp_servers', isOff),
+  ...each('context_management', (value) => isOff(value) || editsNothing(value), 'Shorten the messages yourself'),
 
   // What only some of the paths read.
   ...each('n', oneOf(1)),
@@ -51,6 +59,10 @@ export const UNSUPPORTED = new Map<string, Rule>([
   ...each('skip_special_tokens', oneOf(true)),
   ...each('top_a mirostat dry_multiplier xtc_probability dynatemp_range use_beam_search', isOff),
   ...each('max_new_tokens min_tokens ignore_eos include_stop_str_in_output bad_words allowed_token_ids', isOff),
+  ...each('no_repeat_ngram_size penalty_alpha', isOff),
+  ...each('num_beams', oneOf(1)),
+  ...each('top_n_sigma', oneOf(0, -1)),
+  ...each('thinking_budget thinking_token_budget thinking_budget_tokens reasoning_budget', oneOf(-1), THINKING),
   ...each('json_schema format structured_outputs guided_json', isOff, "Send a schema in 'response_format'"),
   ...each('grammar guided_regex guided_choice guided_grammar chat_template documents lora options', isOff),
   // To vLLM, -1 cuts only a prompt that does not fit. Such a one is refused here for its length.

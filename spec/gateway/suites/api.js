@@ -132,6 +132,7 @@ export function apiSuite(swarm) {
 
   it('names the field that it lacks or cannot read', async () => {
     const user = (content) => ({ messages: [{ role: 'user', content }] });
+    const deep = JSON.parse(`${'{"a":'.repeat(70)}1${'}'.repeat(70)}`);
     const cases = [
       ['n', { n: 257 }],
       ['tools[0].function.name', { tools: [{ type: 'function', function: { name: 'two words' } }] }],
@@ -151,6 +152,12 @@ export function apiSuite(swarm) {
       ['max_token', { max_token: 5 }],
       ['maxTokens', { maxTokens: 5 }],
       ['guided_json', { guided_json: { type: 'object' } }],
+      ['thinking_token_budget', { thinking_token_budget: 100 }],
+      ['top_n_sigma', { top_n_sigma: 1 }],
+      ['reasoning_effort', { reasoning_effort: 'low' }],
+      ['enable_thinking', { enable_thinking: true }],
+      ['chat_template_kwargs', { chat_template_kwargs: { messages: [] } }],
+      ['tools', { tools: [{ type: 'function', function: { name: 'f', parameters: deep } }] }],
       ['prompt', { prompt: 'a' }],
       ['temperature', { temperature: 3 }],
       ['max_tokens', { max_tokens: 0 }],

@@ -46,6 +46,47 @@ export function fieldsSuite(swarm) {
     assert.ok(isDie(called.arguments));
   });
 
+  it('keeps tools that may not be called out of the prompt', async () => {
+    const tools = [{ type: 'function', function: { name: 'roll', parameters: schema } }];
+    const lengthOf = async (fields) => (await api.chat({ max_tokens: 1, ...fields })).usage.prompt_tokens;
+    assert.equal(await lengthOf({ tools, tool_choice: 'none' }), await lengthOf({}));
+  });
+
+  it('names the field of a wish that this model cannot meet', async () => {
+    const ask = { model: 'tiny', messages: ASK.messages };
+    const { messages } = api.anthropic();
+    const paramOf = async (request) => (await refusal(request)).error.error.param;
+    assert.equal(await paramOf(messages.countTokens({ ...ask, thinking: { type: 'enabled' } })), 'thinking');
+    const effort = { model: 'tiny', input: 'a', reasoning: { effort: 'low' } };
+    await assert.rejects(api.openai.responses.create(effort), { param: 'reasoning.effort' });
+    const continued = {
+      messages: [...ASK.messages, { role: 'assistant', content: '{', prefix: true }],
+      tools: [{ type: 'function', function: { name: 'roll' } }],
+    };
+    const response_format = { type: 'json_object' };
+    await assert.rejects(api.chat({ ...continued, response_format }), { param: 'response_format' });
+    await complete({ prompt: 'a', max_tokens: 1, enable_thinking: false, think: false });
+  });
+
+  it('takes what Claude Code adds to a request, and gives the model none of it', async () => {
+    const { messages } = api.anthropic();
+    const text = (text) => ({ type: 'text', text });
+    const plain = { model: 'tiny', messages: ASK.messages, system: [text('Be brief.')] };
+    const edit = { type: 'clear_thinking_20251015', keep: 'all' };
+    const full = {
+      ...plain,
+      system: [text('x-anthropic-billing-header: cc_version=2; cch=36ee5;'), ...plain.system],
+      thinking: { type: 'adaptive' },
+      output_config: { effort: 'high' },
+      context_management: { edits: [edit] },
+    };
+    assert.deepEqual(await messages.countTokens(full), await messages.countTokens(plain));
+    const tools = [{ type: null, name: 'roll', input_schema: schema }];
+    await messages.create({ ...full, tools, max_tokens: 1 });
+    const context_management = { edits: [edit, { type: 'clear_tool_uses_20250919' }] };
+    await assert.rejects(messages.countTokens({ ...full, context_management }), /context_management/);
+  });
+
   it('names a keyword that it cannot enforce, and refuses a schema with no value', async () => {
     const unique = { type: 'object', properties: { list: { type: 'array', uniqueItems: true } } };
     const asFormat = (schema, strict) => ({

@@ -20,6 +20,9 @@ import { alternatives, readSampling, readStops, reasoningEffort, tokenLimit } fr
 import { MAX_TOOLS, readOpenAiTools } from '../tools.js';
 import { isEmpty } from '../unsupported.js';
 
+/** With `adaptive`, the model decides. */
+const SWITCHES = { enabled: true, disabled: false, adaptive: undefined };
+
 const fields = choicesFields.extend({
   messages: list,
   max_tokens: tokenLimit(1),
@@ -40,9 +43,14 @@ const fields = choicesFields.extend({
       exclude: z.literal(false).nullish(),
     })
     .nullish(),
-  thinking: z.object({ type: z.enum(['enabled', 'disabled']) }).nullish(),
+  thinking: z
+    .union(
+      [z.boolean(), z.object({ type: z.enum(['enabled', 'disabled', 'adaptive']) })],
+      "expected true, false, or the 'type' enabled, disabled or adaptive",
+    )
+    .nullish(),
   enable_thinking: z.boolean().nullish(),
-  think: z.boolean().nullish(),
+  think: z.union([z.boolean(), reasoningEffort], 'expected true, false or an effort').nullish(),
   continue_final_message: z.boolean().nullish(),
   add_generation_prompt: z.boolean().nullish(),
 });
@@ -92,10 +100,19 @@ function readMessage(value: unknown, at: string): ChatMessage {
   };
 }
 
-function effortOf({ reasoning, thinking, ...given }: z.output<typeof fields>): string | undefined {
-  const thinks =
-    given.enable_thinking ?? given.think ?? reasoning?.enabled ?? (thinking && thinking.type === 'enabled');
-  return given.reasoning_effort ?? reasoning?.effort ?? (thinks == null ? undefined : thinks ? 'medium' : 'none');
+/** The first field that says how much to think. */
+function effortOf({ reasoning, thinking, ...given }: z.output<typeof fields>): [field: string, effort?: string] {
+  const wishes = {
+    reasoning_effort: given.reasoning_effort,
+    'reasoning.effort': reasoning?.effort,
+    enable_thinking: given.enable_thinking,
+    think: given.think,
+    'reasoning.enabled': reasoning?.enabled,
+    thinking: typeof thinking === 'boolean' ? thinking : thinking && SWITCHES[thinking.type],
+  };
+  const [field, wish] = Object.entries(wishes).find(([, each]) => each != null) ?? [];
+  if (!field) return ['reasoning_effort'];
+  return [field, typeof wish === 'string' ? wish : wish ? 'medium' : 'none'];
 }
 
 /** vLLM's field, or the `prefix` of Mistral and DeepSeek. */
@@ -117,15 +134,17 @@ export function readChat(body: Body, checkpoint: Checkpoint): ChoicesQuestion {
   if (given.top_logprobs && !given.logprobs) throw bad('top_logprobs', "it needs 'logprobs' set to true");
   const { tools, toolChoice } = readOpenAiTools(body, 'nested');
   const format = readOpenAiFormat(given.response_format, 'response_format', 'nested');
+  const [effortField, effort] = effortOf(given);
   return {
     model: given.model,
     prompts: [instructed(messages, format)],
     promptField: 'messages',
+    effortField,
     choicesPerPrompt: given.n ?? 1,
     chat: {
       tools,
       templateVariables: given.chat_template_kwargs ?? undefined,
-      reasoningEffort: effortOf(given),
+      reasoningEffort: effort,
       continueLast: continuesLast(given, messages),
     },
     toolChoice,

@@ -18,6 +18,9 @@ const fields = choicesFields.extend({
   max_completion_tokens: tokenLimit(0),
   echo: z.boolean().nullish(),
   logprobs: z.preprocess((value) => (value === false ? null : value), alternatives.nullish()),
+  // Some clients send these on every path. A raw prompt has no template that could make the model think.
+  enable_thinking: z.literal(false).nullish(),
+  think: z.literal(false).nullish(),
 });
 
 /** A string, token ids, or a list of either. */

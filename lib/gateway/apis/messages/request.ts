@@ -30,6 +30,9 @@ export interface MessageQuestion extends Question {
 /** Templates take a level, not a number of tokens. A budget below each of these is that level, and the rest is high. */
 const BUDGETS = { low: 4096, medium: 16_384 };
 
+/** Claude Code puts this line first. It is not for the model, and would spoil the cache: it changes with each request. */
+const BILLING_LINE = /^x-anthropic-billing-header:.*\n*/;
+
 const format = z.object({ type: z.literal('json_schema'), schema: object }).nullish();
 
 const fields = commonFields.extend({
@@ -64,6 +67,7 @@ const message = z.object({ role: z.enum(['user', 'assistant', 'system']), conten
 const text = z.object({ text: z.string() });
 const thoughts = z.object({ thinking: z.string() });
 const call = z.object({ id: z.string(), name: z.string(), input: object });
+const tool = z.object({ type: z.string().nullish() });
 const result = z.object({ tool_use_id: z.string(), content: textOrList.nullish(), is_error: z.boolean().nullish() });
 
 const readBlocks = (value: unknown, param: string): string => readText(value, param, ['text'], '\n\n');
@@ -98,7 +102,7 @@ function readMessage(value: unknown, at: string): ChatMessage[] {
 }
 
 function readOwnTool(value: unknown, at: string): Tool {
-  const { type } = read(typed.partial(), value, at);
+  const { type } = read(tool, value, at);
   if ((type ?? 'custom') !== 'custom')
     throw lacking(`${at}.type`, type, 'Only tools that you run yourself can be used');
   return readTool(value, at, 'input_schema');
@@ -109,22 +113,24 @@ function toolChoiceOf({ tool_choice: choice }: Given): ToolChoice {
   return choice?.type === 'any' ? 'required' : (choice?.type ?? 'auto');
 }
 
-/** In this API, a model thinks only when it is asked to. One whose template has no switch for that thinks anyway. */
+/** In this API, a model thinks only when it is asked to. One whose thinking cannot be turned off thinks anyway. */
 function thinkingOf({ thinking, output_config: config, chat_template_kwargs: variables }: Given): ChatOptions {
   const budget = thinking?.budget_tokens ?? BUDGETS.low;
   const level = budget < BUDGETS.low ? 'low' : budget < BUDGETS.medium ? 'medium' : 'high';
-  const effort =
-    thinking?.type === 'disabled' ? 'none' : (config?.effort ?? (thinking?.type === 'enabled' ? level : undefined));
-  // `adaptive` leaves it to the model.
-  if (effort || thinking) return { reasoningEffort: effort, templateVariables: variables ?? undefined };
-  return { templateVariables: { enable_thinking: false, ...variables } };
+  const effort = thinking?.type === 'disabled' ? 'none' : (config?.effort ?? undefined);
+  // The model decides, so one that cannot think must not refuse the effort. As a variable, that is the template's to use.
+  if (thinking?.type === 'adaptive' && effort !== 'none') {
+    return { templateVariables: { ...(effort && { reasoning_effort: effort }), ...variables } };
+  }
+  if (effort || thinking) return { reasoningEffort: effort ?? level, templateVariables: variables ?? undefined };
+  return { templateVariables: { enable_thinking: variables?.thinking === true, ...variables } };
 }
 
 export function readMessages(body: Body, checkpoint: Checkpoint): MessageQuestion {
   const given = readFields(fields, body);
   const pieces = readList(given.messages, 'messages', MAX_MESSAGES, readMessage).flat();
   if (pieces.length === 0) throw bad('messages', 'it is empty');
-  const system = readBlocks(given.system ?? '', 'system');
+  const system = readBlocks(given.system ?? '', 'system').replace(BILLING_LINE, '');
   const messages = joinTurns([...(system ? [{ role: 'system', content: system }] : []), ...pieces]);
   const last = messages.at(-1)!;
   const listed = readList(given.tools ?? [], 'tools', MAX_TOOLS, readOwnTool);
@@ -135,6 +141,7 @@ export function readMessages(body: Body, checkpoint: Checkpoint): MessageQuestio
     model: given.model,
     prompts: [instructed(messages, json)],
     promptField: 'messages',
+    effortField: given.thinking ? 'thinking' : 'output_config.effort',
     choicesPerPrompt: 1,
     chat: { tools, ...thinkingOf(given), continueLast: last.role === 'assistant' && !last.toolCalls },
     toolChoice,
