@@ -97,8 +97,10 @@ describe("A shape's grammar", () => {
   it('drops ways to read a very ambiguous text, and still ends', () => {
     const option = (tag) => ({ prefixItems: [{ $ref: '#' }, { const: tag }], minItems: 2, maxItems: 2 });
     const grammar = ofSchema({ anyOf: [{ const: 0 }, option(1), option(2)] });
-    assert.ok(accepts(grammar, `${'['.repeat(7)}0${',2]'.repeat(7)}`));
+    assert.ok(accepts(grammar, `${'['.repeat(4)}0${',2]'.repeat(4)}`));
     assert.ok(accepts(grammar, `${'['.repeat(24)}0${',1]'.repeat(24)}`));
+    const deep = after(grammar, '['.repeat(24));
+    assert.ok(deep.after([...Buffer.from(`\n${' '.repeat(40)}[`.repeat(4))]));
   });
 });
 

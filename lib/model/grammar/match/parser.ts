@@ -16,6 +16,8 @@ interface Frame {
   /** Undefined at the end of the text. */
   readonly parent: Frame | undefined;
   readonly depth: number;
+  /** It is inside a rule that is inside itself. */
+  readonly isRecursive: boolean;
 }
 
 export interface Position {
@@ -30,12 +32,20 @@ export interface Position {
 
 // Ways past these limits are dropped. That leaves the model fewer choices, and never a wrong one.
 const MAX_WAYS = 2048;
+/** Recursive options that begin alike double the ways at each level. */
+const MAX_RECURSIVE_WAYS = 128;
 const MAX_FRAMES_FOR_BYTE = 16_384;
 const MAX_DEPTH = 512;
 
 /** In units of work, where trying a byte on one way is 1. */
 const FRAME_COST = 8;
 const NO_ITEMS: Place = [0];
+
+/** Looks only nearby, since a schema's cycles are short. */
+function isWithin(rule: number, frame: Frame | undefined): boolean {
+  for (let i = 0; frame && i < 32; i++, frame = frame.parent) if (frame.rule === rule) return true;
+  return false;
+}
 
 export class Parser {
   readonly #grammar: Grammar;
@@ -81,6 +91,7 @@ export class Parser {
   #spread(pending: (Frame | undefined)[]): Position {
     const seen = new Set<Frame | undefined>();
     const ways: Frame[] = [];
+    let recursiveWays = 0;
     while (pending.length > 0 && seen.size < MAX_FRAMES_FOR_BYTE) {
       const frame = pending.pop();
       if (seen.has(frame)) continue;
@@ -90,7 +101,8 @@ export class Parser {
       const reader = this.#readerOf(frame.rule);
       if (!reader) this.#open(frame, pending);
       else if (reader.canEnd(frame.place)) pending.push(frame.parent);
-      if (reader && ways.length < MAX_WAYS) ways.push(frame);
+      if (!reader || ways.length === MAX_WAYS) continue;
+      if (!frame.isRecursive || recursiveWays++ < MAX_RECURSIVE_WAYS) ways.push(frame);
     }
     const isComplete = seen.has(undefined);
     const isFree = ways.some(({ rule, place }) => this.#readerOf(rule)!.isFree?.(place));
@@ -124,7 +136,8 @@ export class Parser {
     const key = `${rule} ${parent?.id} ${place.join()}`;
     let frame = this.#frames.get(key);
     if (!frame) {
-      frame = { id: ++this.#lastId, rule, place, parent, depth: (parent?.depth ?? 0) + 1 };
+      const isRecursive = parent?.isRecursive || isWithin(rule, parent);
+      frame = { id: ++this.#lastId, rule, place, parent, depth: (parent?.depth ?? 0) + 1, isRecursive };
       this.#frames.set(key, frame);
     }
     return frame;
