@@ -86,6 +86,10 @@ export class Sampler {
     throw new SepalError('INVALID_ARGUMENT', 'No token of this model fits the grammar here');
   }
 
+  get grammarPositions(): number {
+    return this.#rules.constraint?.size ?? 0;
+  }
+
   /** Takes tokens as generated. `choose` does this with its own. */
   accept(ids: readonly number[]): void {
     this.#rules.constraint?.accept(ids);

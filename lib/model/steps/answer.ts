@@ -35,6 +35,10 @@ export class Answer {
     this.#drafters = drafts ? host.draftersFor(this.#sampler) : [];
   }
 
+  get grammarPositions(): number {
+    return this.#sampler.grammarPositions;
+  }
+
   /**
    * `tokens` ends with the step's, and is left ending with those that were chosen. `logits` has a row for the token
    * before each draft, and one for the last. A draft is kept only if it is what the sampler chooses there.

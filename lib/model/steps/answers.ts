@@ -19,6 +19,7 @@ export class Answers {
   readonly #cost: TokenCost;
   readonly #draftModel: DraftModel | undefined;
   readonly #tokenBytes: () => TokenBytes;
+  readonly #grammarPositions: Int32Array;
   readonly #record = new DraftRecord();
   #stepCount = 0;
 
@@ -26,10 +27,11 @@ export class Answers {
     vocabSize: number,
     cost: TokenCost,
     draftModel: DraftModel | undefined,
-    bytes: StepsLife['steps']['tokenBytes'],
+    { tokenBytes: bytes, grammarPositions }: StepsLife['steps'],
   ) {
     this.#vocabSize = vocabSize;
     this.#cost = cost;
+    this.#grammarPositions = grammarPositions;
     this.#draftModel = draftModel;
     this.#tokenBytes = (): TokenBytes => {
       if (typeof bytes === 'object') return bytes;
@@ -66,12 +68,20 @@ export class Answers {
   /** After each batch, with what the large model took. The draft model lets go of what the blocks no longer hold. */
   afterBatch(ms: number, isHeld: (number: number) => boolean): void {
     this.#record.rested(ms);
+    this.#updateGauge();
     for (const number of this.#draftModel?.sessions ?? []) if (!isHeld(number)) this.#draftModel!.release(number);
   }
 
   release(number: number): void {
     this.#sessions.delete(number);
     this.#draftModel?.release(number);
+    this.#updateGauge();
+  }
+
+  #updateGauge(): void {
+    let positions = 0;
+    for (const { answer } of this.#sessions.values()) positions += answer?.grammarPositions ?? 0;
+    Atomics.store(this.#grammarPositions, 0, positions);
   }
 
   #draftersFor(number: number, sampler: Sampler): Drafter[] {

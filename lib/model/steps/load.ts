@@ -20,6 +20,8 @@ export interface StepsOptions extends BlocksOptions {
 export interface StepsProcessor extends BlocksProcessor {
   /** How many tokens the draft model's cache holds now. */
   readonly draftCacheTokens: () => number;
+  /** How many positions the answers' grammars remember now. */
+  readonly grammarPositions: () => number;
 }
 
 async function loadDraftModel({ checkpoint, weights }: Draft, options: LoadOptions): Promise<NativeModel> {
@@ -43,6 +45,7 @@ export async function stepsProcessor(checkpoint: Checkpoint, options: StepsOptio
     if (end === config.blocks && draft) draftModel = await loadDraftModel(draft, options);
     const tokenBytes = end === config.blocks ? await loadTokenBytes(checkpoint, options) : undefined;
     const cachedTokens = new Int32Array(new SharedArrayBuffer(4));
+    const positions = new Int32Array(new SharedArrayBuffer(4));
     const own = blocks.processor as Required<ProcessorOptions<LifeHandles>>;
     const processor: ProcessorOptions<StepsLife> = {
       ...own,
@@ -54,6 +57,7 @@ export async function stepsProcessor(checkpoint: Checkpoint, options: StepsOptio
           embeddings,
           head: head?.beforeStart(threads, handles),
           tokenBytes,
+          grammarPositions: positions,
           draft: draftModel && {
             handles: draftModel.beforeStart(threads, handles),
             config: draft!.checkpoint.config,
@@ -69,11 +73,20 @@ export async function stepsProcessor(checkpoint: Checkpoint, options: StepsOptio
         if (steps.head) head!.afterExit(steps.head);
         if (steps.draft) draftModel!.afterExit(steps.draft.handles);
         Atomics.store(cachedTokens, 0, 0);
+        Atomics.store(positions, 0, 0);
         return own.afterExit({ index, data: steps.blocks, reason });
       },
     };
     const draftCacheTokens = (): number => Atomics.load(cachedTokens, 0);
-    return { processor, device: blocks.device, draftCacheTokens, dispose, [Symbol.asyncDispose]: dispose };
+    const grammarPositions = (): number => Atomics.load(positions, 0);
+    return {
+      processor,
+      device: blocks.device,
+      draftCacheTokens,
+      grammarPositions,
+      dispose,
+      [Symbol.asyncDispose]: dispose,
+    };
   } catch (error) {
     await dispose();
     throw error;

@@ -78,14 +78,14 @@ export class StepSessions implements Disposable {
   readonly #cost = new TokenCost();
 
   constructor(blocks: BlockSessions, model: LoadedBlocks, life: StepsLife['steps']) {
-    const { embeddings, head, draft, drafts, tokenBytes } = life;
+    const { embeddings, head, draft, drafts } = life;
     this.#blocks = blocks;
     this.#model = model;
     this.#embeddings = embeddings && new Embeddings(model.config, embeddings);
     this.#head = head && new OutputHead(head);
     this.#draftModel = draft && new DraftModel(draft);
     this.#allowsDrafts = drafts;
-    this.#answers = new Answers(model.config.vocabSize, this.#cost, this.#draftModel, tokenBytes);
+    this.#answers = new Answers(model.config.vocabSize, this.#cost, this.#draftModel, life);
   }
 
   /** Tasks that are only hidden states, as Petals' clients send, run in the same batch as the steps. */

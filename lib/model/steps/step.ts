@@ -88,6 +88,8 @@ export interface StepsLife extends LifeHandles {
     readonly head: LifeHandles | undefined;
     /** With the last block: each token's text, or why that is not known. */
     readonly tokenBytes: TokenBytes | string | undefined;
+    /** How many positions the answers' grammars remember. In shared memory, as a gauge. */
+    readonly grammarPositions: Int32Array;
     readonly draft: DraftLife | undefined;
     readonly drafts: boolean;
   };

@@ -140,7 +140,11 @@ describe('A steered answer', () => {
     const options = { grammar: ofSchema(SCHEMA), temperature: 1, seed: 3, logprobs: 2, promptLogprobs: 1 };
     const [calm, moved] = [client.generate(LONG_IDS, options), client.generate(LONG_IDS, options)];
     const { text } = await calm.complete();
-    const result = await midAnswer(moved, 12, () => swarm.serving(moved, 3).destroy());
+    const result = await midAnswer(moved, 12, async () => {
+      const last = swarm.serving(moved, 3);
+      assert.ok((await last.stats()).gauges.grammarPositions > 0);
+      await last.destroy();
+    });
     assert.deepEqual([result.text, result.failovers], [text, 1]);
     assert.ok(validatorOf(SCHEMA)(JSON.parse(text)));
     checkLogprobs(moved.logprobs, calm.logprobs);

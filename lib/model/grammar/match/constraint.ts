@@ -48,6 +48,11 @@ export class Constraint {
     this.position = this.#parser.start();
   }
 
+  /** How many positions it remembers. */
+  get size(): number {
+    return this.#numbers.size;
+  }
+
   /** Throws if they do not fit. */
   accept(ids: readonly number[]): void {
     const position = this.after(ids);

@@ -152,6 +152,10 @@ export class BlockPool {
     this.#timer = this.#watch(stallMs, hasSessions, logger);
   }
 
+  get grammarPositions(): number {
+    return this.#model.grammarPositions();
+  }
+
   get draftCacheTokens(): number {
     return this.#model.draftCacheTokens();
   }

@@ -47,8 +47,15 @@ export async function collectStats(sources: Sources): Promise<NodeStats> {
   // A node's sessions have grants, and reserve nothing from the pool.
   const { sessions: scheduledSessions = 0, reservedBytes: _, ...tasks } = pool?.scheduler!.gauges ?? {};
   const { usedBytes: kvBytes, waiting: waitingSessions } = peers.budget;
-  const draftCacheTokens = manager.loaded?.draftCacheTokens ?? 0;
-  const own = { scheduledSessions, kvBytes, draftCacheTokens, waitingSessions, streams: service.streams };
+  const { draftCacheTokens = 0, grammarPositions = 0 } = manager.loaded ?? {};
+  const own = {
+    scheduledSessions,
+    kvBytes,
+    draftCacheTokens,
+    grammarPositions,
+    waitingSessions,
+    streams: service.streams,
+  };
   return {
     gauges: { sessions: 0, ...pool?.gauges, ...tasks, ...sum(ring.gauges(), petals?.outbox.gauges()), ...own },
     connections: {
