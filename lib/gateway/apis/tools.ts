@@ -8,7 +8,7 @@ import { bad, lacking, object, read, readList, typed } from './fields.js';
 
 export const MAX_TOOLS = 1024;
 
-export const toolName = z.string().regex(/^[\w.:-]{1,128}$/, 'expected 1 to 128 letters, digits or _ . : -');
+export const toolName = z.string().regex(/^[\w./:-]{1,128}$/, 'expected 1 to 128 letters, digits or _ . / : -');
 
 const toolFields = z.object({
   name: toolName,

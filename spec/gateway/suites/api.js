@@ -145,6 +145,7 @@ export function apiSuite(swarm) {
       ['response_format.json_schema', { response_format: { type: 'json_schema' } }],
       ['add_generation_prompt', { add_generation_prompt: false }],
       ['echo', { echo: true }],
+      ['add_special_tokens', { add_special_tokens: true }],
       ['top_k', { top_k: 0.5 }],
       ['repetition_penalty', { repetition_penalty: 0 }],
       ['repeat_penalty', { repeat_penalty: 0 }],
@@ -181,6 +182,7 @@ export function apiSuite(swarm) {
       { n: 200, prompt: ['a', 'b'] },
       { logprobs: 21 },
       { suffix: 'b' },
+      { add_special_tokens: false },
     ]) {
       const error = await refusal(
         api.openai.completions.create({ model: 'tiny', prompt: 'a', max_tokens: 1, ...fields }),

@@ -53,6 +53,8 @@ const fields = choicesFields.extend({
   think: z.union([z.boolean(), reasoningEffort], 'expected true, false or an effort').nullish(),
   continue_final_message: z.boolean().nullish(),
   add_generation_prompt: z.boolean().nullish(),
+  // vLLM's. Only the template adds tokens to a chat.
+  add_special_tokens: z.literal(false).nullish(),
 });
 
 const message = z.object({

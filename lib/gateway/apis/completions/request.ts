@@ -4,7 +4,7 @@ import type { Checkpoint } from '../../../model/index.js';
 import type { Prompt } from '../../question.js';
 import type { Body } from '../api.js';
 import { choicesFields, type ChoicesQuestion } from '../choices-reply.js';
-import { bad, cacheScopeOf, readFields, readList, textOrList } from '../fields.js';
+import { bad, cacheScopeOf, lacking, readFields, readList, textOrList } from '../fields.js';
 import { readOpenAiFormat } from '../json.js';
 import { alternatives, MAX_CHOICES, readSampling, readStops, readTokenIds, tokenLimit } from '../sampling.js';
 
@@ -17,6 +17,8 @@ const fields = choicesFields.extend({
   max_tokens: tokenLimit(0),
   max_completion_tokens: tokenLimit(0),
   echo: z.boolean().nullish(),
+  // vLLM's. A text always gets the tokenizer's own, and token ids get none.
+  add_special_tokens: z.boolean().nullish(),
   logprobs: z.preprocess((value) => (value === false ? null : value), alternatives.nullish()),
   // Some clients send these on every path. A raw prompt has no template that could make the model think.
   enable_thinking: z.literal(false).nullish(),
@@ -40,6 +42,9 @@ export function readCompletion(body: Body, checkpoint: Checkpoint): CompletionQu
   const choicesPerPrompt = given.n ?? 1;
   if (prompts.length * choicesPerPrompt > MAX_CHOICES) {
     throw bad('n', `with ${prompts.length} prompts, it makes more than ${MAX_CHOICES} choices`);
+  }
+  if (given.add_special_tokens === false && prompts.some((prompt) => typeof prompt === 'string')) {
+    throw lacking('add_special_tokens', false, 'Send the prompt as token ids');
   }
   const logprobs = given.logprobs ?? undefined;
   return {
