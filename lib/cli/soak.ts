@@ -178,7 +178,7 @@ export function addSoak(program: Command): void {
     .option('--scenario <name>', `${SCENARIOS.join(', ')}; may be repeated (default: churn and long)`, collect)
     .addOption(model.hideHelp(!HAS_SWARM))
     .addOption(weights.hideHelp(!HAS_SWARM))
-    .option('--chaos', 'inject aborts, faulty pushes, and killed and frozen threads')
+    .option('--chaos', 'inject aborts, faulty pushes, and killed, frozen and reloaded threads')
     .option('--handlers <n>', 'handler threads (default: 2, or 3 with --chaos)', count)
     .option('--echo', 'check that the handler answers each step with its payload')
     .optionsGroup('The run:')

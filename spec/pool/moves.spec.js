@@ -88,6 +88,17 @@ describe('a movable session', () => {
     await reloaded;
   });
 
+  it('waits for a push that it has not awaited, whose outcome may still change its state', async () => {
+    const { pool, reported } = await start({ size: 1, holdPushMs: 60_000 });
+    const session = await pool.open({ id: 'a' });
+    await session.ask({ do: 'pushAndGoOn', to: 'late' });
+    const reloaded = pool.reload();
+    await reported('a', 'leaving');
+    await pool.open({ id: 'late' });
+    assert.equal(await session.ask({ do: 'outcome' }), 'delivered');
+    await reloaded;
+  });
+
   it('stays, with a warning, if its state cannot be cloned', async () => {
     const { pool, warnings, eventsOf } = await start({ size: 1 });
     const [session, other] = [await pool.open({ id: 'a' }), await pool.open()];

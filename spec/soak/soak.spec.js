@@ -21,7 +21,7 @@ describe('soak', function () {
     assert.equal(report.totals.failedSessions, 0);
     assert.deepEqual(new Set(Object.values(report.held)), new Set([0]));
     const { counts } = report.faults;
-    assert.equal(Object.values(counts).filter((count) => count > 0).length, 7, JSON.stringify(counts));
+    assert.equal(Object.values(counts).filter((count) => count > 0).length, 9, JSON.stringify(counts));
     for (const code of ['SESSION_CLOSED', 'SESSION_ABORTED', 'READER_LEFT', 'HANDLER_RETURNED', 'HANDLER_FAILED']) {
       assert.ok(report.totals.ends[code] > 0, code);
     }

@@ -218,6 +218,16 @@ export class HandlerPool<In = Bytes, Out = Bytes, Metadata = unknown>
     return [...(this.#handlers.supervisors as Supervisor[]), ...(this.#processors?.supervisors() ?? [])];
   }
 
+  /** @internal Whether the handler module exports `movable`, for the soak harness. */
+  get isMovable(): boolean {
+    return [...this.#handlers.running].some(({ isMovable }) => isMovable);
+  }
+
+  /** @internal As `reload`, for one thread. The soak harness needs the others to keep their heaps. */
+  reloadHandler(index: number): Promise<void> {
+    return this.#handlers.replacements.reload([index]);
+  }
+
   #checkOpen(): void {
     if (this.#closed) throw new SepalError('POOL_CLOSED', 'The pool is closed');
   }

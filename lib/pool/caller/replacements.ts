@@ -48,10 +48,10 @@ export class Replacements {
   }
 
   /** Resolves when no handler that takes new sessions is older than this call, and movable sessions have moved. */
-  reload(): Promise<void> {
+  reload(indexes: Iterable<number> = this.#handlers.supervisors.keys()): Promise<void> {
     const { starts } = this.#handlers;
     return this.#reloads.add(async () => {
-      for (let index = 0; index < this.#limits.size; index++) {
+      for (const index of indexes) {
         for (let old; (old = await this.#whenReady(index)).serial <= starts;) await this.#tryToReplace(old);
       }
     });

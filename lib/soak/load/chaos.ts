@@ -29,6 +29,7 @@ export class Chaos implements FaultSource {
     const kinds = ['killed-handler', ...Object.keys(target.faults ?? {})] as FaultKind[];
     if (Object.values(target.pools()).every(({ limits }) => limits.freezeTimeoutMs < Infinity))
       kinds.push('frozen-handler');
+    if (Object.values(target.pools()).every((pool) => pool.isMovable)) kinds.push('reloaded-handler');
     if (this.#victims('processor', true).length > 0) kinds.push('killed-processor');
     for (const kind of ['abort' as const, ...(target.sessionFaults ?? []), ...kinds]) recorder.faults.counts[kind] = 0;
     this.#plan = faultPlan(settings, settings.seed, kinds);
@@ -84,7 +85,8 @@ export class Chaos implements FaultSource {
     if (kind === 'frozen-handler') {
       this.#subject.frozen.add(owner);
       thread.probe(PROBE, 'freeze').catch(noop);
-    } else void pool.restart(info).catch(noop);
+    } else if (kind === 'reloaded-handler') await pool.reloadHandler(info.index);
+    else void pool.restart(info).catch(noop);
     await thread.exited;
     await poolsReady(this.#target);
   }

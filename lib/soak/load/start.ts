@@ -61,8 +61,11 @@ async function startScenarios(settings: Settings, findings: Findings): Promise<P
   return {
     pools: () => ({ '': pool }),
     allowances: HARNESS_ALLOWANCES,
-    sessionFaults: pushes ? ['dropped-push', 'doubled-push', 'late-push'] : [],
     leavesSignalClean: true,
+    sessionFaults: [
+      ...(pushes ? (['dropped-push', 'doubled-push', 'late-push'] as const) : []),
+      ...(ownHandler && scenarios.includes('churn') ? (['reattached'] as const) : []),
+    ],
     drive(context) {
       if (drivers.length === 0) return longSessions.drive(context);
       if (long) longSessions.step(1);

@@ -161,7 +161,8 @@ export class PoolSubject implements Subject {
   }
 
   #exited(owner: string, { code, message }: SepalError): void {
-    if (this.frozen.delete(owner) || code === 'POOL_CLOSED' || code === 'THREAD_REPLACED') return;
+    // `frozen` is asked last: a reloaded thread's exit may be reported after its replacement was frozen.
+    if (code === 'POOL_CLOSED' || code === 'THREAD_REPLACED' || this.frozen.delete(owner)) return;
     this.#findings.add(DEATHS[code] ?? 'thread-died', message, owner);
   }
 }

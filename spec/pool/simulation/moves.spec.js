@@ -121,7 +121,7 @@ class Trial {
   async settle() {
     for (let idle = 0, choice = 0; idle < 3; choice += 7) {
       await this.world.run();
-      if (this.world.deliver(choice)) idle = 0;
+      if (this.world.deliver(choice, true)) idle = 0;
       else if (this.#gates.length > 0) this.release((idle = 0));
       else if (++idle) this.world.fireTimers(LIMITS.holdPushMs);
     }
@@ -180,6 +180,10 @@ class Trial {
     this.world.deliver(choice);
   }
 
+  stall(choice) {
+    this.world.stall(choice);
+  }
+
   release(choice) {
     this.#gates.splice(choice % this.#gates.length, 1)[0]?.();
   }
@@ -231,6 +235,7 @@ const extras = fc.oneof(
 );
 const actions = {
   deliver: [500, fc.nat(50)],
+  stall: [10, fc.nat(50)],
   send: [80, id, extras],
   push: [25, id],
   frame: [25, id],

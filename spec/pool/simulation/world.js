@@ -50,6 +50,7 @@ export class World {
   ready = [];
   warnings = [];
   #wires = [];
+  #stalled = [];
   #timers = new Set();
   #globals = { setTimeout, setInterval, clearTimeout, clearInterval };
   /** Far in the past, so that no loop ever finds that it has run for long, and pauses. */
@@ -103,11 +104,17 @@ export class World {
     if (this.ready[index] === handler) this.ready[index] = handler.successor ?? this.#start(index);
   }
 
-  /** False if no message is on its way. */
-  deliver(choice) {
-    const busy = this.#wires.filter(({ posted, listeners }) => posted.length > 0 && listeners.message);
+  /** False if no message is on its way. A stalled wire is passed over, unless `evenStalled`. */
+  deliver(choice, evenStalled) {
+    const busy = this.#busy().filter((wire) => evenStalled || !this.#stalled.includes(wire));
     busy[choice % busy.length]?.deliver();
     return busy.length > 0;
+  }
+
+  /** Holds up one wire's messages, until two later wires are stalled, while a whole move may pass on the others. */
+  stall(choice) {
+    const busy = this.#busy();
+    if (busy.length > 0) this.#stalled = [busy[choice % busy.length], this.#stalled[0]];
   }
 
   fireTimers(afterMs) {
@@ -118,6 +125,10 @@ export class World {
   /** Runs all that can run without a message or a timer. */
   run() {
     return setImmediate();
+  }
+
+  #busy() {
+    return this.#wires.filter(({ posted, listeners }) => posted.length > 0 && listeners.message);
   }
 
   #link(a, b) {

@@ -13,6 +13,9 @@ export interface Instructions {
 
 export const REQUESTED_FAILURE = 'This session was told to fail';
 
+/** It keeps nothing from one step to the next. */
+export const movable = true;
+
 const decoder = new TextDecoder();
 let ownProcessor = false;
 

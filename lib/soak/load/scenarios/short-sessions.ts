@@ -3,6 +3,7 @@ import { noop, onAbort, settlesWithin } from '../../../async.js';
 import { messageOf } from '../../../errors.js';
 import { below, pick } from '../random.js';
 import { CheckedSession, type ScenarioPool } from './checked-session.js';
+import { EchoCheck, payloadOf } from '../echo.js';
 import { REQUESTED_FAILURE, type Instructions } from '../handler/module.js';
 import type { SessionContext } from '../target.js';
 
@@ -12,6 +13,8 @@ const CUT_SHARE = 0.3;
 /** How long a session that is cut short waits for its first reply: so it ends before, in or after a step. */
 const REPLY_WAITS_MS = [0, 0, 0, 2, 2, 20, 20, 300];
 const PADDINGS = [0, 16, 16, 64, 64, 256, 2048];
+/** Of the sessions of `churn`, under chaos. */
+const REATTACHED_SHARE = 0.02;
 const SURGE_MS = 1000;
 const decoder = new TextDecoder();
 
@@ -78,6 +81,35 @@ async function relay(scenario: ScenarioPool, { number, signal }: SessionContext,
   }
 }
 
+/** One session's replies are read by one reader after another, each going on where the last one left. */
+async function reattach({ pool, findings }: ScenarioPool, context: SessionContext, steps: number): Promise<boolean> {
+  const { number, random, signal, fault } = context;
+  const id = `soak-${number}`;
+  const check = new EchoCheck(id, 0, findings);
+  const session = await pool.open({ id, keepMs: 60_000 });
+  const unwatch = onAbort(signal, () => session.abort());
+  try {
+    for (let stepId = 0; stepId < steps; stepId++) session.send(payloadOf(id, stepId, 0), { stepId }).catch(noop);
+    for (let after = 0; after < steps && !signal.aborted;) {
+      fault!('reattached');
+      // If its thread has died, a send says so, where `attach` only finds no session.
+      const reader = await pool.attach(id, { after }).catch(async (error: unknown) => {
+        await session.send('');
+        throw error;
+      });
+      for await (const reply of reader) {
+        check.reply(reply);
+        if ((after = reader.lastReply) === steps || random() < 0.5) break;
+      }
+    }
+    if (!signal.aborted) check.ended(steps);
+    return false;
+  } finally {
+    unwatch();
+    session.abort();
+  }
+}
+
 /**
  * Warms the pool up with more sessions at once than the run will have. Some memory, such as a free list of buffers,
  * follows the peak load, and would look like a leak if that peak came late. It ignores failures, which the run repeats.
@@ -99,6 +131,7 @@ export function churn(scenario: ScenarioPool, context: SessionContext): Promise<
   if (!scenario.ownHandler) return runSession(scenario, context, { steps, pushed: 0.2 });
   const draw = random();
   if (draw < 0.03) return relay(scenario, context, steps);
+  if (context.fault && draw > 1 - REATTACHED_SHARE) return reattach(scenario, context, steps + 2);
   const end = draw < 0.1 ? pick(random, ['return', 'throw'] as const) : undefined;
   const task = random() < 0.25 ? pick(random, ['run', 'run', 'run', 'stream', 'reserve'] as const) : undefined;
   return runSession(scenario, context, { steps, pushed: end ? 0 : 0.2, instructions: (end ?? task) && { end, task } });
