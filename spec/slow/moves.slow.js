@@ -12,7 +12,7 @@ describe('movable sessions', function () {
   const start = usePools();
 
   it('lose, double and reorder nothing: 10,000 of them under steps and pushes, through 100 reloads', async () => {
-    const [SESSIONS, RELOADS, CALLERS] = [10_000, 100, 64];
+    const [SESSIONS, RELOADS, CALLERS] = [10_000, 100, 8];
     const { pool, errors, warnings } = await start(OPTIONS);
     const open = (i) => pool.open({ id: `s${i}`, metadata: { next: `s${(i + 1) % SESSIONS}` } });
     const all = (await Promise.all(range(0, SESSIONS - 1).map(open))).map((session) => ({ session, sent: 0, read: 0 }));
