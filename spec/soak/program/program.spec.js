@@ -93,6 +93,20 @@ describe('sepal soak on a program', function () {
     assert.match(stdout, /never answered. It exited with code 0\n.*\n {2}\| nothing to do\n/);
   });
 
+  it('fails when only the launcher of the server has the probe', async function () {
+    if (process.platform !== 'linux') this.skip();
+    const launch = `child_process.spawn('env', ['-i', 'PORT=' + process.env.PORT, ...${JSON.stringify(SERVER)}])`;
+    const { code, stdout } = await soakProgram([...url('/ok'), '--requests', 10], [process.execPath, '-e', launch]);
+    assert.equal(code, 4);
+    assert.match(stdout, /no Node process that the soak can measure/);
+  });
+
+  it('measures a server that listens on a worker thread', async () => {
+    const command = [process.execPath, '-e', `new worker_threads.Worker(${JSON.stringify(SERVER[1])})`];
+    const { report } = await soakProgram([...url('/ok'), '--requests', 10, '--json'], command);
+    assert.deepEqual(threadsOf(report), ['main', 'worker server.cjs 1']);
+  });
+
   it('refuses a URL that answers before the program has started', async () => {
     const other = createServer((socket) => socket.end()).listen(0, '127.0.0.1');
     await once(other, 'listening');

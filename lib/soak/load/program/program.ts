@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { settlesWithin } from '../../../async.js';
 import { SepalError } from '../../../errors.js';
+import { mayListen } from '../../measure/listening.js';
 import { ANSWER_TIMEOUT_MS } from '../../measure/memory-reader.js';
 import { ProbeServer } from '../../measure/probe-server.js';
 import type { ProcessProbe } from '../../measure/probe/types.js';
@@ -62,7 +63,7 @@ export class Program {
       await this.tree.refresh(POLL_MS);
     }
     const main = (this.main = this.tree.findMain()?.probe);
-    if (!main) {
+    if (!main || !this.#serves()) {
       const needs = 'It must run on this machine, outside any container, and inherit the environment';
       throw startFailed(`The server answers, but is no Node process that the soak can measure. ${needs}`);
     }
@@ -84,6 +85,12 @@ export class Program {
   async close(): Promise<void> {
     await this.#stop();
     this.#server.close();
+  }
+
+  /** A launcher has the probe even if its server has not, and would seem clean. */
+  #serves(): boolean {
+    const statuses = this.tree.processes().map(({ status }) => status);
+    return statuses.some(({ ports, requests, pid }) => ports.length > 0 || requests > 0 || mayListen(pid));
   }
 
   async #stop(): Promise<void> {
