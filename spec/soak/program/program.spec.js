@@ -107,6 +107,24 @@ describe('sepal soak on a program', function () {
     assert.deepEqual(threadsOf(report), ['main', 'worker server.cjs 1']);
   });
 
+  it("fails when most of a workload's requests do, though it never throws", async () => {
+    writeFileSync(file('workload.mjs'), 'export default async ({ url }) => (await fetch(url)).text();');
+    const { code, stdout } = await soakProgram([
+      ...url('/missing'),
+      '--workload',
+      file('workload.mjs'),
+      '--sessions',
+      20,
+    ]);
+    assert.equal(code, 4);
+    assert.match(stdout, /20 of the 20 requests failed, with status 404/);
+  });
+
+  it('says when most answers are redirects', async () => {
+    const { stdout } = await soakProgram([...url('/moved'), '--requests', 20, '--disconnects', 0]);
+    assert.match(stdout, /note: 20 of the 20 requests got a redirect/);
+  });
+
   it('refuses a URL that answers before the program has started', async () => {
     const other = createServer((socket) => socket.end()).listen(0, '127.0.0.1');
     await once(other, 'listening');

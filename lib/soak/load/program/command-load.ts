@@ -3,9 +3,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { ProcessTree } from '../../measure/process-tree.js';
 import type { Recorder } from '../../measure/recorder.js';
 import type { Settings } from '../../options.js';
-import { whole } from '../../report/text.js';
 import type { Load } from '../target.js';
 import { Command } from './command.js';
+import { Served } from './served.js';
 
 const POLL_MS = 50;
 
@@ -18,8 +18,7 @@ export class CommandLoad implements Load {
   readonly #tree: ProcessTree;
   readonly #recorder: Recorder;
   readonly #settings: Settings;
-  /** What the program had served before the load. */
-  readonly #before: { requests: number; failed: number };
+  readonly #served: Served;
   #command: Command | undefined;
   #stopped: Promise<unknown> = Promise.resolve();
 
@@ -27,11 +26,11 @@ export class CommandLoad implements Load {
     this.#tree = tree;
     this.#recorder = recorder;
     this.#settings = settings;
-    this.#before = { requests: tree.traffic.requests, failed: this.#failedSoFar() };
+    this.#served = new Served(tree.traffic, settings.okStatuses);
   }
 
   get begun(): number {
-    return this.#tree.traffic.requests - this.#before.requests;
+    return this.#served.requests;
   }
 
   /** Starts the command if it is not running. After the run, that repeats it between the heap snapshots. */
@@ -52,7 +51,7 @@ export class CommandLoad implements Load {
   checkForHangs(): void {}
 
   mostlyFails(atLeast: number): boolean {
-    return this.counting && this.begun >= atLeast && 2 * this.#failed() > this.begun;
+    return this.counting && this.begun >= atLeast && this.#served.mostlyFails;
   }
 
   abort(): void {
@@ -63,10 +62,8 @@ export class CommandLoad implements Load {
   reportFailures(): void {
     const { findings } = this.#recorder;
     if (this.begun === 0 && this.isOver) findings.add('run-failed', 'The load command sent the program no request');
-    const failed = (this.#recorder.failedSessions = this.#failed());
-    if (failed === 0) return;
-    const message = `${whole(failed)} of the ${whole(this.begun)} requests failed, with status ${this.#badStatuses().join(', ')}`;
-    findings.add(this.mostlyFails(1) ? 'sessions-failed' : 'note', message, 'sessions');
+    this.#recorder.failedSessions = this.#served.failed;
+    this.#served.reportFailures(findings);
   }
 
   #start(): void {
@@ -80,18 +77,5 @@ export class CommandLoad implements Load {
       if (code === 0 || !this.counting) return;
       this.#recorder.findings.add('run-failed', `The load command ${text}: ${command.output.slice(-400)}`);
     });
-  }
-
-  #badStatuses(): string[] {
-    const isBad = (status: number): boolean => status >= 400 && !this.#settings.okStatuses.includes(status);
-    return Object.keys(this.#tree.traffic.statuses).filter((status) => isBad(Number(status)));
-  }
-
-  #failedSoFar(): number {
-    return this.#badStatuses().reduce((sum, status) => sum + this.#tree.traffic.statuses[status]!, 0);
-  }
-
-  #failed(): number {
-    return this.#failedSoFar() - this.#before.failed;
   }
 }

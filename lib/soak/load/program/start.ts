@@ -12,6 +12,7 @@ import { HttpDriver } from './http.js';
 import { Program } from './program.js';
 import { refuseOtherServers } from './ready.js';
 import { idOf } from './requests.js';
+import { Served } from './served.js';
 
 /** A driver for one life of the program. */
 interface Client extends Driver {
@@ -85,6 +86,7 @@ export async function startProgram(settings: Settings, findings: Findings): Prom
     throw error;
   });
   const { tree } = program;
+  const served = new Served(tree.traffic, settings.okStatuses);
   const work = (): Work => ({ ...NO_WORK, sessions: calls, ends: { ...client?.ends } });
   return {
     subject: new ProgramSubject({ tree, findings, main: () => program.main, work: isExternal ? undefined : work }),
@@ -93,7 +95,12 @@ export async function startProgram(settings: Settings, findings: Findings): Prom
     async restart(threads) {
       if (threads.length > 0 || !program.main) await start();
     },
-    settle: () => program.endReported(),
+    async settle() {
+      await program.endReported();
+      // `fetch` does not throw on a bad status, so a workload may never notice one.
+      if (settings.workload !== undefined) served.reportFailures(findings);
+      else if (!isExternal) served.reportRedirects(findings);
+    },
     close,
   };
 }
