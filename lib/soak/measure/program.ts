@@ -29,7 +29,7 @@ function fileOf(path = ''): string {
 /** A Node program: its processes, and the worker threads of each. */
 export class ProgramSubject implements Subject {
   readonly allowances: Allowance[];
-  readonly hasPassingThreads = true;
+  readonly threadsSeen = new Map<string, { serves: boolean }>();
   readonly #options: ProgramOptions;
   readonly #names = new Names();
   /** The last answer of each process, and whether it owes another. */
@@ -54,6 +54,15 @@ export class ProgramSubject implements Subject {
     const wasFull = this.#names.isFull;
     const processes = named.map((each, i) => this.#measured(each.name, each, workers[i]!));
     this.#names.endRound();
+    for (const [i, { threads }] of processes.entries()) {
+      const { ports, requests } = named[i]!.status;
+      const serves = ports.length > 0 || requests > 0;
+      for (const { name } of threads) {
+        this.threadsSeen.set(name, {
+          serves: this.threadsSeen.get(name)?.serves || (serves && name === named[i]!.name),
+        });
+      }
+    }
     if (this.#names.isFull && !wasFull)
       findings.add('note', `Only the first ${MAX_NAMES} threads are measured`, 'names');
     return processes;

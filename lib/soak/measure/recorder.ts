@@ -108,7 +108,8 @@ export class Recorder {
     const seen = structuredClone({ ended, held, faults, suspects, snapshots, totals });
     const findings = this.findings.list();
     const record: RunRecord = { format: REPORT_FORMAT, run: this.#run, ...seen, findings, ...this.#history.read() };
-    return this.#subject.hasPassingThreads ? withoutPassingThreads(record) : record;
+    const { threadsSeen } = this.#subject;
+    return threadsSeen ? withoutPassingThreads(record, threadsSeen) : record;
   }
 
   /** Work counts from the first sample, because a watched subject may have run before. */

@@ -20,6 +20,9 @@ export interface MeasuredProcess {
   read(): Promise<ProcessReading>;
 }
 
+/** By name. `serves` is true of the main thread of a process that takes requests. */
+export type ThreadsSeen = ReadonlyMap<string, { serves: boolean }>;
+
 /** The work done so far. */
 export interface Work {
   sessions: number;
@@ -34,8 +37,8 @@ export const NO_WORK: Work = { sessions: 0, steps: 0, ends: {}, pushes: {} };
 export interface Subject {
   /** Growth that it is known to have, and that is no leak. */
   readonly allowances: Allowance[];
-  /** Its threads may come and go as it pleases, so one that did not last is left out of the report. */
-  readonly hasPassingThreads?: boolean;
+  /** Only if its threads may come and go as it pleases: all that it has had. Those that did not last are not judged. */
+  readonly threadsSeen?: ThreadsSeen;
   /** Those that run now. */
   processes(): Promise<MeasuredProcess[]>;
   /** Each gauge is zero when no session is open. A name ending in `Bytes` counts bytes. */

@@ -9,7 +9,7 @@ import { judge } from '../judge/verdict.js';
 import { impliedAllowances } from '../load/scenarios/allowances.js';
 import type { RunRecord } from '../measure/record.js';
 import { renderHtml } from './html/page.js';
-import type { SoakReport } from './types.js';
+import type { Finding, SoakReport } from './types.js';
 
 const SAMPLES = 'samples.json';
 /** A page that stands alone ends with its samples, so that it can be judged again or be a baseline. */
@@ -89,6 +89,10 @@ function readJson(path: string): unknown {
   return JSON.parse(gunzipSync(Buffer.from(packed, 'base64'), { maxOutputLength: MAX_RECORD_BYTES }).toString());
 }
 
+/** A lack of data that has an owner was found by the run itself, and the samples do not show it. */
+const isFromJudge = (finding: Finding | null): boolean =>
+  finding?.kind === 'leak' || finding?.kind === 'decay' || (finding?.kind === 'too-little-data' && !finding.owner);
+
 /** Takes the judge's conclusions out of a report, which leaves the record that it was made from. */
 function withoutVerdict(stored: unknown): unknown {
   const { verdict, findings } = (stored ?? {}) as Partial<SoakReport>;
@@ -96,7 +100,7 @@ function withoutVerdict(stored: unknown): unknown {
   const blamed = findings.filter((finding) => finding?.suspects);
   return {
     ...(stored as object),
-    findings: findings.filter((finding) => !['leak', 'too-little-data', 'decay'].includes(finding?.kind)),
+    findings: findings.filter((finding) => !isFromJudge(finding)),
     suspects: Object.fromEntries(blamed.map(({ owner, suspects }) => [owner, suspects])),
   };
 }

@@ -8,7 +8,7 @@ describe('a program that starts a worker for each request', () => {
     const flags = ['--url', 'http://127.0.0.1:PORT/thread', '--concurrency', 3, '--duration', '40s', '--json'];
     const { report } = await soakProgram(flags);
     assert.deepEqual([report.ended, report.totals.failedSessions], ['finished', 0], report.headline);
-    assert.ok(report.findings.some(({ message }) => /did not live long enough.*worker eval/.test(message)));
+    assert.ok(report.findings.some(({ message }) => /ended too soon.*worker eval/.test(message)));
   });
 });
 
