@@ -56,7 +56,9 @@ function body(text: string): string | Uint8Array {
   if (!text.startsWith('@')) return text;
   try {
     const bytes = readFileSync(text.slice(1));
-    return isUtf8(bytes) ? new TextDecoder().decode(bytes) : bytes;
+    if (!isUtf8(bytes)) return bytes;
+    // An editor ends a file with a line break, which in a form would become part of the last value.
+    return new TextDecoder().decode(bytes).replace(/^([^\s=&]+=\S*)\s+$/, '$1');
   } catch (error) {
     throw new InvalidArgumentError(`${messageOf(error)}.`);
   }

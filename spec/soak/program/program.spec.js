@@ -125,6 +125,15 @@ describe('sepal soak on a program', function () {
     assert.match(stdout, /note: 20 of the 20 requests got a redirect/);
   });
 
+  it('sends a form from a file as an editor saves it', async () => {
+    writeFileSync(file('form'), '\uFEFFa=1&b=2\r\n');
+    await soakProgram([...url('/ok'), '--body', `@${file('form')}`, '--requests', 1], SERVER, {
+      env: { LOG: file('log') },
+    });
+    const { headers, body } = JSON.parse(readFileSync(file('log'), 'utf8').split('\n')[0]);
+    assert.deepEqual([headers['content-type'], body], ['application/x-www-form-urlencoded', 'a=1&b=2']);
+  });
+
   it('refuses a URL that answers before the program has started', async () => {
     const other = createServer((socket) => socket.end()).listen(0, '127.0.0.1');
     await once(other, 'listening');

@@ -29,6 +29,10 @@ describe("a program's requests", () => {
     assert.deepEqual(request.headers, { 'content-type': 'x/y', authorization: `Basic ${btoa('a:b@')}` });
   });
 
+  it('take a password with a bare percent sign', () => {
+    assert.equal(requestsOf({ urls: ['http://a:100%@h/'] })[0].headers.authorization, `Basic ${btoa('a:100%')}`);
+  });
+
   it('are refused, with the cause, if they make no sense', () => {
     const cases = [
       [{ urls }, /needs the command/],

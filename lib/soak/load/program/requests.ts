@@ -1,5 +1,6 @@
 // What `--url`, `--method`, `--header` and `--body` mean.
 import { validateHeaderName, validateHeaderValue } from 'node:http';
+import { unescape } from 'node:querystring';
 import { invalid, messageOf, SepalError } from '../../../errors.js';
 
 const ID = '{id}';
@@ -70,7 +71,7 @@ function parseRequest(line: unknown, shared: RequestOptions): HttpRequest {
   const method = (ownMethod ?? shared.method ?? (shared.body === undefined ? 'GET' : 'POST')).toUpperCase();
   if (!/^[A-Z-]+$/.test(method) || method === 'CONNECT') throw invalid('A method', 'such as GET or POST', method);
   const body = ownBody || (method === 'GET' || method === 'HEAD' ? null : (shared.body ?? null));
-  const login = `${decodeURIComponent(url.username)}:${decodeURIComponent(url.password)}`;
+  const login = unescape(`${url.username}:${url.password}`);
   const headers = {
     ...(body !== null && { 'content-type': contentTypeOf(body) }),
     ...(url.username && { authorization: `Basic ${Buffer.from(login).toString('base64')}` }),
