@@ -5,6 +5,7 @@ import { Findings, type RunRecord } from './measure/record.js';
 import { Recorder, type RunSetup } from './measure/recorder.js';
 import { NO_SUBJECT } from './measure/subject.js';
 import { comparedWith, loadBaseline } from './report/baseline.js';
+import { withoutSecrets } from './report/secrets.js';
 import type { SoakReport } from './report/types.js';
 import { Run } from './run.js';
 import { requestText } from './load/program/requests.js';
@@ -25,7 +26,11 @@ function setupOf({ seed, scenarios, chaos = false, thresholds, unit, command, lo
     handler,
     processor,
     workload,
-    ...(command && { command: [...command], requests: requests.map(requestText), load }),
+    ...(command && {
+      command: command.map(withoutSecrets),
+      requests: requests.map(requestText),
+      load: load && withoutSecrets(load),
+    }),
     ...(load === undefined && { concurrency }),
     ...(rate < Infinity && { rate }),
     thresholds,

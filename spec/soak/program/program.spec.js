@@ -82,7 +82,8 @@ describe('sepal soak on a program', function () {
   });
 
   it('fails when most requests do', async () => {
-    const { code, report } = await soakProgram([...url('/missing'), '--json']);
+    const { code, report } = await soakProgram([...url('/missing/?token=hush'), '--json'], [...SERVER, '--key=hush']);
+    assert.doesNotMatch(JSON.stringify(report), /hush/);
     assert.deepEqual([code, report.findings[0].output], [4, 'starting']);
     assert.match(report.headline, /requests that were left to finish failed. The first: GET http.*: status 404/);
   });

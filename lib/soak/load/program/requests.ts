@@ -2,6 +2,7 @@
 import { validateHeaderName, validateHeaderValue } from 'node:http';
 import { unescape } from 'node:querystring';
 import { invalid, messageOf, SepalError } from '../../../errors.js';
+import { withoutSecrets } from '../../report/secrets.js';
 
 const ID = '{id}';
 /** Headers about the connection and the body's framing, which the HTTP client sets itself. */
@@ -26,7 +27,9 @@ export interface HttpRequest {
 
 export const isHttp = ({ origin }: HttpRequest): boolean => origin.startsWith('http');
 
-export const requestText = ({ method, origin, path }: HttpRequest): string => `${method} ${origin}${path}`;
+/** For the report. */
+export const requestText = ({ method, origin, path }: HttpRequest): string =>
+  withoutSecrets(`${method} ${origin}${path}`);
 
 export function withId({ origin, method, path, headers, body }: HttpRequest, id: number): HttpRequest {
   const fill = (text: string): string => text.replaceAll(ID, String(id));
