@@ -23,6 +23,11 @@ interface Figure {
   moreIsBetter?: boolean;
 }
 
+interface Comparison {
+  isWorse: boolean;
+  text: string;
+}
+
 function heldBytes({ timeline, series }: RunRecord): (number | null)[] {
   const memory = series.filter(({ owner, metric }) => owner !== 'pool' && (metric === 'heap' || metric === 'external'));
   return timeline.atMs.map((_, i) => memory.reduce((sum, { values }) => sum + (values[i] ?? 0), 0) || null);
@@ -72,6 +77,14 @@ function differences(now: RunInfo, then: RunInfo): string[] {
   return names.filter((name) => then[name] !== undefined && String(now[name]) !== String(then[name]));
 }
 
+/** Errors are quick and have no latency, so a run with many of them would otherwise pass for a fast one. */
+function moreFailures(record: RunRecord, baseline: RunRecord): Comparison[] {
+  const percentOf = ({ totals }: RunRecord): number => (100 * totals.failedSessions) / Math.max(1, totals.sessions);
+  const [now, then] = [percentOf(record), percentOf(baseline)];
+  const text = `failures ${now.toFixed(1)}%, was ${then.toFixed(1)}%`;
+  return now > 2 * then && now > then + 1 ? [{ isWorse: true, text }] : [];
+}
+
 function findingsOf(record: RunRecord, baseline: RunRecord): Finding[] {
   const finding = (kind: Finding['kind'], message: string): Finding => ({ kind, message, count: 1, owner: COMPARISON });
   if (!levelOf(THROUGHPUT, record)) {
@@ -86,6 +99,7 @@ function findingsOf(record: RunRecord, baseline: RunRecord): Finding[] {
     const change = `${figure.name} ${figure.text(now.value)}, was ${figure.text(then.value)}`;
     return [{ isWorse, text: `${change} (noise: a factor of ${noise.toFixed(2)})` }];
   });
+  compared.push(...moreFailures(record, baseline));
   const list = (worse: boolean): string =>
     compared.flatMap(({ isWorse, text }) => (isWorse === worse ? [text] : [])).join('; ');
   const differing = differences(record.run, baseline.run).join(', ');

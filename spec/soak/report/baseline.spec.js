@@ -9,9 +9,10 @@ describe('a baseline', () => {
   const file = (name) => join(temporary.path, name);
 
   /** Stores a clean run whose throughput and median latency are functions of the sample's index. */
-  function store(name, { rate = () => 1000, latency = () => 5, heap = 8 * MB, samples } = {}) {
+  function store(name, { rate = () => 1000, latency = () => 5, heap = 8 * MB, failed = 0, samples } = {}) {
     const record = recordOf({ 'main/heap': () => heap }, { samples });
     const { timeline } = record;
+    record.totals.failedSessions = failed;
     timeline.sessionsPerSecond = timeline.atMs.map((_, i) => rate(i));
     timeline.latencyP50Ms = timeline.atMs.map((_, i) => latency(i));
     writeFileSync(file(name), JSON.stringify(record));
@@ -25,6 +26,7 @@ describe('a baseline', () => {
       [{ rate: () => 700 }, /throughput between samples 700 a second, was 1,000 a second/],
       [{ latency: () => 8 }, /median latency 8 ms, was 5 ms/],
       [{ heap: 12 * MB }, /heap and Buffers 12 MB, was 8 MB/],
+      [{ failed: 30_000 }, /failures 30.0%, was 0.0%/],
     ]) {
       const { verdict, exitCode, headline } = await compare(now, {});
       assert.deepEqual([verdict, exitCode], ['regression', 1]);
@@ -35,7 +37,7 @@ describe('a baseline', () => {
   it('passes a run that is faster, or slower within the noise', async () => {
     const wandering = (i) => 1000 + 400 * Math.sin(i / 4);
     assert.equal((await compare({ rate: () => 3000, latency: () => 1 }, {})).verdict, 'clean');
-    assert.equal((await compare({ rate: () => 900 }, {})).verdict, 'clean');
+    assert.equal((await compare({ rate: () => 900, failed: 500 }, {})).verdict, 'clean');
     assert.equal((await compare({ rate: (i) => 0.7 * wandering(i) }, { rate: wandering })).verdict, 'clean');
   });
 
