@@ -41,7 +41,7 @@ describe('sepal soak on a program', function () {
     const flags = [...url('/ok'), '--duration', '1h', '--rate', 20, '--report', temporary.path];
     const { child, ended } = await startSoak(flags, FAMILY, { env: { PIDS: file('pids') } });
     await until(() => existsSync(file('samples.json')) || child.exitCode !== null, 'a sample', 120_000);
-    assert.equal(pids().filter(isRunning).length, 6);
+    assert.equal(pids().filter(isRunning).length, 7);
     child.kill('SIGKILL');
     await ended;
     await until(() => !pids().some(isRunning), 'the end of every process', 30_000);

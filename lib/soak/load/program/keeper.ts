@@ -32,21 +32,47 @@ function signal(pid: number, name: NodeJS.Signals | 0): boolean {
   }
 }
 
-/** What is left of a process group. On Linux it includes those that left the group, which still have the marker. */
-function survivors(group: number, marker: string): number[] {
-  if (process.platform !== 'linux') return signal(-group, 0) ? [-group] : [];
+interface Running {
+  pid: number;
+  parent: number;
+  group: number;
+  /** Unlike a pid, it is never used again. */
+  key: string;
+}
+
+function readProc(pid: number, file: string): string {
+  try {
+    return readFileSync(`/proc/${pid}/${file}`, 'utf8');
+  } catch {
+    return ''; // It is no process, has ended, or is another user's.
+  }
+}
+
+function allRunning(): Running[] {
   return readdirSync('/proc')
     .map(Number)
-    .filter((pid) => {
-      try {
-        const stat = readFileSync(`/proc/${pid}/stat`, 'latin1');
-        const [state, , itsGroup] = stat.slice(stat.lastIndexOf(')') + 2).split(' ');
-        if (state === 'Z') return false;
-        return Number(itsGroup) === group || readFileSync(`/proc/${pid}/environ`).includes(`${marker}\0`);
-      } catch {
-        return false; // It is no process, has ended, or is another user's.
-      }
+    .flatMap((pid) => {
+      const stat = readProc(pid, 'stat');
+      const { 0: state, 1: parent, 2: group, 19: startedAt } = stat.slice(stat.lastIndexOf(')') + 2).split(' ');
+      if (!state || state === 'Z') return [];
+      return [{ pid, parent: Number(parent), group: Number(group), key: `${pid} ${startedAt}` }];
     });
+}
+
+/**
+ * What is left of a process group. On Linux it includes those that left the group, if they have the marker or descend
+ * from one that counts. `known` remembers them, because a process loses its parent when that ends.
+ */
+function survivors(group: number, marker: string, known: Set<string>): number[] {
+  if (process.platform !== 'linux') return signal(-group, 0) ? [-group] : [];
+  const all = allRunning();
+  const isMarked = ({ pid }: Running): boolean => readProc(pid, 'environ').includes(`${marker}\0`);
+  const found = new Set(all.filter((each) => each.group === group || known.has(each.key) || isMarked(each)));
+  for (const { pid, key } of found) {
+    known.add(key);
+    for (const each of all) if (each.parent === pid) found.add(each);
+  }
+  return [...found].map(({ pid }) => pid);
 }
 
 async function endAll(group: number, { env, marker, graceMs }: Order): Promise<void> {
@@ -54,7 +80,8 @@ async function endAll(group: number, { env, marker, graceMs }: Order): Promise<v
     if (signal(group, 0)) execFileSync('taskkill', ['/pid', String(group), '/t', '/f'], { stdio: 'ignore' });
     return;
   }
-  const left = (): number[] => survivors(group, `${marker}=${env[marker]}`);
+  const known = new Set<string>();
+  const left = (): number[] => survivors(group, `${marker}=${env[marker]}`, known);
   for (const pid of left()) signal(pid, 'SIGTERM');
   const killMs = performance.now() + graceMs;
   for (let pids; (pids = left()).length > 0 && performance.now() < killMs + KILL_WAIT_MS; await sleep(20)) {
