@@ -12,6 +12,22 @@ describe("blame, in a user's project", function () {
     assert.equal(project.where(await project.blame('store.ts', '--import', 'tsx')), 'visits store.ts:6');
   });
 
+  it("names a variable of a block, as in a cluster worker's branch", async () => {
+    const project = new Project(folder(), {
+      'app.cjs': [
+        "if (require('node:cluster').isPrimary) {",
+        '  let served = 0;',
+        '  const sizes = [1];',
+        '  const seen = [];',
+        '  let failed = 0;',
+        '  const names = new Map();',
+        '  exports.work = (id) => seen.push({ id, served: served++, failed, sizes, names });',
+        '}',
+      ],
+    });
+    assert.equal(project.where(await project.blame('app.cjs')), 'seen app.cjs:4');
+  });
+
   it('finds the leak after an inspector has made V8 number every object anew', async () => {
     const project = new Project(folder(), {
       'app.cjs': [

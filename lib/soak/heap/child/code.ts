@@ -49,6 +49,21 @@ export class Code {
     return this.#heap.type(node) === 'object' && this.#heap.name(node).startsWith('system / Context');
   }
 
+  /**
+   * The names that a variable of a block may have. V8 only numbers the edges of a block's scope, and skips variables
+   * that hold a small integer, so each of those may shift the edge by one name.
+   */
+  blockVariablesAt(scope: number, edge: number): string[] {
+    const heap = this.#heap;
+    const edges = [...heap.edges(scope)];
+    const info = heap.field(scope, 'scope_info');
+    if (info === undefined || edges.some((each) => heap.edgeType(each) === 'context')) return [];
+    const names = [...heap.edges(info)].map((each) => heap.targets[each]!).filter((node) => heap.isString(node));
+    const numbered = 1 + heap.edgeIndex(edges.findLast((each) => heap.edgeType(each) === 'hidden')!);
+    const first = heap.edgeIndex(edge);
+    return names.slice(first, first + 1 + Math.max(0, names.length - numbered)).map((node) => heap.name(node));
+  }
+
   /** A generator or an async function that is waiting. Its name is no guide: it may be its function's. */
   isCall(node: number): boolean {
     const heap = this.#heap;

@@ -82,6 +82,17 @@ export function isAddedTo(it: Syntax): boolean {
   return /^(push|unshift|set|add)$/.test(nameOf(parent.property)!) && parent.parent!.type === 'CallExpression';
 }
 
+/** Which of these variables, around the function at `position`, holds an object of this kind. */
+export function guessVariable(script: Script, names: string[], position: Position, kind: string): Syntax | undefined {
+  const declared = names.flatMap((name) => declarationsOf(script, name, position).at(-1) ?? []);
+  const fitting = declared.filter(({ parent }) => parent!.type === 'VariableDeclarator' && makes(parent!.init, kind));
+  if (fitting.length === 1) return fitting[0];
+  const added = (fitting.length > 0 ? fitting : declared).filter((variable) =>
+    script.tree.some((node) => node.type === 'Identifier' && node.name === nameOf(variable) && isAddedTo(node)),
+  );
+  return added.length === 1 ? added[0] : undefined;
+}
+
 /**
  * Which local of the function at `position` holds an object of this kind. A snapshot has only the object's `rank` among
  * the `total` of its kind in the call's registers, which V8 gives out in the order of declaration.

@@ -1,7 +1,7 @@
 import type { Suspect } from '../../report/types.js';
 import type { Site } from './code.js';
-import { declarationsOf, guessLocal } from './declarations.js';
-import { chainTo, type Place, shortKind } from './places.js';
+import { declarationsOf, guessLocal, guessVariable } from './declarations.js';
+import { chainTo, OR, type Place, shortKind } from './places.js';
 import type { Author, Script } from './scripts.js';
 import { nameOf, startOf, type Syntax } from './syntax.js';
 import { isV8Internal, NONE, type RetainerTree } from './tree.js';
@@ -111,6 +111,10 @@ export class Holders {
       const among = { kind: shortKind(variable), rank: registers.indexOf(variable), total: registers.length };
       const local = guessLocal(script, position, among);
       return local ? locatedAt(script, local) : { file, line, author };
+    }
+    if (name.includes(OR)) {
+      const guess = guessVariable(script, name.split(OR), position, shortKind(variable));
+      return guess ? locatedAt(script, guess) : { variable: name, file, line, author };
     }
     const isModule = scope.link === 'root';
     const declared = declarationsOf(script, name, position).at(isModule ? 0 : -1);

@@ -9,6 +9,9 @@ const MAX_DEPTH = 60;
 
 const MAX_NEW_NODES = 25;
 
+/** Joins the names of a variable that may be one of several. */
+export const OR = ' or ';
+
 /** How a place is reached. A `local` is a register of a waiting call, which has a number and no name. */
 export type Link = 'root' | 'variable' | 'local' | 'property' | 'entry' | 'internal';
 
@@ -103,6 +106,8 @@ function linkOf(tree: RetainerTree, node: number): [Link, string] {
   }
   const [type, name] = [heap.edgeType(edge), heap.edgeName(edge)];
   if (type === 'context' || (type === 'property' && tree.code.commonExports.has(parent))) return ['variable', name];
+  const names = type === 'hidden' && tree.code.isScope(parent) ? tree.code.blockVariablesAt(parent, edge) : [];
+  if (names.length > 0) return ['variable', names.join(OR)];
   if (type === 'element') return ['entry', ''];
   if (type !== 'property')
     return ['internal', name.includes('WeakMap') ? 'value in a WeakMap' : /^\d+$/.test(name) ? '' : name];

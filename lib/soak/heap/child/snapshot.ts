@@ -182,6 +182,11 @@ export class Snapshot {
     return type === 'element' || type === 'hidden' ? '' : this.#string(this.#edges.name_or_index[edge]!);
   }
 
+  /** Of an edge that has no name. */
+  edgeIndex(edge: number): number {
+    return this.#edges.name_or_index[edge]!;
+  }
+
   edgeCount(node: number): number {
     return this.firstEdges[node + 1]! - this.firstEdges[node]!;
   }
