@@ -9,6 +9,7 @@ import { RPC_INFO } from '../wire/protocols.js';
 import { isLoopback, withPeerId } from '../net/addresses.js';
 import { readAnnouncement } from '../announcement.js';
 import type { Host } from '../net/host.js';
+import { checkAlive } from '../net/muxer.js';
 import { callUnary } from '../net/unary.js';
 import type { Answer } from './table.js';
 
@@ -18,7 +19,7 @@ const ASK_TIMEOUT_MS = 5_000;
 
 /** The one that libp2p gives to a dial. */
 export const connectionTo = (host: Host, peer: PeerId): Connection | undefined =>
-  host.getConnections(peer).find(({ status }) => status === 'open');
+  host.getConnections(peer).find(checkAlive);
 
 export async function dial(host: Host, addresses: Multiaddr[], signal: AbortSignal): Promise<Connection> {
   signal.throwIfAborted();

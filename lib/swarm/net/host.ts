@@ -4,6 +4,7 @@ import { deferred, noop } from '../../async.js';
 import { messageOf, SepalError } from '../../errors.js';
 import { MB } from '../../limits.js';
 import { isLoopback, parseAddress, withPeerId } from './addresses.js';
+import { checkAlive } from './muxer.js';
 import { watchTraffic } from './traffic.js';
 
 export type Host = Libp2p;
@@ -147,10 +148,13 @@ export async function createHost(options: HostOptions = {}): Promise<Host> {
 }
 
 /** Dials, unless it is connected. */
-export function connect(host: Host, target: Target, signal?: AbortSignal): Promise<Connection> {
-  return host.dial(target, { signal }).catch((cause: unknown) => {
+export async function connect(host: Host, target: Target, signal?: AbortSignal): Promise<Connection> {
+  try {
+    const connection = await host.dial(target, { signal });
+    return checkAlive(connection) ? connection : await host.dial(target, { signal });
+  } catch (cause) {
     throw signal?.aborted ? abortReason(signal) : unreachable(target, cause);
-  });
+  }
 }
 
 /**

@@ -27,6 +27,17 @@ export function partsOf(connection: Connection): { socket: Socket; muxer: Muxer 
   return { socket: maConn.socket, muxer };
 }
 
+/**
+ * Whether it can carry a new stream. A peer's goodbye closes only the muxer, and until the socket ends too, libp2p
+ * gives the connection to every dial. So such a one is ended here.
+ */
+export function checkAlive(connection: Connection): boolean {
+  if (connection.status !== 'open') return false;
+  if (partsOf(connection).muxer.status !== 'closed') return true;
+  connection.abort(new Error('The peer has closed the connection'));
+  return false;
+}
+
 /** Sends bytes that mean nothing, and need no open stream. */
 export function sendFiller(muxer: Muxer): void {
   try {

@@ -74,6 +74,14 @@ describe('answers from a swarm', () => {
     assert.deepEqual((await result).tokenIds, (await answer(alone, PROMPT)).tokenIds);
   });
 
+  it('survive a connection whose peer has said goodbye, while its socket is still open', async () => {
+    const expected = await answer(client, PROMPT);
+    const connections = split.nodes[1].host.getConnections();
+    for (const { muxer } of connections) muxer.abort(new Error('Cut'));
+    assert.ok(connections.every(({ status }) => status === 'open'));
+    assert.deepEqual((await answer(client, PROMPT)).tokenIds, expected.tokenIds);
+  });
+
   it('refuse bad options and a prompt past the context', async () => {
     assert.throws(() => client.generate(PROMPT, { maxTokens: -1 }), /maxTokens must be/);
     assert.throws(() => client.generate(PROMPT, { priority: -1 }), /priority must be/);
