@@ -7,10 +7,11 @@ import { leakingThreads } from './heap/snapshot-pairs.js';
 import { reportOpenFiles } from './measure/open-files.js';
 import type { Progress, Settings } from './options.js';
 import { hasLength, longestGapMs, progress, SAMPLE_STREAM, samplePlan, unplannedGapMs } from './plan.js';
-import { seeded } from './load/random.js';
+import { type Random, seeded } from './load/random.js';
 import type { Recorder } from './measure/recorder.js';
 import { FINDING_VERDICTS, type Verdict } from './report/types.js';
 import type { FaultSource, Load, Target } from './load/target.js';
+import { hasSpedUp } from './report/speed.js';
 import { bytesText } from './report/text.js';
 import { judge } from './judge/verdict.js';
 
@@ -38,6 +39,8 @@ export class Run {
   #verdict: Verdict = 'inconclusive';
   #phase: Progress['phase'] = 'load';
   #verdictIsFinal = false;
+  /** The sessions that the run ends at, once it has been doubled. */
+  #doubledTo: number | undefined;
 
   constructor(settings: Settings, target: Target, recorder: Recorder) {
     this.#settings = settings;
@@ -81,6 +84,7 @@ export class Run {
 
   #progress(): number {
     if (this.#load.isOver) return 1;
+    if (this.#doubledTo !== undefined) return this.#load.begun / this.#doubledTo;
     if (this.#load.isExternal && !hasLength(this.#settings)) return 0;
     return progress(this.#settings, this.#load.begun, this.#recorder.elapsedMs);
   }
@@ -115,12 +119,20 @@ export class Run {
     this.#verdictIsFinal ||= isPlain && !hasLength(this.#settings);
   }
 
-  async #measure(): Promise<void> {
-    const random = seeded(this.#settings.seed, SAMPLE_STREAM);
-    const plan = samplePlan(this.#settings, random);
+  /**
+   * What a server holds for a fixed time, such as a timer for each request, grows whenever the requests come faster.
+   * So if they did, a run of no stated length does as much work again, and that is the half which is judged.
+   */
+  #needsDoubling(): boolean {
+    const settings = this.#settings;
+    if (!settings.command || hasLength(settings) || this.#load.isExternal || this.#mustStop()) return false;
+    return this.#verdict === 'leak' && hasSpedUp(this.#recorder.record().timeline);
+  }
+
+  /** Runs the load to its end, with a sample at each point of `plan`. */
+  async #runLoad(plan: number[], random: Random): Promise<void> {
     const gapMs = this.#load.isExternal ? unplannedGapMs : longestGapMs;
     const nextSampleMs = (): number => this.#recorder.elapsedMs + gapMs(this.#recorder.elapsedMs, random);
-    await this.#sample();
     let dueMs = nextSampleMs();
     for (let done; (done = this.#progress()) < 1 && !this.#mustStop();) {
       // A sample or the next fault would wait for the fault in progress, with no load. A timed run would lose that
@@ -135,6 +147,18 @@ export class Run {
         if (this.#chaos?.isDue(done) && !this.#mustStop()) await this.#chaos.inject();
       }
       await this.#load.begin(TICK_MS, (plan[0] ?? 1) * this.#settings.sessions);
+    }
+  }
+
+  async #measure(): Promise<void> {
+    const random = seeded(this.#settings.seed, SAMPLE_STREAM);
+    const plan = samplePlan(this.#settings, random);
+    await this.#sample();
+    await this.#runLoad([...plan], random);
+    if (this.#needsDoubling()) {
+      this.#doubledTo = 2 * this.#load.begun;
+      const secondHalf = plan.filter((at) => at > 0.5);
+      await this.#runLoad(secondHalf, random);
     }
     await this.#load.waitUntilIdle(Infinity, this.#mustStop);
     const stopped = this.#settings.signal?.aborted ? 'interrupted' : 'stopped-early';
