@@ -1,5 +1,6 @@
 import { MessagePort, type Transferable } from 'node:worker_threads';
 import type { Piscina } from 'piscina';
+import { settlesWithin } from '../async.js';
 import { type Backoff, backoffMs } from '../backoff.js';
 import { messageOf, SepalError } from '../errors.js';
 import { createPiscina } from './piscina.js';
@@ -47,6 +48,8 @@ const BACKOFF: Backoff = { firstMs: 25, maxMs: 5_000 };
 /** A thread that lived this long was healthy, so its death starts the backoff afresh. */
 const STABLE_MS = 10_000;
 const FAILING_AFTER = 3;
+/** How long a thread must live before it replaces one that works. What its module began, and did not await, can fail. */
+const TRIAL_MS = 100;
 /** Each keeps its memory and perhaps a core. With this many, the replacement waits until one has exited. */
 const MAX_SET_ASIDE = 4;
 
@@ -98,22 +101,22 @@ export class Supervisor<Control = object> {
 
   /** Starts a replacement beside `thread`, unless it has one. The caller drains `thread`, then terminates it. */
   retire(thread: Thread<Control>): void {
-    if (!this.#canReplace(thread)) return;
+    if (!this.canReplace(thread)) return;
     this.#current = undefined;
     this.#restarts++;
     this.#launch();
   }
 
   /**
-   * As `retire`, but `thread` keeps its place until the replacement is ready. If that cannot start, this rejects and
-   * nothing has changed. False if `thread` lost its place meanwhile in some other way.
+   * As `retire`, but `thread` keeps its place until the replacement is ready, and this resolves to that. If it cannot
+   * start, this rejects and nothing has changed. Undefined if `thread` lost its place meanwhile in some other way.
    */
-  tryToRetire(thread: Thread<Control>): Promise<boolean> {
+  tryToRetire(thread: Thread<Control>): Promise<Thread<Control> | undefined> {
     return new Promise((resolve, reject) => {
-      if (!this.#canReplace(thread)) return resolve(false);
-      const life = this.#live(() => resolve(true), thread).then((end) => {
-        if (this.#canReplace(thread)) reject(end.reason);
-        else resolve(false);
+      if (!this.canReplace(thread)) return resolve(undefined);
+      const life = this.#live(() => resolve(this.#current), thread).then((end) => {
+        if (this.canReplace(thread)) reject(end.reason);
+        else resolve(undefined);
         this.#afterLife(life, end);
       });
       this.#lives.add(life);
@@ -140,7 +143,8 @@ export class Supervisor<Control = object> {
     return { kind, index, state, restarts: this.#restarts, failing, setAside: this.#setAside };
   }
 
-  #canReplace(thread: Thread<Control>): boolean {
+  /** False once `thread` is down or has a replacement, and after `stopReplacing`. */
+  canReplace(thread: Thread<Control>): boolean {
     return this.#current === thread && !thread.isDown && this.#replacing;
   }
 
@@ -195,7 +199,7 @@ export class Supervisor<Control = object> {
 
     let failure: SepalError | undefined;
     await thread.ready.catch((error: SepalError) => (failure = error));
-    if (predecessor && !thread.isDown) this.#takeOver(predecessor, thread);
+    if (predecessor && !(await settlesWithin(thread.down, TRIAL_MS))) this.#takeOver(predecessor, thread);
     const wasReady = !thread.isDown;
     if (wasReady) {
       this.#state = 'ready';
@@ -219,7 +223,7 @@ export class Supervisor<Control = object> {
   }
 
   #takeOver(predecessor: Thread<Control>, thread: Thread<Control>): void {
-    if (!this.#canReplace(predecessor)) {
+    if (!this.canReplace(predecessor)) {
       return void thread.terminate(new SepalError('THREAD_REPLACED', `${thread.name} was no longer needed`));
     }
     this.#current = thread;

@@ -7,6 +7,7 @@ import { assertAtRest, cell, COUNT, openGate, range, take, useValuePools } from 
 
 const WHERE = { do: 'where' };
 const RUN = { do: 'run' };
+const VALUES = new URL('./fixtures/values.js', import.meta.url);
 const module = new URL('./fixtures/counting-processor.js', import.meta.url);
 
 describe('a movable session', () => {
@@ -194,6 +195,35 @@ describe('reload', () => {
       [1, 1],
     );
     await assertAtRest(pool);
+  });
+
+  it('rejects, and leaves the old threads serving, if the module dies just after it has loaded', async () => {
+    const handler = join(folder.path, 'dying.mjs');
+    const values = `export * from '${VALUES}'; export { default } from '${VALUES}';`;
+    writeFileSync(handler, values);
+    const { pool } = await start({ handler });
+    const session = await pool.open();
+    const thread = await session.ask(WHERE);
+
+    writeFileSync(handler, `${values} export const setup = () => void import('./missing.mjs');`);
+    await assert.rejects(pool.reload(), { code: 'START_FAILED', message: /missing\.mjs/ });
+    assert.equal(await session.ask(WHERE), thread);
+    writeFileSync(handler, values);
+    await pool.reload();
+    assert.notEqual(await session.ask(WHERE), thread);
+  });
+
+  it('replaces no more threads once a new one has died', async () => {
+    const { pool, reported } = await start();
+    const leaveGate = cell();
+    const [first, second] = [await pool.open({ id: 'a', metadata: { leaveGate } }), await pool.open()];
+    const thread = await second.ask(WHERE);
+    const refused = assert.rejects(pool.reload(), { code: 'START_FAILED', message: /Handler 0 died/ });
+    await reported('a', 'leaving');
+    await (await pool.open()).send({ do: 'exit' });
+    await refused;
+    openGate(leaveGate);
+    assert.deepEqual([await first.ask(COUNT), await second.ask(WHERE)], [1, thread]);
   });
 
   it('goes on if the thread that it is replacing dies, and rejects if the pool closes', async () => {

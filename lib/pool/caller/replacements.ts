@@ -20,6 +20,14 @@ export interface Replaceable {
   readyAt(index: number): HandlerProxy | undefined;
 }
 
+/** A new thread that dies during its reload has failed to start, even if its module had loaded. */
+function startFailure(cause: SepalError): SepalError {
+  if (cause.code === 'START_FAILED') return cause;
+  return new SepalError('START_FAILED', `The reload stopped, because a new thread went down: ${cause.message}`, {
+    cause,
+  });
+}
+
 /** Replaces handlers that still run. The replacement starts beside the old thread, whose sessions move or finish. */
 export class Replacements {
   readonly #handlers: Replaceable;
@@ -62,24 +70,28 @@ export class Replacements {
     for (const untilMs = performance.now() + startTimeoutMs; ; await sleep(READY_CHECK_MS)) {
       if (this.#handlers.isClosing) throw new SepalError('POOL_CLOSED', 'The pool closed during the reload');
       const handler = this.#handlers.readyAt(index);
-      if (handler) return handler;
+      if (handler && this.#handlers.supervisors[index]!.canReplace(handler.thread)) return handler;
       if (performance.now() < untilMs) continue;
       throw new SepalError('START_FAILED', `Handler ${index} was down for ${startTimeoutMs} ms (startTimeoutMs)`);
     }
   }
 
-  /** Rejects if the new thread cannot start. It does not wait for sessions that cannot move. */
+  /** Rejects if the new thread cannot start, or dies first. It does not wait for sessions that cannot move. */
   #tryToReplace(old: HandlerProxy): Promise<void> {
     const { index, thread } = old;
     const replaced = deferred();
-    this.#draining
-      [index]!.add(async () => {
-        if (!(await this.#handlers.supervisors[index]!.tryToRetire(thread))) return sleep(READY_CHECK_MS);
-        await old.succeeded.promise;
-        if (!old.isMovable) replaced.resolve();
-        await this.#retire(old, new SepalError('THREAD_REPLACED', `${thread.name} was replaced by a reload`));
-      })
-      .then(replaced.resolve, replaced.reject);
+    const fail = (reason: SepalError): void => replaced.reject(startFailure(reason));
+    const replace = async (): Promise<void> => {
+      const next = await this.#handlers.supervisors[index]!.tryToRetire(thread);
+      if (!next) return;
+      void next.down.then((reason) => {
+        if (reason.code !== 'THREAD_REPLACED' && !this.#handlers.isClosing) fail(reason);
+      });
+      await old.succeeded.promise;
+      if (!old.isMovable) replaced.resolve();
+      await this.#retire(old, new SepalError('THREAD_REPLACED', `${thread.name} was replaced by a reload`));
+    };
+    this.#draining[index]!.add(replace).then(replaced.resolve, fail);
     return replaced.promise;
   }
 
