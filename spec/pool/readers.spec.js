@@ -44,6 +44,14 @@ describe('a session with keepMs', () => {
     for (const count of range(1, 20)) assert.equal(await session.ask(COUNT), count);
   });
 
+  it('can be asked for ever again, once the replies that answer no ask have been read', async () => {
+    const { pool } = await start({ size: 1, maxQueueEntries: 4 });
+    const session = await pool.open(KEPT);
+    assert.deepEqual([await session.ask(counts(2)), await session.ask(COUNT)], [1, 3]);
+    assert.deepEqual(await take(session, 2), [1, 2]);
+    for (const count of range(4, 20)) assert.equal(await session.ask(COUNT), count);
+  });
+
   for (const [limit, value] of [
     ['maxKeptReplies', 3],
     ['maxKeptBytes', 24],

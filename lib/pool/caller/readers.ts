@@ -31,8 +31,8 @@ export class Readers implements ReaderEvents {
   readonly #live = new Set<Reader>();
   /** Those that wait for their replay, oldest first. */
   readonly #attaching = new Fifo<Attaching>();
-  /** The sizes of the last replies, which no reader has read. They hold room in the session's queue. */
-  readonly #unread = new Fifo<number>();
+  /** The last replies, from the first that no reader has read. They hold room in the session's queue. */
+  readonly #unread = new Fifo<{ bytes: number; isAnswer: boolean }>();
   #unreadBytes = 0;
   /** The number of the last reply that has arrived. */
   #last = 0;
@@ -90,21 +90,21 @@ export class Readers implements ReaderEvents {
     this.#watchExpiry();
   }
 
-  /** An answer has been read by its asker. */
   add(reply: Content, isAnswer: boolean): void {
     if (this.#end) return;
     this.#last++;
-    this.#unread.push(reply.byteLength);
+    this.#unread.push({ bytes: reply.byteLength, isAnswer });
     this.#unreadBytes += reply.byteLength;
-    if (isAnswer && this.#unread.size === 1) this.onReadUpTo(this.#last);
+    if (isAnswer) this.onReadUpTo(0);
     let others = this.#live.size;
     for (const reader of this.#live) reader.add(--others === 0 ? reply : copyOf(reply));
     for (const reader of this.#live) this.#checkPace(reader);
   }
 
+  /** Gives back the room of the replies up to this one, and of the answers that follow: their askers have read them. */
   onReadUpTo(reply: number): void {
-    while (this.#last - this.#unread.size < reply) {
-      const bytes = this.#unread.shift()!;
+    while (this.#last - this.#unread.size < reply || this.#unread.peek()?.isAnswer) {
+      const { bytes } = this.#unread.shift()!;
       this.#unreadBytes -= bytes;
       this.#session.onRead(bytes);
     }
