@@ -99,6 +99,25 @@ describe('a session with keepMs', () => {
     await assertAtRest(pool);
   });
 
+  it('stops opening and attaching at their signal, while the thread is busy', async () => {
+    const { pool } = await start({ size: 1 });
+    const [first, gate, gone] = [await pool.open(KEPT), cell(), new AbortController()];
+    await first.ask(COUNT);
+    await first.send({ do: 'block', gate });
+    const { signal } = gone;
+    const refused = [
+      assert.rejects(pool.open({ keepMs: 60_000, signal }), { code: 'SESSION_ABORTED' }),
+      assert.rejects(pool.attach('a', { signal }), { code: 'READER_LEFT' }),
+    ];
+    await new Promise(setImmediate);
+    gone.abort();
+    await Promise.all(refused);
+    openGate(gate);
+    assert.deepEqual(await take(await pool.attach('a'), 2), [1, 'passed']);
+    first.abort();
+    await assertAtRest(pool);
+  });
+
   it('refuses bad arguments by name', async () => {
     const { pool } = await start({ size: 1, maxReaders: 1 });
     await Promise.all([pool.open(KEPT), pool.open({ id: 'plain' })]);

@@ -118,11 +118,15 @@ export class HandlerPool<In = Bytes, Out = Bytes, Metadata = unknown>
     const session = this.#sessions.create(options);
     const { opened } = session;
     const reader = session.readers?.first(signal);
+    // If its caller leaves before it has the session, nobody will come back for it.
+    const unwatch = reader && signal && onAbort(signal, () => session.abort(signal.reason));
     this.#handlers.place(session, metadata, checked.bytes);
-    await opened;
-    if (!reader?.detachedBy) return reader ?? session;
-    session.abort(signal!.reason); // Its caller left before it had the session, so nobody will come back for it.
-    throw reader.detachedBy;
+    try {
+      await opened;
+    } finally {
+      unwatch?.();
+    }
+    return reader ?? session;
   }
 
   /** Gives a session that was opened with `keepMs` to one more reader, whose loop begins after reply number `after`. */

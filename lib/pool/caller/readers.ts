@@ -111,7 +111,9 @@ export class Readers implements ReaderEvents {
   }
 
   onDetached(reader: Reader): void {
-    if (this.#live.delete(reader)) this.#watchExpiry();
+    if (this.#live.delete(reader)) return this.#watchExpiry();
+    // It keeps its place in the line, because its replay is still to come.
+    for (const attaching of this.#attaching) if (attaching.reader === reader) attaching.reject(reader.detachedBy);
   }
 
   /** With `kept`, readers can still attach for `keepMs`. */
