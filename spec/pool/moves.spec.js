@@ -100,6 +100,14 @@ describe('a movable session', () => {
     await reloaded;
   });
 
+  it('moves although work that it does not await rejects at its signal', async () => {
+    const { pool, errors, warnings } = await start({ size: 1 });
+    const session = await pool.open();
+    await session.ask({ do: 'background' });
+    await pool.reload();
+    assert.deepEqual([await session.ask(COUNT), errors, warnings], [1, [], []]);
+  });
+
   it('stays, with a warning, if its state cannot be cloned', async () => {
     const { pool, warnings, eventsOf } = await start({ size: 1 });
     const [session, other] = [await pool.open({ id: 'a' }), await pool.open()];

@@ -25,8 +25,8 @@ export type Belongings = Pick<PackedSession, 'metadata' | 'state'>;
 
 const MAX_CLAIMS = 16;
 
-/** Whether a handler threw only because its session moves: the reason itself, or an error that it caused. */
-const isFromMove = (thrown: unknown): boolean =>
+/** Whether this was thrown only because a session moves: the reason itself, or an error that it caused. */
+export const isFromMove = (thrown: unknown): boolean =>
   [thrown, fieldOf(thrown, 'cause')].some((error) => fieldOf(error, 'code') === 'SESSION_MOVED');
 
 /** A session on the thread that owns it. It is released either by `end`, or by `handOver` and then `settle`. */

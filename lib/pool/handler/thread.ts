@@ -16,7 +16,7 @@ import { idTaken, unpackEnding } from '../ending.js';
 import { Leases } from '../leases.js';
 import { linkBound } from '../options.js';
 import type { Owner } from './owner.js';
-import type { AnyHandler, SessionStart } from './session.js';
+import { type AnyHandler, isFromMove, type SessionStart } from './session.js';
 import { type OwnedGauges, OwnedSessions } from './sessions.js';
 import { suspectsAmong, Tracer } from './uncaught.js';
 import type { HandlerStart, ToHandler } from '../protocol.js';
@@ -83,6 +83,7 @@ export class HandlerThread implements RouterHost {
   /** Ends the session whose code it came from. If that is not known, all of them clean up, and the thread dies. */
   onUncaught(thrown: unknown): void {
     if (this.#isDying) return;
+    if (this.#sessions.departures && isFromMove(thrown)) return; // A move has stopped work that nobody awaits.
     const { origin } = this.#owner.tracer;
     const { byLease, lingering } = this.#sessions;
     if (origin) {
