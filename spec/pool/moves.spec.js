@@ -213,8 +213,8 @@ describe('reload', () => {
     const session = await pool.open();
     const thread = await session.ask(WHERE);
 
-    writeFileSync(handler, `${values} export const setup = () => void import('./missing.mjs');`);
-    await assert.rejects(pool.reload(), { code: 'START_FAILED', message: /missing\.mjs/ });
+    writeFileSync(handler, `${values} export const setup = () => void setImmediate(() => process.exit(7));`);
+    await assert.rejects(pool.reload(), { code: 'START_FAILED', message: /code 7/ });
     assert.equal(await session.ask(WHERE), thread);
     writeFileSync(handler, values);
     await pool.reload();
