@@ -9,9 +9,9 @@ describe('an uncaught error', () => {
 
   async function assertContained({ pool, reported }, order) {
     const [culprit, bystander] = [await pool.open({ id: order }), await pool.open()];
-    await culprit.ask({ do: order });
-    culprit.interrupt();
-    const error = await take(culprit).catch((thrown) => thrown);
+    // The error may end the session before its answer has left.
+    const answered = culprit.ask({ do: order }).then(() => culprit.interrupt());
+    const error = await answered.then(() => take(culprit)).catch((thrown) => thrown);
     assert.deepEqual([error.code, error.sessionId, error.cause.message], ['HANDLER_FAILED', order, 'stray']);
     await reported(order, 'HANDLER_FAILED');
     assert.equal(await bystander.ask(COUNT), 1);
