@@ -49,7 +49,10 @@ const share = quantity({ '': 1, '%': 0.01 }, 'a share such as 0.05 or 5%', exact
 function header(text: string, earlier: Record<string, string> = {}): Record<string, string> {
   const [, name, value] = /^\s*([^:\s]+)\s*:(.*)$/s.exec(text) ?? [];
   if (name === undefined) throw new InvalidArgumentError("Expected 'Name: value'.");
-  return { ...earlier, [name]: value!.trim() };
+  const key = name.toLowerCase();
+  // As HTTP joins the values of a repeated header.
+  const before = Object.hasOwn(earlier, key) ? earlier[key] + (key === 'cookie' ? '; ' : ', ') : '';
+  return { ...earlier, [key]: before + value!.trim() };
 }
 
 function body(text: string): string | Uint8Array {

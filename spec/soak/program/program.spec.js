@@ -51,12 +51,14 @@ describe('sepal soak on a program', function () {
     const flags = [
       ...url('/slow/{id}?q={id}'),
       ...['--url', 'PUT http://127.0.0.1:PORT/slow {"id":{id}}', '--header', 'X-User: u{id}'],
+      ...['--header', 'Cookie: a=1', '--header', 'cookie: b=2'],
       ...['--requests', 60, '--disconnects', '30%', '--seed', 1, '--report', file('page.html'), '--json'],
     ];
     const { report, stderr } = await soakProgram(flags, SERVER, { env: { LOG: file('log'), DELAY_MS: 500 } });
     const seen = readFileSync(file('log'), 'utf8').trim().split('\n').map(JSON.parse);
     const ids = seen.map(({ method, url, headers, body }) => {
       const id = headers['x-user'].slice(1);
+      assert.equal(headers.cookie, 'a=1; b=2');
       const expected =
         method === 'GET' ? [`/slow/${id}?q=${id}`, '', undefined] : ['/slow', `{"id":${id}}`, 'application/json'];
       assert.deepEqual([url, body, headers['content-type']], expected);
