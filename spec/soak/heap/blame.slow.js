@@ -51,7 +51,10 @@ describe('blame, on every kind of leak', () => {
     assert.deepEqual([first.variable, second.variable], ['large', 'small']);
   });
 
-  for (const { name, file } of clean.filter((entry) => entry.name !== 'periodic-flush')) {
+  // What these hold follows the clock or the collector, so two snapshots of a short run can truly differ. Only the
+  // judge, with its many samples, can call them clean, and the corpus checks that it does.
+  const varying = ['periodic-flush', 'expiring-cache', 'weak-cache'];
+  for (const { name, file } of clean.filter((entry) => !varying.includes(entry.name))) {
     it(`blames nothing in ${name}`, async () => {
       const inFile = (await suspectsOf(file)).filter((suspect) => suspect.file === fileURLToPath(file));
       assert.deepEqual(inFile, []);
