@@ -38,6 +38,8 @@ export class OwnedSessions {
     this.departures?.add(session);
     const opening = session.open(start);
     if (opening) await opening;
+    // It may move on before this thread's first sweep, again and again.
+    if (hasMoved) session.checkLimits(performance.now());
     // The handler of a session that has moved was told that it would be called again, so it must see even an end.
     if (hasMoved || !session.hasEnded) {
       let resumed = hasMoved;
