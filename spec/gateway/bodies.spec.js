@@ -144,7 +144,7 @@ describe("a request's body", () => {
     const padding = `"${'x'.repeat(4 * MB)}"`;
     const messages = [{ role: 'user', content: 'x'.repeat(4 * MB) }];
     const refused = [
-      withField(padding, { n: 2 }),
+      withField(padding, { best_of: 2 }),
       withField('0', { messages }),
       withField('0', { messages, stream: true }),
     ].map((body) => Buffer.from(body));

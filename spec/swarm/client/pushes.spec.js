@@ -138,7 +138,7 @@ describe('steps in a ring', () => {
     try {
       const ids = [...Buffer.from(LONG)];
       await route.open({ tokens: ids.length, sinceMs: 1, waits: false });
-      route.answer(ids, 0, { ...ANSWER, promptTokens: ids.length }, ids.length + 20);
+      route.answer(ids, 0, { ...ANSWER, promptTokens: ids.length }, ids.length + 20, () => undefined);
       await until(() => reports.length === STEPS || failures.length > 0, 'the answer');
       assert.deepEqual([failures, reports.flatMap(({ ids }) => ids)], [[], expected]);
       assert.deepEqual(reports.at(-1).pushed, [true, true, true]);
