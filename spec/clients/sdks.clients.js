@@ -10,6 +10,7 @@ import { createAgent, tool as langchainTool } from 'langchain';
 import OpenAI from 'openai';
 import { zodFunction, zodResponseFormat, zodTextFormat } from 'openai/helpers/zod';
 import { z } from 'zod';
+import { keepForSuite } from '../support/hooks.js';
 import { GRANITE, KEY, serveOnTwoNodes } from './support.js';
 
 const CAPITAL = 'What is the capital of France? Answer in one sentence.';
@@ -21,6 +22,13 @@ const Place = z.object({ city: z.string().describe('The name of the city') });
 const named = { name: 'get_weather', description: 'Get the current weather in a city' };
 
 const user = (content) => [{ role: 'user', content }];
+
+/** The nodes' timers belong to the suite around it. */
+const describeClient = (title, tests) =>
+  describe(title, () => {
+    tests();
+    after(keepForSuite);
+  });
 
 describe('real clients, on Granite through two nodes:', () => {
   const served = serveOnTwoNodes(GRANITE, 'q8_0');
@@ -40,7 +48,7 @@ describe('real clients, on Granite through two nodes:', () => {
     assert.match(text, /17/);
   }
 
-  describe("OpenAI's SDK", () => {
+  describeClient("OpenAI's SDK", () => {
     const openai = () => new OpenAI({ baseURL: `${served.url}/v1`, apiKey: KEY, maxRetries: 0 });
 
     for (const stream of [false, true]) {
@@ -75,7 +83,7 @@ describe('real clients, on Granite through two nodes:', () => {
     });
   });
 
-  describe("the Vercel AI SDK's default provider", () => {
+  describeClient("the Vercel AI SDK's default provider", () => {
     const settings = () => ({
       model: createOpenAI({ baseURL: `${served.url}/v1`, apiKey: KEY })(GRANITE),
       temperature: 0,
@@ -107,7 +115,7 @@ describe('real clients, on Granite through two nodes:', () => {
     }
   });
 
-  describe("Anthropic's SDK", () => {
+  describeClient("Anthropic's SDK", () => {
     const anthropic = () => new Anthropic({ baseURL: served.url, apiKey: KEY, maxRetries: 0 });
     const ask = (content) => ({ ...common, max_tokens: 200, messages: user(content) });
 
@@ -138,7 +146,7 @@ describe('real clients, on Granite through two nodes:', () => {
     }
   });
 
-  describe('LangChain', () => {
+  describeClient('LangChain', () => {
     const model = () =>
       new ChatOpenAI({ ...common, apiKey: KEY, maxRetries: 0, configuration: { baseURL: `${served.url}/v1` } });
 
