@@ -1,9 +1,21 @@
 import { getHeapStatistics, setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
+import type { ResourceLimits } from 'node:worker_threads';
 
 const CHECK_MS = 250;
+/**
+ * Node 20's default. A worker that reaches its limit gets 16 MB more in which to end, and past those the whole process
+ * aborts. With Node 24's default, which is four times this, one collection can move more than that to the old generation.
+ */
+const YOUNG_GENERATION_MB = 48;
 
 let gc: ((options?: object) => void) | undefined;
+
+/** For a new thread. */
+export const heapLimits = (maxHeapMb: number): ResourceLimits => ({
+  maxYoungGenerationSizeMb: YOUNG_GENERATION_MB,
+  ...(maxHeapMb < Infinity && { maxOldGenerationSizeMb: maxHeapMb }),
+});
 
 /** This thread's heap and external memory, garbage included. */
 export function heldBytes(): number {

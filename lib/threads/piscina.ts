@@ -2,6 +2,7 @@ import { createRequire } from 'node:module';
 import type { Piscina } from 'piscina';
 import { noop } from '../async.js';
 import { ownFile } from '../own-file.js';
+import { heapLimits } from './heap.js';
 
 /** Node 20 and 24 can abort the process when a thread is terminated in an import, so a start gets this long to end. */
 export const START_GRACE_MS = 2_000;
@@ -17,7 +18,7 @@ export function createPiscina(maxHeapMb = Infinity): Piscina {
     idleTimeout: Infinity,
     atomics: 'disabled',
     recordTiming: false,
-    resourceLimits: maxHeapMb === Infinity ? {} : { maxOldGenerationSizeMb: maxHeapMb },
+    resourceLimits: heapLimits(maxHeapMb),
   });
   piscina.on('error', noop); // The owner hears of it from the worker, or from the task.
   return piscina;

@@ -11,6 +11,15 @@ const ECHO = 'export default async function* (s) { for await (const { payload } 
 describe('a handler thread', () => {
   const start = usePools();
 
+  it('that fills its heap never ends the process, wherever its limit falls', async () => {
+    for (const maxHeapMb of [44, 50, 56, 62, 68, 74]) {
+      const { open } = await start({ size: 1, maxHeapMb });
+      const victim = await open('obey');
+      await ask(victim, 'grow');
+      await assert.rejects(next(victim), { code: 'OUT_OF_MEMORY' });
+    }
+  });
+
   const deaths = [
     ['exit', 'THREAD_DIED', /code:? 3/, {}],
     ['grow', 'OUT_OF_MEMORY', /memory/, { maxHeapMb: 48 }],

@@ -4,6 +4,7 @@ import { Worker } from 'node:worker_threads';
 import { noop } from '../../async.js';
 import { ownFile } from '../../own-file.js';
 import { packThrown } from '../../threads/clone.js';
+import { heapLimits } from '../../threads/heap.js';
 import { cancelSlot, createTable, giveRoom, Phase } from '../memory/table.js';
 import type { FromChild, ToChild, ToWorker } from './protocol.js';
 
@@ -19,7 +20,7 @@ process.on('SIGINT', noop);
 
 process.once('message', ({ slots, maxHeapMb }: Extract<ToChild, { kind: 'start' }>) => {
   const table = createTable(slots, 1);
-  const resourceLimits = maxHeapMb === Infinity ? {} : { maxOldGenerationSizeMb: maxHeapMb };
+  const resourceLimits = heapLimits(maxHeapMb);
   const worker = new Worker(ownFile('compute/child/worker.js'), { workerData: table, resourceLimits });
   const pass = (message: ToWorker): void => worker.postMessage(message);
   worker.on('message', (message: FromChild) => process.send!(message, noop));
