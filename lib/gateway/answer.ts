@@ -48,6 +48,7 @@ export class Answer {
   readonly #client: SwarmClient;
   readonly #limits: GatewayLimits;
   readonly #allowance: Allowance;
+  readonly #questionBytes: number;
   readonly #startMs = performance.now();
   readonly #abort = new AbortController();
   #plan: Plan | undefined;
@@ -64,7 +65,8 @@ export class Answer {
     { id, caller, allowance }: { id: string; caller: number; allowance: Allowance },
   ) {
     const { prompts, choicesPerPrompt } = question;
-    allowance.hold(bytesOf(question));
+    this.#questionBytes = bytesOf(question);
+    allowance.hold(this.#questionBytes);
     this.id = id;
     this.question = question;
     this.caller = caller;
@@ -102,7 +104,7 @@ export class Answer {
       const prompts = await encodePrompts(this.#client, this.question, this.#abort.signal);
       this.#plan = planOf(this.question, prompts);
       for (const choice of this.choices) choice.promptIds = prompts[choice.promptIndex]!.ids;
-      this.#allowance.hold(bytesOf(this.question) + this.#plan.bytes);
+      this.#allowance.hold(this.#questionBytes + this.#plan.bytes);
     } catch (error) {
       if (this.isStopped) return;
       this.#abort.signal.throwIfAborted();
