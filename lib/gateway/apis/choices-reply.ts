@@ -1,17 +1,18 @@
 // What chat and completions share: a list of choices, streamed as chunks of the same shape.
 import { z } from 'zod';
 import type { SepalError } from '../../errors.js';
+import { sum } from '../../sum.js';
 import type { Answer } from '../answer.js';
 import type { AnswerEvent, Choice } from '../choice.js';
 import { errorBody } from '../errors.js';
 import type { Question } from '../question.js';
 import { type Reply, type ServerEvent, unixSeconds } from './api.js';
-import { object } from './fields.js';
+import { list, object } from './fields.js';
 import { commonFields, MAX_CHOICES } from './sampling.js';
 
 export const choicesFields = commonFields.extend({
   n: z.int().min(1).max(MAX_CHOICES).nullish(),
-  stop: z.union([z.string(), z.custom<unknown[]>(Array.isArray)], 'expected a string or a list of strings').nullish(),
+  stop: z.union([z.string(), list], 'expected a string or a list of strings').nullish(),
   stream_options: z.object({ include_usage: z.boolean().nullish() }).nullish(),
   response_format: object.nullish(),
 });
@@ -34,7 +35,7 @@ export interface ChoiceWriter {
 const reasonOf = ({ finishReason }: Choice): string => (finishReason === 'calls' ? 'tool_calls' : finishReason!);
 
 function usageOf({ progress, choices }: Answer): object {
-  const reasoningTokens = choices.reduce((sum, choice) => sum + choice.reasoningTokens, 0);
+  const reasoningTokens = sum(choices.map((choice) => choice.reasoningTokens));
   return {
     prompt_tokens: progress.promptTokens,
     completion_tokens: progress.completionTokens,

@@ -2,15 +2,13 @@
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import { clip, SepalError, show } from '../../errors.js';
+import { isObject } from '../../model/checkpoint/files.js';
 import { FieldError } from '../errors.js';
 import type { Body } from './api.js';
 import { UNSUPPORTED } from './unsupported.js';
 
 export const MAX_MESSAGES = 32_768;
 const MAX_SHOWN_CHARACTERS = 200;
-
-const isObject = (value: unknown): value is Body =>
-  typeof value === 'object' && value !== null && !Array.isArray(value);
 
 /** Items are read one at a time, so that a huge list costs one complaint and not one for each. */
 export const list = z.custom<unknown[]>(Array.isArray, 'expected a list');

@@ -1,4 +1,5 @@
 import type { ChatMessage } from '../../../model/index.js';
+import { sum } from '../../../sum.js';
 import { messageBytes } from '../../question.js';
 
 interface Entry {
@@ -29,7 +30,7 @@ export class StoredItems {
   }
 
   get size(): number {
-    return [...this.#shelves.values()].reduce((sum, { entries }) => sum + entries.size, 0);
+    return sum([...this.#shelves.values()].map(({ entries }) => entries.size));
   }
 
   add(caller: number, id: string, piece: ChatMessage): void {

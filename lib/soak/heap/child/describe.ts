@@ -1,4 +1,5 @@
 import { basename } from 'node:path';
+import { clip } from '../../../errors.js';
 import type { Suspect } from '../../report/types.js';
 import type { Site } from './code.js';
 import type { Growth } from './growth.js';
@@ -8,9 +9,9 @@ import type { Scripts } from './scripts.js';
 
 const MAX_NAME_CHARS = 120;
 
-const clip = (name: string): string => (name.length > MAX_NAME_CHARS ? `${name.slice(0, MAX_NAME_CHARS)}…` : name);
+const clipName = (name: string): string => clip(name, MAX_NAME_CHARS);
 const shortly = (file: string): string =>
-  clip(file.startsWith('node:') ? file : (/.*node_modules[\\/](.*)/.exec(file)?.[1] ?? basename(file)));
+  clipName(file.startsWith('node:') ? file : (/.*node_modules[\\/](.*)/.exec(file)?.[1] ?? basename(file)));
 const at = ({ file, line }: Site): string => `${shortly(file)}:${line}`;
 
 /** The rest of a list, after its first link. */
@@ -25,14 +26,14 @@ const isHiddenStep = (place: Place): boolean =>
 
 /** Without the parts that are not known. */
 function whereOf({ variable, file, line }: Holder['own']): Pick<Suspect, 'variable' | 'file' | 'line'> {
-  return { ...(variable && { variable: clip(variable) }), ...(file && { file }), ...(line && { line }) };
+  return { ...(variable && { variable: clipName(variable) }), ...(file && { file }), ...(line && { line }) };
 }
 
 function stepText(place: Place, site: Site | undefined, writtenName: string | undefined): string {
   const isScope = shortKind(place) === 'scope';
   if (isScope && place.link === 'root' && site) return `module ${shortly(site.file)}`;
-  const kind = clip(shortKind(place)) + (site && !isScope ? ` (${at(site)})` : '');
-  const name = clip(writtenName ?? place.name)
+  const kind = clipName(shortKind(place)) + (site && !isScope ? ` (${at(site)})` : '');
+  const name = clipName(writtenName ?? place.name)
     .replace(/^<symbol (#.*)>$/, '$1')
     .replace(/^<symbol (.*)>$/, '[$1]');
   const label = {
@@ -62,7 +63,7 @@ function pathTo(place: Place, { own, named, callback }: Holder, holders: Holders
   );
   if (first > 2) path.splice(1, first - 1, '…');
   if (callback && callback !== holders.siteOf(last)) {
-    path.push(`${`function ${clip(callback.name)}`.trim()} (${at(callback)})`);
+    path.push(`${`function ${clipName(callback.name)}`.trim()} (${at(callback)})`);
   }
   return path;
 }
@@ -72,7 +73,7 @@ export function describe({ place, ...amounts }: Growth, holders: Holders, script
   const holder = holders.find(place, amounts.count === 0);
   const { own, foreign } = holder;
   return {
-    kind: amounts.bytes > 0 ? clip(shortKind(place)) : 'Array of numbers, which may be filling its spare room',
+    kind: amounts.bytes > 0 ? clipName(shortKind(place)) : 'Array of numbers, which may be filling its spare room',
     ...amounts,
     path: pathTo(place, holder, holders),
     ...whereOf(own),
