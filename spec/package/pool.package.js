@@ -17,8 +17,7 @@ describe('sepal-pool', () => {
   });
 
   it('installs with no warning', () => {
-    // These are about the machine's settings for npm, whatever it installs.
-    assert.equal(folder.installed.stderr.replace(/^npm warn Unknown (env|user|global) config .*\n/gm, ''), '');
+    assert.equal(folder.installed.stderr, '');
   });
 
   it('takes under 10 MB', async () => {

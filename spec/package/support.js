@@ -20,6 +20,9 @@ const ENV = {
   TMPDIR: root,
 };
 
+/** npm prints these about the machine's own settings, before any command that it runs. */
+const SETTINGS_WARNING = /^npm warn Unknown (env|user|global) config .*\n/gm;
+
 export class Folder {
   constructor(name) {
     mkdirSync((this.path = join(root, name)));
@@ -29,7 +32,7 @@ export class Folder {
   attempt(line) {
     return new Promise((done) => {
       execFile('sh', ['-c', line], { cwd: this.path, env: ENV, timeout: 540_000 }, (error, stdout, stderr) =>
-        done({ code: error ? (error.code ?? error.signal) : 0, stdout, stderr }),
+        done({ code: error ? (error.code ?? error.signal) : 0, stdout, stderr: stderr.replace(SETTINGS_WARNING, '') }),
       );
     });
   }
