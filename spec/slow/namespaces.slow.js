@@ -1,33 +1,20 @@
-// Needs root and iproute2. All traffic stays on a bridge inside a namespace that this spec makes.
 import assert from 'node:assert/strict';
-import { execFileSync, spawnSync } from 'node:child_process';
+import { execFileSync } from 'node:child_process';
 import { sepalIn, Servers } from '../cli/support.js';
+import { canMakeNamespaces, Machines } from '../support/namespaces.js';
 import { until } from '../support/until.js';
-
-const HOSTS = [1, 2, 3, 4];
-const name = (host) => `sepal-${process.pid}-${host}`;
-const ip = (line) => execFileSync('ip', line.split(' '));
-const inside = (host) => ['ip', 'netns', 'exec', name(host)];
 
 describe('nodes in separate network namespaces', () => {
   const servers = new Servers();
-  const made = [];
+  const machines = new Machines();
+  const inside = (host) => machines.inside(host);
 
   before(function () {
-    if (process.getuid?.() !== 0 || spawnSync('ip', ['-V']).error) this.skip();
-    for (const host of [0, ...HOSTS]) {
-      ip(`netns add ${name(host)}`);
-      made.push(name(host));
-    }
-    ip(`-n ${name(0)} link add name hub up type bridge`);
-    for (const host of HOSTS) {
-      ip(`-n ${name(0)} link add name to${host} up master hub type veth peer name eth0 netns ${name(host)}`);
-      ip(`-n ${name(host)} address add 10.77.0.${host}/24 dev eth0`);
-      for (const link of ['lo', 'eth0']) ip(`-n ${name(host)} link set ${link} up`);
-    }
+    if (!canMakeNamespaces()) this.skip();
+    machines.connect('lan', Object.fromEntries([1, 2, 3, 4].map((host) => [host, `10.77.0.${host}/24`])));
   });
   afterEach(() => servers.close());
-  after(() => made.forEach((each) => ip(`netns delete ${each}`)));
+  after(() => machines.close());
 
   it('place themselves, find each other from one address, and answer with pushes', async () => {
     const flags = ['serve', 'tiny', '--num-blocks', '2', '--listen', '0.0.0.0:31330', '--open'];

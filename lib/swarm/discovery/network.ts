@@ -1,15 +1,14 @@
 import type { KadDHT, KadDHTComponents } from '@libp2p/kad-dht';
 import type { Multiaddr } from '@multiformats/multiaddr';
-import { deferred, noop, settlesWithin } from '../../async.js';
-import { SepalError } from '../../errors.js';
+import { noop } from '../../async.js';
 import { loopbackLast } from '../net/addresses.js';
 import type { Announcement, OwnModel } from '../announcement.js';
 import type { Directory } from './directory.js';
 import { Discovery } from './discovery.js';
+import { enter, type JoiningDirectory } from './enter.js';
 import { Kademlia } from './kademlia.js';
 import { Lan } from './lan.js';
 import { joinCommand, planReach, type ReachOptions } from './reach.js';
-import { isMismatch } from './roster.js';
 import { createHost, type Host } from '../net/host.js';
 import { loadIdentity, readSwarmKey } from '../net/keys.js';
 import { type Logger, SILENT } from '../log.js';
@@ -38,8 +37,6 @@ export interface Role {
   readonly serve?: ((host: Host) => Promise<void>) | undefined;
 }
 
-type JoiningDirectory = Directory & Pick<Discovery, 'joined' | 'joinFailures'>;
-
 /** Another network's way of finding peers, on the same host as Sepal's own. */
 export interface Overlay {
   /** The host starts and stops it. */
@@ -66,44 +63,6 @@ export interface Network {
   gauges(): Record<string, number>;
   /** Closes the directory and stops the host. */
   close(): Promise<void>;
-}
-
-/** How long a start listens for mDNS answers. A node may well be the first, so it gives up sooner. */
-const LAN_WAIT_MS = { node: 1_000, client: 6_000 };
-
-async function firstMember(directory: Directory, timeoutMs: number): Promise<void> {
-  if (directory.members().length > 0) return;
-  const { promise, resolve } = deferred();
-  const unwatch = directory.watch(resolve);
-  await settlesWithin(promise, timeoutMs);
-  unwatch();
-}
-
-async function enter(
-  discovery: JoiningDirectory,
-  { lan, logger = SILENT }: NetworkOptions,
-  serves: boolean,
-): Promise<void> {
-  await discovery.refresh();
-  if (discovery.members().length === 0) {
-    // A slow answer is worth more than a quick start with nobody.
-    await Promise.all([discovery.joined(), lan && firstMember(discovery, LAN_WAIT_MS[serves ? 'node' : 'client'])]);
-    if (discovery.members().length > 0) await discovery.refresh();
-  }
-  const failures = discovery.joinFailures();
-  const mismatch = failures.find(isMismatch);
-  if (mismatch) throw mismatch;
-  const reasons = failures.map(({ message }) => message);
-  if (discovery.members().length > 0) return reasons.forEach((reason) => logger.warn({}, reason));
-
-  if (lan) reasons.push(discovery.unusableNodes()[0]?.reason ?? 'No node answered on the local network');
-  if (reasons.length === 0) return logger.info({}, 'No peers yet: this node starts a new swarm');
-  const why = `${reasons
-    .slice(0, 3)
-    .map((reason) => reason.replace(/\.$/, ''))
-    .join('. ')}. Check that a node is running there, and that both sides have the same --swarm-key, or none.`;
-  if (!serves) throw new SepalError('PEER_UNREACHABLE', why, { cause: failures[0] });
-  logger.warn({}, `No peers yet, and still trying. ${why}`);
 }
 
 /** Starts a host and joins a swarm. The caller owns the network, and releases it with `close()`. */
