@@ -25,17 +25,32 @@ export interface MonitorOptions extends ServerOptions {
   node: SwarmNode;
 }
 
-/** docs/gateway.md has each one's meaning and default. */
 export interface GatewayLimits {
+  /** Requests in flight, 16 by default. The rest wait in the queue. */
   maxRunningRequests: number;
+  /** 256 by default. Past it, a request gets 429. */
   maxQueuedRequests: number;
+  /**
+   * For bodies that are arriving and prompts that wait, 128 MB by default. Past it, a request gets 429, unless its body
+   * is at most 64 kB or no other request holds any bytes.
+   */
   maxQueuedBytes: number;
+  /**
+   * For each wait in the queue, and for full nodes until the answer has begun. 120 s by default. A request is refused
+   * at once if recent ones suggest a longer wait.
+   */
   maxWaitMs: number;
+  /** How often a request that has sent no text starts again after the swarm fails it. 2 by default. */
   maxRequeues: number;
+  /** 8 MB by default. Past it, a request gets 413. */
   maxBodyBytes: number;
+  /** A stream whose socket stays full for this long is cut. 60 s by default. */
   readerTimeoutMs: number;
+  /** How long `close` lets requests finish, 30 s by default. New ones get 503, and so do those that outlast it. */
   drainTimeoutMs: number;
+  /** For the output items that /v1/responses keeps, 64 MB by default. The key that holds the most loses its oldest. */
   maxStoredBytes: number;
+  /** How long such an item is kept after its last use. An hour by default. */
   storeMs: number;
 }
 

@@ -5,21 +5,23 @@ import { invalid } from '../errors.js';
 export interface SamplingDefaults {
   /** 0, the default, always takes the likeliest token. */
   readonly temperature?: number | undefined;
-  /** Only the likeliest tokens that together reach this probability are drawn from. */
+  /** Only the likeliest tokens that together reach this probability are drawn from. 1 by default. */
   readonly topP?: number | undefined;
-  /** Only this many of the likeliest tokens are drawn from. 0 and -1 are no limit. */
+  /** Only this many of the likeliest tokens are drawn from. 0, the default, and -1 are no limit. */
   readonly topK?: number | undefined;
-  /** Only tokens with at least this share of the likeliest one's probability are drawn from. */
+  /** Only tokens with at least this share of the likeliest one's probability are drawn from. 0 by default. */
   readonly minP?: number | undefined;
-  /** Above 1, it makes every token of the prompt and of the answer less likely. */
+  /** Above 1, the default, it makes every token of the prompt and of the answer less likely. From 0.01 to 100. */
   readonly repetitionPenalty?: number | undefined;
 }
 
+/** They act in this order: penalties, temperature, `minP`, `topK`, `topP`. */
 export interface SamplingOptions extends SamplingDefaults {
+  /** An integer, random by default. */
   readonly seed?: number | undefined;
   /** `repetitionPenalty` covers only this many of the latest tokens. -1, the default, is all. */
   readonly repetitionWindow?: number | undefined;
-  /** Taken from the logit of each token that has been generated. */
+  /** Taken from the logit of each token that has been generated. From -2 to 2, and 0 by default. */
   readonly presencePenalty?: number | undefined;
   /** The same, for each time that it has been. */
   readonly frequencyPenalty?: number | undefined;

@@ -46,7 +46,14 @@ interface CommonConfig {
   readonly stateBytes: number;
 }
 
-/** Everything in config.json that changes the result, with its defaults filled in. */
+/**
+ * Everything in config.json that changes the result, with its defaults filled in. Beside the sizes, Sepal reads:
+ * - `rope_theta` and `rope_scaling`, or `rope_parameters`. Qwen3 takes only linear scaling, or YaRN's usual settings.
+ * - `max_position_embeddings`, `num_key_value_heads`, `head_dim`, `tie_word_embeddings` and `eos_token_id`.
+ * - `attention_bias` and `mlp_bias`.
+ * - `sliding_window`, `use_sliding_window`, `max_window_layers` and `layer_types`.
+ * - `num_local_experts`, `num_experts_per_tok`, and Granite's multipliers.
+ */
 export interface SafetensorsConfig extends CommonConfig {
   readonly format: 'safetensors';
   readonly intermediateSize: number;
@@ -102,7 +109,10 @@ export interface Checkpoint {
   /** A hash of the configuration and of every shard's hash. It ignores the name. */
   readonly identity: string;
   readonly config: ModelConfig;
-  /** From generation_config.json, or a GGUF's header. The gateway uses them for what a request leaves out. */
+  /**
+   * From generation_config.json, or a GGUF's header. The gateway uses them for what a request leaves out. To sample as
+   * the model recommends, spread them into the options of `generate`.
+   */
   readonly samplingDefaults: SamplingDefaults;
   /** Where the files that `folder` lacks come from. */
   readonly snapshot?: HubSnapshot | undefined;
@@ -123,11 +133,14 @@ export interface DownloadProgress {
 }
 
 export interface FetchOptions {
+  /** Called as files are downloaded. */
   readonly onProgress?: ((progress: DownloadProgress) => void) | undefined;
+  /** Gives up the download or the start. */
   readonly signal?: AbortSignal | undefined;
 }
 
 export interface Tool {
+  /** Up to 128 letters, digits and `_ - . : /`. */
   readonly name: string;
   readonly description?: string | undefined;
   /** A JSON schema of an object. Without it, the tool takes no arguments. */
@@ -157,9 +170,10 @@ export interface ChatMessage {
 /** What the chat template takes beside the messages. */
 export interface ChatOptions {
   readonly tools?: readonly Tool[] | undefined;
+  /** More variables for the template. Those that would replace its messages, tools or special tokens are refused. */
   readonly templateVariables?: Readonly<Record<string, unknown>> | undefined;
-  /** 'none' turns thinking off. */
+  /** 'none' turns thinking off, and any other turns it on. Without it, the template decides. */
   readonly reasoningEffort?: string | undefined;
-  /** The answer goes on from the end of the last message, which is the assistant's. */
+  /** The answer goes on from the end of the last message, which is the assistant's. It cannot be held to JSON. */
   readonly continueLast?: boolean | undefined;
 }

@@ -13,14 +13,18 @@ export interface BlocksOptions extends LoadOptions {
   readonly start: number;
   /** Excluded. */
   readonly end: number;
-  /** For all sessions' KV caches. */
+  /**
+   * For all sessions' KV caches. It is not checked against the device's free memory, as the weights are. The cache
+   * grows with its sessions, and meanwhile a part is held twice: up to a quarter of the budget, or more on a recurrent
+   * model, after a NaN, and past 256 sequences. A sliding window saves no memory.
+   */
   readonly budgetBytes: number;
   /** @internal A node divides the budget itself, in this table. */
   readonly grants?: GrantMemory | undefined;
 }
 
 export interface BlocksProcessor extends AsyncDisposable {
-  /** For `HandlerPool.start`. */
+  /** For `HandlerPool.start`. Keep its three hooks: without them, terminating it can crash the process. */
   readonly processor: ProcessorOptions;
   readonly device: DeviceInfo;
   /** Frees the weights. It waits until the pool's processor has exited. */

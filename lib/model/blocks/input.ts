@@ -5,16 +5,34 @@ import { MAX_SEQUENCES } from '../sizes.js';
 import type { ModelConfig, WeightType } from '../types.js';
 import type { GrantMemory } from './grants.js';
 
-/** One task. Its cost is its number of tokens, and its output has the shape of `hidden`. */
+/**
+ * One task. Its cost is its number of tokens, and its output has the shape of `hidden`.
+ * - A task past its session's reservation is `BUDGET_EXCEEDED`. A token takes room in every loaded block, so reserve
+ *   for all of them, or the cache may be full (`BUDGET_FULL`).
+ * - A long task runs 64 tokens at a time, beside up to 31 other sessions' tasks. If it is cancelled, it stops after its
+ *   slice, and leaves its session at `position`.
+ * - Bad input fails only its own task. A session that takes or makes a NaN gets NaN until it is rewound. If a recurrent
+ *   model made it, other sessions that ran meanwhile may get `CANNOT_REWIND`.
+ */
 export interface BlocksInput {
   /** Sequences × tokens × hidden size. */
   readonly hidden: Float32Array;
-  /** Of the first token. Below the session's length it rewinds; above, it is refused. */
+  /**
+   * Of the first token. Below the session's length it rewinds; above, it is refused. Rewinding is `CANNOT_REWIND` on a
+   * recurrent model, and past what a sliding window has kept. Position 0 always works.
+   */
   readonly position: number;
-  /** Among the loaded blocks, and the same in every task of a session. */
+  /**
+   * Among the loaded blocks, on the model's `cuts`, and the same in every task of a session. A later start saves no
+   * time.
+   */
   readonly start: number;
+  /** Excluded. */
   readonly end: number;
-  /** 1 by default, and the same in every task of a session. Each has a cache, and a share of the reservation. */
+  /**
+   * From 1, the default, to 256, and the same in every task of a session. Each has a cache, and a share of the
+   * reservation.
+   */
   readonly sequences?: number | undefined;
   /** For beam search: sequence i goes on from sequence `parents[i]`. Cancelling the task does not undo that. */
   readonly parents?: readonly number[] | undefined;

@@ -1,5 +1,10 @@
 // What makes each architecture's slices differ from the whole. A wrong slice gives wrong text and no error, so an
-// architecture or a variant splits only once `npm run test:architectures` covers it.
+// architecture or a variant splits only once `npm run test:architectures` covers it. To add one:
+// 1. Describe a model, and one for each variant, in spec/architectures/other-models.js.
+// 2. Read its file in llama.cpp's src/models/. Look for what depends on a block's index or on the number of blocks, for
+//    work on the embeddings, and for state that passes between blocks beside the hidden state.
+// 3. Give it a rule here, which refuses every variant that has no model.
+// 4. Run that check with `-- --write`, which updates the table in docs/architectures.md.
 import type { ModelConfig } from '../types.js';
 import { type Gguf, numberOf, u32 } from './types.js';
 

@@ -1,7 +1,10 @@
 /** A JSON schema. `true` allows any value. */
 export type JsonSchema = boolean | Readonly<Record<string, unknown>>;
 
-/** What an answer's text may look like, before it is compiled to a grammar. */
+/**
+ * What an answer's text may look like, before it is compiled to a grammar. A special token in `shownTokens` stands for
+ * its name in a string or in `textWithout`. Other special tokens come only in `textWithout`, and none inside JSON.
+ */
 export type Shape =
   /** Exactly this text. */
   | string
@@ -13,7 +16,11 @@ export type Shape =
   | { readonly textWithout: readonly string[]; readonly fitting?: JsonShape }
   | JsonShape;
 
-/** One JSON value, with no space around it. */
+/**
+ * One JSON value, with no space around it. Every answer is valid, but not every valid text can be an answer: white
+ * space is one space, or a line break and an indent of up to 40; a number has up to 24 digits on each side of its
+ * point, and no exponent if it has a limit; and printable ASCII is not written as an escape.
+ */
 export interface JsonShape {
   readonly json: JsonSchema;
   /** What errors call the schema. */

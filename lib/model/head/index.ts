@@ -130,6 +130,11 @@ export class Head implements AsyncDisposable {
     return { head: this.#supervisor.thread, tokenizer: this.#prompts.thread };
   }
 
+  /**
+   * Refuses a prompt that leaves no room for a token (`CONTEXT_EXCEEDED`), a sequence past 4,096 (`TOO_MANY_SESSIONS`),
+   * and a prompt when 64M characters wait to be encoded (`QUEUE_FULL`). If the head's thread dies, it is replaced, and
+   * its sequences fail.
+   */
   async begin(prompt: Prompt, options: BeginOptions = {}): Promise<Sequence> {
     const sampling = checkSampling(options);
     checkSignal(options.signal);

@@ -7,7 +7,7 @@ export type ToolChoice = 'auto' | 'none' | 'required' | { readonly name: string 
 
 export interface ReplyOptions {
   readonly tools?: readonly Tool[] | undefined;
-  /** 'auto' by default. */
+  /** 'auto' by default. With 'none', give `encode` no tools, since a model that sees them tries to call one. */
   readonly toolChoice?: ToolChoice | undefined;
   /** True by default. A named tool is called once. */
   readonly parallelCalls?: boolean | undefined;

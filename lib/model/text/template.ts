@@ -51,7 +51,7 @@ function chatTemplate(path: string, source: string, tokens: JsonObject): ChatTem
   return { source, render };
 }
 
-/** As in transformers, files of their own win over tokenizer_config.json. */
+/** As in transformers, files of their own win over tokenizer_config.json. tool_use.jinja is never downloaded. */
 export async function loadTemplates(folder: string, config: JsonObject, tokens: JsonObject): Promise<ChatTemplates> {
   const path = join(folder, 'chat_template.jinja');
   const source = await readText(path);

@@ -33,14 +33,20 @@ import { ringRoutes } from './ring.js';
 import { STEERING_OPTIONS } from './settings.js';
 import { ReportWatch } from './report-watch.js';
 
-/** docs/swarm.md has each one's meaning and default. */
 interface ClientLimits {
+  /** ggml's threads, 1 by default. Like `weights` and `device`, it matters only with `petals`. */
   threads: number;
+  /** Answers under way, 512 by default. One more fails with 429. */
   maxGenerations: number;
+  /** How long an answer under way waits for missing blocks. 30 s by default. */
   failoverTimeoutMs: number;
+  /** A node that is silent for this long is replaced. 10 s by default. */
   heartbeatTimeoutMs: number;
+  /** Caches kept for `reuseKey`, 16 by default. 0 turns reuse off. */
   maxKeptSessions: number;
+  /** How long each is kept, 2 minutes by default. A node that needs the room frees it sooner. */
   keepMs: number;
+  /** How far the nodes may run ahead of an answer's reader. 64 by default. */
   maxAheadTokens: number;
 }
 

@@ -40,6 +40,7 @@ export interface ChainCounts {
   draftedTokens: number;
   /** The drafts that were right, and so are in the answer. */
   keptDraftTokens: number;
+  /** Each node's blocks and counts, in order. */
   route: RouteEntry[];
   /** The last 16, in order. */
   moves: Move[];

@@ -15,7 +15,7 @@ import { readSettings, type SteeringOptions } from './settings.js';
 export interface GenerateOptions extends SteeringOptions {
   /** Without it, the answer runs until it ends, or fills the usable context. 0 only reads the prompt. */
   maxTokens?: number | undefined;
-  /** The answer ends before the first of these. */
+  /** The answer ends before the first of these. Up to 64 strings of up to 1,024 characters. */
   stop?: readonly string[] | undefined;
   /** Skip the chat template. */
   raw?: boolean | undefined;
@@ -23,12 +23,15 @@ export interface GenerateOptions extends SteeringOptions {
   pushes?: boolean | undefined;
   /** False turns off the drafts that the last node makes. It changes the speed, and in f32 never the text. */
   drafts?: boolean | undefined;
+  /** On each node, a higher one runs first. 0 by default. */
   priority?: number | undefined;
   /** Prompts with the same key reuse the KV cache of the whole messages that they share. It is kept after a whole answer. */
   reuseKey?: string | undefined;
   /** Called once nodes have taken the request, before they read its prompt. */
   onOpen?: (() => void) | undefined;
+  /** Called with true when the answer begins to wait for full nodes, and with false when it goes on. */
   onWait?: WaitListener | undefined;
+  /** Cancels the answer. Nothing else limits a wait for full nodes. */
   signal?: AbortSignal | undefined;
 }
 
@@ -37,7 +40,7 @@ export interface GenerationResult extends ChainCounts {
   /** The new tokens, without the end-of-text one. */
   tokenIds: number[];
   promptTokens: number;
-  /** Undefined until the answer is whole. */
+  /** Undefined until the answer is whole. 'length' means that it reached `maxTokens` or the usable context. */
   finishReason: 'stop' | 'length' | undefined;
   /** The one of `stop` that ended the answer. */
   stopString: string | undefined;

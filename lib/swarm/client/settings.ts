@@ -13,13 +13,15 @@ import { MAX_BIAS, MAX_BIASED_TOKENS, MAX_NAME_LENGTH, MAX_SHOWN_TOKENS } from '
 export interface SteeringOptions extends SamplingOptions {
   /** From `compileGrammar`. The answer ends by itself only where it is complete. */
   grammar?: Grammar | undefined;
-  /** Names of special tokens that the text shows, and the grammar sees. End-of-text tokens are never shown. */
+  /** Names of up to 64 special tokens that the text shows, and the grammar sees. End-of-text tokens are never shown. */
   shownTokens?: readonly string[] | undefined;
-  /** By token id: what is added to its logit, from -100 to 100. */
+  /** By token id, for up to 4,096 tokens: what is added to its logit, from -100 to 100. */
   logitBias?: Readonly<Record<number, number>> | undefined;
-  /** These end the answer as an end-of-text token does. */
+  /** Up to 256 tokens that end the answer as an end-of-text token does. */
   stopTokenIds?: readonly number[] | undefined;
-  /** Fills `logprobs`, with this many alternatives for each token. */
+  /**
+   * Fills `logprobs`, with 0 to 20 alternatives for each token. They are the model's own, before any sampling option.
+   */
   logprobs?: number | undefined;
   /** Fills `promptLogprobs` likewise. The whole prompt is then read, and no cache is reused or kept. */
   promptLogprobs?: number | undefined;

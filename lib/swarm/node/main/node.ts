@@ -144,7 +144,10 @@ export class SwarmNode implements AsyncDisposable {
     });
   }
 
-  /** Drains, frees its blocks and loads these. A node that is not pinned does this by itself. */
+  /**
+   * Drains, frees its blocks and loads these. A node that is not pinned does this by itself. If the load fails, the
+   * node has no blocks until it moves again.
+   */
   async move(blocks: BlockRange): Promise<void> {
     const { options, limits, checkpoint } = this.#settings;
     const to = checkBlocks(blocks, checkpoint);

@@ -14,26 +14,39 @@ import { movableSizes } from '../../rules/cuts.js';
 import { sizeOf } from '../../rules/ranges.js';
 import { type DevicePlan, planOnDevice } from './device.js';
 
-/** docs/swarm.md has each one's meaning and default. */
 export interface NodeLimits {
+  /** Handler threads, 2 by default. */
   handlers: number;
+  /** For weights and KV cache. By default, 70% of what the device has free. */
   maxMemoryBytes: number;
+  /** For the KV cache. By default, enough for the model's context, if that fits. */
   kvBudgetBytes: number;
+  /** How long a session waits for a slot or for KV cache before `BUDGET_FULL`. 10 s by default. */
   reserveTimeoutMs: number;
+  /** 4,096 by default. Past it, Sepal's clients wait in line, and others get 429. */
   maxSessions: number;
+  /** The same for one peer, 512 by default. */
   maxPeerSessions: number;
+  /** The share of the KV budget that one peer may hold while others want room. 75 by default. */
   maxPeerKvPercent: number;
+  /** 20,000 by default. Past it, a peer's steps wait, its pushes are refused, and its new sessions get 429. */
   maxPeerFramesPerSecond: number;
+  /** 64 MB by default. A larger frame gets 413. */
   maxFrameBytes: number;
+  /** Ends a session that gets no step. 5 minutes by default. Sepal's client keeps its sessions alive. */
   idleTimeoutMs: number;
+  /** A client that is silent for this long loses its sessions. 10 s by default. */
   heartbeatTimeoutMs: number;
+  /** The processor is replaced if a call takes this long, and ten times what a full batch should. 20 s by default. */
   stallTimeoutMs: number;
+  /** How long requests get to finish or move before the node stops or changes its blocks. 30 s by default. */
   drainTimeoutMs: number;
+  /** The least time between two moves, unless blocks are missing. 2 minutes by default. */
   cooldownMs: number;
 }
 
 export interface NodeOptions extends Partial<NodeLimits>, ModelOptions, NetworkOptions {
-  /** ggml's, 1 by default. */
+  /** ggml's threads, 1 by default. They spin while they wait for each other, so each needs a core of its own. */
   threads?: Threads | undefined;
   /** Pins the node to these. `end` is excluded. */
   blocks?: BlockRange | undefined;
