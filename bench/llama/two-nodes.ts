@@ -1,7 +1,7 @@
 // Two `sepal serve` processes beside two of llama.cpp's RPC servers.
 import { openCheckpoint } from 'sepal/model';
 import type { SwarmClient } from 'sepal/swarm';
-import { compare, type Comparison } from '../compare.js';
+import { compare, type Comparison, type Contender } from '../compare.js';
 import { bySize, chosenCount, chosenModels, MODELS, showModel, timedTokens } from '../settings.js';
 import { storySpeed, warmUp } from '../swarm/answers.js';
 import { LocalSwarm } from '../swarm/nodes.js';
@@ -21,26 +21,34 @@ const OPENINGS = [
   'The rules of chess are',
   'When the storm came,',
 ];
-const PLAN = { unit: 'tokens/s', isWarm: true };
-const SEPAL = 'Sepal, two nodes';
+const PLAN = { unit: 'tokens/s', isWarm: true, lastBesideAll: true };
 
 interface Sides {
   /** For titles. */
   readonly where: string;
   readonly llama: Llama;
   readonly client: SwarmClient;
+  /** Of two more nodes, which have a swarm key. */
+  readonly keyedClient: SwarmClient;
 }
 
-function decode({ where, llama, client }: Sides, depth: number): Promise<Comparison> {
+const sepalRows = (sides: Sides, round: (client: SwarmClient) => Promise<number | void>): Contender[] => [
+  { name: 'Sepal, two nodes', round: () => round(sides.client) },
+  { name: 'Sepal, with a swarm key', round: () => round(sides.keyedClient) },
+];
+
+function decode(sides: Sides, depth: number): Promise<Comparison> {
+  const { where, llama, client } = sides;
   const tokens = timedTokens(client.checkpoint, { small: 64, large: 32 });
   const title = `Decoding ${tokens} tokens after ${depth} without drafts, ${where}`;
   return compare({ ...PLAN, title, rounds: bySize(client.checkpoint, { small: 7, large: 3 }) }, [
     { name: 'llama-bench, two RPC servers', round: () => llama.decode(tokens, depth) },
-    { name: SEPAL, round: () => storySpeed(client, tokens) },
+    ...sepalRows(sides, (each) => storySpeed(each, tokens)),
   ]);
 }
 
-async function readPrompt({ where, llama, client }: Sides): Promise<Comparison> {
+async function readPrompt(sides: Sides): Promise<Comparison> {
+  const { where, llama, client } = sides;
   const text = await textOfLength(client.checkpoint, chosenCount('PROMPT_TOKENS') ?? PROMPT_TOKENS);
   const promptTokens = await client.generate(text, { raw: true }).prepare();
   const title = `Reading a prompt of ${promptTokens} tokens, ${where}`;
@@ -50,21 +58,22 @@ async function readPrompt({ where, llama, client }: Sides): Promise<Comparison> 
       name: 'llama-batched-bench, two RPC servers',
       round: async () => promptTokens / (await llama.batch({ sessions: 1, promptTokens, decodeTokens: 0 })),
     },
-    { name: SEPAL, round: async () => void (await client.generate(text, { raw: true, maxTokens: 1 }).complete()) },
+    ...sepalRows(sides, async (each) => void (await each.generate(text, { raw: true, maxTokens: 1 }).complete())),
   ]);
 }
 
 /** Sepal's sessions do not wait for each other's prompts, so on both sides the time includes the short prompts. */
-async function sessionsAtOnce({ where, llama, client }: Sides): Promise<Comparison> {
+async function sessionsAtOnce(sides: Sides): Promise<Comparison> {
+  const { where, llama, client } = sides;
   const sessions = OPENINGS.length;
   const decodeTokens = timedTokens(client.checkpoint, { small: 48, large: 24 });
   const lengths = await Promise.all(OPENINGS.map((text) => client.generate(text, { raw: true }).prepare()));
   const promptTokens = Math.round(lengths.reduce((sum, length) => sum + length) / sessions);
 
-  async function answerAll(): Promise<number> {
+  async function answerAll(each: SwarmClient): Promise<number> {
     const startMs = performance.now();
     const options = { raw: true, maxTokens: decodeTokens + 1 };
-    const results = await Promise.all(OPENINGS.map((text) => client.generate(text, options).complete()));
+    const results = await Promise.all(OPENINGS.map((text) => each.generate(text, options).complete()));
     const decoded = results.reduce((sum, { tokenIds }) => sum + tokenIds.length - 1, 0);
     return (1000 * decoded) / (performance.now() - startMs);
   }
@@ -75,7 +84,7 @@ async function sessionsAtOnce({ where, llama, client }: Sides): Promise<Comparis
       name: 'llama-batched-bench, two RPC servers',
       round: async () => (sessions * decodeTokens) / (await llama.batch({ sessions, promptTokens, decodeTokens })),
     },
-    { name: SEPAL, round: answerAll },
+    ...sepalRows(sides, answerAll),
   ]);
 }
 
@@ -83,10 +92,12 @@ async function* rowsOf(gguf: string, names: readonly string[]): AsyncIterable<Co
   const model = await openCheckpoint(gguf);
   await using llama = new Llama(gguf, 1);
   await using swarm = new LocalSwarm(model);
-  for (const share of [0, 1]) await Promise.all([llama.serve(), swarm.serve(share, 2)]);
-  const client = await swarm.client();
+  await using keyed = new LocalSwarm(model, { withKey: true });
+  for (const share of [0, 1]) await Promise.all([llama.serve(), swarm.serve(share, 2), keyed.serve(share, 2)]);
+  const [client, keyedClient] = [await swarm.client(), await keyed.client()];
+  await warmUp(keyedClient);
   const depth = await warmUp(client);
-  const sides = { where: `${showModel(model)} on loopback, one thread for each process`, llama, client };
+  const sides = { where: `${showModel(model)} on loopback, one thread for each process`, llama, client, keyedClient };
   if (names.includes('two-nodes')) yield await decode(sides, depth);
   if (names.includes('prompt')) yield await readPrompt(sides);
   if (names.includes('sessions')) yield await sessionsAtOnce(sides);

@@ -1,5 +1,9 @@
-import { spawn } from 'node:child_process';
+import { execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
+import { mkdtempSync } from 'node:fs';
+import { rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join as joinPath } from 'node:path';
 import { createInterface } from 'node:readline';
 import type { Checkpoint, WeightType } from 'sepal/model';
 import type { SwarmClient } from 'sepal/swarm';
@@ -21,6 +25,8 @@ interface SwarmOptions {
   readonly release?: Build;
   /** Added each way to every link. */
   readonly delayMs?: number;
+  /** Makes a swarm key, and gives it to every peer. */
+  readonly withKey?: boolean;
 }
 
 /** `sepal serve` processes, and a client in this process. An answer has drafts only if it asks for them. */
@@ -29,14 +35,16 @@ export class LocalSwarm implements AsyncDisposable {
   readonly #model: Checkpoint;
   readonly #options: SwarmOptions;
   readonly #build: Build;
-  /** Processes and proxies. */
+  /** Processes, proxies and the key's folder. */
   readonly #owned: AsyncDisposable[] = [];
+  readonly #swarmKey: string | undefined;
   #client: SwarmClient | undefined;
 
   constructor(model: Checkpoint, options: SwarmOptions = {}) {
     this.#model = model;
     this.#options = options;
     this.#build = options.release ?? thisBuild();
+    this.#swarmKey = options.withKey ? this.#makeKey() : undefined;
   }
 
   /** Starts a node with share `index` of `count` equal shares of the blocks. */
@@ -47,6 +55,7 @@ export class LocalSwarm implements AsyncDisposable {
     args.push('--device', 'cpu', '--log-level', 'error');
     if (weights) args.push('--weights', weights);
     if (threads !== 'default') args.push('--threads', String(threads));
+    if (this.#swarmKey) args.push('--swarm-key', this.#swarmKey);
     if (delayMs) args.push(...(await this.#behindProxy(delayMs)));
     for (const { address } of this.nodes) args.push('--join', address);
 
@@ -78,12 +87,26 @@ export class LocalSwarm implements AsyncDisposable {
     const join = [...this.nodes].map(({ address }) => address);
     // The release has no drafts, and opens the model in its own way.
     const own = release ? { model: this.#model.name } : { model: this.#model, drafts: false };
-    return (this.#client ??= await SwarmClient.connect({ ...own, weights, device: 'cpu', join }));
+    return (this.#client ??= await SwarmClient.connect({
+      ...own,
+      weights,
+      device: 'cpu',
+      join,
+      swarmKey: this.#swarmKey,
+    }));
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
     await this.#client?.close();
     await Promise.all(this.#owned.map(async (each) => each[Symbol.asyncDispose]()));
+  }
+
+  #makeKey(): string {
+    const folder = mkdtempSync(joinPath(tmpdir(), 'sepal-bench-'));
+    this.#owned.push({ [Symbol.asyncDispose]: () => rm(folder, { recursive: true }) });
+    const file = joinPath(folder, 'swarm.key');
+    execFileSync(process.execPath, [this.#build.command, 'keygen', file]);
+    return file;
   }
 
   /** The node announces only its proxy, so every connection to it is delayed: the client's, and other nodes'. */
