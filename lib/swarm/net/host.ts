@@ -97,12 +97,11 @@ export async function createHost(options: HostOptions = {}): Promise<Host> {
     start: false,
     privateKey,
     addresses: { listen: addresses, announceFilter },
-    connectionProtector: swarmKey && (await import('@libp2p/pnet')).preSharedKey({ psk: swarmKey }),
     connectionGater: { denyDialMultiaddr: (address) => loopbackOnly && !isLoopback(address) },
     // Addresses would lapse after an hour even while their peer is connected. Discovery deletes peers that have left.
     peerStore: { maxAddressAge: Infinity, maxPeerAge: Infinity },
     transports: [tcp()],
-    connectionEncrypters: [tls(), noise()],
+    connectionEncrypters: swarmKey ? [(await import('./key-proof.js')).keyedTls(swarmKey)] : [tls(), noise()],
     streamMuxers: [
       yamux({
         enableKeepAlive: false, // `watchTraffic` sends the pings.

@@ -82,9 +82,8 @@ async function readKey(kind: Kind, path: string, logger: Logger): Promise<string
 /** Only its owner can read the file. It never overwrites one. */
 export const writeSwarmKey = (path: string): Promise<void> => writeKey('swarm key', path);
 
-/** In the one layout that libp2p's parser takes. */
 export async function readSwarmKey(path: string, logger: Logger): Promise<Uint8Array> {
-  return Buffer.from(HEADERS['swarm key'] + (await readKey('swarm key', path, logger)));
+  return Buffer.from(await readKey('swarm key', path, logger), 'hex');
 }
 
 /** Makes the file if it is missing. */
