@@ -22,8 +22,9 @@ export interface Progress {
   verdict: Verdict;
 }
 
-/** What `soak` and `watch` share. docs/soak.md describes each. */
+/** What `soak` and `watch` share. */
 export interface ReportOptions {
+  /** The growth to allow. Once one is given, only those apply, and a clean run must have been able to see that much. */
   thresholds?: Thresholds | undefined;
   /** A folder for the samples, the report and its page; or the page's own name, ending in `.html`. */
   report?: string | undefined;
@@ -52,9 +53,12 @@ interface ProgramOptions extends RequestOptions {
   command?: readonly string[] | undefined;
   /** Statuses from 400 up that are no failure. */
   okStatuses?: readonly number[] | undefined;
-  /** The share of requests that disconnect early. */
+  /** The share of requests that disconnect early, each on a connection of its own: 0.05 by default. */
   disconnects?: number | undefined;
-  /** A shell command that makes the load. */
+  /**
+   * A shell command that makes the load. The run lasts as long as it does, and has failed if it exits with an error.
+   * After a leak it runs again, between two snapshots.
+   */
   load?: string | undefined;
   /** Gets what the load command prints, and with `showOutput` what the program prints. */
   onOutput?: ((text: string) => void) | undefined;
@@ -63,17 +67,27 @@ interface ProgramOptions extends RequestOptions {
   onWaiting?: ((wait: { elapsedMs: number; waitingFor: string }) => void) | undefined;
 }
 
+/**
+ * `sepal soak --help` gives each number's meaning and default. A request counts as a session. With neither `sessions`
+ * nor `durationMs`, a run ends after 100,000 sessions and 10 s, or 20,000 and 30 s, or 8 minutes. `seed` fixes what
+ * each session does and the fault plan, but not how threads interleave.
+ */
 export interface SoakOptions
   extends ReportOptions, ProgramOptions, Partial<Record<keyof SoakLimits, number | undefined>> {
   /** An earlier run's report, to compare with. */
   baseline?: string | undefined;
   handler?: string | URL | undefined;
   processor?: string | URL | undefined;
+  /** A module whose default export is a `Workload`. For a pool, its `setup` may return any options of the pool. */
   workload?: string | URL | undefined;
   scenarios?: readonly ScenarioName[] | undefined;
   /** For the swarm scenario, which `sepal-pool` lacks: 'tiny' by default, and safetensors in 'f32'. */
   model?: string | undefined;
   weights?: WeightType | undefined;
+  /**
+   * Faults come one at a time, so a short `durationMs` may end before every kind has had its turn; `sessions` waits for
+   * them. Only a movable handler is reloaded, and a workload's own pushes are left alone.
+   */
   chaos?: boolean | undefined;
   /** The handler answers each step with its payload, and the harness checks that. */
   echo?: boolean | undefined;

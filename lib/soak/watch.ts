@@ -9,7 +9,10 @@ import { ownProgram } from './measure/own-program.js';
 import { Watch, type Watcher } from './watcher.js';
 
 export interface WatchOptions extends ReportOptions {
-  /** The mean time between samples. Each pauses every thread for two full collections. */
+  /**
+   * The mean time between samples: 10 s by default. Each pauses every thread for two full collections, or four if it
+   * has grown.
+   */
   intervalMs?: number | undefined;
 }
 

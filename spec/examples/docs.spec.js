@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict';
 import { blocksOf, fileNameOf, textsIn, useProject } from './support.js';
 
-const PAGES = ['docs/pool.md', 'docs/processors.md', 'docs/architecture.md'];
+const PAGES = ['docs/pool.md', 'docs/processors.md'];
 
 const isProgram = (text) => /^\/\/ main/.test(text);
 

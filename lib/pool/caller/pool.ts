@@ -146,8 +146,9 @@ export class HandlerPool<In = Bytes, Out = Bytes, Metadata = unknown>
   }
 
   /**
-   * Gives a frame to a handler unread. There the module's `identify` names its session and step.
-   * Frames with the same `lane` land on the same handler, and so keep their order.
+   * Gives a frame to a handler unread. There the module's `identify` names its session and step; if that throws, this
+   * rejects with INVALID_ARGUMENT. Frames with the same `lane` (0 by default) land on the same handler, and keep their
+   * order.
    */
   async pushFrame(frame: Read<In>, options?: { lane?: number; transfer?: boolean }): Promise<PushOutcome> {
     this.#checkOpen();
@@ -157,7 +158,11 @@ export class HandlerPool<In = Bytes, Out = Bytes, Metadata = unknown>
     return this.#pushes.pushFrame(toPayload(content, options?.transfer), lane);
   }
 
-  /** Cancels the task that was given this `id` in `session.run` or `session.stream`. */
+  /**
+   * Cancels the task that was given this `id` in `session.run` or `session.stream`. `force` replaces the processor of a
+   * running task, even of one that was cancelled before, which fails the other tasks and ends the sessions with state
+   * there.
+   */
   async cancel(id: string, options?: { force?: boolean }): Promise<CancelResult> {
     if (!this.#processors) throw new SepalError('NO_PROCESSOR', 'This pool was started without a `processor`');
     return this.#processors.cancel(id, options);
@@ -200,7 +205,10 @@ export class HandlerPool<In = Bytes, Out = Bytes, Metadata = unknown>
     return { healthy: !this.#closed && threads.every(({ state, failing }) => state === 'ready' && !failing), threads };
   }
 
-  /** Closes every session, lets queued steps run, and tears the modules down. It ends by its deadline. */
+  /**
+   * Closes every session, and gives them four fifths of the time to finish. Then it aborts the rest, and tears the
+   * modules down. It ends by its deadline, or up to 2 s later if it waits for a processor's hooks or exit.
+   */
   async close(options?: { timeoutMs?: number }): Promise<void> {
     checkOptions(options, ['timeoutMs']);
     const timeoutMs = closeTimeout(options?.timeoutMs, this.limits);

@@ -24,16 +24,18 @@ export interface PoolStats {
   sessions: { opened: number; ended: { [Code in ErrorCode]?: number } };
   /** Steps queued by `send` and by `push`, and sends that were dropped because their id had been seen. */
   steps: { sent: number; pushed: number; duplicates: number };
-  /** `sent` is the sum of `outcomes`, `invalid` and `pending`. */
+  /** `sent` is the sum of `outcomes`, `invalid` and `pending`. These counts survive a thread's death. */
   pushes: {
     sent: number;
     outcomes: Record<PushOutcome, number>;
     invalid: number;
     pending: number;
+    /** Those that went from one handler thread to another. */
     crossedMesh: number;
   };
   /** One for each running thread, so an index appears twice while one is drained beside its replacement. */
   handlers: { index: number; sessions: number; gauges: HandlerGauges | undefined }[];
+  /** Threads that were replaced for passing `recycleAboveBytes` or `maxZombies`. */
   recycledHandlers: number;
   /** How often a session has moved to another thread. */
   moves: number;

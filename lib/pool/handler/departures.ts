@@ -15,7 +15,16 @@ interface Departure {
   readonly confirmed: Deferred<void>;
 }
 
-/** Takes the sessions of a thread that is being replaced through their moves. `protocol.ts` lists the messages. */
+/**
+ * Takes the sessions of a thread that is being replaced through their moves. A session's queues are counted in shared
+ * memory, under a lease that is the same on any thread, so a move carries only their contents.
+ * - Between two steps, its handler is made to return, its pushes and tasks are awaited, and its state is copied.
+ * - Its count of moves is raised. From then on other handlers hold their pushes to it, and the main thread, once told,
+ *   holds its steps. A fence to each shows that everything sent earlier has arrived.
+ * - The packed session goes through the main thread to the new handler, followed by what the main thread held.
+ * - The new handler takes over the state on the processor and announces the session, which releases the held pushes.
+ *   Only then does this thread give back its share of the processor's budget.
+ */
 export class Departures {
   readonly #owner: Owner;
   /** One for all sessions, because errors are slow to make. */

@@ -1,6 +1,13 @@
 import type { Payload } from '../../threads/payload.js';
 
-/** An integer counts from 0. A string is remembered in a bounded window. */
+/**
+ * Integers count from 0, and any below the next that is expected is a duplicate. A push with a higher one is
+ * `out-of-order`. A send with a higher one is accepted, and the ids that it skipped then count as duplicates.
+ *
+ * Of strings, a session remembers the last `maxRememberedStepIds` that were sent, so one that is sent twice, further
+ * apart than that, runs twice. It never forgets one that was pushed. Once it has forgotten a sent string, or holds that
+ * many pushed ones, every push with a new string is `out-of-order`.
+ */
 export type StepId = number | string;
 
 export const PUSH_OUTCOMES = [

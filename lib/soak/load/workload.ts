@@ -14,7 +14,11 @@ export interface WorkloadContext<Pool = HandlerPool> {
   signal: AbortSignal;
 }
 
-/** The default export of a workload module. It drives one session, and throws on a wrong reply. */
+/**
+ * The default export of a workload module. It drives one session, and throws on a wrong reply. A connection's error, or
+ * for a pool a SepalError, is only a failed session, and a throw after `signal` has fired is ignored. A pool's workload
+ * runs on the main thread, which is measured too.
+ */
 export type Workload<Context = WorkloadContext> = (context: Context) => unknown;
 
 /** What a workload gets when it drives a program. */

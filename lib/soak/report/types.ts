@@ -128,7 +128,17 @@ export interface Faults {
   marks: { atMs: number; kind: FaultKind }[];
 }
 
-/** Names in it come from the user's heap: they are text, never markup. */
+/**
+ * What may hold a leak. Names in it come from the user's heap: they are text, never markup.
+ * - A property is given as the variable that holds its object, and `path` has the rest. On a package's object or a
+ *   global, the line is the first that sets it or adds to it.
+ * - A function's local has no name in a snapshot, so its name is inferred from the source.
+ * - For timers, ports and Node's own lists, it is the user's callback if they lead to one. Otherwise there is only the
+ *   path, as for `performance.mark`.
+ * - Objects with several holders get one path, and a leak under a twentieth of the largest is not shown.
+ * - An array of numbers grows in jumps. Between two, the user's largest is named as a guess.
+ * - In a script over 24 MB, the line may be missing.
+ */
 export interface Suspect {
   kind: string;
   count: number;
@@ -145,7 +155,7 @@ export interface Suspect {
   spareBytes?: number;
   /** The work and time between the two snapshots, and the growth of all that they show. */
   between?: { sessions: number; ms: number; bytes: number };
-  /** How much of its thread's growth in heap and buffers it explains, from 0 to 1. */
+  /** How much of its thread's growth in heap and buffers it explains, from 0 to 1. Under 0.1 it is only a lead. */
   share?: number;
 }
 

@@ -9,10 +9,14 @@ const ID = '{id}';
 const RESERVED = /^(content-length|transfer-encoding|keep-alive|upgrade|expect)$/;
 
 export interface RequestOptions {
-  /** Each is `URL`, `METHOD URL` or `METHOD URL BODY`. */
+  /**
+   * Each is `URL`, `METHOD URL` or `METHOD URL BODY`. `{id}` in a path, a header or a body is a new number for each
+   * request. Redirects are not followed, and certificates are not checked.
+   */
   urls?: readonly string[] | undefined;
   method?: string | undefined;
   headers?: Record<string, string> | undefined;
+  /** For URLs that have none. With a body, the method is POST by default, and the content type is guessed. */
   body?: string | Uint8Array | undefined;
 }
 
