@@ -1,5 +1,5 @@
 // The process that starts a command and ends all of it. It outlives the soak, so it does that even if the soak is
-// killed with SIGKILL.
+// killed with SIGKILL. If the keeper is killed too, only the Node processes end, through their probes.
 import { execFileSync, spawn } from 'node:child_process';
 import { readdirSync, readFileSync, rmSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
