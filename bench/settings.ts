@@ -1,4 +1,10 @@
-// What the environment chooses for a run. docs/benchmarks.md lists the variables.
+// What the environment chooses for a run:
+//   SEPAL_BENCH_MODEL          a short name from below, a model's name, or a GGUF file
+//   SEPAL_BENCH_ROUNDS         how often each contender runs
+//   SEPAL_BENCH_TOKENS         the timed tokens in an answer
+//   SEPAL_BENCH_PROMPT_TOKENS  the tokens in the long prompt
+//   SEPAL_LLAMA_DIR            where llama.cpp is built, in place of .llama. That needs git, cmake and a C++ compiler
+//   SEPAL_RELEASE_DIR          where 0.1.0 is built, in place of ~/.cache/sepal-bench. That needs the full git history
 import { blockBytes, type Checkpoint, type WeightType } from 'sepal/model';
 
 /** The short names that SEPAL_BENCH_MODEL takes. */

@@ -10,23 +10,34 @@ export interface NextServer extends BlockRange {
   readonly sessionId: string;
 }
 
-/** Of a request or a reply. docs/wire.md gives each key's meaning. */
+/** Of a request or a reply. `KEYS` has their names on the wire. */
 export interface Metadata {
+  /** The most tokens that the session will hold. */
   maxLength?: number | undefined;
+  /** The address for pushes. */
   sessionId?: string | undefined;
-  /** The same in every copy of a step. */
+  /** The same in every copy of a step. Only the first copy runs, and a step without it is not pushed. */
   stepId?: string | undefined;
+  /** How long to wait for the first reservation of cache. */
   allocTimeoutSeconds?: number | undefined;
+  /** The cache is rewound to here before the step. */
   startFromPosition?: number | undefined;
   /** Nearest first. */
   nextServers?: readonly NextServer[] | undefined;
   pushed?: boolean | undefined;
   points?: number | undefined;
   activeAdapter?: string | undefined;
+
+  // The rest are Sepal's own. A Python server would copy them into its pushes, so it is sent none.
+  /** In the first request. A higher one runs first. */
   priority?: number | undefined;
+  /** In the first request: tokens to have room for now. `maxLength` is then only a ceiling. */
   reserve?: number | undefined;
+  /** As in the ring. It also says that the client can replay the session, which may therefore be preempted. */
   sinceMs?: number | undefined;
+  /** As in the ring. */
   kept?: boolean | undefined;
+  /** In a reply: which copy of the step ran. */
   copy?: 'pushed' | 'client' | undefined;
 }
 

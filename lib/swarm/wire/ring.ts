@@ -44,23 +44,31 @@ const logprobs = z
 
 const open = z.strictObject({
   kind: z.literal('open'),
+  /** The model's, as in the announcement. */
   identity: z.string().max(512),
   /** Only a peer that has it can push to this session. */
   token,
+  /** The blocks to run. `end` is excluded. */
   start: count,
   end: count,
+  /** The most tokens that the session will hold. A step past it gets `SESSION_FULL`. */
   maxLength: count,
   /** Tokens to have room for before the answer `opened`. */
   reserve: count,
+  /** When the request began, since 1970. Older requests get room in the KV budget first. */
   sinceMs: z.number().min(0),
   /** False has a full node refuse at once. */
   waits: z.boolean(),
+  /** A higher one runs first. */
   priority: z.number().min(0),
-  /** In its ring. */
+  /** How many its ring has, so that each takes its share of the answers in a batch. */
   nodes: count.min(1).max(MAX_HOPS).optional(),
   /** Where its steps go. Without an address, the client relays them. A whole model has no next. */
   next: z.strictObject({ token, address: z.string().max(512).optional() }).optional(),
-  /** It starts with the first `length` tokens of this peer's session that has that push token, if the node can do that. */
+  /**
+   * It starts with the first `length` tokens of this peer's session that has that push token, if that runs the same
+   * blocks and still has them. The client must not rewind the original until every node has answered.
+   */
   copy: z.strictObject({ token, length: count.min(1) }).optional(),
 });
 
@@ -70,11 +78,14 @@ const toNode = z.discriminatedUnion('kind', [
   z.strictObject({ kind: z.literal('allow'), length: count }),
   /** To the last node: it starts no further step, and answers `halted` once none is under way. */
   z.strictObject({ kind: z.literal('halt') }),
+  /** A new place in the KV budget. With `kept`, the answer has ended, and the cache only waits for a next turn. */
   z.strictObject({ kind: z.literal('seniority'), sinceMs: z.number().min(0), kept: z.boolean() }),
+  /** Keeps the session from counting as idle. */
   z.strictObject({ kind: z.literal('alive') }),
 ]);
 
 const toClient = z.discriminatedUnion('kind', [
+  /** Unless every node has made the `copy`, the client's first step starts at position 0. */
   z.object({ kind: z.literal('opened'), copied: z.boolean().optional() }),
   /** From the last node, for each step. One within a prompt has no `ids`. */
   z.object({
@@ -85,9 +96,11 @@ const toClient = z.discriminatedUnion('kind', [
     logprobs: logprobs.optional(),
     scores: logprobs.optional(),
   }),
+  /** No step is under way, and a next turn starts with this id. */
   z.object({ kind: z.literal('halted'), nextStep: count }),
 ]);
 
+/** `Step` says what its fields mean. */
 const stepHeader = z.strictObject({
   position: count,
   tokens: ids(SLICE_TOKENS).min(1),
