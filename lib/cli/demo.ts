@@ -15,7 +15,7 @@ import {
 } from './flags.js';
 import { printAnswer } from './generate.js';
 import { openModel } from './model.js';
-import { untilStopped } from './terminal.js';
+import { createLogger, untilStopped } from './terminal.js';
 
 interface DemoFlags extends ModelFlags, SamplingFlags, DraftFlags {
   model: string;
@@ -40,7 +40,12 @@ export function addDemo(program: Command): void {
 const say = (line: string): void => void process.stderr.write(`${line}\n`);
 
 async function demo(prompt: string, flags: DemoFlags, signal: AbortSignal): Promise<void> {
-  const shared = await openModel(flags.model, flags, signal);
+  const shared = await openModel(
+    { name: flags.model, revision: flags.revision },
+    flags,
+    await createLogger(flags.logLevel),
+    signal,
+  );
   const swarm = await import('../swarm/index.js');
   const { model } = shared;
   const { middleCuts } = await import('../swarm/rules/cuts.js');

@@ -4,6 +4,7 @@ import { type DeviceChoice, DEVICES } from '../model/options.js';
 import { DEFAULT_WEIGHTS, type WeightType } from '../model/types.js';
 import type { BlockRange } from '../swarm/wire/uids.js';
 import { repeated, weightsOption } from './shared-flags.js';
+import { refuseStrayToken } from './token-arguments.js';
 
 export const wholeNumber =
   (min: number, max = Number.MAX_SAFE_INTEGER) =>
@@ -50,21 +51,34 @@ export interface JoinFlags {
   lan?: boolean;
   swarmKey?: string;
   identity?: string;
+  stateDir?: string;
   petals?: boolean;
   dhtPrefix?: string;
   logLevel: LogLevel;
 }
 
-export const addJoinFlags = (command: Command, level: LogLevel): Command =>
-  addLogLevel(command, level)
-    .option('--join <address>', 'any member of the swarm, as HOST:PORT or a multiaddr; can be repeated', repeated)
+export const addStateFlag = (command: Command): Command =>
+  command.option('--state-dir <folder>', 'where members keep their swarms (default: ~/.local/state/sepal)');
+
+/** Those of `addJoinFlags` that a relay takes too. */
+export const addPeerFlags = (command: Command, level: LogLevel): Command =>
+  addStateFlag(addLogLevel(command, level))
+    .hook('preAction', refuseStrayToken)
+    .option(
+      '--join <token>',
+      "a token, a file that holds one, or a member's HOST:PORT or multiaddr; can be repeated",
+      repeated,
+    )
     .option('--lan', 'find members on the local network, by mDNS')
     .option('--swarm-key <file>', 'the key of a private swarm, from `sepal keygen`')
-    .option('--identity <file>', 'keep the peer ID in this file')
+    .option('--identity <file>', 'keep the peer ID in this file');
+
+export const addJoinFlags = (command: Command, level: LogLevel): Command =>
+  addPeerFlags(command, level)
     .option('--petals', "work with Petals' clients and servers too, whose model and pushes cannot be checked")
     .option('--dht-prefix <name>', "with --petals: the name of the model's blocks (default: Petals' for MODEL)");
 
-type NetworkFlags = Omit<JoinFlags, 'logLevel'>;
+type NetworkFlags = Omit<JoinFlags, 'logLevel' | 'stateDir'>;
 
 export const networkOf = ({ join, lan, swarmKey, identity, petals, dhtPrefix }: NetworkFlags): NetworkFlags => ({
   join,
@@ -76,7 +90,8 @@ export const networkOf = ({ join, lan, swarmKey, identity, petals, dhtPrefix }: 
 });
 
 export function requireSwarm(command: Command, { join, lan }: JoinFlags): void {
-  if (!join && !lan) command.error('error: give --join with the address that `sepal serve` printed, or --lan');
+  if (!join && !lan)
+    command.error('error: give --join with a token or the address that `sepal serve` printed, or --lan');
 }
 
 export interface ModelFlags {
@@ -88,6 +103,8 @@ export interface ModelFlags {
 
 export const MODEL_HELP =
   "a Hugging Face name, OWNER/REPO:QUANT, a GGUF file, a folder, or 'tiny' (seeded weights that give nonsense)";
+
+export const TOKEN_MODEL_HELP = `${MODEL_HELP}; a token names it`;
 
 function addLoadFlags(command: Command, note: string): Command {
   return command

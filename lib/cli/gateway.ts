@@ -12,16 +12,15 @@ import {
   byteSize,
   type DraftFlags,
   type JoinFlags,
-  MODEL_HELP,
   type ModelFlags,
-  networkOf,
   requireSwarm,
+  TOKEN_MODEL_HELP,
   toMs,
   wantsDrafts,
   wholeNumber,
 } from './flags.js';
 import { repeated } from './shared-flags.js';
-import { openModel } from './model.js';
+import { openClient } from './model.js';
 import { untilStopped } from './terminal.js';
 
 export interface GatewayFlags extends DraftFlags {
@@ -81,12 +80,12 @@ export function addGateway(program: Command): void {
   const command = program
     .command('gateway')
     .description("put OpenAI's API in front of a swarm")
-    .argument('<model>', MODEL_HELP)
+    .argument('[model]', TOKEN_MODEL_HELP)
     .option('--port <n>', '0 takes a free one', portNumber, DEFAULT_PORT)
     .option('--open', 'allow a --host beyond loopback without a key, so that anyone can use it')
     .option('--drain-timeout <seconds>', 'how long requests get before a stop (default: 30)', wholeNumber(0, 86_400));
   addJoinFlags(addClientModelFlags(addNoDraftFlag(addGatewayFlags(command))), 'info').action(
-    (model: string, flags: GatewayFlags & JoinFlags & ModelFlags) => {
+    (model: string | undefined, flags: GatewayFlags & JoinFlags & ModelFlags) => {
       requireSwarm(command, flags);
       return untilStopped((signal) => run(model, flags, signal));
     },
@@ -160,9 +159,13 @@ export async function startGateway(
   }
 }
 
-async function run(name: string, flags: GatewayFlags & JoinFlags & ModelFlags, signal: AbortSignal): Promise<void> {
+async function run(
+  model: string | undefined,
+  flags: GatewayFlags & JoinFlags & ModelFlags,
+  signal: AbortSignal,
+): Promise<void> {
   const server = await serverOptions(flags);
-  const joining = { ...(await openModel(name, flags, signal)), ...networkOf(flags) };
+  const { name, options: joining } = await openClient(model, flags, signal);
   const gateway = await startGateway(name, flags, server, joining);
   console.log(`listening ${gateway.url}`);
   if (!signal.aborted) await once(signal, 'abort');

@@ -7,15 +7,15 @@ import {
   addSamplingFlags,
   type DraftFlags,
   type JoinFlags,
-  networkOf,
-  MODEL_HELP,
   type ModelFlags,
   requireSwarm,
   type SamplingFlags,
   samplingOf,
+  TOKEN_MODEL_HELP,
   wantsDrafts,
 } from './flags.js';
-import { openModel } from './model.js';
+import { isAddress, readJoin } from './join-values.js';
+import { openClient } from './model.js';
 import { printable } from './printable.js';
 import { untilStopped } from './terminal.js';
 
@@ -28,12 +28,18 @@ export function addGenerate(program: Command): void {
   const command = program
     .command('generate')
     .description("stream a swarm's answer to a prompt")
-    .argument('<model>', MODEL_HELP)
-    .argument('<prompt>')
+    .usage('[options] [model] <prompt>')
+    .argument('[model]', TOKEN_MODEL_HELP)
+    .argument('[prompt]', 'what to ask')
     .option('--json', 'print { text, tokenIds, pushesUsed, ... } at the end, in place of the stream')
     .option('--no-pushes', 'carry every step between nodes through this client');
   addJoinFlags(addClientModelFlags(addSamplingFlags(addNoDraftFlag(command), 256)), 'warn').action(
-    async (model: string, prompt: string, flags: GenerateFlags) => {
+    async (first: string | undefined, second: string | undefined, flags: GenerateFlags) => {
+      const [model, prompt] = second === undefined ? [undefined, first] : [first, second];
+      if (prompt === undefined || (model === undefined && (flags.join ?? []).every(isAddress))) {
+        await readJoin(flags.join); // A cut token may have swallowed the prompt, and is then the fault to name.
+        return command.error("error: missing required argument 'prompt'");
+      }
       requireSwarm(command, flags);
       await untilStopped((signal) => generate(model, prompt, flags, signal));
     },
@@ -55,9 +61,14 @@ export async function printAnswer(generation: Generation, onPiece?: () => void):
   }
 }
 
-async function generate(name: string, prompt: string, flags: GenerateFlags, signal: AbortSignal): Promise<void> {
+async function generate(
+  model: string | undefined,
+  prompt: string,
+  flags: GenerateFlags,
+  signal: AbortSignal,
+): Promise<void> {
   const { SwarmClient } = await import('../swarm/index.js');
-  const client = await SwarmClient.connect({ ...(await openModel(name, flags, signal)), ...networkOf(flags) });
+  const client = await SwarmClient.connect((await openClient(model, flags, signal)).options);
   try {
     const options = { ...samplingOf(flags), pushes: flags.pushes, drafts: wantsDrafts(flags), signal };
     const generation = client.generate(prompt, options);

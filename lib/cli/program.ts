@@ -7,12 +7,24 @@ import { printable } from './printable.js';
 
 const BAD_USAGE = 2;
 
-/** Runs the command that this process's arguments name, and sets the exit code. Each of `commands` adds one. */
-export async function runProgram(description: string, commands: ((program: Command) => void)[]): Promise<void> {
+interface ProgramOptions {
+  /** This process's, by default. */
+  readonly args?: readonly string[];
+  /** Takes secrets out of an error's message. */
+  readonly redact?: (text: string) => string;
+}
+
+/** Runs the command that the arguments name, and sets the exit code. Each of `commands` adds one. */
+export async function runProgram(
+  description: string,
+  commands: ((program: Command) => void)[],
+  { args = process.argv.slice(2), redact = String }: ProgramOptions = {},
+): Promise<void> {
   const program = new Command(PACKAGE)
     .description(description)
     .version(VERSION)
     .showHelpAfterError('(--help lists the options)')
+    .configureOutput({ outputError: (text, write) => write(redact(text)) })
     .exitOverride();
 
   // A reader that has gone is no reason to stop a node, or to print a stack.
@@ -21,11 +33,11 @@ export async function runProgram(description: string, commands: ((program: Comma
   for (const add of commands) add(program);
 
   try {
-    await program.parseAsync();
+    await program.parseAsync(args, { from: 'user' });
   } catch (error) {
     if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : BAD_USAGE;
     else if (error instanceof SepalError) {
-      console.error(`error: ${printable(error.message)}`);
+      console.error(`error: ${printable(redact(error.message))}`);
       process.exitCode = error.code === 'INVALID_ARGUMENT' ? BAD_USAGE : 1;
     } else throw error;
   }

@@ -1,5 +1,10 @@
 import { once } from 'node:events';
+import { resolve } from 'node:path';
 import { type Command, Option } from 'commander';
+import type { ServerOptions } from '../gateway/options.js';
+import type { Checkpoint, WeightType } from '../model/types.js';
+import type { NetworkOptions } from '../swarm/discovery/network.js';
+import type { KeptMember, SharedModel } from '../swarm/invitation/index.js';
 import type { BlockRange } from '../swarm/wire/uids.js';
 import {
   addJoinFlags,
@@ -7,24 +12,23 @@ import {
   addNoDraftFlag,
   blockRange,
   byteSize,
-  type JoinFlags,
-  MODEL_HELP,
   type ModelFlags,
-  networkOf,
+  TOKEN_MODEL_HELP,
   toMs,
   wantsDrafts,
   wholeNumber,
 } from './flags.js';
-import { repeated } from './shared-flags.js';
 import { addGatewayFlags, type Front, type GatewayFlags, portNumber, serverOptions, startGateway } from './gateway.js';
-import { openModel } from './model.js';
-import { untilStopped } from './terminal.js';
+import { addSwarmFlag, type KeptFlags, keptSwarm } from './invite.js';
+import { isAddress } from './join-values.js';
+import { addMemberFlags, asMember, checkReach, findOwnSwarm, type MemberFlags } from './member.js';
+import { type OpenModel, openModel } from './model.js';
+import { chooseModel, type ModelChoice, type Swarm, swarmOfKey } from './swarm.js';
+import { createLogger, untilStopped } from './terminal.js';
 
-interface ServeFlags extends JoinFlags, ModelFlags, GatewayFlags {
+interface ServeFlags extends MemberFlags, ModelFlags, GatewayFlags {
   blocks?: BlockRange;
   numBlocks?: number;
-  listen?: string[];
-  announce?: string[];
   handlers?: number;
   maxMemory?: number;
   kvBudget?: number;
@@ -34,11 +38,8 @@ interface ServeFlags extends JoinFlags, ModelFlags, GatewayFlags {
   metricsPort?: number;
 }
 
-export function addServe(program: Command): void {
-  const command = program
-    .command('serve')
-    .description("serve some of a model's blocks to a swarm")
-    .argument('<model>', MODEL_HELP)
+function addServeFlags(command: Command): Command {
+  addMemberFlags(command)
     .addOption(
       new Option('--blocks <a:b>', 'serve these, and never move; B is excluded')
         .argParser(blockRange)
@@ -56,8 +57,6 @@ export function addServe(program: Command): void {
       '--draft <model>',
       'a small model with the same vocabulary, to guess tokens ahead on the node with the last block',
     )
-    .option('--listen <address>', 'HOST:PORT or a multiaddr; can be repeated (default: 127.0.0.1:0)', repeated)
-    .option('--announce <address>', 'where others reach this node, behind port forwarding or a VPN', repeated)
     .option('--open', 'allow listening beyond loopback without a key, so that anyone can join or ask')
     .option('--handlers <n>', 'handler threads (default: 2)', wholeNumber(1, 64))
     .option(
@@ -72,35 +71,113 @@ export function addServe(program: Command): void {
       new Option('--metrics-port <n>', 'serve only /health and /metrics here').argParser(portNumber).conflicts('port'),
     );
   const firstHttpFlag = command.options.length;
-  addGatewayFlags(command).action((model: string, flags: ServeFlags) => {
-    const stray = command.options.slice(firstHttpFlag).find((option) => option.attributeName() in flags);
+  return addGatewayFlags(command).hook('preAction', () => {
+    const flags = command.opts<ServeFlags>();
+    // Variables may be set for other commands too.
+    const stray = command.options
+      .slice(firstHttpFlag)
+      .find((option) => command.getOptionValueSource(option.attributeName()) === 'cli');
     if (stray && (flags.port ?? flags.metricsPort) === undefined) {
       const hint = stray.long === '--host' ? '. Peers reach the node at --listen' : '';
       command.error(`error: ${stray.long} is for the HTTP server, so it needs --port${hint}`);
     }
+  });
+}
+
+export function addServe(program: Command): void {
+  const command = program
+    .command('serve')
+    .description("serve some of a model's blocks to a swarm")
+    .argument('[model]', TOKEN_MODEL_HELP);
+  addServeFlags(command).action((model: string | undefined, flags: ServeFlags) => {
+    if (model === undefined && (flags.join ?? []).every(isAddress))
+      command.error("error: missing required argument 'model'");
     return untilStopped((signal) => serve(model, flags, signal));
   });
 }
 
-async function serve(name: string, flags: ServeFlags, signal: AbortSignal): Promise<void> {
+export function addJoin(program: Command): void {
+  const command = program
+    .command('join')
+    .description("serve a share of a private swarm's model")
+    .argument('[token]', 'from `sepal invite`, or a file that holds it (default: the swarm that this machine was in)')
+    .option('--model <path>', "this machine's copy of the model");
+  addServeFlags(addSwarmFlag(command)).action(
+    (token: string | undefined, options: ServeFlags & KeptFlags & { model?: string }) => {
+      const isOutranked = token !== undefined && command.getOptionValueSource('join') === 'env';
+      const join = [token ?? [], isOutranked ? [] : (options.join ?? [])].flat();
+      const flags = { ...options, join };
+      const findKept = join.every(isAddress) ? () => lastSwarm(flags) : undefined;
+      return untilStopped((signal) => serve(flags.model, flags, signal, findKept));
+    },
+  );
+}
+
+/** The swarm that this machine was in, for `sepal join` alone. */
+async function lastSwarm(flags: ServeFlags & KeptFlags): Promise<Swarm> {
+  const [{ key, model }] = (await keptSwarm(flags, 'Give the token that `sepal invite` prints on a member')) as [
+    KeptMember,
+  ];
+  return swarmOfKey(Buffer.from(key, 'hex'), flags, { addresses: [], model, join: flags.join });
+}
+
+/** The weights to load, and what this member's tokens will say of the model. */
+async function modelToShare(
+  checkpoint: Checkpoint,
+  { known }: ModelChoice,
+  swarm: Swarm,
+  flags: ServeFlags,
+): Promise<{ weights: WeightType | undefined; model: SharedModel; copy: string | undefined }> {
+  const { isFetchable, sharedModel } = await import('../swarm/invitation/index.js');
+  const { commitOf } = await import('../swarm/model.js');
+  // Whoever started the swarm gives all its flags again, so leaving one out there means the default.
+  const isInvited = !flags.share || swarm.model !== undefined;
+  const weights = flags.weights ?? (isInvited && !checkpoint.gguf ? known?.weights : undefined);
+  const own = sharedModel({ model: checkpoint.name, commit: commitOf(checkpoint), weights });
+  const copy = isFetchable(own) ? undefined : resolve(checkpoint.name);
+  const model = { ...(copy && known ? known : own), weights: known && !flags.share ? known.weights : weights };
+  return { weights, model, copy };
+}
+
+async function serve(
+  given: string | undefined,
+  flags: ServeFlags,
+  signal: AbortSignal,
+  findKept?: () => Promise<Swarm>,
+): Promise<void> {
   const port = flags.port ?? flags.metricsPort;
   const server = port === undefined ? undefined : await serverOptions({ ...flags, port });
-  const { SwarmNode } = await import('../swarm/index.js');
-  const { blocks, numBlocks, handlers, join, listen, announce, open } = flags;
-  const { planReach } = await import('../swarm/discovery/reach.js');
+  const logger = await createLogger(flags.logLevel);
+  const swarm = await (findKept?.() ?? findOwnSwarm(flags, 'node', given, logger));
   // Before the model is opened, which can take long.
-  const { loopbackOnly } = planReach({ ...networkOf(flags), listen, announce, open }, true);
-  const shared = await openModel(name, flags, signal);
-  const { model, logger } = shared;
+  const { loopbackOnly } = await checkReach(flags, swarm);
+  const choice = await chooseModel(given, flags, swarm, 'run `sepal join TOKEN --model PATH`');
+  const opened = await openModel(choice, flags, logger, signal);
+  const { weights, model, copy } = await modelToShare(opened.model, choice, swarm, flags);
+  await asMember(flags, swarm, { role: 'node', model, copy, logger }, (network) =>
+    runNode(choice, flags, { ...opened, weights }, network, server, loopbackOnly),
+  );
+}
+
+async function runNode(
+  { name, revision }: ModelChoice,
+  flags: ServeFlags,
+  opened: OpenModel,
+  network: NetworkOptions,
+  server: ServerOptions | undefined,
+  loopbackOnly: boolean,
+): Promise<void> {
+  const { SwarmNode } = await import('../swarm/index.js');
+  const { blocks, numBlocks, handlers } = flags;
+  const { model, logger, signal } = opened;
   // Part of a swarm that is all on this machine shares its cores, and ggml's threads wait for each other by spinning.
   const isPart =
-    join !== undefined || (blocks ? blocks.end - blocks.start : (numBlocks ?? Infinity)) < model.config.blocks;
+    flags.join !== undefined || (blocks ? blocks.end - blocks.start : (numBlocks ?? Infinity)) < model.config.blocks;
   const threads = flags.threads ?? (loopbackOnly && isPart ? 1 : ('auto' as const));
   const node = await SwarmNode.start({
-    ...shared,
-    ...networkOf(flags),
-    ...{ blocks, numBlocks, handlers, listen, announce, open, threads },
-    revision: flags.revision,
+    ...opened,
+    ...network,
+    ...{ blocks, numBlocks, handlers, threads, revision },
     draft: flags.draft || undefined,
     drafts: wantsDrafts(flags),
     maxMemoryBytes: flags.maxMemory,
@@ -117,9 +194,10 @@ async function serve(name: string, flags: ServeFlags, signal: AbortSignal): Prom
     } else if (server) {
       const { listenAddresses } = await import('../swarm/net/host.js');
       // Not the announced addresses: they may not lead back here, and sessions with them would be dialled.
-      const members = [...listenAddresses(node.host), ...(join ?? [])];
+      const members = [...listenAddresses(node.host), ...(network.join ?? [])];
       // The gateway is a peer of its own, so --identity and --threads are only the node's.
-      const joining = { ...shared, ...networkOf(flags), join: members, identity: undefined, threads: undefined };
+      const { lan, swarmKey, petals, dhtPrefix } = network;
+      const joining = { ...opened, lan, swarmKey, petals, dhtPrefix, join: members, threads: undefined };
       front = await startGateway(name, flags, server, joining, node);
     }
     if (front) console.log(`listening ${front.url}`);

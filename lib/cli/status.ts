@@ -2,8 +2,9 @@ import type { Command } from 'commander';
 import type { SwarmStatus } from '../swarm/index.js';
 import { showContext } from '../swarm/rules/context.js';
 import { showRanges } from '../swarm/rules/ranges.js';
-import { addJoinFlags, type JoinFlags, networkOf, requireSwarm } from './flags.js';
+import { addJoinFlags, type JoinFlags, requireSwarm } from './flags.js';
 import { printable } from './printable.js';
+import { findSwarm } from './swarm.js';
 import { createLogger, showBytes } from './terminal.js';
 
 const MAX_SHOWN_SESSIONS = 40;
@@ -16,7 +17,8 @@ export function addStatus(program: Command): void {
   addJoinFlags(command, 'warn').action(async (flags: JoinFlags & { json?: boolean }) => {
     requireSwarm(command, flags);
     const { swarmStatus } = await import('../swarm/index.js');
-    const status = await swarmStatus({ ...networkOf(flags), logger: await createLogger(flags.logLevel) });
+    const logger = await createLogger(flags.logLevel);
+    const status = await swarmStatus({ ...(await findSwarm(flags, logger)).network, logger });
     console.log(flags.json ? JSON.stringify(status) : printable(render(status)));
   });
 }

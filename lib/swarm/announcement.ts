@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { SepalError } from '../errors.js';
 import { isOnCuts } from '../model/ranges.js';
+import { WEIGHT_TYPES } from '../weight-types.js';
 import type { Info } from './wire/info.js';
 import { badMessage } from './wire/protobuf.js';
 
@@ -17,6 +18,12 @@ const schema = z.object({
   model: text,
   /** Peers serve together only if this agrees. It ignores the model's name and `--weights`, but not a GGUF's quantisation. */
   identity: text,
+  /** With `weights`, what a newcomer needs to load the model in the same way. Only a model on the hub has it. */
+  commit: z
+    .string()
+    .regex(/^[\da-f]{40}$/)
+    .optional(),
+  weights: z.enum(WEIGHT_TYPES).optional().catch(undefined),
   modelBlocks: block,
   /** Of its block UIDs. */
   prefix: text.regex(/^[^.\s]+$/),

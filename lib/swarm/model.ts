@@ -34,3 +34,7 @@ export const ownModel = ({ name, identity, config }: Checkpoint): OwnModel => ({
   modelBlocks: config.blocks,
   cuts: config.cuts,
 });
+
+/** A model that Python downloaded opens as a plain folder while the hub is away, and the folder is named for its commit. */
+export const commitOf = ({ snapshot, folder }: Checkpoint): string | undefined =>
+  snapshot?.commit ?? /[\\/]snapshots[\\/]([\da-f]{40})$/.exec(folder)?.[1];

@@ -19,12 +19,14 @@ export interface NetworkOptions extends ReachOptions {
   /** With `petals`: the name of the model's blocks, in place of Petals' default for its name. */
   readonly dhtPrefix?: string | undefined;
   readonly logger?: Logger | undefined;
+  /** @internal Awaited after the first look for peers, before a node loads blocks. It says how to add a node. */
+  readonly onJoined?: ((network: Network) => Promise<void>) | undefined;
 }
 
 /** The options of a peer that only dials. */
 export type JoinOptions = Omit<NetworkOptions, 'listen' | 'announce' | 'open'>;
 
-export const JOIN_OPTIONS = ['join', 'lan', 'swarmKey', 'identity', 'petals', 'dhtPrefix', 'logger'];
+export const JOIN_OPTIONS = ['join', 'lan', 'swarmKey', 'identity', 'petals', 'dhtPrefix', 'logger', 'onJoined'];
 
 export interface Role {
   /** A node listens, and is a DHT server. Anything else only dials. */
@@ -117,13 +119,14 @@ export async function startNetwork(options: NetworkOptions, role: Role, loadOver
     await overlay?.start();
     if (options.lan) await lan.start(serves, (peer) => void discovery.offer(peer));
     await enter(directory, options, serves);
+    await options.onJoined?.(network);
   } catch (error) {
     await network.close();
     throw error;
   }
   for (const reason of mismatches) logger.warn({}, reason);
   mismatches = undefined;
-  for (const address of network.addresses()) {
+  for (const address of options.onJoined ? [] : network.addresses()) {
     logger.info({}, `To add a node: ${joinCommand(model?.model ?? 'MODEL', address, options)}`);
   }
   return network;

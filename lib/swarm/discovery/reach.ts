@@ -15,8 +15,8 @@ export interface ReachOptions {
   readonly announce?: readonly string[] | undefined;
   /** Finds nodes by mDNS. */
   readonly lan?: boolean | undefined;
-  /** A file from `sepal keygen`. Only peers with the same key can connect. */
-  readonly swarmKey?: string | undefined;
+  /** A file from `sepal keygen`, or the key's 32 bytes. Only peers with the same key can connect. */
+  readonly swarmKey?: string | Uint8Array | undefined;
   /** Lets a node listen beyond loopback without a key, where anyone who can reach it is a member. */
   readonly open?: boolean | undefined;
   /** Joins Petals' DHT too, and takes peers without Sepal's version, model identity and push token. */
@@ -84,13 +84,13 @@ const quote = (word: string): string => (/^[\w@%+:,./-]+$/.test(word) ? word : `
 export function joinCommand(
   model: string,
   address: string,
-  flags: { [Name in 'swarmKey' | 'dhtPrefix' | 'revision']?: string | undefined } & { petals?: boolean | undefined },
+  flags: { [Name in 'dhtPrefix' | 'revision']?: string | undefined } & Pick<ReachOptions, 'swarmKey' | 'petals'>,
 ): string {
   const { swarmKey, petals, dhtPrefix, revision } = flags;
   const words = ['sepal', 'serve', model, '--join', address];
   if (!isLoopback(address)) words.push('--listen', address.startsWith('/ip6/') ? '[::]:0' : '0.0.0.0:0');
   if (revision !== undefined) words.push('--revision', revision);
-  if (swarmKey !== undefined) words.push('--swarm-key', swarmKey);
+  if (swarmKey !== undefined) words.push('--swarm-key', typeof swarmKey === 'string' ? swarmKey : 'FILE');
   else if (!isLoopback(address)) words.push('--open');
   if (petals) words.push('--petals');
   if (dhtPrefix !== undefined) words.push('--dht-prefix', dhtPrefix);

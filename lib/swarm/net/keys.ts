@@ -6,7 +6,7 @@ import type { PrivateKey } from '@libp2p/interface';
 import { invalid, messageOf, SepalError } from '../../errors.js';
 import type { Logger } from '../log.js';
 
-const KEY_BYTES = 32;
+export const KEY_BYTES = 32;
 const MAX_FILE_BYTES = 4_096;
 
 /** A file is its kind's header, then the key in hexadecimal. A swarm key's header is libp2p's. */
@@ -82,8 +82,11 @@ async function readKey(kind: Kind, path: string, logger: Logger): Promise<string
 /** Only its owner can read the file. It never overwrites one. */
 export const writeSwarmKey = (path: string): Promise<void> => writeKey('swarm key', path);
 
-export async function readSwarmKey(path: string, logger: Logger): Promise<Uint8Array> {
-  return Buffer.from(await readKey('swarm key', path, logger), 'hex');
+/** `source` is a file, or the key itself. */
+export async function readSwarmKey(source: string | Uint8Array, logger: Logger): Promise<Uint8Array> {
+  if (!(source instanceof Uint8Array)) return Buffer.from(await readKey('swarm key', source, logger), 'hex');
+  if (source.length === KEY_BYTES) return source;
+  throw new SepalError('INVALID_ARGUMENT', `The swarm key has ${source.length} bytes, not ${KEY_BYTES}`);
 }
 
 /** Makes the file if it is missing. */

@@ -4,6 +4,7 @@ import type { Checkpoint } from '../../../model/index.js';
 import { VERSION } from '../../../version.js';
 import { type Announcement, type Member, toExtras } from '../../announcement.js';
 import type { Logger } from '../../log.js';
+import { commitOf } from '../../model.js';
 import { cacheSizes, showContext, tokensThatFit } from '../../rules/context.js';
 import { missingRanges, showRanges, sizeOf } from '../../rules/ranges.js';
 import { coverage } from '../../rules/routing.js';
@@ -25,6 +26,8 @@ export function announcementOf(
     ...place,
     model,
     identity,
+    commit: commitOf(checkpoint),
+    weights: options.weights,
     modelBlocks: config.blocks,
     prefix: prefixOf(model, options.dhtPrefix),
     pinned: options.blocks !== undefined,

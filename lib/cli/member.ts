@@ -1,0 +1,103 @@
+// What `serve`, `join` and `relay` share: a member that keeps its swarm, and shows how to invite others.
+import { randomBytes } from 'node:crypto';
+import { resolve } from 'node:path';
+import type { Command } from 'commander';
+import { SepalError } from '../errors.js';
+import type { NetworkOptions } from '../swarm/discovery/network.js';
+import type { MembershipOptions } from '../swarm/invitation/membership.js';
+import type { Logger } from '../swarm/log.js';
+import type { JoinFlags } from './flags.js';
+import { repeated } from './shared-flags.js';
+import { findSwarm, type Swarm, swarmOfKey } from './swarm.js';
+
+export interface MemberFlags extends JoinFlags {
+  share?: boolean;
+  listen?: string[];
+  announce?: string[];
+  open?: boolean;
+}
+
+type Role = MembershipOptions['role'];
+
+export const addMemberFlags = (command: Command): Command =>
+  command
+    .option('--share', 'start a private swarm that other machines can join, or go on with it, and show its token')
+    .option(
+      '--listen <address>',
+      'HOST:PORT or a multiaddr; can be repeated (default: 127.0.0.1:0, or with --share or a token, 0.0.0.0:31330)',
+      repeated,
+    )
+    .option('--announce <address>', 'where others reach this machine, behind port forwarding or a VPN', repeated);
+
+/** With `--share` and no token, the key is that of `--swarm-key`, or of the same command's last run, or a new one. */
+export async function findOwnSwarm(
+  flags: MemberFlags,
+  role: Role,
+  model: string | undefined,
+  logger: Logger,
+): Promise<Swarm> {
+  const swarm = await findSwarm(flags, logger);
+  if (swarm.key || !flags.share) return swarm;
+  const { keptMembers, sharedBefore, stateFolder } = await import('../swarm/invitation/index.js');
+  const { KEY_BYTES, readSwarmKey } = await import('../swarm/net/keys.js');
+  const given = { addresses: [], join: flags.join };
+  if (flags.swarmKey !== undefined) return swarmOfKey(await readSwarmKey(flags.swarmKey, logger), flags, given);
+  const kept = await keptMembers(stateFolder(flags.stateDir));
+  const before = sharedBefore(kept, role, model === undefined ? undefined : { name: model, path: resolve(model) });
+  if (!before && flags.join) {
+    const advice = "Give --join that swarm's token, or add its --swarm-key";
+    throw new SepalError(
+      'INVALID_ARGUMENT',
+      `--share makes a new key, which the swarm at that address lacks. ${advice}`,
+    );
+  }
+  return swarmOfKey(before ? Buffer.from(before.key, 'hex') : randomBytes(KEY_BYTES), flags, given);
+}
+
+/** Refuses bad addresses before anything slow happens, and before anything is kept. */
+export async function checkReach(flags: MemberFlags, { key, network }: Swarm): Promise<{ loopbackOnly: boolean }> {
+  const { planReach } = await import('../swarm/discovery/reach.js');
+  const { listen, announce, open } = flags;
+  if (!key) return planReach({ ...network, listen, announce, open }, true);
+  if (flags.petals) throw new SepalError('INVALID_ARGUMENT', '--petals allows no key, and so no --share and no token');
+  const { withPort } = await import('../swarm/invitation/index.js');
+  // Any port stands in for the one that is chosen later.
+  const planned = { listen: listen ?? ['0.0.0.0:0'], announce: announce?.map((text) => withPort(text, 1)) };
+  return planReach({ ...network, ...planned }, true);
+}
+
+/** Runs `work` with the options of the member's network. Without a token or `--share`, nothing is kept. */
+export async function asMember(
+  flags: MemberFlags,
+  swarm: Swarm,
+  own: Pick<MembershipOptions, 'role' | 'model' | 'copy' | 'logger'>,
+  work: (network: NetworkOptions) => Promise<void>,
+): Promise<void> {
+  const { listen, announce, open, share = false } = flags;
+  const { key, addresses } = swarm;
+  if (!key) return work({ ...swarm.network, listen, announce, open });
+  const { Membership, stateFolder, swarmName } = await import('../swarm/invitation/index.js');
+  const state = stateFolder(flags.stateDir);
+  const membership = await Membership.open({ ...own, state, key, share, addresses, listen, announce });
+  try {
+    const { remembered, ...network } = membership.network;
+    await work({
+      ...swarm.network,
+      ...network,
+      join: [...(flags.join ?? []).filter((each) => swarm.network.join!.includes(each)), ...remembered],
+      identity: flags.identity ?? network.identity,
+      async onJoined(joined) {
+        await membership.follow(joined);
+        own.logger.info({}, `This is a member of swarm ${swarmName(key)}. \`sepal invite\` prints a token for it`);
+        // A log is read by more people than the swarm should let in.
+        if (share && process.stdout.isTTY) {
+          console.log(
+            `\nTo add a machine, run this on it. Whoever has this line is a member.\n\nsepal join ${membership.token}\n`,
+          );
+        }
+      },
+    });
+  } finally {
+    await membership.close();
+  }
+}
