@@ -3,7 +3,7 @@ import { type Command, InvalidArgumentError, Option } from 'commander';
 import { type DeviceChoice, DEVICES } from '../model/options.js';
 import { DEFAULT_WEIGHTS, type WeightType } from '../model/types.js';
 import type { BlockRange } from '../swarm/wire/uids.js';
-import { repeated, weightsOption } from './shared-flags.js';
+import { repeatedWrapped, weightsOption } from './shared-flags.js';
 import { refuseStrayToken } from './token-arguments.js';
 
 export const wholeNumber =
@@ -67,7 +67,7 @@ export const addPeerFlags = (command: Command, level: LogLevel): Command =>
     .option(
       '--join <token>',
       "a token, a file that holds one, or a member's HOST:PORT or multiaddr; can be repeated",
-      repeated,
+      repeatedWrapped,
     )
     .option('--lan', 'find members on the local network, by mDNS')
     .option('--swarm-key <file>', 'the key of a private swarm, from `sepal keygen`')

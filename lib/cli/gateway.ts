@@ -19,7 +19,7 @@ import {
   wantsDrafts,
   wholeNumber,
 } from './flags.js';
-import { repeated } from './shared-flags.js';
+import { repeated, repeatedLines } from './shared-flags.js';
 import { openClient } from './model.js';
 import { untilStopped } from './terminal.js';
 
@@ -62,7 +62,7 @@ export const addGatewayFlags = (command: Command): Command =>
       '--host <address>',
       'of the HTTP server; 0.0.0.0 serves other machines, and needs a key (default: 127.0.0.1)',
     )
-    .option('--api-key <key>', 'ask for this key; can be repeated (default: SEPAL_API_KEY)', repeated)
+    .option('--api-key <key>', 'ask for this key; can be repeated (default: SEPAL_API_KEY)', repeatedLines)
     .option('--tls-cert <file>', 'serve HTTPS with this certificate, in PEM')
     .option('--tls-key <file>', "the certificate's private key, in PEM")
     .option('--allow-origin <origin>', "let this origin's pages call it, or '*'; can be repeated", repeated)
@@ -109,10 +109,9 @@ async function readTls({ tlsCert, tlsKey }: GatewayFlags): Promise<ServerOptions
 export async function serverOptions(flags: GatewayFlags): Promise<ServerOptions> {
   const { Access } = await import('../gateway/access.js');
   const { checkExposure } = await import('../gateway/exposure.js');
-  const { host, port, open, allowOrigin: allowOrigins, allowHost: allowHosts } = flags;
-  const { SEPAL_API_KEY: key } = process.env;
-  if (!flags.apiKey && key?.trim() === '') throw new SepalError('INVALID_ARGUMENT', 'SEPAL_API_KEY is set, but empty');
-  const apiKeys = flags.apiKey ?? (key === undefined ? [] : [key]);
+  const { host, port, open, apiKey: apiKeys = [], allowOrigin: allowOrigins, allowHost: allowHosts } = flags;
+  if (apiKeys.length === 0 && process.env.SEPAL_API_KEY !== undefined)
+    throw new SepalError('INVALID_ARGUMENT', 'SEPAL_API_KEY is set, but empty');
   const options = { host, port, open, apiKeys, allowOrigins, allowHosts, tls: await readTls(flags) };
   void new Access(options);
   await checkExposure(options);

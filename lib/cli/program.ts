@@ -4,6 +4,7 @@ import { SepalError } from '../errors.js';
 import { PACKAGE } from '../package-name.js';
 import { VERSION } from '../version.js';
 import { printable } from './printable.js';
+import { applyVariables, VARIABLES_HELP } from './variables.js';
 
 const BAD_USAGE = 2;
 
@@ -20,11 +21,14 @@ export async function runProgram(
   commands: ((program: Command) => void)[],
   { args = process.argv.slice(2), redact = String }: ProgramOptions = {},
 ): Promise<void> {
+  let variables: string[] = [];
   const program = new Command(PACKAGE)
     .description(description)
     .version(VERSION)
     .showHelpAfterError('(--help lists the options)')
     .configureOutput({ outputError: (text, write) => write(redact(text)) })
+    .addHelpText('afterAll', VARIABLES_HELP)
+    .hook('preAction', (_, command) => void (variables = applyVariables(command, process.env)))
     .exitOverride();
 
   // A reader that has gone is no reason to stop a node, or to print a stack.
@@ -38,6 +42,9 @@ export async function runProgram(
     if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : BAD_USAGE;
     else if (error instanceof SepalError) {
       console.error(`error: ${printable(redact(error.message))}`);
+      // The message names a flag, which the user may not know to have been set.
+      if (error.code === 'INVALID_ARGUMENT' && variables.length > 0)
+        console.error(`(flags came from ${variables.join(', ')})`);
       process.exitCode = error.code === 'INVALID_ARGUMENT' ? BAD_USAGE : 1;
     } else throw error;
   }

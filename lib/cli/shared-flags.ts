@@ -2,7 +2,26 @@
 import { InvalidArgumentError, Option } from 'commander';
 import { WEIGHT_TYPES, type WeightType } from '../weight-types.js';
 
-export const repeated = (value: string, before: string[] = []): string[] => [...before, value];
+const separators = new WeakMap<object, RegExp>();
+
+/** Marks the parser of a flag that can be repeated, with what stands between its values in a variable. */
+export function repeatable<Parser extends object>(separator: RegExp, parser: Parser): Parser {
+  separators.set(parser, separator);
+  return parser;
+}
+
+export const separatorOf = (parser: object): RegExp | undefined => separators.get(parser);
+
+const listOf = (separator: RegExp): ((value: string, before?: string[]) => string[]) =>
+  repeatable(separator, (value: string, before: string[] = []) => [...before, value]);
+
+export const repeated = listOf(/[,\n]/);
+
+/** For values that can have a comma in them. */
+export const repeatedLines = listOf(/\n/);
+
+/** For a token, which may have been wrapped. */
+export const repeatedWrapped = listOf(/,/);
 
 function weightType(text: string): WeightType {
   const type = WEIGHT_TYPES.find((each) => each === text.toLowerCase());

@@ -7,7 +7,7 @@ import type { Progress, SoakOptions, SoakReport } from '../soak/index.js';
 import { EXIT_CODES } from '../soak/report/types.js';
 import { HAS_SWARM, type ScenarioName, SCENARIOS } from '../soak/load/scenarios/names.js';
 import { bytesText, timeText, whole } from '../soak/report/text.js';
-import { repeated, weightsOption } from './shared-flags.js';
+import { repeatable, repeatedLines, weightsOption } from './shared-flags.js';
 
 interface Flags extends SoakOptions {
   scenario?: ScenarioName[];
@@ -167,9 +167,13 @@ export function addSoak(program: Command): void {
     .usage('[options] [-- command...]')
     .argument('[command...]', 'what starts your server, such as `node server.js` or `npm start`')
     .optionsGroup('Load for a server:')
-    .option('--url <url>', "URL, 'METHOD URL' or 'METHOD URL BODY'; may be repeated; {id} is new each time", repeated)
+    .option(
+      '--url <url>',
+      "URL, 'METHOD URL' or 'METHOD URL BODY'; may be repeated; {id} is new each time",
+      repeatedLines,
+    )
     .option('--method <name>', 'for URLs that name none (default: GET, or POST with --body)')
-    .option('--header <header>', "'Name: value', for every request; may be repeated", header)
+    .option('--header <header>', "'Name: value', for every request; may be repeated", repeatable(/\n/, header))
     .option('--body <text>', 'for requests that have none; @FILE reads it from a file', body)
     .option('--ok-status <n>', 'a status from 400 up that is no failure; may be repeated', statuses)
     .option('--disconnects <share>', 'of requests that leave before their answer (default: 5%)', share)

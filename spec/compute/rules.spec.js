@@ -10,7 +10,7 @@ import { firstDeadline } from '#lib/compute/rules/deadlines.js';
 import { TaskQueue } from '#lib/compute/rules/queue.js';
 
 const limitsOf = (options) => processorLimits({ module: 'unused', ...options });
-const FIRST_SEED = Number(process.env.SEPAL_SEED ?? 1);
+const FIRST_SEED = Number(process.env.SEPAL_SPEC_SEED ?? 1);
 
 function picker(seed) {
   let state = seed;
@@ -98,7 +98,7 @@ describe("a processor's queue", () => {
         wait: () => (world.nowMs += pick([1, 5, 60])),
         run() {
           const [wanted, batch] = [expected(), world.next()];
-          assert.deepEqual(batch, wanted.length > 0 ? wanted : Infinity, `SEPAL_SEED=${seed}`);
+          assert.deepEqual(batch, wanted.length > 0 ? wanted : Infinity, `SEPAL_SPEC_SEED=${seed}`);
           for (const task of wanted) {
             waiting.delete(task);
             task.session.runningTasks++;
@@ -377,7 +377,11 @@ describe('the budget', () => {
             grant(processor) {
               for (const older of waiting) {
                 if (older === reservation) break;
-                assert.notEqual(older.session.processor ?? processor, processor, `SEPAL_SEED=${seed}: out of turn`);
+                assert.notEqual(
+                  older.session.processor ?? processor,
+                  processor,
+                  `SEPAL_SPEC_SEED=${seed}: out of turn`,
+                );
               }
               assert.ok(waiting.delete(reservation));
               assert.equal((session.processor ??= processor), processor);

@@ -134,7 +134,7 @@ function watchSuite(suite) {
   suite.suites.forEach(watchSuite);
 }
 
-export const mochaGlobalSetup = () => console.log(`Random choices follow SEPAL_SEED=${SEED}`);
+export const mochaGlobalSetup = () => console.log(`Random choices follow SEPAL_SPEC_SEED=${SEED}`);
 
 export const mochaHooks = {
   beforeAll() {

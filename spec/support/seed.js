@@ -1,8 +1,9 @@
-// Every random choice of a run follows from one seed, which is printed. SEPAL_SEED gives another.
+// Every random choice of a run follows from one seed, which is printed. SEPAL_SPEC_SEED gives another.
 import fc from 'fast-check';
 
-export const SEED = Number(process.env.SEPAL_SEED ?? 1);
-if (!Number.isSafeInteger(SEED)) throw new Error(`SEPAL_SEED must be an integer, not ${process.env.SEPAL_SEED}`);
+export const SEED = Number(process.env.SEPAL_SPEC_SEED ?? 1);
+if (!Number.isSafeInteger(SEED))
+  throw new Error(`SEPAL_SPEC_SEED must be an integer, not ${process.env.SEPAL_SPEC_SEED}`);
 
 /** Mulberry32. */
 export function seeded(seed) {

@@ -39,8 +39,8 @@ function parseAll(texts: readonly string[] = [], use: 'join' | 'listen' | 'annou
 function keyAdvice({ petals }: ReachOptions, flags: string): string {
   const risk = 'let anyone who can reach this node join, read prompts and falsify answers';
   if (petals) return `With --petals there can be no key. Stay on loopback, or to ${risk}, add --open${flags}.`;
-  const safe = `Run "sepal keygen swarm.key" once, copy that file to each machine, and add --swarm-key swarm.key${flags}`;
-  return `${safe}. Or, to ${risk}, give --open in place of the key.`;
+  const safe = 'Start the first node with --share, and run the "sepal join TOKEN" that it shows on each other machine';
+  return `${safe}. Or add --swarm-key FILE${flags}. To ${risk}, give --open in place of the key.`;
 }
 
 export function planReach(options: ReachOptions, serves: boolean): Reach {

@@ -5,7 +5,7 @@ import { SwarmNode } from 'sepal/swarm';
 import { sepal } from '../../cli/support.js';
 import { Swarm } from '../support.js';
 
-const SAFE_NODE = /sepal keygen swarm\.key.*--swarm-key swarm\.key.*--open/;
+const SAFE_NODE = /--share.*sepal join TOKEN.*--swarm-key FILE.*--open/;
 const SAFE_HTTP = /--api-key.*--open/;
 
 describe('listening beyond loopback without a key', () => {

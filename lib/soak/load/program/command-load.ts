@@ -68,7 +68,11 @@ export class CommandLoad implements Load {
 
   #start(): void {
     const { load, onOutput } = this.#settings;
-    const order = { command: load!, env: { ...process.env, SEPAL_LOAD: randomUUID() }, marker: 'SEPAL_LOAD' };
+    const order = {
+      command: load!,
+      env: { ...process.env, SEPAL_LOAD_MARKER: randomUUID() },
+      marker: 'SEPAL_LOAD_MARKER',
+    };
     const command = (this.#command = new Command(order, this.counting ? onOutput : undefined));
     void command.ended.then(({ code, text }) => {
       if (command.wasStopped) return;
