@@ -14,10 +14,16 @@ export const addSwarmFlag = (command: Command): Command =>
   command.option('--swarm <name>', 'which swarm, by its name or its model, if this machine is in several');
 
 /** This machine's members of the swarm that the flags name, the running ones first. */
-export async function keptSwarm({ stateDir, swarm }: KeptFlags, advice: string): Promise<KeptMember[]> {
+export async function keptSwarm(
+  { stateDir, swarm }: KeptFlags,
+  advice: string,
+  prefersRunning = false,
+): Promise<KeptMember[]> {
   const { chooseSwarm, keptMembers, stateFolder } = await import('../swarm/invitation/index.js');
   const state = stateFolder(stateDir);
-  const members = chooseSwarm(await keptMembers(state), swarm, `No swarm is kept in ${state}. ${advice}`);
+  const kept = await keptMembers(state);
+  const running = prefersRunning && swarm === undefined ? kept.filter(({ isRunning }) => isRunning) : [];
+  const members = chooseSwarm(running.length > 0 ? running : kept, swarm, `No swarm is kept in ${state}. ${advice}`);
   return members.sort((a, b) => Number(b.isRunning) - Number(a.isRunning));
 }
 
@@ -27,7 +33,7 @@ export function addInvite(program: Command): void {
   const command = program.command('invite').description('print a token for the swarm that this machine is in');
   addSwarmFlag(addStateFlag(command)).action(async (flags: KeptFlags) => {
     const { encodeToken, invitationOf } = await import('../swarm/invitation/index.js');
-    const members = await keptSwarm(flags, `Start one with \`sepal serve MODEL --share\`. ${ELSEWHERE}`);
+    const members = await keptSwarm(flags, `Start one with \`sepal serve MODEL --share\`. ${ELSEWHERE}`, true);
     console.log(encodeToken(invitationOf(members)));
   });
 }

@@ -35,5 +35,5 @@ export async function openClient(
   const logger = await createLogger(flags.logLevel);
   const swarm = await findSwarm(flags, logger);
   const choice = await chooseModel(given, flags, swarm, 'give its path as MODEL');
-  return { name: choice.name, options: { ...swarm.network, ...(await openModel(choice, flags, logger, signal)) } };
+  return { name: choice.label, options: { ...swarm.network, ...(await openModel(choice, flags, logger, signal)) } };
 }

@@ -160,7 +160,7 @@ async function serve(
 }
 
 async function runNode(
-  { name, revision }: ModelChoice,
+  { label, revision }: ModelChoice,
   flags: ServeFlags,
   opened: OpenModel,
   network: NetworkOptions,
@@ -198,7 +198,7 @@ async function runNode(
       // The gateway is a peer of its own, so --identity and --threads are only the node's.
       const { lan, swarmKey, petals, dhtPrefix } = network;
       const joining = { ...opened, lan, swarmKey, petals, dhtPrefix, join: members, threads: undefined };
-      front = await startGateway(name, flags, server, joining, node);
+      front = await startGateway(label, flags, server, joining, node);
     }
     if (front) console.log(`listening ${front.url}`);
     if (!signal.aborted) await once(signal, 'abort');

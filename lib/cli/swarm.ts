@@ -39,7 +39,7 @@ export async function swarmOfKey(
 }
 
 export async function findSwarm(flags: JoinFlags, logger: Logger): Promise<Swarm> {
-  const { invitation, join } = await readJoin(flags.join);
+  const { invitation, join } = await readJoin(flags.join, logger);
   if (!invitation) return { addresses: [], kept: [], network: networkOf(flags) };
   const { readSwarmKey } = await import('../swarm/net/keys.js');
   if (
@@ -67,9 +67,14 @@ async function askForModel({ network, kept }: Swarm): Promise<SharedModel | unde
 export interface ModelChoice extends Pick<ModelFlags, 'revision'> {
   /** To open. */
   readonly name: string;
+  /** To show, as in /v1/models. */
+  readonly label: string;
   /** What the swarm is known to run. */
   readonly known: SharedModel | undefined;
 }
+
+/** A folder may have a quantisation after it. */
+const isOnDisk = (name: string): boolean => existsSync(name) || existsSync(name.replace(/:[\w.-]+$/, ''));
 
 /** `given` is MODEL, and `howToGive` says where this command takes it. */
 export async function chooseModel(
@@ -79,10 +84,15 @@ export async function chooseModel(
   howToGive: string,
 ): Promise<ModelChoice> {
   const refuse = (why: string): SepalError => new SepalError('INVALID_ARGUMENT', why);
+  /** A folder of the same name as a model on the hub is opened in its place, and has no commit. */
+  const byName = (name: string, known: SharedModel | undefined): ModelChoice => ({
+    name,
+    revision: revision ?? (known?.name === name && !isOnDisk(name) ? known.commit : undefined),
+    label: name,
+    known,
+  });
   if (given !== undefined) {
-    const known = swarm.model ?? swarm.kept.find(({ model }) => model?.name === given)?.model;
-    const isPinned = known?.name === given && !existsSync(given);
-    return { name: given, revision: revision ?? (isPinned ? known.commit : undefined), known };
+    return byName(given, swarm.model ?? swarm.kept.find(({ model }) => model?.name === given)?.model);
   }
   if (!swarm.key) throw refuse('Give MODEL, or --join with a token, which names the model');
   const known = swarm.model ?? (await askForModel(swarm));
@@ -94,11 +104,11 @@ export async function chooseModel(
   }
   const { copy } =
     swarm.kept.find(
-      ({ model, copy }) => copy && model?.name === known.name && model.commit === known.commit && existsSync(copy),
+      ({ model, copy }) => copy && model?.name === known.name && model.commit === known.commit && isOnDisk(copy),
     ) ?? {};
-  if (copy && revision === undefined) return { name: copy, known };
+  if (copy && revision === undefined) return { name: copy, label: known.name, known };
   const { isFetchable } = await import('../swarm/invitation/index.js');
-  if (isFetchable(known)) return { name: known.name, revision: revision ?? known.commit, known };
+  if (isFetchable(known)) return byName(known.name, known);
   throw refuse(
     `This swarm runs ${known.name} from its members' disks, so it cannot be downloaded. Copy it to this machine, and ${howToGive}`,
   );

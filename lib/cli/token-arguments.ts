@@ -1,32 +1,37 @@
 // Tokens among a command's arguments, as a shell hands them over after a paste.
 import type { Command } from 'commander';
 import { findToken, isTokenPiece } from '../swarm/invitation/spelling.js';
+import { isAddress } from './join-values.js';
 
-/** The line that `serve` shows, perhaps with a prompt, quotes or backticks before it. */
-const PASTED_WORDS = /^\W*(npx|sepal|join)?$/;
-/** A token of 300 characters, wrapped in a narrow window. */
+/** The most lines that a token is looked for in. */
 const MAX_PIECES = 32;
+/** The words of the line that `serve` shows, perhaps with a prompt, quotes or backticks before them. */
+const PASTED_WORD = /^[$>#%`'"]*(npx|sepal|join)?$/;
 
-/** Makes one argument of a token that the shell has split, and drops a second `sepal join` before it. */
+/** The token that starts in the first of `words`, and how many of them it takes. */
+function tokenAt(words: readonly string[]): { token: string; count: number } | undefined {
+  let found = findToken(words[0]!);
+  let count = 1;
+  while (found?.missing !== 0 && count < words.length && isTokenPiece(words[count]!)) {
+    found = findToken(words.slice(0, ++count).join(' '));
+  }
+  const startsLater = findToken(words.slice(1, count).join(' '));
+  return found && !startsLater ? { token: found.word, count } : undefined;
+}
+
+/** Makes one word of a token that was wrapped or split, and drops a second `sepal join` before it. */
 export function gatherToken(args: readonly string[]): string[] {
-  const end = args.includes('--') ? args.indexOf('--') : args.length;
-  for (let first = 1; first < end; first++) {
-    let count = 1;
-    const find = (pieces: number): ReturnType<typeof findToken> =>
-      findToken(args.slice(first, first + pieces).join(' '));
-    while (
-      count < MAX_PIECES &&
-      first + count < end &&
-      isTokenPiece(args[first + count]!) &&
-      find(count)?.missing !== 0
-    )
-      count++;
-    const found = find(count);
-    if (!found || found.index >= args[first]!.length) continue;
+  // The soak takes no token. One among its arguments is part of a command that it runs.
+  if (args[0] === 'soak') return [...args];
+  for (let first = 1; first < args.length; first++) {
+    const found = isAddress(args[first]!) ? undefined : tokenAt(args.slice(first, first + MAX_PIECES));
+    if (!found) continue;
+    const [flag = ''] = /^--[\w-]+=/.exec(args[first]!) ?? [];
+    const isPasted = (word: string): boolean => !flag && PASTED_WORD.test(word);
     let start = first;
-    while (start > 1 && PASTED_WORDS.test(args[start - 1]!) && args[start - 1] !== '--join') start--;
-    const rest = args.slice(first + count).filter((word) => !/^[`'"]+$/.test(word));
-    return [...args.slice(0, start), args.slice(first, first + count).join(' '), ...rest];
+    while (start > 1 && isPasted(args[start - 1]!)) start--;
+    const rest = args.slice(first + found.count);
+    return [...args.slice(0, start), flag + found.token, ...(/^[`'"]+$/.test(rest[0] ?? '') ? rest.slice(1) : rest)];
   }
   return [...args];
 }

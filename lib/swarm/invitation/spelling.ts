@@ -7,12 +7,14 @@ import { SepalError } from '../../errors.js';
 const VERSION = 1;
 const ALPHABET = 'abcdefghijklmnopqrstuvwxyz234567';
 const LENGTH_DIGITS = 3;
-/** No token is nearly as long as 1,024 × 8 characters, so the length starts with a low digit. */
-const START = /(?<![a-z\d])sepal(\d)(?=[a-h][a-z2-7]{2})/i;
 /** What wrapping adds: white space, invisible characters, hyphens, a reply's ">" and a shell's "\". */
 const BREAKS = /[\s\p{Cf}\p{Pd}>|│\\]/gu;
-/** Shorter words could be a host, a file or a model, such as sepal1abc. */
-const MIN_CHARACTERS = 24;
+/** The length starts with "a" or "b", since no token has 2,048 characters. */
+const START = /sepal(\d)([ab][a-z2-7]{2})/;
+/** A token has a word this long, even in a narrow window. A sentence such as "is sepal 1 better…" has none. */
+const LONG_WORD = /[a-z\d]{18}/i;
+/** A shorter one could be a host, a file or a model. */
+const MIN_DIGITS = 24;
 
 const bitsOf = (values: Iterable<number>, width: number): string =>
   Array.from(values, (value) => value.toString(2).padStart(width, '0')).join('');
@@ -32,29 +34,28 @@ export function spell(bytes: Uint8Array): string {
 }
 
 interface Found {
-  /** Where it starts in the text. */
-  readonly index: number;
   readonly version: number;
   /** Those after the length, up to as many as it names. */
   readonly digits: string;
   readonly missing: number;
+  /** The token alone, as one word. */
+  readonly word: string;
 }
 
 export function findToken(text: string): Found | undefined {
-  const start = START.exec(text);
-  if (!start) return undefined;
-  const rest = text.slice(start.index + start[0].length).replace(BREAKS, '');
-  // With 0, 1, 8 and 9, which only a typing error brings, so that it is not taken for a cut.
-  const [run] = /^[a-z\d]*/.exec(rest.toLowerCase())!;
-  if (run.length < MIN_CHARACTERS) return undefined;
-  const length = parseInt(fromDigits(run.slice(0, LENGTH_DIGITS)), 2);
-  const digits = run.slice(LENGTH_DIGITS, LENGTH_DIGITS + length);
-  return { index: start.index, version: Number(start[1]), digits, missing: length - digits.length };
+  const joined = text.replace(BREAKS, '').toLowerCase();
+  const start = START.exec(joined);
+  if (!start || !LONG_WORD.test(text)) return undefined;
+  const length = parseInt(fromDigits(start[2]!), 2);
+  // With 0, 1, 8 and 9, which only a typing error brings, so that one is not taken for a cut.
+  const digits = /^[a-z\d]*/.exec(joined.slice(start.index + start[0].length))![0].slice(0, length);
+  if (digits.length < MIN_DIGITS) return undefined;
+  return { version: Number(start[1]), digits, missing: length - digits.length, word: start[0] + digits };
 }
 
 /** Whether a word could be a line of a wrapped token, or the mark before one. A flag is not. */
 export const isTokenPiece = (word: string): boolean =>
-  !word.startsWith('-') && /^[a-z2-7]*[`'".]*$/i.test(word.replace(BREAKS, ''));
+  !word.startsWith('-') && /^[a-z\d]*[`'".]*$/i.test(word.replace(BREAKS, ''));
 
 const refuse = (why: string): SepalError => new SepalError('INVALID_ARGUMENT', why);
 
