@@ -14,6 +14,19 @@ const block = count.max(4096);
 const text = z.string().regex(/^\P{Cc}{1,512}$/u);
 const range = z.object({ start: block, end: block }).refine(({ start, end }) => start < end, 'start must be below end');
 
+/** Eight characters tell a swarm's members apart, and keep an announcement short. */
+export const shortId = (peerId: string): string => peerId.slice(-8);
+
+export const MAX_LINKS = 1_024;
+
+const roundTrips = z
+  .record(z.string().regex(/^\w{8}$/), z.number().nonnegative())
+  .refine((each) => Object.keys(each).length <= MAX_LINKS, 'too many links');
+const links = z.object({ direct: roundTrips, relayed: roundTrips });
+
+/** The round trip in ms to each member that a member is connected to, by `shortId`. */
+export type Links = z.infer<typeof links>;
+
 const schema = z.object({
   model: text,
   /** Peers serve together only if this agrees. It ignores the model's name and `--weights`, but not a GGUF's quantisation. */
@@ -44,7 +57,11 @@ const schema = z.object({
   kvBytes: count,
   /** A recurrent model's state for one session in one block, on top of its tokens. */
   stateBytes: count.optional(),
+  /** A node that has these relays to its direct ones. On loopback it has none. */
+  links: links.optional(),
 });
+
+const relaySchema = schema.pick({ links: true });
 
 /** What a node says of itself, in its reply to `rpc_info`. */
 export type Announcement = z.infer<typeof schema>;
@@ -52,8 +69,10 @@ export type Announcement = z.infer<typeof schema>;
 /** A node as another peer knows it. */
 export interface Member extends Announcement {
   readonly peerId: string;
-  /** Where that peer reached it. It ends in the peer ID. */
+  /** Where that peer reached it, or else where it says that it is. It ends in the peer ID. */
   readonly address: string;
+  /** The member that relays that peer's connection to it. */
+  readonly via?: string;
   readonly roundTripMs: number;
   /** A Python server. Its cache is counted in tokens, with `kvBytes` at 1, and only in the blocks used. */
   readonly python?: boolean;
@@ -64,6 +83,28 @@ export const toExtras = (announcement: Announcement): Info['extras'] => ({
   sepal_node: announcement,
 });
 
+/** What a member without a model says of itself. */
+export const toRelayExtras = (own: Links | undefined): Info['extras'] => ({
+  sepal_protocol: PROTOCOL_VERSION,
+  sepal_relay: own ? { links: own } : {},
+});
+
+/** A relay has no announcement. */
+export function readMember(info: Info, address: string): { announcement?: Announcement; links: Links | undefined } {
+  const { sepal_protocol: version, sepal_relay: relay } = info.extras ?? {};
+  if (relay !== undefined && version === PROTOCOL_VERSION) {
+    return { links: parse(relaySchema, relay, address).links };
+  }
+  const announcement = readAnnouncement(info, address);
+  return { announcement, links: announcement.links };
+}
+
+function parse<T>(type: z.ZodType<T>, value: unknown, address: string): T {
+  const { data, error } = type.safeParse(value);
+  if (error) throw badMessage(`${address} sent a bad announcement: ${z.prettifyError(error)}`);
+  return data;
+}
+
 export function readAnnouncement({ extras = {} }: Info, address: string): Announcement {
   const version = extras.sepal_protocol;
   if (version !== PROTOCOL_VERSION) {
@@ -73,9 +114,7 @@ export function readAnnouncement({ extras = {} }: Info, address: string): Announ
         : `${address} is not a Sepal node. If it is one of Petals' servers, add --petals.`;
     throw new SepalError('VERSION_MISMATCH', message);
   }
-  const { data, error } = schema.safeParse(extras.sepal_node);
-  if (error) throw badMessage(`${address} sent a bad announcement: ${z.prettifyError(error)}`);
-  return data;
+  return parse(schema, extras.sepal_node, address);
 }
 
 /** What a peer knows of its own model. */

@@ -3,7 +3,7 @@ import { noop, settlesWithin } from '../../async.js';
 import { messageOf, SepalError, toSepalError } from '../../errors.js';
 import { parseAddress } from '../net/addresses.js';
 import { type Frames, FrameStream, type FrameStreamOptions } from '../net/frame-stream.js';
-import { type Host, openStream } from '../net/host.js';
+import { connect, type Host, openStream } from '../net/host.js';
 import type { Span } from '../rules/routing.js';
 import { NO_BYTES } from '../wire/protobuf.js';
 
@@ -73,7 +73,7 @@ export class Hop {
       this.#frames = await Promise.resolve(transport.openLocally?.(this.#span));
       if (!this.#frames) {
         const address = parseAddress(member.address, 'join');
-        const connection = await transport.host.dial(address, { signal }).catch((cause: unknown) => {
+        const connection = await connect(transport.host, address, signal).catch(({ cause }: Error) => {
           throw new SepalError('PEER_UNREACHABLE', `Cannot reach it: ${messageOf(cause)}`, { cause });
         });
         // Before the stream is opened, because a frozen node would leave that hanging.

@@ -9,6 +9,17 @@ export interface UnusableNode {
   readonly last?: Member | undefined;
 }
 
+/** A node or a relay, for those who would reach it later or tell others of it. */
+export interface KnownPeer {
+  readonly peerId: string;
+  /** Each ends in the peer ID. The likeliest comes first. */
+  readonly addresses: readonly string[];
+  /** It has no model. */
+  readonly isRelay: boolean;
+  /** This peer's connection to it shows that it is at the first address. Otherwise it may be behind a router. */
+  readonly dialable: boolean;
+}
+
 /** How placement and routing learn who serves what. */
 export interface Directory {
   /** The other nodes of this model whose announcements have not expired. */

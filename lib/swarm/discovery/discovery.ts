@@ -3,14 +3,15 @@ import type { IdentifyResult, PeerId, PeerInfo } from '@libp2p/interface';
 import { peerIdFromString } from '@libp2p/peer-id';
 import type { Multiaddr } from '@multiformats/multiaddr';
 import { noop, settlesWithin } from '../../async.js';
-import type { SepalError } from '../../errors.js';
+import { SepalError } from '../../errors.js';
 import { isLoopback } from '../net/addresses.js';
-import type { Member } from '../announcement.js';
-import type { UnusableNode, Directory } from './directory.js';
+import type { Links, Member } from '../announcement.js';
+import type { Link } from '../wire/report.js';
+import type { Directory, KnownPeer, UnusableNode } from './directory.js';
 import { KADEMLIA } from './kademlia.js';
 import { type Notice, NOTICE_TIMEOUT_MS, Notices } from './notices.js';
 import { type Addresses, isMismatch, type Outcome, Roster, type RosterOptions } from './roster.js';
-import { Seed } from './seed.js';
+import { type Seed, toSeeds } from './seed.js';
 import { coalesce } from './coalesce.js';
 import { Watchers } from './watchers.js';
 
@@ -21,10 +22,13 @@ const MAX_REFRESH_MS = 15_000;
 /** Notices bring news at once. This finds what they missed, such as the other side of a partition. */
 const LOOKUP_INTERVAL_MS = 60_000;
 
-interface DiscoveryOptions extends Pick<RosterOptions, 'host' | 'kademlia' | 'model' | 'logger' | 'onMismatch'> {
+interface DiscoveryOptions extends Pick<RosterOptions, 'host' | 'kademlia' | 'model' | 'logger' | 'usesRelays'> {
   readonly serves: boolean;
   readonly loopbackOnly: boolean;
   readonly join: readonly Multiaddr[];
+  readonly remembered: readonly Multiaddr[];
+  /** Once for each node, except those that were only remembered. */
+  readonly onMismatch: (reason: string) => void;
 }
 
 /** The directory of a Sepal swarm. It owns its timers and listeners, but not the host. */
@@ -34,6 +38,9 @@ export class Discovery implements Directory {
   readonly #roster: Roster;
   readonly #notices: Notices;
   readonly #seeds: Seed[];
+  readonly #remembered: Seed[];
+  /** The peer that each remembered seed last found. */
+  readonly #recalled = new Map<readonly Multiaddr[], string>();
   readonly #watchers: Watchers;
   #newMemberAt = -Infinity;
   #wake: NodeJS.Timeout | undefined;
@@ -45,11 +52,16 @@ export class Discovery implements Directory {
     setMaxListeners(0, shared.signal);
     this.#options = options;
     this.#watchers = new Watchers(options.logger);
-    this.#roster = new Roster({ ...shared, onChange: this.#onChange, onNewMember: this.#onNewMember });
+    const onMismatch = (reason: string, peerId: string): unknown =>
+      [...this.#recalled.values()].includes(peerId) || options.onMismatch(reason);
+    this.#roster = new Roster({ ...shared, onMismatch, onChange: this.#onChange, onNewMember: this.#onNewMember });
     this.#notices = new Notices(options.host, shared.signal);
-    this.#seeds = options.join.map(
-      (address) => new Seed(address, { ...shared, meet: this.#meet, explore: this.#explore }),
-    );
+    this.#seeds = toSeeds(options.join, { ...shared, meet: this.#meet, explore: this.#explore });
+    this.#remembered = toSeeds(options.remembered, {
+      ...shared,
+      meet: (peer, addresses) => (this.#recalled.set(addresses, peer.toString()), this.#meet(peer, addresses)),
+      explore: this.#explore,
+    });
   }
 
   async start(): Promise<void> {
@@ -67,6 +79,32 @@ export class Discovery implements Directory {
     return this.#roster.table.members(performance.now());
   }
 
+  /** Whether any node or relay answers. */
+  hasPeers(): boolean {
+    return this.links().length > 0;
+  }
+
+  isPeer(peer: PeerId): boolean {
+    return this.#roster.table.isMember(peer.toString(), performance.now());
+  }
+
+  peers(): KnownPeer[] {
+    return this.#roster.table.peers(performance.now());
+  }
+
+  links(): Link[] {
+    return this.#roster.table.links(performance.now());
+  }
+
+  announcedLinks(): Links {
+    return this.#roster.table.announcedLinks(performance.now());
+  }
+
+  /** Dials a peer that it knows of, through a relay if need be. It never rejects. */
+  async reach(peerId: string): Promise<void> {
+    await this.#roster.visit(peerId);
+  }
+
   unusableNodes(): UnusableNode[] {
     const reason =
       "It is on another machine, and a peer on loopback dials nothing else. Use this machine's network address";
@@ -77,9 +115,14 @@ export class Discovery implements Directory {
       .map((each) => (isOutside(each) ? { ...each, reason } : each));
   }
 
-  /** Why each address that the user gave has failed, where it has. */
+  /** Why each address that the user gave has failed, where it has. Remembered ones count only while nobody answers. */
   joinFailures(): SepalError[] {
-    return this.#seeds.flatMap(({ failure }) => failure ?? []);
+    const failuresOf = (seeds: Seed[]): SepalError[] => seeds.flatMap(({ failure }) => failure ?? []);
+    const remembered = failuresOf(this.hasPeers() ? [] : this.#remembered);
+    return [
+      ...failuresOf(this.#seeds),
+      ...remembered.map((cause) => new SepalError('PEER_UNREACHABLE', cause.message, { cause })),
+    ];
   }
 
   async refresh(): Promise<void> {
@@ -89,6 +132,8 @@ export class Discovery implements Directory {
     // One that was silent last time is tried as well, but one frozen machine must not slow every refresh.
     const start = (work: Promise<unknown>, silent: boolean): unknown => silent || awaited.push(work);
     for (const seed of this.#seeds) start(seed.join(), seed.silent);
+    awaited.push(this.#recall(this.#remembered.filter(({ silent }) => !silent)));
+    for (const seed of this.#remembered) void seed.join();
     for (const peerId of table.askable()) start(this.#roster.visit(peerId), table.get(peerId)!.silent);
     const done = Promise.all(awaited);
     const lastAt = performance.now() + MAX_REFRESH_MS;
@@ -102,7 +147,8 @@ export class Discovery implements Directory {
 
   /** Resolves when every address that the user gave has answered or failed, however long that takes. */
   async joined(): Promise<void> {
-    await Promise.all(this.#seeds.filter(({ failure }) => !failure).map((seed) => seed.join()));
+    const untried = (seeds: Seed[]): Seed[] => seeds.filter(({ failure }) => !failure);
+    await Promise.all([...untried(this.#seeds).map((seed) => seed.join()), this.#recall(untried(this.#remembered))]);
   }
 
   watch(callback: () => void): () => void {
@@ -142,14 +188,24 @@ export class Discovery implements Directory {
     host.removeEventListener('peer:disconnect', this.#onDisconnect);
     clearTimeout(this.#wake);
     clearInterval(this.#lookups);
-    for (const seed of this.#seeds) seed.close();
+    for (const seed of [...this.#seeds, ...this.#remembered]) seed.close();
     this.#watchers.clear();
+  }
+
+  /** Waits for these remembered seeds only until somebody has answered, and the swarm has been looked up from there. */
+  async #recall(seeds: Seed[]): Promise<void> {
+    if (seeds.length === 0 || this.hasPeers()) return;
+    const answered = async (seed: Seed): Promise<void> => {
+      await seed.join();
+      if (seed.failure) throw seed.failure;
+    };
+    await Promise.any([...seeds, ...this.#seeds.filter(({ silent }) => !silent)].map(answered)).catch(noop);
   }
 
   /** Resolves to the visits that it started. */
   readonly #lookUp = coalesce(async () => {
     const visits: Promise<boolean>[] = [];
-    const awaited = this.members()
+    const awaited = this.links()
       .map(({ peerId }) => peerId)
       .filter((peerId) => !this.#roster.table.get(peerId)!.silent);
     await this.#options.kademlia.lookUp(awaited, (peer: PeerInfo) => visits.push(this.offer(peer)), this.#stop.signal);
@@ -161,8 +217,8 @@ export class Discovery implements Directory {
     Promise.all((await this.#lookUp()).map(async (isNew) => (await isNew) && this.#explore()));
 
   /** A node is known to its seed before it looks up, so of two that join at once, at least one finds the other. */
-  readonly #meet = async (peer: PeerId, address: Multiaddr): Promise<Outcome> => {
-    this.#roster.hear(peer, [address]);
+  readonly #meet = async (peer: PeerId, addresses: Addresses): Promise<Outcome> => {
+    this.#roster.hear(peer, addresses);
     const failure = await this.#roster.visit(peer.toString());
     if (!failure && this.#options.serves) await this.#greet(peer);
     return failure;
@@ -207,7 +263,7 @@ export class Discovery implements Directory {
 
   readonly #onDisconnect = ({ detail: peer }: CustomEvent<PeerId>): void => {
     this.#roster.lose(peer);
-    for (const seed of this.#seeds) seed.lose(peer);
+    for (const seed of [...this.#seeds, ...this.#remembered]) seed.lose(peer);
   };
 
   readonly #onChange = (members: boolean): void => {

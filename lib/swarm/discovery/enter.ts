@@ -7,7 +7,9 @@ import type { Discovery } from './discovery.js';
 import type { ReachOptions } from './reach.js';
 import { isMismatch } from './roster.js';
 
-export type JoiningDirectory = Directory & Pick<Discovery, 'joined' | 'joinFailures'>;
+export type JoiningDirectory = Directory &
+  Pick<Discovery, 'joined' | 'joinFailures'> &
+  Partial<Pick<Discovery, 'hasPeers'>>;
 
 /** How long a start listens for mDNS answers. A node may well be the first, so it gives up sooner. */
 const LAN_WAIT_MS = { node: 1_000, client: 6_000 };
@@ -35,7 +37,8 @@ export async function enter(
   const mismatch = failures.find(isMismatch);
   if (mismatch) throw mismatch;
   const reasons = failures.map(({ message }) => message);
-  if (discovery.members().length > 0) return reasons.forEach((reason) => logger.warn({}, reason));
+  if (discovery.members().length > 0 || discovery.hasPeers?.())
+    return reasons.forEach((reason) => logger.warn({}, reason));
 
   if (lan) reasons.push(discovery.unusableNodes()[0]?.reason ?? 'No node answered on the local network');
   if (reasons.length === 0) return logger.info({}, 'No peers yet: this node starts a new swarm');

@@ -1,8 +1,9 @@
 import { randomBytes } from 'node:crypto';
-import type { PeerId, PeerInfo } from '@libp2p/interface';
+import type { NewStreamOptions, PeerId, PeerInfo } from '@libp2p/interface';
 import type { KadDHT, KadDHTComponents } from '@libp2p/kad-dht';
 import { noop, onAbort } from '../../async.js';
 import { LARGEST_MS } from '../../limits.js';
+import { connectionTo } from '../net/connections.js';
 import { prepareForLibp2p } from '../net/host.js';
 import { MAX_PEERS } from './table.js';
 
@@ -29,6 +30,17 @@ export function withoutRecords(dht: KadDHT): PeerFinder {
   return finder;
 }
 
+/** The roster dials, in ways that libp2p does not know. A dial by the DHT would only make a second connection. */
+function withoutDials(components: KadDHTComponents): KadDHTComponents {
+  const manager = components.connectionManager;
+  const connectionManager = {
+    isDialable: manager.isDialable.bind(manager),
+    openStream: (peer: PeerId, protocol: string, options: NewStreamOptions) =>
+      connectionTo(manager, peer)?.newStream(protocol, options) ?? Promise.reject(new Error('It is not connected')),
+  };
+  return { __proto__: components, connectionManager } as never;
+}
+
 /** The DHT, which stores nothing and only finds peers. The host that is given `service` starts and stops it. */
 export class Kademlia {
   readonly service: (components: KadDHTComponents) => KadDHT;
@@ -48,7 +60,7 @@ export class Kademlia {
       // The directory decides when to look up.
       initialQuerySelfInterval: LARGEST_MS,
     });
-    this.service = (components) => (this.#dht = withoutRecords(create(components)));
+    this.service = (components) => (this.#dht = withoutRecords(create(withoutDials(components))));
   }
 
   static async load(serves: boolean): Promise<Kademlia> {

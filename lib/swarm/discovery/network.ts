@@ -2,13 +2,16 @@ import type { KadDHT, KadDHTComponents } from '@libp2p/kad-dht';
 import type { Multiaddr } from '@multiformats/multiaddr';
 import { noop } from '../../async.js';
 import { loopbackLast } from '../net/addresses.js';
-import type { Announcement, OwnModel } from '../announcement.js';
-import type { Directory } from './directory.js';
+import type { Announcement, Links, OwnModel } from '../announcement.js';
+import type { Link } from '../wire/report.js';
+import type { Directory, KnownPeer } from './directory.js';
 import { Discovery } from './discovery.js';
 import { enter, type JoiningDirectory } from './enter.js';
 import { Kademlia } from './kademlia.js';
 import { Lan } from './lan.js';
 import { joinCommand, planReach, type ReachOptions } from './reach.js';
+import { watchAddresses } from '../net/address-watch.js';
+import { RelayService } from '../net/relay-service.js';
 import { createHost, type Host } from '../net/host.js';
 import { loadIdentity, readSwarmKey } from '../net/keys.js';
 import { type Logger, SILENT } from '../log.js';
@@ -21,12 +24,25 @@ export interface NetworkOptions extends ReachOptions {
   readonly logger?: Logger | undefined;
   /** @internal Awaited after the first look for peers, before a node loads blocks. It says how to add a node. */
   readonly onJoined?: ((network: Network) => Promise<void>) | undefined;
+  /** @internal Relays, and uses relays, on loopback too. */
+  readonly relaysOnLoopback?: boolean | undefined;
 }
 
 /** The options of a peer that only dials. */
 export type JoinOptions = Omit<NetworkOptions, 'listen' | 'announce' | 'open'>;
 
-export const JOIN_OPTIONS = ['join', 'lan', 'swarmKey', 'identity', 'petals', 'dhtPrefix', 'logger', 'onJoined'];
+export const JOIN_OPTIONS = [
+  'join',
+  'lan',
+  'swarmKey',
+  'identity',
+  'petals',
+  'dhtPrefix',
+  'logger',
+  'onJoined',
+  'remembered',
+  'relaysOnLoopback',
+];
 
 export interface Role {
   /** A node listens, and is a DHT server. Anything else only dials. */
@@ -36,7 +52,7 @@ export interface Role {
   /** A node's, as it stands now. */
   readonly announcement?: (() => Announcement) | undefined;
   /** Called once the host has started, before anything is dialled. A node registers `rpc_info` here. */
-  readonly serve?: ((host: Host) => Promise<void>) | undefined;
+  readonly serve?: ((host: Host, network: Network) => Promise<void>) | undefined;
 }
 
 /** Another network's way of finding peers, on the same host as Sepal's own. */
@@ -58,6 +74,16 @@ export interface Network {
   readonly directory: Directory;
   /** Where peers can dial it, loopback last. Each ends in the peer ID. */
   addresses(): string[];
+  /** The nodes and relays that answer. Those that a newcomer is likeliest to reach come first. */
+  peers(): KnownPeer[];
+  /** Calls back when `peers` has changed. Returns the function that stops. */
+  watchPeers(callback: () => void): () => void;
+  /** Its connections to those. */
+  links(): Link[];
+  /** For its reply to `rpc_info`, if it relays. */
+  readonly announcedLinks: () => Links | undefined;
+  /** Where relays are used: connects to a known member in whatever way it can. It never rejects. */
+  readonly reach: ((peerId: string) => Promise<void>) | undefined;
   /** It dials nothing but loopback. */
   readonly loopbackOnly: boolean;
   /** Has every connected peer fetch our announcement again, and waits a short while for that. It never rejects. */
@@ -71,14 +97,16 @@ export interface Network {
 export async function startNetwork(options: NetworkOptions, role: Role, loadOverlay?: LoadOverlay): Promise<Network> {
   const { serves, model, serve } = role;
   const { logger = SILENT } = options;
-  const { join, ...reach } = planReach(options, serves);
+  const { join, remembered, ...reach } = planReach(options, serves);
+  // A relay could bring a stranger to a peer that keeps to loopback, and Petals' swarms are public.
+  const usesRelays = options.relaysOnLoopback ?? (!reach.loopbackOnly && !options.petals);
   const overlay = await loadOverlay?.(options, role);
   const swarmKey = options.swarmKey === undefined ? undefined : await readSwarmKey(options.swarmKey, logger);
   const privateKey = options.identity === undefined ? undefined : await loadIdentity(options.identity, logger);
   const kademlia = await Kademlia.load(serves);
   const lan = new Lan();
   const services = { dht: kademlia.service, lan: lan.service, ...(overlay && { overlay: overlay.service }) };
-  const host = await createHost({ ...reach, swarmKey, privateKey, services });
+  const host = await createHost({ ...reach, usesRelays, swarmKey, privateKey, services });
   // Held until the start has succeeded, so that a mismatch that ends it is not told twice.
   let mismatches: string[] | undefined = [];
   const onMismatch = (reason: string): unknown =>
@@ -91,10 +119,14 @@ export async function startNetwork(options: NetworkOptions, role: Role, loadOver
     logger,
     serves,
     join: overlay ? [] : join,
+    remembered,
+    usesRelays,
     onMismatch,
     loopbackOnly: reach.loopbackOnly,
   });
   const directory = overlay?.attach(host, discovery, join) ?? discovery;
+  const relay = serves && usesRelays ? new RelayService(host, (peer) => discovery.isPeer(peer)) : undefined;
+  const unwatchAddresses = reach.loopbackOnly ? noop : watchAddresses(host, () => void discovery.announceChange());
 
   let closed: Promise<void> | undefined;
   const network: Network = {
@@ -102,10 +134,20 @@ export async function startNetwork(options: NetworkOptions, role: Role, loadOver
     directory,
     loopbackOnly: reach.loopbackOnly,
     addresses: () => loopbackLast(host.getMultiaddrs().map(String)),
+    peers: () => discovery.peers(),
+    watchPeers(callback) {
+      let last = JSON.stringify(discovery.peers());
+      return discovery.watch(() => last !== (last = JSON.stringify(discovery.peers())) && callback());
+    },
+    links: () => discovery.links(),
+    announcedLinks: () => relay && discovery.announcedLinks(),
+    reach: usesRelays ? (peerId) => discovery.reach(peerId) : undefined,
     announceChange: () => Promise.all([discovery.announceChange(), overlay?.announceChange()]).then(noop),
-    gauges: () => ({ ...discovery.gauges(), ...overlay?.gauges() }),
+    gauges: () => ({ ...discovery.gauges(), ...relay?.gauges(), ...overlay?.gauges() }),
     close() {
+      unwatchAddresses();
       discovery.close();
+      relay?.close();
       overlay?.close();
       return (closed ??= lan.close().then(() => host.stop()));
     },
@@ -114,7 +156,8 @@ export async function startNetwork(options: NetworkOptions, role: Role, loadOver
     if (serves && !reach.loopbackOnly && !swarmKey) {
       logger.warn({}, 'This node is open: anyone who can reach it can join, read prompts and falsify answers');
     }
-    await serve?.(host);
+    await serve?.(host, network);
+    await relay?.start();
     await discovery.start();
     await overlay?.start();
     if (options.lan) await lan.start(serves, (peer) => void discovery.offer(peer));

@@ -9,6 +9,8 @@ const MAX_JOIN_ADDRESSES = 256;
 export interface ReachOptions {
   /** Addresses of members. One that answers is enough. */
   readonly join?: readonly string[] | undefined;
+  /** Addresses where members once were. As `join`, but any may be stale: only the silence of all is a failure. */
+  readonly remembered?: readonly string[] | undefined;
   /** A node's default is a free port on loopback. */
   readonly listen?: readonly string[] | undefined;
   /** What peers are told to dial, in place of `listen`. */
@@ -25,6 +27,7 @@ export interface ReachOptions {
 
 interface Reach {
   readonly join: Multiaddr[];
+  readonly remembered: Multiaddr[];
   readonly listen: string[];
   readonly announce: string[];
   readonly loopbackOnly: boolean;
@@ -45,15 +48,17 @@ function keyAdvice({ petals }: ReachOptions, flags: string): string {
 
 export function planReach(options: ReachOptions, serves: boolean): Reach {
   const join = parseAll(options.join, 'join', MAX_JOIN_ADDRESSES);
+  const remembered = parseAll(options.remembered, 'join', MAX_JOIN_ADDRESSES);
   const remote = join.find((address) => !isLoopback(address));
   if (!serves) {
-    if (join.length === 0 && !options.lan) {
+    if (join.length + remembered.length === 0 && !options.lan) {
       throw new SepalError(
         'INVALID_ARGUMENT',
         'Say which swarm to use: give --join with the address of a node, or --lan',
       );
     }
-    return { join, listen: [], announce: [], loopbackOnly: !remote && !options.lan };
+    const loopbackOnly = !remote && remembered.every(isLoopback) && !options.lan;
+    return { join, remembered, listen: [], announce: [], loopbackOnly };
   }
   const listen = parseAll(options.listen, 'listen', MAX_ADDRESSES_PER_PEER).map(String);
   const announce = parseAll(options.announce, 'announce', MAX_ADDRESSES_PER_PEER).map(String);
@@ -74,7 +79,7 @@ export function planReach(options: ReachOptions, serves: boolean): Reach {
     const problem = `Cannot listen on ${listen.find((address) => !isLoopback(address))} without a swarm key`;
     throw new SepalError('INVALID_ARGUMENT', `${problem}. ${keyAdvice(options, '')}`);
   }
-  return { join, listen, announce, loopbackOnly };
+  return { join, remembered, listen, announce, loopbackOnly };
 }
 
 /** For a POSIX shell. */

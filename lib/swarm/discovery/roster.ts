@@ -1,4 +1,4 @@
-import type { PeerId } from '@libp2p/interface';
+import type { Connection, PeerId } from '@libp2p/interface';
 import { peerIdFromString } from '@libp2p/peer-id';
 import type { Multiaddr } from '@multiformats/multiaddr';
 import PQueue from 'p-queue';
@@ -9,9 +9,11 @@ import { checkModel, type OwnModel } from '../announcement.js';
 import type { Host } from '../net/host.js';
 import type { Logger } from '../log.js';
 import { msSinceBacklog } from '../net/traffic.js';
-import { ask, connectionTo, dial, reasonOf } from './ask.js';
+import { connectionTo } from '../net/connections.js';
+import { ask, reasonOf } from './ask.js';
 import type { Kademlia } from './kademlia.js';
 import { coalesce } from './coalesce.js';
+import { Paths } from './paths.js';
 import { type Answer, PeerTable } from './table.js';
 
 const MAX_DIALS = 32;
@@ -25,11 +27,12 @@ export interface RosterOptions {
   readonly model: OwnModel | undefined;
   readonly logger: Logger;
   readonly signal: AbortSignal;
+  readonly usesRelays: boolean;
   /** After each change to the table. `members` says whether it touched a member. */
   readonly onChange: (members: boolean) => void;
   readonly onNewMember: (peerId: string) => void;
   /** Once for each node. */
-  readonly onMismatch: (reason: string) => void;
+  readonly onMismatch: (reason: string, peerId: string) => void;
 }
 
 /** Why a node did not answer, or undefined if it did. */
@@ -53,16 +56,19 @@ interface Work {
 export class Roster {
   readonly table = new PeerTable((peerId) => this.#forget(peerId));
   readonly #options: RosterOptions;
+  readonly #paths: Paths;
   readonly #work = new Map<string, Work>();
   readonly #dials = new PQueue({ concurrency: MAX_DIALS });
   readonly #asks = new PQueue({ concurrency: MAX_ASKS });
 
   constructor(options: RosterOptions) {
     this.#options = options;
+    this.#paths = new Paths(options, this.table);
   }
 
   gauges(): Record<string, number> {
-    return { dials: this.#dials.size + this.#dials.pending, asks: this.#asks.size + this.#asks.pending };
+    const dials = this.#dials.size + this.#dials.pending + this.#paths.pending;
+    return { dials, asks: this.#asks.size + this.#asks.pending };
   }
 
   /** Returns whether the node should be asked now. */
@@ -98,9 +104,11 @@ export class Roster {
     const peerId = peer.toString();
     if (!this.table.get(peerId)) return this.#forget(peerId);
     const wasMember = this.table.isMember(peerId, performance.now());
+    this.#paths.forget(peerId);
     this.table.lose(peerId, performance.now());
     kademlia.remove(peer);
-    if (wasMember) logger.info({ peerId, members: this.table.members(performance.now()).length }, 'A node left');
+    if (wasMember)
+      logger.info({ peerId, members: this.table.members(performance.now()).length }, `A ${this.#kindOf(peerId)} left`);
     onChange(wasMember);
   }
 
@@ -114,7 +122,7 @@ export class Roster {
     }
     for (const peerId of expired) {
       this.#options.kademlia.remove(peerIdFromString(peerId));
-      this.#options.logger.info({ peerId }, 'A node stopped answering');
+      this.#options.logger.info({ peerId }, `A ${this.#kindOf(peerId)} stopped answering`);
     }
     this.#options.onChange(expired.length > 0);
   }
@@ -129,15 +137,10 @@ export class Roster {
   }
 
   async #dial(peer: PeerId): Promise<Outcome> {
-    const { host, signal } = this.#options;
+    const { host } = this.#options;
     const startedAt = performance.now();
     try {
-      const addresses = this.table.get(peer.toString())?.addresses ?? [];
-      await dial(
-        host,
-        addresses.map((address) => withPeerId(address, peer)),
-        signal,
-      );
+      await this.#paths.dial(peer);
       return undefined;
     } catch (error) {
       return connectionTo(host, peer) ? undefined : this.#fail(peer, error, startedAt);
@@ -154,8 +157,8 @@ export class Roster {
         const entry = this.table.get(peer.toString());
         const answer = await ask(host, connection, entry?.addresses ?? [], signal);
         if (connection.status !== 'open') continue;
-        if (model) checkModel(answer.announcement, answer.address, model);
-        await this.#admit(peer, answer);
+        if (model && answer.announcement) checkModel(answer.announcement, answer.address, model);
+        await this.#admit(connection, answer);
         return undefined;
       } catch (error) {
         failure = error;
@@ -170,7 +173,8 @@ export class Roster {
     return this.#fail(peer, failure, startedAt);
   }
 
-  async #admit(peer: PeerId, answer: Answer): Promise<void> {
+  async #admit(connection: Connection, answer: Answer): Promise<void> {
+    const peer = connection.remotePeer;
     const { host, kademlia, logger, signal, onChange, onNewMember } = this.#options;
     const peerId = peer.toString();
     const entry = this.table.get(peerId);
@@ -178,9 +182,11 @@ export class Roster {
     const isNew = !this.table.isMember(peerId, performance.now());
     this.table.answer(peerId, answer, performance.now());
     const added = kademlia.add(peer, signal);
+    this.#paths.improve(connection, () => void this.visit(peerId));
     onChange(true);
     if (isNew) {
-      logger.info({ address: answer.address }, 'Found a node');
+      const { address, via } = answer;
+      logger.info({ address, ...(via && { via }) }, `Found a ${this.#kindOf(peerId)}${via ? ', through a relay' : ''}`);
       onNewMember(peerId);
       // Kademlia's replies take addresses from the peer store, which identify may not have filled yet.
       const multiaddrs = entry.addresses.map((address) => withPeerId(address, peer));
@@ -198,7 +204,7 @@ export class Roster {
     const wasMember = this.table.isMember(peerId, now);
     const reason = reasonOf(error);
     if (isMismatch(error)) {
-      if (!this.table.get(peerId)?.mismatched) onMismatch(reason);
+      if (!this.table.get(peerId)?.mismatched) onMismatch(reason, peerId);
       this.table.mismatch(peerId, reason);
       kademlia.remove(peer);
     } else {
@@ -209,9 +215,14 @@ export class Roster {
     return error;
   }
 
+  #kindOf(peerId: string): string {
+    return this.table.get(peerId)?.link?.isRelay ? 'relay' : 'node';
+  }
+
   #forget(peerId: string): void {
     const peer = peerIdFromString(peerId);
     this.#work.delete(peerId);
+    this.#paths.forget(peerId);
     this.#options.kademlia.remove(peer);
     this.#options.host.peerStore.delete(peer).catch(noop);
   }

@@ -4,7 +4,9 @@ import { backoffMs } from '../../backoff.js';
 import { toSepalError } from '../../errors.js';
 import type { Host } from '../net/host.js';
 import type { Logger } from '../log.js';
-import { connectionTo, dial } from './ask.js';
+import { peerIdOf } from '../net/addresses.js';
+import { connectionTo } from '../net/connections.js';
+import { dial } from '../net/dial.js';
 import { isMismatch, type Outcome, SILENCE_MS } from './roster.js';
 import { REDIAL } from './table.js';
 
@@ -12,27 +14,37 @@ interface SeedOptions {
   readonly host: Host;
   readonly logger: Logger;
   readonly signal: AbortSignal;
-  /** Asks the node that was found at the address. */
-  readonly meet: (peer: PeerId, address: Multiaddr) => Promise<Outcome>;
+  /** Asks the node that was found. */
+  readonly meet: (peer: PeerId, addresses: readonly Multiaddr[]) => Promise<Outcome>;
   /** Once it has answered. */
   readonly explore: () => Promise<unknown>;
 }
 
-/** An address that the user gave. It is redialled for ever, because the node behind it may change its identity. */
+/** Addresses that end in the same peer ID make one seed. */
+export function toSeeds(addresses: readonly Multiaddr[], options: SeedOptions): Seed[] {
+  const groups = new Map<string, Multiaddr[]>();
+  for (const address of addresses) {
+    const key = peerIdOf(address) ?? address.toString();
+    groups.set(key, [...(groups.get(key) ?? []), address]);
+  }
+  return [...groups.values()].map((group) => new Seed(group, options));
+}
+
+/** A member's address that was given. It is redialled for ever, because the node behind it may change its identity. */
 export class Seed {
   /** Why the last try failed. After a mismatch there is no other. */
   failure: Outcome;
   /** The last try was a long wait for nothing. */
   silent = false;
-  readonly #address: Multiaddr;
+  readonly #addresses: readonly Multiaddr[];
   readonly #options: SeedOptions;
   #peer: PeerId | undefined;
   #joining: Promise<void> | undefined;
   #failures = 0;
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(address: Multiaddr, options: SeedOptions) {
-    this.#address = address;
+  constructor(addresses: readonly Multiaddr[], options: SeedOptions) {
+    this.#addresses = addresses;
     this.#options = options;
   }
 
@@ -58,8 +70,8 @@ export class Seed {
     const startedAt = performance.now();
     this.#peer = undefined;
     try {
-      const { remotePeer } = await dial(host, [this.#address], signal);
-      this.failure = await meet(remotePeer, this.#address);
+      const { remotePeer } = await dial(host, this.#addresses, signal);
+      this.failure = await meet(remotePeer, this.#addresses);
       if (!this.failure) this.#peer = remotePeer;
     } catch (error) {
       this.failure = toSepalError(error, 'PEER_UNREACHABLE');

@@ -1,8 +1,10 @@
-// What one peer knows of the other nodes, and when each is due to be asked. No I/O, and time is an argument.
+// What one peer knows of the other nodes and relays, and when each is due to be asked. No I/O, and time is an argument.
 import { type Backoff, backoffMs } from '../../backoff.js';
-import { withoutPeerId } from '../net/addresses.js';
-import type { Announcement, Member } from '../announcement.js';
-import type { UnusableNode } from './directory.js';
+import { isLoopback, withoutPeerId } from '../net/addresses.js';
+import { type Announcement, type Links, type Member, shortId } from '../announcement.js';
+import type { Neighbour } from '../rules/links.js';
+import type { Link } from '../wire/report.js';
+import type { KnownPeer, UnusableNode } from './directory.js';
 
 export const MAX_PEERS = 1_024;
 export const MAX_ADDRESSES_PER_PEER = 16;
@@ -13,6 +15,8 @@ export const EXPIRY_MS = 3 * POLL_MS;
 export const FORGET_MS = 10 * 60_000;
 /** The round trip is the least of these, because a busy thread on either side only ever adds to one. */
 const ROUND_TRIP_SAMPLES = 4;
+/** A peer that has lost its connections may take this long to be back at a relay. */
+const NEWS_MS = POLL_MS;
 
 export const REDIAL: Backoff = { firstMs: 250, maxMs: 15_000 };
 
@@ -20,7 +24,14 @@ interface Entry {
   addresses: readonly string[];
   /** The last address that worked. It may be one that the node does not know it has. */
   dialledAt?: string;
+  /** These are from its last answer. A relay has no `member`. */
   member?: Member | undefined;
+  link?: Link | undefined;
+  theirLinks?: Links | undefined;
+  isElsewhere?: boolean | undefined;
+  answeredAt?: number;
+  /** When it was last named or lost. Links that were announced before then may lack it. */
+  newsAt: number;
   /** Why it is not a member. A member has none. */
   reason: string | undefined;
   expiresAt: number;
@@ -34,10 +45,15 @@ interface Entry {
 }
 
 export interface Answer {
-  readonly announcement: Announcement;
+  /** A relay has none. */
+  readonly announcement?: Announcement;
+  readonly links?: Links | undefined;
   readonly address: string;
   /** We dialled `address`. Otherwise it is only the node's claim. */
   readonly dialled: boolean;
+  /** The connection does not come from the host in `address`, which may thus be a private one of another home. */
+  readonly isElsewhere?: boolean;
+  readonly via?: string | undefined;
   readonly roundTripMs: number;
 }
 
@@ -63,7 +79,46 @@ export class PeerTable {
   }
 
   members(now: number): Member[] {
-    return [...this.#entries].filter(([peerId]) => this.isMember(peerId, now)).map(([, { member }]) => member!);
+    return this.#live(now).flatMap(({ member }) => member ?? []);
+  }
+
+  /** To the members, and to the relays. */
+  links(now: number): Link[] {
+    return this.#live(now).map(({ link }) => link!);
+  }
+
+  announcedLinks(now: number): Links {
+    const links: Links = { direct: {}, relayed: {} };
+    for (const { peerId, via, roundTripMs } of this.links(now)) {
+      // A whole number takes one byte, and a fraction nine.
+      links[via ? 'relayed' : 'direct'][shortId(peerId)] = Math.round(roundTripMs);
+    }
+    return links;
+  }
+
+  /** Relays come first, and then the nodes that need no relay themselves. */
+  peers(now: number): KnownPeer[] {
+    const rank = ({ link, isElsewhere, theirLinks }: Entry): number =>
+      (isElsewhere ? 4 : 0) + (link!.isRelay ? 0 : 2) + Math.min(1, Object.keys(theirLinks?.relayed ?? {}).length);
+    return this.#live(now)
+      .sort((a, b) => rank(a) - rank(b))
+      .map(({ link, addresses, isElsewhere }) => {
+        const { peerId, address, isRelay } = link!;
+        // Another machine's loopback leads to the dialler's own.
+        const claims = addresses.filter((each) => !isLoopback(each)).sort();
+        const all = new Set([address, ...claims.map((each) => `${each}/p2p/${peerId}`)]);
+        return { peerId, addresses: [...all], isRelay, dialable: !isElsewhere };
+      });
+  }
+
+  /** Those that could be asked to relay to a peer. */
+  neighbours(peerId: string, now: number): Neighbour[] {
+    const newsAt = this.#entries.get(peerId)?.newsAt ?? now;
+    return this.#live(now).flatMap(({ link, theirLinks: links, answeredAt }) =>
+      links && !link!.via && link!.peerId !== peerId
+        ? { ...link!, links, isStale: answeredAt! < newsAt + NEWS_MS }
+        : [],
+    );
   }
 
   unusableNodes(now: number): UnusableNode[] {
@@ -91,6 +146,7 @@ export class PeerTable {
         reason: 'It has not answered yet',
         expiresAt: 0,
         heardAt: now,
+        newsAt: now,
         dueAt: now + POLL_MS,
         failures: 0,
         silent: false,
@@ -101,7 +157,7 @@ export class PeerTable {
     }
     const known = entry.addresses;
     entry.addresses = [...new Set([...addresses, ...known])].slice(0, MAX_ADDRESSES_PER_PEER);
-    entry.heardAt = now;
+    entry.heardAt = entry.newsAt = now;
     if (entry.mismatched || this.isMember(peerId, now)) return false;
     return entry.failures === 0 || entry.addresses.some((address) => !known.includes(address));
   }
@@ -113,20 +169,26 @@ export class PeerTable {
     this.hear(peerId, addresses, now);
   }
 
-  answer(peerId: string, { announcement, address, dialled, roundTripMs }: Answer, now: number): void {
+  answer(peerId: string, answer: Answer, now: number): void {
+    const { announcement, links, address, dialled, isElsewhere, via, roundTripMs } = answer;
     const entry = this.#entries.get(peerId);
     if (!entry) return;
+    if (links && !via && !this.isMember(peerId, now)) this.#retryThrough(links, now);
+    if (entry.link?.via !== via) entry.roundTripsMs = [];
     entry.roundTripsMs = [roundTripMs, ...entry.roundTripsMs].slice(0, ROUND_TRIP_SAMPLES);
     if (dialled) this.hear(peerId, [(entry.dialledAt = withoutPeerId(address))], now);
-    const moved = entry.member?.address !== address;
-    entry.member = { ...announcement, peerId, address, roundTripMs: Math.min(...entry.roundTripsMs) };
+    const moved = entry.link?.address !== address;
+    const path = { peerId, address, roundTripMs: Math.min(...entry.roundTripsMs), ...(via && { via }) };
+    entry.link = { ...path, isRelay: !announcement };
+    entry.member = announcement && { ...announcement, ...path };
+    Object.assign(entry, { theirLinks: links, isElsewhere, answeredAt: now });
     Object.assign(entry, { reason: undefined, failures: 0, silent: false, mismatched: false });
     Object.assign(entry, { heardAt: now, dueAt: now + POLL_MS, expiresAt: now + EXPIRY_MS });
-    if (!moved) return;
+    if (!moved || isElsewhere) return;
     // A node that restarted with a new identity. A mere claim to an address must not remove a member.
     for (const [otherId, other] of this.#entries) {
-      const replaced = otherId !== peerId && withoutPeerId(other.member?.address ?? '') === withoutPeerId(address);
-      if (replaced && (dialled || !this.isMember(otherId, now))) this.#forget(otherId);
+      const replaced = otherId !== peerId && withoutPeerId(other.link?.address ?? '') === withoutPeerId(address);
+      if (replaced && !other.isElsewhere && (dialled || !this.isMember(otherId, now))) this.#forget(otherId);
     }
   }
 
@@ -152,13 +214,14 @@ export class PeerTable {
     const entry = this.#entries.get(peerId);
     if (!entry || entry.reason !== undefined) return;
     entry.reason = 'Its connection closed';
+    entry.newsAt = now;
     entry.dueAt = now + backoffMs(REDIAL, 1);
   }
 
   /** It has another version or model, and is not due again. */
   mismatch(peerId: string, reason: string): void {
     const entry = this.#entries.get(peerId);
-    if (entry) Object.assign(entry, { reason, mismatched: true, member: undefined, dueAt: Infinity });
+    if (entry) Object.assign(entry, { reason, mismatched: true, member: undefined, link: undefined, dueAt: Infinity });
   }
 
   /** Expires and forgets, and hands out the nodes that are due. */
@@ -166,13 +229,13 @@ export class PeerTable {
     const due = [];
     const expired = [];
     // A peer that is cut off keeps every address, because any of them may be its way back.
-    const alone = this.members(now).length === 0;
+    const alone = this.#live(now).length === 0;
     for (const [peerId, entry] of this.#entries) {
       if (entry.reason === undefined && now >= entry.expiresAt) {
         entry.reason = 'Its announcement expired';
         expired.push(peerId);
       }
-      if (now - entry.heardAt >= FORGET_MS && (!alone || !entry.member)) this.#forget(peerId);
+      if (now - entry.heardAt >= FORGET_MS && (!alone || !entry.link)) this.#forget(peerId);
       else if (now >= entry.dueAt) {
         entry.dueAt = now + POLL_MS;
         due.push(peerId);
@@ -188,6 +251,19 @@ export class PeerTable {
       at = Math.min(at, dueAt, reason === undefined ? expiresAt : Infinity);
     }
     return at;
+  }
+
+  /** A new neighbour may be the way to those that could not be reached. */
+  #retryThrough({ direct }: Links, now: number): void {
+    for (const [peerId, entry] of this.#entries) {
+      if (entry.failures === 0 || entry.mismatched || !(shortId(peerId) in direct)) continue;
+      entry.failures = 0;
+      entry.dueAt = Math.min(entry.dueAt, now + REDIAL.firstMs);
+    }
+  }
+
+  #live(now: number): Entry[] {
+    return [...this.#entries].filter(([peerId]) => this.isMember(peerId, now)).map(([, entry]) => entry);
   }
 
   /** Gives up the unusable node that has not been heard of for longest, and never a member. */

@@ -47,6 +47,12 @@ export const isLoopback = (address: Multiaddr | string): boolean => /^\/(ip4\/12
 
 export const withoutPeerId = (address: Multiaddr | string): string => String(address).replace(/\/p2p\/.*$/, '');
 
+/** The peer that it ends in. */
+export const peerIdOf = (address: Multiaddr | string): string | undefined => /\/p2p\/(\w+)$/.exec(String(address))?.[1];
+
+/** It leads through a relay. Only a dial makes such an address, and no peer is told one. */
+export const isCircuit = (address: Multiaddr): boolean => address.toString().includes('/p2p-circuit');
+
 export const withPeerId = (address: Multiaddr | string, peerId: PeerId | string): Multiaddr =>
   multiaddr(`${withoutPeerId(address)}/p2p/${peerId.toString()}`);
 

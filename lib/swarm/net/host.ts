@@ -1,9 +1,13 @@
+import { isPeerId } from '@libp2p/interface';
 import type { Connection, Libp2p, PeerId, PrivateKey, Startable, Stream } from '@libp2p/interface';
 import type { Multiaddr } from '@multiformats/multiaddr';
 import { deferred, noop } from '../../async.js';
 import { messageOf, SepalError } from '../../errors.js';
 import { MB } from '../../limits.js';
 import { isLoopback, parseAddress, withPeerId } from './addresses.js';
+import { circuitTransport } from './circuit.js';
+import { connectionTo } from './connections.js';
+import { peerAt } from './dial.js';
 import { checkAlive } from './muxer.js';
 import { watchTraffic } from './traffic.js';
 
@@ -19,6 +23,8 @@ interface HostOptions {
   readonly announce?: readonly string[] | undefined;
   /** Refuses to dial anything else, whoever supplied the address. */
   readonly loopbackOnly?: boolean | undefined;
+  /** Dials through relays, and if it listens, takes connections through them. */
+  readonly usesRelays?: boolean | undefined;
   readonly privateKey?: PrivateKey | undefined;
   /** As `readSwarmKey` returns it. */
   readonly swarmKey?: Uint8Array | undefined;
@@ -54,8 +60,11 @@ function cleanStop(components: Internals): Startable {
     stop: noop,
     // libp2p would close a connection's streams under one signal, which warns of a leak once ten are still writing.
     async beforeStop() {
-      const connections = components.connectionManager.getConnections();
-      await Promise.all(connections.map((each) => each.close().catch((error: Error) => each.abort(error))));
+      // Relayed ones first, while the connections that carry them are there.
+      for (const direct of [false, true]) {
+        const connections = components.connectionManager.getConnections().filter((each) => each.direct === direct);
+        await Promise.all(connections.map((each) => each.close().catch((error: Error) => each.abort(error))));
+      }
     },
     // libp2p leaves two kinds of timer running for a second, and one of them keeps the process alive.
     afterStop() {
@@ -97,10 +106,13 @@ export async function createHost(options: HostOptions = {}): Promise<Host> {
     start: false,
     privateKey,
     addresses: { listen: addresses, announceFilter },
-    connectionGater: { denyDialMultiaddr: (address) => loopbackOnly && !isLoopback(address) },
+    connectionGater: {
+      denyDialMultiaddr: (address) => loopbackOnly && !isLoopback(address),
+      denyInboundRelayedConnection: () => listen.length === 0,
+    },
     // Addresses would lapse after an hour even while their peer is connected. Discovery deletes peers that have left.
     peerStore: { maxAddressAge: Infinity, maxPeerAge: Infinity },
-    transports: [tcp()],
+    transports: [tcp(), ...(options.usesRelays ? [await circuitTransport()] : [])],
     connectionEncrypters: swarmKey ? [(await import('./key-proof.js')).keyedTls(swarmKey)] : [tls(), noise()],
     streamMuxers: [
       yamux({
@@ -149,6 +161,11 @@ export async function createHost(options: HostOptions = {}): Promise<Host> {
 /** Dials, unless it is connected. */
 export async function connect(host: Host, target: Target, signal?: AbortSignal): Promise<Connection> {
   try {
+    signal?.throwIfAborted();
+    // Given an address, libp2p would pass over a relayed connection, and wait for a dial that cannot succeed.
+    const peer = isPeerId(target) ? target : peerAt([target].flat()[0]);
+    const open = peer && connectionTo(host, peer);
+    if (open) return open;
     const connection = await host.dial(target, { signal });
     return checkAlive(connection) ? connection : await host.dial(target, { signal });
   } catch (cause) {

@@ -3,7 +3,16 @@
 import type { Connection, Stream } from '@libp2p/interface';
 import { noop } from '../../async.js';
 import { SepalError } from '../../errors.js';
-import { keepReading, letShortWritesPass, type Muxer, partsOf, sendFiller, type Socket } from './muxer.js';
+import {
+  countCarried,
+  keepReading,
+  letShortWritesPass,
+  type Muxer,
+  partsOf,
+  prepareToCarry,
+  sendFiller,
+  type Socket,
+} from './muxer.js';
 
 export const TICK_MS = 250;
 /** A connection is pinged after this much silence, and ended if the peer has not been heard 30 s later. */
@@ -11,6 +20,8 @@ const QUIET_MS = 10_000;
 const DEAD_MS = QUIET_MS + 30_000;
 /** More than pings and heartbeats move in a tick, so that those do not set off more of themselves. */
 const DATA_BYTES = 256;
+/** A ping that takes this long waits in a queue, whatever the distance. */
+const LATE_PING_MS = 1_000;
 
 const watched = new WeakMap<Connection | Stream, Traffic>();
 
@@ -20,14 +31,20 @@ class Traffic {
   readonly #connection: Connection;
   readonly #socket: Socket;
   readonly #muxer: Muxer;
+  /** For a relayed connection: that of the connection to the relay. */
+  readonly #outer: Traffic | undefined;
   #silentMs = 0;
+  #pingMs = 0;
   #bytesRead = 0;
   #bytesAtPing = 0;
   #pinging = false;
   #firstRoundTripMs: number | undefined;
 
   constructor(connection: Connection) {
-    ({ socket: this.#socket, muxer: this.#muxer } = partsOf(connection));
+    const { socket, carrier, muxer } = partsOf(connection);
+    this.#socket = socket ?? countCarried(connection);
+    this.#muxer = muxer;
+    this.#outer = carrier && watched.get(carrier);
     this.#connection = connection;
     const timer = setInterval(() => this.#tick(), TICK_MS);
     connection.addEventListener('close', () => clearInterval(timer), { once: true });
@@ -38,13 +55,16 @@ class Traffic {
     const { bytesRead, bytesWritten, writableLength } = this.#socket;
     const arrived = bytesRead - this.#bytesRead;
     this.#bytesRead = bytesRead;
-    this.#silentMs = arrived > 0 ? 0 : this.#silentMs + TICK_MS;
+    this.#pingMs = this.#pinging ? this.#pingMs + TICK_MS : 0;
+    // Other traffic with the relay can hold up all of this connection's bytes.
+    const isHeldUp = this.#outer !== undefined && this.#outer.#isCongested();
+    this.#silentMs = arrived > 0 || isHeldUp ? 0 : this.#silentMs + TICK_MS;
     if (this.#silentMs >= DEAD_MS) {
       return this.#connection.abort(new SepalError('PEER_TIMEOUT', `the peer was silent for ${DEAD_MS} ms`));
     }
     // A ping passes through both queues, also their parts in the kernel and in routers, which nothing else shows.
     const queued = this.#pinging || writableLength > 0 || this.#muxer.decoder.buffer.byteLength > 0;
-    this.msSinceBacklog = queued && arrived > 0 ? 0 : this.msSinceBacklog + TICK_MS;
+    this.msSinceBacklog = (queued && arrived > 0) || isHeldUp ? 0 : this.msSinceBacklog + TICK_MS;
 
     if (this.#muxer.status !== 'open' || this.#connection.status !== 'open') return;
     // The sender would otherwise hear nothing until a whole frame had arrived here.
@@ -52,8 +72,13 @@ class Traffic {
     if (bytesRead + bytesWritten - this.#bytesAtPing > DATA_BYTES || this.#silentMs >= QUIET_MS) this.#ping();
   }
 
+  #isCongested(): boolean {
+    return this.#pingMs >= LATE_PING_MS && this.msSinceBacklog <= LATE_PING_MS;
+  }
+
   #ping(): void {
     if (this.#pinging) return;
+    this.#pingMs = 0;
     this.#pinging = true;
     this.#bytesAtPing = this.#socket.bytesRead + this.#socket.bytesWritten;
     this.#muxer.ping().then((ms) => {
@@ -68,7 +93,8 @@ class Traffic {
 export function watchTraffic(connection: Connection): void {
   if (connection.status !== 'open') return;
   const traffic = new Traffic(connection);
-  const { muxer } = partsOf(connection);
+  const { muxer, carrier } = partsOf(connection);
+  if (carrier) prepareToCarry(carrier);
   const adopt = (stream: Stream): Stream => {
     watched.set(stream, traffic);
     letShortWritesPass(stream);

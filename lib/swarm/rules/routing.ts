@@ -2,6 +2,7 @@ import { invalid, SepalError } from '../../errors.js';
 import type { BlockRange } from '../wire/uids.js';
 import type { Announcement, Member } from '../announcement.js';
 import type { Bans } from './bans.js';
+import { linkMs } from './links.js';
 import { countHolders, holds, missingRanges, overlap, showRanges, sizeOf } from './ranges.js';
 
 export interface Span {
@@ -33,7 +34,9 @@ const MAX_REPAIRS = 8;
 interface Candidate {
   readonly member: Member;
   readonly blocks: BlockRange;
+  /** To enter it from the client, or from a node whose link to it is not known. */
   readonly hopMs: number;
+  readonly luck: number;
   readonly blockMs: number;
   /** A Sepal node computes from its first block, wherever it is entered. So it is best entered there, and only once. */
   readonly skips: boolean;
@@ -98,6 +101,14 @@ export function pickRoute(
   return chain.map(({ by, start, end }) => ({ member: by.member, start, end }));
 }
 
+const hopOver = (delayMs: number): number => Math.min(HOP_MS + delayMs, SLOWEST_MS);
+
+/** Undefined where the nodes announce no links. */
+function hopBetween(from: Candidate, to: Candidate): number | undefined {
+  const delayMs = linkMs(from.member, to.member);
+  return delayMs === undefined ? undefined : to.luck * hopOver(delayMs);
+}
+
 function toCandidates(members: readonly Member[], need: Need, banned: string[], random: () => number): Candidate[] {
   const usable = members.filter(({ state, blocks }) => state === 'online' && blocks && overlap(blocks, need) > 0);
   const typical = typicalThroughput(usable);
@@ -112,7 +123,8 @@ function toCandidates(members: readonly Member[], need: Need, banned: string[], 
       member,
       blocks: member.blocks!,
       // With pushes a step crosses each link once.
-      hopMs: luck * Math.min(HOP_MS + roundTripMs / 2, SLOWEST_MS),
+      hopMs: luck * hopOver(roundTripMs / 2),
+      luck,
       blockMs: luck * Math.min(1_000 / throughput, SLOWEST_MS) + BANNED_MS * (turns.get(peerId) ?? 0),
       skips: python,
       room: python || room >= sizeOf(member.blocks!) ? room : 0,
@@ -121,44 +133,61 @@ function toCandidates(members: readonly Member[], need: Need, banned: string[], 
   });
 }
 
-/** One pass over the blocks. Every block must have a candidate. */
+/** Every block must have a candidate. */
 function cheapestChain(candidates: readonly Candidate[], need: BlockRange): Chain[] {
-  // The two cheapest chains that end at each block, on different nodes, so that any node has one to follow.
-  const best: (Chain | undefined)[] = [];
-  const second: (Chain | undefined)[] = [];
+  // Each token goes from the last node back to the first. To count that link, each first node gets a search of its own.
+  const hasLinks = candidates.some(({ member }) => member.links);
+  const firsts = hasLinks ? candidates.filter(({ blocks }) => holds(blocks, need.start)) : [undefined];
+  const links: Chain[] = [];
+  const last = firsts.flatMap((first) => search(candidates, need, first)).reduce(cheaper);
+  for (let link: Chain | undefined = last; link; link = link.before) links.push(link);
+  return links.toReversed();
+}
+
+/** One pass over the blocks. Returns whole chains, the cheapest among them. With `first`, they are rings from there. */
+function search(candidates: readonly Candidate[], need: BlockRange, first: Candidate | undefined): Chain[] {
+  // For each block, the cheapest chain that ends there on each node.
+  const endingAt: Chain[][] = [];
   const extend = (by: Candidate, start: number, end: number): Chain => {
-    const before = best[start]?.by === by ? second[start] : best[start];
-    const beforeMs = start === need.start ? 0 : (before?.costMs ?? Infinity);
-    return {
-      by,
-      start,
-      end,
-      before,
-      costMs: beforeMs + by.hopMs + (end - (by.skips ? start : by.blocks.start)) * by.blockMs,
-    };
+    let before: Chain | undefined;
+    let entryMs = start === need.start && (!first || by === first) ? by.hopMs : Infinity;
+    for (const chain of endingAt[start] ?? []) {
+      const ms = chain.by === by ? Infinity : chain.costMs + (hopBetween(chain.by, by) ?? by.hopMs);
+      if (ms < entryMs) [before, entryMs] = [chain, ms];
+    }
+    return { by, start, end, before, costMs: entryMs + (end - (by.skips ? start : by.blocks.start)) * by.blockMs };
   };
   /** Where each candidate is best entered, if room is no object. */
   const entries = candidates.map(({ blocks }) => Math.max(blocks.start, need.start));
 
   for (let end = need.start + 1; end <= need.end; end++) {
+    const chains: Chain[] = [];
     for (let index = 0; index < candidates.length; index++) {
       const by = candidates[index]!;
       if (!holds(by.blocks, end - 1)) continue;
       let chain = extend(by, entries[index]!, end);
       if (by.skips) chain = cheaper(chain, extend(by, end - 1, end));
       entries[index] = chain.start;
-      const first = firstWithRoom(by, end);
-      if (chain.start < first) {
+      const earliest = firstWithRoom(by, end);
+      if (chain.start < earliest) {
         chain = { ...chain, costMs: chain.costMs + NO_ROOM_MS };
-        for (let start = first; start < end; start++) chain = cheaper(chain, extend(by, start, end));
+        for (let start = earliest; start < end; start++) chain = cheaper(chain, extend(by, start, end));
       }
-      if (chain.costMs < (best[end]?.costMs ?? Infinity)) [best[end], second[end]] = [chain, best[end]];
-      else if (chain.costMs < (second[end]?.costMs ?? Infinity)) second[end] = chain;
+      if (chain.costMs < Infinity) chains.push(chain);
     }
+    // Where the node before makes no difference, two are enough for any node to have another to follow.
+    endingAt[end] = first ? chains : twoCheapest(chains);
   }
-  const links: Chain[] = [];
-  for (let link = best[need.end]; link; link = link.before) links.push(link);
-  return links.toReversed();
+  return endingAt[need.end]!.map((chain) => {
+    const backMs = first && first !== chain.by ? hopBetween(chain.by, first) : undefined;
+    return { ...chain, costMs: chain.costMs + (backMs ?? 0) };
+  });
+}
+
+function twoCheapest(chains: readonly Chain[]): Chain[] {
+  if (chains.length <= 2) return [...chains];
+  const best = chains.reduce(cheaper);
+  return [best, chains.filter((each) => each !== best).reduce(cheaper)];
 }
 
 const cheaper = (a: Chain, b: Chain): Chain => (b.costMs < a.costMs ? b : a);

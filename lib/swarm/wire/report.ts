@@ -9,6 +9,20 @@ const count = z.int().nonnegative();
 /** It is printed, so it holds nothing that a terminal would obey. */
 const word = z.string().regex(/^[\w-]{1,128}$/);
 
+const link = z.object({
+  peerId: word,
+  /** Where it was reached, or else where it says that it is. */
+  address: z.string().regex(/^[\w./:-]{1,640}$/),
+  roundTripMs: z.number().nonnegative(),
+  /** The member that relays the connection. A direct one has none. */
+  via: word.optional(),
+  /** The peer is a member without a model. */
+  isRelay: z.boolean(),
+});
+
+/** One peer's connection to a node or a relay. */
+export type Link = z.infer<typeof link>;
+
 const schema = z.object({
   /** Its machine's name. An open node tells none, and one that is not fit to print is left out. */
   hostName: z
@@ -20,6 +34,7 @@ const schema = z.object({
   /** What keeps it from serving, though it is online. */
   faults: z.array(word).max(16).default([]),
   pushes: z.object({ sent: count, dropped: count, received: count, used: count, crossedMesh: count }),
+  links: z.array(link).max(1_024).default([]),
   /** The largest first, and no more than 512. `gauges.sessions` counts them all. */
   sessions: z
     .array(z.object({ id: word, peerId: word, handler: count, ageMs: count, queued: count, kvBytes: count }))

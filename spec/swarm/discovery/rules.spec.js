@@ -123,7 +123,13 @@ describe('shared work', () => {
 
 describe('the flags of joining', () => {
   it('keep to loopback until they say otherwise', () => {
-    assert.deepEqual(planReach({}, true), { join: [], listen: [at(0)], announce: [], loopbackOnly: true });
+    assert.deepEqual(planReach({}, true), {
+      join: [],
+      remembered: [],
+      listen: [at(0)],
+      announce: [],
+      loopbackOnly: true,
+    });
     assert.equal(planReach({ listen: ['0.0.0.0:0'], swarmKey: 'a' }, true).loopbackOnly, false);
     assert.equal(planReach({ join: ['localhost:1', '[::1]:1'] }, false).loopbackOnly, true);
     assert.equal(planReach({ join: ['localhost:1'], lan: true }, false).loopbackOnly, false);

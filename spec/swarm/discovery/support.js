@@ -32,17 +32,17 @@ export async function fakeNode({ model = MODEL, says, extras, ...options } = {})
     hold: Promise.resolve(),
     logger: recordingLogger(),
   };
-  const answer = async (_, { peer }) => {
+  const answer = async (network, { peer }) => {
     node.askedBy.push(String(peer));
     const reply = encodeInfo({
       version: 'fake',
       cacheTokensAvailable: 0,
-      extras: { ...toExtras(node.says), ...extras },
+      extras: { ...toExtras({ ...node.says, links: network.announcedLinks() }), ...extras },
     });
     await node.hold;
     return reply;
   };
-  const serve = (host) => serveUnary(host, RPC_INFO, answer);
+  const serve = (host, network) => serveUnary(host, RPC_INFO, (_, call) => answer(network, call));
   const network = await startNetwork({ logger: node.logger, ...options }, { serves: true, model, serve });
   return Object.assign(node, network, { id: String(network.host.peerId), address: network.addresses()[0] });
 }

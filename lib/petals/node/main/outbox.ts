@@ -5,7 +5,7 @@ import { MB } from '../../../limits.js';
 import type { Network } from '../../../swarm/discovery/network.js';
 import type { Logger } from '../../../swarm/log.js';
 import { settlesInTime } from '../../../swarm/net/deadline.js';
-import { connectionTo } from '../../../swarm/discovery/ask.js';
+import { connectionTo } from '../../../swarm/net/connections.js';
 import { callUnary } from '../../../swarm/net/unary.js';
 import { fits } from '../../../threads/credit.js';
 import { RPC_PUSH } from '../../wire/protocols.js';

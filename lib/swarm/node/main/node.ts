@@ -5,6 +5,7 @@ import { SepalError } from '../../../errors.js';
 import type { HandlerPool } from '../../../pool/caller/pool.js';
 import type { Announcement } from '../../announcement.js';
 import { type Bridge, loadBridge, type PetalsService } from '../../bridge.js';
+import type { KnownPeer } from '../../discovery/directory.js';
 import { type Network, startNetwork } from '../../discovery/network.js';
 import { planReach } from '../../discovery/reach.js';
 import { SILENT } from '../../log.js';
@@ -62,9 +63,9 @@ export class SwarmNode implements AsyncDisposable {
       serves: true,
       model: ownModel(checkpoint),
       announcement: () => node.#manager.announcement(),
-      serve: (host: Host) => node.#serve(host),
+      serve: (_: Host, network: Network) => node.#serve(network),
     };
-    node.#network = await startNetwork(options, role, bridge?.loadOverlay);
+    await startNetwork(options, role, bridge?.loadOverlay);
     const unwatch = signal && onAbort(signal, () => node.#stop.abort(abortReason(signal)));
     try {
       if (signal?.aborted) throw abortReason(signal);
@@ -112,6 +113,16 @@ export class SwarmNode implements AsyncDisposable {
     return this.#network.addresses();
   }
 
+  /** The other nodes and the relays that it is connected to. Those that a newcomer is likeliest to reach come first. */
+  get peers(): KnownPeer[] {
+    return this.#network.peers();
+  }
+
+  /** Calls back when `peers` has changed. Returns the function that stops. */
+  watchPeers(callback: () => void): () => void {
+    return this.#network.watchPeers(callback);
+  }
+
   /** What it serves, is loading or is draining. */
   get blocks(): BlockRange | undefined {
     return this.#manager.place.blocks;
@@ -139,8 +150,7 @@ export class SwarmNode implements AsyncDisposable {
       ring: this.#ring,
       targets: this.#targets,
       petals: this.#petals,
-      // A peer can ask for a report while the network is still starting.
-      discovery: () => this.#network?.gauges() ?? {},
+      discovery: () => this.#network.gauges(),
     });
   }
 
@@ -170,21 +180,27 @@ export class SwarmNode implements AsyncDisposable {
     return this.close();
   }
 
-  async #serve(host: Host): Promise<void> {
+  async #serve(network: Network): Promise<void> {
+    const { host } = network;
     const { heartbeatTimeoutMs } = this.#settings.limits;
+    this.#network = network;
     this.#host = host;
     // The listener goes with the host.
     host.addEventListener('peer:disconnect', ({ detail }) => this.#peers.forgetIfGone(detail.toString()));
     await this.#ring.serve(host);
     await serveHeartbeats(host, heartbeatTimeoutMs);
     await serveUnary(host, RPC_INFO, (request) =>
-      infoOf(decodeExpertUid(request), this.#manager.announcement(), this.#manager.loaded?.served),
+      infoOf(
+        decodeExpertUid(request),
+        { ...this.#manager.announcement(), links: network.announcedLinks() },
+        this.#manager.loaded?.served,
+      ),
     );
     // A machine's name is often its owner's, and anyone can ask an open node.
     const { open, swarmKey } = this.#settings.options;
     const name = open && swarmKey === undefined ? {} : { hostName: hostname() };
     await serveUnary(host, STATUS, async () =>
-      encodeReport({ ...name, ...reportOf(await this.stats(), this.#peers, this.pool?.health()) }),
+      encodeReport({ ...name, ...reportOf(await this.stats(), this.#peers, this.pool?.health(), network.links()) }),
     );
     await this.#petals?.serve(host);
   }

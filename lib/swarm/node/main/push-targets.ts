@@ -1,9 +1,12 @@
+import type { Connection } from '@libp2p/interface';
 import { noop } from '../../../async.js';
 import { type Backoff, backoffMs } from '../../../backoff.js';
 import { messageOf, SepalError } from '../../../errors.js';
 import type { Network } from '../../discovery/network.js';
 import type { Logger } from '../../log.js';
 import { isLoopback, parseAddress } from '../../net/addresses.js';
+import { connectionTo } from '../../net/connections.js';
+import { peerAt } from '../../net/dial.js';
 import { type Carrier, startDeadline } from '../../net/deadline.js';
 import { FrameStream } from '../../net/frame-stream.js';
 import { openStream } from '../../net/host.js';
@@ -34,6 +37,7 @@ const MIN_TIMEOUT_MS = 50;
 const MAX_SILENCES = 4;
 /** An answer is only a prefix. */
 const MAX_ANSWER_BYTES = 64;
+const BETTER_WAY = new Error('There is a direct connection now');
 
 /** The stream of pushes to one next node, which all sessions share. */
 export class PushTarget {
@@ -45,6 +49,8 @@ export class PushTarget {
   /** Ends the dial or the stream. Undefined between two tries. */
   #connection: AbortController | undefined;
   #frames: FrameStream | undefined;
+  /** The stream's connection, or the last one's. */
+  #carrier: Connection | undefined;
   /** Only the first dial is waited for. */
   #firstDial: Promise<void> | undefined;
   #failures = 0;
@@ -70,18 +76,19 @@ export class PushTarget {
     return this.#delayMs === undefined ? FIRST_TIMEOUT_MS : MIN_TIMEOUT_MS + 3 * this.#delayMs;
   }
 
-  readonly carrier: Carrier = () =>
-    this.#options
-      .network()
-      .host.getConnections()
-      .find(({ remotePeer }) => this.#address.endsWith(remotePeer.toString()));
+  readonly carrier: Carrier = () => {
+    if (this.#frames) return this.#carrier;
+    const connections = this.#options.network().host.getConnections();
+    return connections.find(({ remotePeer }) => this.#address.endsWith(remotePeer.toString()));
+  };
 
   /** For one session, until it calls what this returns. The dial starts before there is anything to push. */
   listen(token: string, onAnswer: OnAnswer): () => void {
     clearTimeout(this.#idleTimer);
     this.#users++;
     this.#listeners.set(token, onAnswer);
-    if (!this.#isSelf()) this.#connect();
+    if (this.#hasBetterWay()) this.#connection!.abort(BETTER_WAY);
+    else if (!this.#isSelf()) this.#connect();
     return () => {
       this.#listeners.delete(token);
       if (--this.#users === 0 && !this.#isClosed) this.#idleTimer = setTimeout(this.#onIdle, IDLE_MS);
@@ -119,6 +126,12 @@ export class PushTarget {
     return this.#address.endsWith(`/${this.#options.network().host.peerId.toString()}`);
   }
 
+  /** The stream is relayed, and need not be. */
+  #hasBetterWay(): boolean {
+    if (!this.#frames || this.#carrier!.direct) return false;
+    return connectionTo(this.#options.network().host, this.#carrier!.remotePeer)?.direct === true;
+  }
+
   /** A write that fails is a push without an answer. */
   #write(step: Uint8Array): void {
     if (Math.random() >= this.#options.pushLoss) this.#frames?.write(step).catch(noop);
@@ -139,17 +152,21 @@ export class PushTarget {
 
   async #dial(connection: AbortController): Promise<void> {
     const { network, maxFrameBytes } = this.#options;
-    const { host, loopbackOnly } = network();
+    const { host, loopbackOnly, reach } = network();
     const { signal } = connection;
     const address = parseAddress(this.#address, 'join');
     // Clients name the next node, so a node that only this machine can reach refuses to dial beyond it.
     if (loopbackOnly && !isLoopback(address))
       throw new Error('this node listens only on loopback, and dials no further');
+    // The address is where the client found it, and may lead nowhere from here.
+    const peer = peerAt(address);
+    if (peer && reach && !connectionTo(host, peer)) await reach(peer.toString());
     const tooSlow = (): void => connection.abort(new SepalError('PEER_TIMEOUT', 'it took too long'));
     const cancelDeadline = startDeadline(DIAL_TIMEOUT_MS, this.carrier, tooSlow);
-    const { stream } = await openStream(host, address, RING_PUSH, signal).finally(cancelDeadline);
+    const { stream, connection: carrier } = await openStream(host, address, RING_PUSH, signal).finally(cancelDeadline);
     const frames = new FrameStream(stream, { maxFrameBytes: MAX_ANSWER_BYTES, maxUnsentBytes: maxFrameBytes });
     this.#frames = frames;
+    this.#carrier = carrier;
     signal.throwIfAborted();
     signal.addEventListener('abort', () => frames.abort());
   }
@@ -163,9 +180,12 @@ export class PushTarget {
     this.#frames?.abort();
     this.#connection = this.#frames = this.#firstDial = undefined;
     if (this.#isClosed || this.#users === 0) return;
-    this.#redialAtMs = performance.now() + backoffMs(REDIAL, ++this.#failures);
-    const message = `Cannot push to the next node, so clients relay its steps: ${messageOf(error)}`;
-    if (this.#failures === 1) this.#options.logger.warn({ address: this.#address }, message);
+    if (error === BETTER_WAY) this.#connect();
+    else {
+      this.#redialAtMs = performance.now() + backoffMs(REDIAL, ++this.#failures);
+      const message = `Cannot push to the next node, so clients relay its steps: ${messageOf(error)}`;
+      if (this.#failures === 1) this.#options.logger.warn({ address: this.#address }, message);
+    }
     for (const onAnswer of this.#listeners.values()) onAnswer(undefined, false);
   }
 }

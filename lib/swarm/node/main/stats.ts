@@ -2,7 +2,7 @@
 import type { PoolHealth } from '../../../pool/caller/pool.js';
 import type { PoolStats } from '../../../pool/caller/stats.js';
 import type { PetalsService } from '../../bridge.js';
-import { MAX_LISTED_SESSIONS, type NodeReport } from '../../wire/report.js';
+import { type Link, MAX_LISTED_SESSIONS, type NodeReport } from '../../wire/report.js';
 import { gaveBadOutput } from '../output.js';
 import type { BlockManager } from './block-manager.js';
 import type { Peers } from './peers.js';
@@ -15,7 +15,7 @@ export interface NodeStats {
   gauges: Record<string, number> & { sessions: number; streams: number; kvBytes: number };
   /** What stays open between sessions. */
   connections: { peers: number; incomingPushStreams: number; outgoingPushStreams: number; expectedRequests: number };
-  /** The tables and queues with which it finds other nodes. */
+  /** The tables and queues with which it finds other nodes, and what it relays for them. */
   discovery: Record<string, number>;
   outgoingPushes: { sent: number; dropped: number };
   moves: number;
@@ -84,7 +84,12 @@ export function faultsOf({ gauges, badOutput }: NodeStats, health: PoolHealth | 
   ];
 }
 
-export function reportOf(stats: NodeStats, { sessions, budget }: Peers, health: PoolHealth | undefined): NodeReport {
+export function reportOf(
+  stats: NodeStats,
+  { sessions, budget }: Peers,
+  health: PoolHealth | undefined,
+  links: Link[],
+): NodeReport {
   const { gauges, outgoingPushes, pool } = stats;
   const nowMs = Date.now();
   const largest = Array.from(sessions.values(), (record) => ({ ...record, bytes: budget.bytesOf(record) }))
@@ -94,6 +99,7 @@ export function reportOf(stats: NodeStats, { sessions, budget }: Peers, health: 
   return {
     gauges,
     faults: faultsOf(stats, health),
+    links,
     pushes: { ...outgoingPushes, received, used: pool?.steps.pushed ?? 0, crossedMesh },
     sessions: largest.map(({ session, peerId, openedAtMs, bytes }) => ({
       id: session.id,
