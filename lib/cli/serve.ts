@@ -45,7 +45,11 @@ function addServeFlags(command: Command): Command {
         .argParser(blockRange)
         .conflicts('numBlocks'),
     )
-    .option('--num-blocks <n>', 'serve this many, where the swarm is weakest (default: as many as fit)', wholeNumber(1))
+    .option(
+      '--num-blocks <n>',
+      'serve this many, where the swarm is weakest (default: a share that fits its memory and speed)',
+      wholeNumber(1),
+    )
     .option('--max-memory <size>', 'for weights and KV cache (default: 70% of what the device has free)', byteSize)
     .option('--kv-budget <size>', "for the KV cache (default: enough for the model's context, if that fits)", byteSize)
     .option(

@@ -14,3 +14,12 @@ export async function deviceMemory(choice: DeviceChoice): Promise<DeviceMemory> 
   const device = await openDevice(choice);
   return { device: device.info, freeBytes: freeBytes(device) };
 }
+
+/** In bytes of weights a second. As `deviceMemory`, and it keeps the thread busy for about 100 ms. */
+export async function deviceSpeed(choice: DeviceChoice, threads: number): Promise<number | undefined> {
+  const [{ openDevice }, { measureSpeed }] = await Promise.all([
+    import('./engine/choice.js'),
+    import('./engine/speed.js'),
+  ]);
+  return measureSpeed(await openDevice(choice), threads);
+}

@@ -46,6 +46,10 @@ const schema = z.object({
   /** Where it means to move. */
   next: range.optional(),
   pinned: z.boolean(),
+  /** Of a node that chooses how many blocks it takes: the most that fit, and the most that fit beside the output head. */
+  capacity: z.object({ blocks: block.min(1), withHead: block.min(1) }).optional(),
+  /** Of the same nodes, measured before they load anything: bytes of weights a second. */
+  speed: z.number().positive().optional(),
   /** Measured: tokens a second through one block. */
   throughput: z.number().positive().optional(),
   freeKvBytes: count,

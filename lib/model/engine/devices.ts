@@ -52,6 +52,7 @@ function cpuFunction<const Signature extends string>(name: string, signature: Si
 
 export const cpu = {
   newPool: cpuFunction('threadpool_new', 'data > pool'),
+  setThreads: cpuFunction('backend_set_n_threads', 'backend int > void'),
   freePool: cpuFunction('threadpool_free', 'pool > void'),
   extraBufferTypes: cpuFunction('backend_dev_get_extra_bufts', 'device > address'),
 };

@@ -31,6 +31,11 @@ export interface SwarmStatus {
   /** For each block, how many online nodes serve it. */
   coverage: number[];
   missing: BlockRange[];
+  /**
+   * While blocks are missing: the `maxMemoryBytes` that one more node needs to cover the model. It is 0 if the nodes
+   * have enough and are still loading, and undefined if none of them has told.
+   */
+  missingBytes: number | undefined;
   /** The most tokens of a prompt and its answer that the nodes have room for, and the model's own limit. */
   contextTokens: number | undefined;
   modelContextTokens: number | undefined;
@@ -53,6 +58,12 @@ export async function withReport({ host }: Network, member: Member): Promise<Nod
 function askAll(network: Network, members: Member[]): Promise<NodeStatus[]> {
   const queue = new PQueue({ concurrency: MAX_ASKED_AT_ONCE });
   return queue.addAll(members.map((member) => () => withReport(network, member)));
+}
+
+/** Their views can differ for a moment. One that has not found all the others yet gives too much. */
+function missingBytesOf(nodes: readonly NodeStatus[]): number | undefined {
+  const told = nodes.flatMap(({ report, silentMs }) => (silentMs ? [] : (report?.missingBytes ?? [])));
+  return told.length > 0 ? Math.min(...told) : undefined;
 }
 
 /** Without `of`, the model is the members'. `faulty` are the nodes that the caller itself has found to be so. */
@@ -84,6 +95,7 @@ export async function collectStatus(
     model,
     coverage: counts,
     missing: missingRanges(counts),
+    missingBytes: counts.includes(0) ? missingBytesOf(nodes) : undefined,
     contextTokens: modelContextTokens && usableContext(members, modelBlocks, modelContextTokens, [...faulty, ...bad]),
     modelContextTokens,
     nodes,

@@ -5,6 +5,8 @@ export interface UnusableNode {
   readonly peerId: string;
   readonly addresses: readonly string[];
   readonly reason: string;
+  /** It has been named lately, and has neither answered nor refused so far. */
+  readonly mayAnswer?: boolean;
   /** Its last announcement, until that expires. */
   readonly last?: Member | undefined;
 }

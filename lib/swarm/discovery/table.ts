@@ -124,12 +124,18 @@ export class PeerTable {
   unusableNodes(now: number): UnusableNode[] {
     return [...this.#entries]
       .filter(([peerId]) => !this.isMember(peerId, now))
-      .map(([peerId, { addresses, reason = 'Its announcement expired', member, expiresAt }]) => ({
-        peerId,
-        addresses,
-        reason,
-        last: now < expiresAt ? member : undefined,
-      }));
+      .map(
+        ([
+          peerId,
+          { addresses, reason = 'Its announcement expired', member, expiresAt, failures, silent, mismatched },
+        ]) => ({
+          peerId,
+          addresses,
+          reason,
+          mayAnswer: !member && !mismatched && (failures === 0 || silent),
+          last: now < expiresAt ? member : undefined,
+        }),
+      );
   }
 
   askable(): string[] {

@@ -1,15 +1,19 @@
 import { invalid } from '../../errors.js';
 import { resolveLimits } from '../../limits.js';
 import type { BlockRange } from '../wire/uids.js';
-import { isRival, Layout, type Self } from './layout.js';
-import { blocksOf, missingRanges, sameRange, showRanges, sizeOf } from './ranges.js';
+import { bestRange, byTurn, isRival, Layout, type Self } from './layout.js';
+import { Parts } from './parts.js';
+import { blocksOf, countHolders, missingRanges, sameRange, showRanges, sizeOf } from './ranges.js';
 import { coverage } from './routing.js';
 
 interface PlacementOptions {
   modelBlocks: number;
   /** Where ranges may start and end. Everywhere by default. */
   cuts?: readonly number[];
-  /** How many blocks this node takes when its range ends the model. Elsewhere it takes as many parts between cuts. */
+  /**
+   * How many blocks this node takes when its range ends the model. Elsewhere it takes as many parts between cuts. A
+   * node that announces a capacity goes by that instead.
+   */
   size: number;
   /** How long it serves a range before it moves again, unless blocks are missing. */
   cooldownMs?: number;
@@ -38,13 +42,15 @@ const DEFAULTS = { cooldownMs: 120_000, settleMs: 2_000 };
 const RIVAL_WAIT = 5;
 /** In units of `settleMs`: the longest pause between two checks of the swarm's balance. Small swarms are checked more often. */
 const LONGEST_PAUSE = 30;
+/** In units of `settleMs`: how often a new node looks whether its turn has come, and for how long. */
+const [TURN_PAUSE, TURN_WAIT] = [0.125, 15];
 
 /**
  * Decides where one node serves. A move is proposed first, and made only after `settleMs`, so of two nodes that
  * would move at once, at least the later one knows of the other. The lower peer ID then has the right of way.
  */
 export class Placement {
-  readonly #cuts: readonly number[];
+  readonly #parts: Parts;
   /** This and the next count parts between cuts, as does every range in the private methods. */
   readonly #modelBlocks: number;
   readonly #size: number;
@@ -66,39 +72,21 @@ export class Placement {
     this.#limits = resolveLimits(options, DEFAULTS, ['modelBlocks', 'cuts', 'size', 'random'], {
       cooldownMs: [0, Infinity],
     });
-    this.#cuts = options.cuts ?? blocksOf({ start: 0, end: modelBlocks + 1 });
-    this.#modelBlocks = this.#cuts.length - 1;
-    this.#size = this.#cuts.filter((cut) => cut >= modelBlocks - size).length - 1;
+    this.#parts = new Parts(options.cuts ?? blocksOf({ start: 0, end: modelBlocks + 1 }));
+    this.#modelBlocks = this.#parts.count;
+    this.#size = this.#parts.within(size);
     this.#random = random;
   }
 
   /** While `self.next` is set, `others` must be no older than `settleMs`. */
   decide(self: Self, others: readonly Self[], nowMs: number): Decision {
-    // Most models have a cut at every block, and a large swarm decides often.
-    if (this.#cuts.at(-1) === this.#modelBlocks) return this.#decide(self, others, nowMs);
-    const decision = this.#decide(
-      this.#inParts(self),
-      others.map((other) => this.#inParts(other)),
-      nowMs,
-    );
-    return 'blocks' in decision ? { ...decision, blocks: this.#inBlocks(decision.blocks) } : decision;
-  }
-
-  /** The throughput is scaled, so that the rate through the whole range stays the same. */
-  #inParts(node: Self): Self {
-    const [blocks, next] = [node.blocks, node.next].map(
-      (range) => range && { start: this.#cuts.indexOf(range.start), end: this.#cuts.indexOf(range.end) },
-    );
-    const scale = blocks ? sizeOf(blocks) / sizeOf(node.blocks!) : 1 / this.#cuts[1]!;
-    return { ...node, blocks, next, throughput: node.throughput && node.throughput * scale };
-  }
-
-  #inBlocks({ start, end }: BlockRange): BlockRange {
-    return { start: this.#cuts[start]!, end: this.#cuts[end]! };
+    const inParts = (node: Self): Self => this.#parts.fromBlocks(node);
+    const decision = this.#decide(inParts(self), others.map(inParts), nowMs);
+    return 'blocks' in decision ? { ...decision, blocks: this.#parts.toBlocks(decision.blocks) } : decision;
   }
 
   #show(...ranges: BlockRange[]): string {
-    return showRanges(...ranges.map((range) => this.#inBlocks(range)));
+    return showRanges(...ranges.map((range) => this.#parts.toBlocks(range)));
   }
 
   #decide(self: Self, others: readonly Self[], nowMs: number): Decision {
@@ -115,25 +103,35 @@ export class Placement {
     this.#proposedAtMs = self.next ? (this.#proposedAtMs ?? nowMs) : undefined;
     const waitedMs = nowMs - (this.#proposedAtMs ?? nowMs);
     if (self.next && waitedMs < settleMs) return { action: 'stay', againInMs: settleMs - waitedMs };
-    if (!self.blocks) return this.#join(self, peers, nowMs);
+    if (!self.blocks) return this.#join(self, peers, waitedMs, nowMs);
     const placed = { ...self, blocks: self.blocks };
     return self.next ? this.#confirm(placed, peers, waitedMs, nowMs) : this.#consider(placed, peers, nowMs);
   }
 
-  #join(self: Self, peers: readonly Self[], nowMs: number): Decision {
+  #join(self: Self, peers: readonly Self[], waitedMs: number, nowMs: number): Decision {
+    const { settleMs } = this.#limits;
     // A node that serves gives way to a newcomer, so its proposal is not counted on.
-    const follows = ({ peerId, blocks }: Self): boolean => !blocks && (!self.next || peerId < self.peerId);
+    const follows = (other: Self): boolean => !other.blocks && (!self.next || byTurn(other, self) < 0);
+    // A wrong guess at a range that is cut to fit leaves a gap, so it waits to see what those before it take.
+    if (self.capacity && self.next && waitedMs < TURN_WAIT * settleMs) {
+      const taken = peers.flatMap(({ state, blocks, next }) => (state === 'draining' ? next : blocks) ?? []);
+      const isAhead = (other: Self): boolean => !!other.next && follows(other);
+      if (peers.some(isAhead) && countHolders(taken, this.#modelBlocks).includes(0)) {
+        return { action: 'stay', againInMs: TURN_PAUSE * settleMs };
+      }
+    }
     const layout = new Layout(this.#modelBlocks, peers, self, follows);
-    const blocks = self.next && this.#corrected ? self.next : layout.strengths.weakestRange(this.#size);
+    const blocks = self.next && this.#corrected ? self.next : layout.firstRange(self, this.#size);
+    if (sizeOf(blocks) === this.#modelBlocks) return this.#move(blocks, 'This node has room for the whole model.');
     const missing = missingRanges(layout.strengths.holders, blocks);
     const reason =
       missing.length > 0
         ? `No other node has blocks ${this.#show(...missing)}.`
         : `The swarm is weakest in blocks ${this.#show(blocks)}.`;
-    if (this.#size === this.#modelBlocks) return this.#move(blocks, 'This node has room for the whole model.');
     if (sameRange(blocks, self.next) || (peers.length === 0 && !self.next)) return this.#move(blocks, reason);
     if (!self.next) return this.#propose(blocks, reason, nowMs);
     // It gives nothing up, so nobody needs time to object.
+    if (self.capacity) return this.#move(blocks, reason);
     this.#corrected = true;
     return { action: 'propose', blocks, reason, againInMs: 0 };
   }
@@ -179,14 +177,16 @@ export class Placement {
     const goesFirst = ({ peerId, blocks }: Self): boolean => !self.next || !blocks || peerId < self.peerId;
     const layout = new Layout(this.#modelBlocks, peers, self, goesFirst);
     const mine = layout.position(self, self.blocks);
-    const blocks = self.next ?? layout.strengths.weakestRange(sizeOf(self.blocks));
+    const blocks = self.next ?? bestRange(self, sizeOf(self.blocks), layout.strengths);
     const weak = layout.strengths.bottleneckRelieved(mine, blocks);
     // Even the blocks that it keeps are gone while it reloads.
     if (weak === undefined || !isCovered(peers)) return undefined;
     const rate = layout.strengths.rate(weak);
-    const [before, after] = [rate, rate + mine.rate].map((each) => Number(each.toPrecision(3)));
+    const [before, after] = [rate, rate + layout.position(self, blocks).rate].map((each) =>
+      Number(each.toPrecision(3)),
+    );
     const reason =
-      `Block ${this.#cuts[weak]} holds the swarm back: this move takes it from ${before} to ${after} tokens a second, ` +
+      `Block ${this.#parts.toBlocks({ start: weak, end: weak + 1 }).start} holds the swarm back: this move takes it from ${before} to ${after} tokens a second, ` +
       `and blocks ${this.#show(self.blocks)} can spare this node.`;
     return { blocks, reason, rivals: isCovered(peers.filter(({ next }) => !next)) ? [] : peers.filter(isRival) };
   }

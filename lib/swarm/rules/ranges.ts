@@ -12,6 +12,10 @@ export const sameRange = (a: BlockRange, b: BlockRange | undefined): boolean => 
 export const overlap = (a: BlockRange, b: BlockRange): number =>
   Math.max(0, Math.min(a.end, b.end) - Math.max(a.start, b.start));
 
+/** How many of a range's blocks are in these gaps. */
+export const missingIn = (range: BlockRange, gaps: readonly BlockRange[]): number =>
+  gaps.reduce((sum, gap) => sum + overlap(gap, range), 0);
+
 /** As `--blocks` takes them: `0:4, 8:12`. */
 export const showRanges = (...ranges: BlockRange[]): string =>
   ranges.map(({ start, end }) => `${start}:${end}`).join(', ');

@@ -30,6 +30,8 @@ const schema = z.object({
     .regex(/^[\p{L}\p{N}_.-]{1,255}$/u)
     .optional()
     .catch(undefined),
+  /** While it sees blocks missing: the memory that one more node needs, or 0 if the nodes have enough. */
+  missingBytes: count.optional().catch(undefined),
   gauges: z.record(word, z.number()),
   /** What keeps it from serving, though it is online. */
   faults: z.array(word).max(16).default([]),

@@ -9,11 +9,18 @@ const SAMPLE_MS = 5_000;
 
 const balance = (rates) => (Math.min(...rates) * rates.length) / rates.reduce((a, b) => a + b);
 
-/** Starts `count` nodes, replaces half of them one by one, kills many around one block, and then lets them rest. */
-export function churn({ seed, count, restMinutes }) {
+/**
+ * Starts `count` nodes, replaces half of them one by one, kills many around one block, and then lets them rest.
+ * `freeShare` of them choose how many blocks they take.
+ */
+export function churn({ seed, count, restMinutes, freeShare }) {
   const random = seeded(seed);
   const swarm = new Swarm({ modelBlocks: MODEL_BLOCKS, random });
-  const add = () => swarm.add({ size: 2 + Math.floor(random() * 19), speed: 100 * 20 ** random() });
+  function add() {
+    const [size, speed] = [2 + Math.floor(random() * 19), 100 * 20 ** random()];
+    const isFree = freeShare > 0 && random() < freeShare;
+    swarm.add(isFree ? { capacity: { blocks: size, withHead: size - 1 }, speed } : { size, speed });
+  }
   const bans = new Bans();
   const result = { uncovered: 0, routes: 0, failedRoutes: 0, retries: 0, phases: {} };
   let clientView = [];

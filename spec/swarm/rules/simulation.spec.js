@@ -8,9 +8,9 @@ const { count, seeds, restMinutes, balance } = full
   : { count: 250, seeds: [1], restMinutes: 5, balance: 0.7 };
 
 describe(`A simulated swarm of ${count} nodes that come and go`, () => {
-  for (const seed of seeds) {
-    it(`stays covered, evens out and settles, with seed ${seed}`, () => {
-      const { phases, ...totals } = churn({ seed, count, restMinutes });
+  for (const [seed, freeShare] of seeds.flatMap((seed) => [0, 1].map((share) => [seed, share]))) {
+    it(`stays covered, evens out and settles, with ${freeShare ? 'free' : 'fixed'} sizes and seed ${seed}`, () => {
+      const { phases, ...totals } = churn({ seed, count, restMinutes, freeShare });
       if (full) {
         console.table(phases);
         console.log(totals);

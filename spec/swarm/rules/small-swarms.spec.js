@@ -160,7 +160,12 @@ describe('planCover', () => {
       if (!cover) return;
       const kept = holders.filter(({ peerId, pinned }) => pinned || cover.stay.has(peerId));
       assert.ok(kept.length + cover.moves.length <= holders.length);
-      assert.ok(!countHolders([...kept.map(({ blocks }) => blocks), ...cover.moves], layout.modelBlocks).includes(0));
+      assert.ok(
+        !countHolders(
+          [...kept.map(({ blocks }) => blocks), ...cover.moves.map(({ blocks }) => blocks)],
+          layout.modelBlocks,
+        ).includes(0),
+      );
     });
   });
 });

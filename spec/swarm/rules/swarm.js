@@ -1,5 +1,6 @@
 import { EXPIRY_MS, POLL_MS } from '#lib/swarm/discovery/table.js';
 import { Placement } from '#lib/swarm/rules/placement.js';
+import { sizeOf } from '#lib/swarm/rules/ranges.js';
 import { coverage } from '#lib/swarm/rules/routing.js';
 
 const TICK_MS = 250;
@@ -7,7 +8,7 @@ const SETTLE_MS = 2_000;
 
 /**
  * Nodes that run the real placement rules on a made-up clock. Each sees the others as they were up to `staleMs` ago,
- * or up to `SETTLE_MS` ago while it proposes. Every announcement errs in its throughput by up to `noise`.
+ * or up to `freshMs` ago while it proposes. Every announcement errs in its throughput by up to `noise`.
  * A node decides when it asked to and, if `eager`, also at chance moments, as changes of its directory would make it.
  */
 export class Swarm {
@@ -22,20 +23,39 @@ export class Swarm {
   #ghosts = [];
 
   constructor(options) {
-    this.#options = { noise: 0.3, staleMs: POLL_MS, expiryMs: EXPIRY_MS, loadMs: 30_000, drainMs: 10_000, ...options };
+    this.#options = {
+      noise: 0.3,
+      staleMs: POLL_MS,
+      freshMs: SETTLE_MS,
+      expiryMs: EXPIRY_MS,
+      loadMs: 30_000,
+      drainMs: 10_000,
+      ...options,
+    };
   }
 
-  add({ size, speed = 100, blocks, pinned = false }) {
+  /** With a `capacity`, it chooses how many blocks it takes. */
+  add({ size, capacity, speed = 100, blocks, pinned = false }) {
     const { modelBlocks, random, cooldownMs } = this.#options;
     const node = {
-      size,
       speed,
-      placement: new Placement({ modelBlocks, size, random, cooldownMs, settleMs: SETTLE_MS }),
+      placement: new Placement({
+        modelBlocks,
+        size: capacity?.withHead ?? size,
+        random,
+        cooldownMs,
+        settleMs: SETTLE_MS,
+      }),
       self: { peerId: random().toFixed(12), state: blocks ? 'online' : 'joining', blocks, next: undefined, pinned },
       decideAtMs: this.nowMs,
-      seenMs: -Infinity,
+      // A new node has just asked the others.
+      seenMs: blocks ? -Infinity : this.nowMs,
     };
-    this.#announce(node, { throughput: blocks && this.#measure(node) });
+    this.#announce(node, {
+      throughput: blocks && this.#measure(node),
+      capacity,
+      speed: capacity && this.#measure(node),
+    });
     this.nodes.push(node);
     return node;
   }
@@ -67,14 +87,14 @@ export class Swarm {
   /** The true tokens a second through each block, which no node knows. */
   get rates() {
     const rates = Array.from({ length: this.#options.modelBlocks }, () => 0);
-    for (const { self, speed, size } of this.nodes.filter((node) => node.self.state === 'online')) {
-      for (let block = self.blocks.start; block < self.blocks.end; block++) rates[block] += speed / size;
+    for (const { self, speed } of this.nodes.filter((node) => node.self.state === 'online')) {
+      for (let block = self.blocks.start; block < self.blocks.end; block++) rates[block] += speed / sizeOf(self.blocks);
     }
     return rates;
   }
 
   run(forMs) {
-    const { staleMs, random, eager } = this.#options;
+    const { staleMs, freshMs, random, eager } = this.#options;
     for (const endMs = this.nowMs + forMs; this.nowMs < endMs; this.nowMs += TICK_MS) {
       this.#ghosts = this.#ghosts.filter(({ untilMs }) => untilMs > this.nowMs - SETTLE_MS);
       this.#history.unshift(this.#listed(0));
@@ -85,7 +105,7 @@ export class Swarm {
         } else if (this.nowMs >= node.decideAtMs || (eager && random() < 0.1)) {
           const { next, blocks } = node.self;
           // A view never goes back in time.
-          const oldestMs = Math.min(next || !blocks ? SETTLE_MS : staleMs, this.nowMs - node.seenMs + TICK_MS);
+          const oldestMs = Math.min(next || !blocks ? freshMs : staleMs, this.nowMs - node.seenMs + TICK_MS);
           const age = Math.floor(random() * Math.min(oldestMs / TICK_MS, this.#history.length));
           node.seenMs = this.nowMs - age * TICK_MS;
           this.#decide(node, this.#history[age]);
@@ -108,7 +128,7 @@ export class Swarm {
     // No rule can allow for a death that nobody has noticed yet.
     const seemsCovered = (agoMs) => !coverage(this.#listed(agoMs), this.#options.modelBlocks).includes(0);
     const wasCovered = from && seemsCovered(0);
-    this.#announce(node, { state: 'draining' });
+    this.#announce(node, { state: 'draining', next: to });
     if (from)
       this.moves.push({
         atMs: this.nowMs,
@@ -139,7 +159,7 @@ export class Swarm {
   }
 
   #announce(node, change) {
-    const { peerId, state, blocks, next, pinned, throughput } = { ...node.self, ...change };
-    node.self = { peerId, state, blocks, next, pinned, throughput };
+    const { peerId, state, blocks, next, pinned, throughput, capacity, speed } = { ...node.self, ...change };
+    node.self = { peerId, state, blocks, next, pinned, throughput, capacity, speed };
   }
 }

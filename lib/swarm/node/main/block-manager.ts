@@ -1,15 +1,18 @@
 import { noop, settlesWithin } from '../../../async.js';
 import { SepalError } from '../../../errors.js';
 import type { Announcement } from '../../announcement.js';
+import { awaitPeers } from '../../discovery/enter.js';
 import type { Network } from '../../discovery/network.js';
 import { type Logger, SILENT } from '../../log.js';
+import type { Self } from '../../rules/layout.js';
 import { Placement } from '../../rules/placement.js';
-import { showRanges } from '../../rules/ranges.js';
+import { showRanges, sizeOf } from '../../rules/ranges.js';
 import type { BlockRange } from '../../wire/uids.js';
 import { BlockPool, type BlockPoolSettings } from './block-pool.js';
 import { announcementOf, logServing, type Place } from './describe.js';
 import { Mover } from './mover.js';
 import type { SessionService } from './service.js';
+import { Shortfall } from './shortfall.js';
 
 interface ManagerSettings extends Omit<BlockPoolSettings, 'hasSessions' | 'onHealth'> {
   readonly service: SessionService;
@@ -24,6 +27,8 @@ interface ManagerSettings extends Omit<BlockPoolSettings, 'hasSessions' | 'onHea
 export class BlockManager {
   readonly #settings: ManagerSettings;
   readonly #logger: Logger;
+  readonly #shortfall: Shortfall;
+  #hasStarted = false;
   #loaded: BlockPool | undefined;
   #place: Place = { state: 'joining' };
   /** The last move that was asked for. Moves run one at a time, and this never rejects. */
@@ -35,6 +40,7 @@ export class BlockManager {
   constructor(settings: ManagerSettings) {
     this.#settings = settings;
     this.#logger = settings.options.logger ?? SILENT;
+    this.#shortfall = new Shortfall(settings, () => [this.#self(), ...settings.network().directory.members()]);
   }
 
   get place(): Place {
@@ -50,6 +56,11 @@ export class BlockManager {
     return this.#moves;
   }
 
+  /** Undefined while the model is covered, and until the node has found its peers. */
+  get missingBytes(): number | undefined {
+    return this.#hasStarted ? this.#shortfall.find()?.bytes : undefined;
+  }
+
   announcement(): Announcement {
     return announcementOf(this.#settings, this.#place, this.#settings.usedKvBytes());
   }
@@ -57,21 +68,28 @@ export class BlockManager {
   /** Resolves when its first blocks are served. A node that is free to move goes on to do so by itself. */
   async start(): Promise<void> {
     const { options, limits, checkpoint, network, signal } = this.#settings;
-    const size = limits.blockCount;
+    const { blockCount: size, capacity, cooldownMs } = limits;
     const { blocks: modelBlocks, cuts } = checkpoint.config;
     const { blocks } = options;
-    if (blocks) return this.move({ start: blocks.start, end: blocks.end }, 'They are pinned');
-    if (size === modelBlocks) return this.move({ start: 0, end: size }, 'It takes the whole model');
-    const peerId = network().host.peerId.toString();
-    const movable = {
-      self: () => ({ ...this.#place, peerId, pinned: false }),
-      intend: async (next: BlockRange | undefined) => (signal.aborted ? undefined : this.#announce({ next })),
-      move: (to: BlockRange, reason: string) => this.move(to, reason),
-    };
-    const placement = new Placement({ modelBlocks, cuts, size, cooldownMs: limits.cooldownMs });
-    const mover = new Mover(placement, network().directory, movable, this.#logger, signal);
-    await mover.place();
-    void mover.rebalance();
+    const { directory } = network();
+    if (!blocks && size < modelBlocks) await awaitPeers(network(), modelBlocks, options, signal);
+    signal.throwIfAborted();
+    this.#hasStarted = true;
+    const unwatch = directory.watch(() => this.#shortfall.log());
+    signal.addEventListener('abort', unwatch, { once: true });
+    if (blocks) await this.move({ start: blocks.start, end: blocks.end }, 'They are pinned');
+    else if (size === modelBlocks && !capacity) await this.move({ start: 0, end: size }, 'It takes the whole model');
+    else {
+      const movable = {
+        self: () => this.#self(),
+        intend: async (next: BlockRange | undefined) => (signal.aborted ? undefined : this.#announce({ next })),
+        move: (to: BlockRange, reason: string) => this.move(to, reason),
+      };
+      const placement = new Placement({ modelBlocks, cuts, size, cooldownMs });
+      const mover = new Mover(placement, directory, movable, this.#logger, signal);
+      await mover.place();
+      if (sizeOf(this.#place.blocks!) < modelBlocks) void mover.rebalance();
+    }
   }
 
   /** Drains, frees its blocks and loads these, after any move that is under way. */
@@ -96,13 +114,19 @@ export class BlockManager {
     await this.#unload();
   }
 
+  #self(): Self {
+    const { options, limits, network } = this.#settings;
+    const { capacity, speed } = limits;
+    return { ...this.#place, peerId: network().host.peerId.toString(), pinned: !!options.blocks, capacity, speed };
+  }
+
   #announce(change: Partial<Place>): Promise<void> {
     this.#place = { ...this.#place, ...change };
     return this.#settings.network().announceChange();
   }
 
   async #move(blocks: BlockRange, reason: string): Promise<void> {
-    const { checkpoint, service, network, signal } = this.#settings;
+    const { limits, checkpoint, service, network, signal } = this.#settings;
     signal.throwIfAborted();
     const from = this.#loaded?.served.blocks;
     const to = showRanges(blocks);
@@ -118,7 +142,9 @@ export class BlockManager {
     }
     try {
       signal.throwIfAborted();
+      limits.kvBudgetBytes = limits.kvBudgetFor(blocks);
       await this.#announce({ state: 'joining', blocks, next: undefined });
+      this.#shortfall.log();
       const watch = { hasSessions: () => service.streams > 0, onHealth: (runs: boolean) => this.#onHealth(runs) };
       this.#loaded = await BlockPool.load({ ...this.#settings, ...watch }, blocks, signal);
       signal.throwIfAborted();
@@ -129,6 +155,7 @@ export class BlockManager {
     service.open(this.#loaded.pool);
     await this.#announce({ state: 'online', throughput: this.#loaded.throughput });
     logServing(this.#logger, checkpoint, this.announcement(), network().directory.members());
+    this.#shortfall.log();
   }
 
   /** To the swarm, a node whose model cannot run is leaving: clients go elsewhere, and other nodes take its blocks. */

@@ -6,7 +6,7 @@ import { type Announcement, type Member, toExtras } from '../../announcement.js'
 import type { Logger } from '../../log.js';
 import { commitOf } from '../../model.js';
 import { cacheSizes, showContext, tokensThatFit } from '../../rules/context.js';
-import { missingRanges, showRanges, sizeOf } from '../../rules/ranges.js';
+import { showRanges, sizeOf } from '../../rules/ranges.js';
 import { coverage } from '../../rules/routing.js';
 import { encodeInfo } from '../../wire/info.js';
 import { prefixOf } from '../../wire/prefix.js';
@@ -31,6 +31,8 @@ export function announcementOf(
     modelBlocks: config.blocks,
     prefix: prefixOf(model, options.dhtPrefix),
     pinned: options.blocks !== undefined,
+    ...(limits.capacity && { capacity: limits.capacity }),
+    ...(limits.speed && { speed: limits.speed }),
     freeKvBytes: limits.kvBudgetBytes - usedKvBytes,
     kvBudgetBytes: limits.kvBudgetBytes,
     modelContextTokens: config.contextTokens,
@@ -59,11 +61,9 @@ export function logServing(
   const blocks = self.blocks!;
   const { contextTokens: modelTokens, blocks: modelBlocks } = config;
   const contextTokens = Math.min(modelTokens, tokensThatFit(self, sizeOf(blocks)));
-  const missing = missingRanges(coverage([self, ...members], modelBlocks));
-  const context =
-    missing.length === 0
-      ? showContext(contextTokens, modelTokens)
-      : `No node serves blocks ${showRanges(...missing)} yet, so the swarm cannot answer. This node's blocks have room for ${contextTokens} tokens`;
+  const context = coverage([self, ...members], modelBlocks).includes(0)
+    ? `They have room for ${contextTokens} tokens`
+    : showContext(contextTokens, modelTokens);
   logger.info(
     { blocks: showRanges(blocks), throughput: Math.round(self.throughput ?? 0), contextTokens },
     `Serving blocks ${showRanges(blocks)}. ${context}`,

@@ -1,9 +1,8 @@
 // Which device a node plans its memory for.
 import type { DeviceMemory } from '../../../model/device-memory.js';
 import { blockBytes, type Checkpoint, type DeviceChoice, type WeightType } from '../../../model/index.js';
+import { MEMORY_SHARE } from '../../rules/shortfall.js';
 import { type BesideBlocks, besideBytes, type MemoryPlan, planMemory, showSize } from './memory.js';
-
-const MEMORY_SHARE = 0.7;
 
 interface Given extends BesideBlocks {
   readonly device?: DeviceChoice | undefined;

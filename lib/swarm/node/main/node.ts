@@ -161,7 +161,7 @@ export class SwarmNode implements AsyncDisposable {
   async move(blocks: BlockRange): Promise<void> {
     const { options, limits, checkpoint } = this.#settings;
     const to = checkBlocks(blocks, checkpoint);
-    checkContext(checkpoint, options.weights, { blockCount: sizeOf(to), kvBudgetBytes: limits.kvBudgetBytes });
+    checkContext(checkpoint, options.weights, { blockCount: sizeOf(to), kvBudgetBytes: limits.kvBudgetFor(to) });
     await this.#manager.move(to, 'It was asked to');
   }
 
@@ -200,7 +200,11 @@ export class SwarmNode implements AsyncDisposable {
     const { open, swarmKey } = this.#settings.options;
     const name = open && swarmKey === undefined ? {} : { hostName: hostname() };
     await serveUnary(host, STATUS, async () =>
-      encodeReport({ ...name, ...reportOf(await this.stats(), this.#peers, this.pool?.health(), network.links()) }),
+      encodeReport({
+        ...name,
+        missingBytes: this.#manager.missingBytes,
+        ...reportOf(await this.stats(), this.#peers, this.pool?.health(), network.links()),
+      }),
     );
     await this.#petals?.serve(host);
   }

@@ -1,7 +1,8 @@
 import { invalid, SepalError } from '../../../errors.js';
 import { MB, resolveLimits } from '../../../limits.js';
-import { deviceMemory } from '../../../model/device-memory.js';
+import { deviceMemory, deviceSpeed } from '../../../model/device-memory.js';
 import { type Checkpoint, headBytes, openCheckpoint } from '../../../model/index.js';
+import { physicalCores } from '../../../model/machine.js';
 import { checkLoadOptions, type Threads } from '../../../model/options.js';
 import { checkRange } from '../../../model/ranges.js';
 import { checkDraft } from '../../../model/steps/draft-model/check.js';
@@ -50,7 +51,7 @@ export interface NodeOptions extends Partial<NodeLimits>, ModelOptions, NetworkO
   threads?: Threads | undefined;
   /** Pins the node to these. `end` is excluded. */
   blocks?: BlockRange | undefined;
-  /** How many to take, where the swarm is weakest. Without this or `blocks`, as many as fit in `maxMemoryBytes`. */
+  /** How many to take, where the swarm is weakest. Without this or `blocks`, a share that fits its memory and speed. */
   numBlocks?: number | undefined;
   /** A small model with the same vocabulary, given as `model` is. It drafts while the node has the last block. */
   draft?: string | Checkpoint | undefined;
@@ -75,7 +76,8 @@ const OWN_OPTIONS = [
   'wrapProcessor',
 ];
 
-export type PlannedLimits = NodeLimits & DevicePlan;
+/** `kvBudgetBytes` is that of the node's blocks, and changes only while none are loaded. */
+export type PlannedLimits = NodeLimits & Omit<DevicePlan, 'kvBudgetBytes'> & { readonly speed?: number | undefined };
 
 /** What is fixed for the life of a node. */
 export interface NodeSettings {
@@ -156,17 +158,19 @@ export async function openDraft(options: NodeOptions, model: Checkpoint): Promis
   return { checkpoint, weights: checkpoint.gguf ? undefined : weights };
 }
 
-/** Adds the device, how many blocks the node takes, and the KV budget beside them. */
+/** Adds the device, how many blocks the node can take, and the KV budget beside them. */
 export async function withMemoryPlan(
   options: NodeOptions,
   limits: NodeLimits,
   checkpoint: Checkpoint,
   draft: Draft | undefined,
 ): Promise<PlannedLimits> {
-  const { blocks, numBlocks, weights } = options;
+  const { blocks, numBlocks, weights, threads = 1 } = options;
   const blockCount = blocks ? sizeOf(checkBlocks(blocks, checkpoint)) : checkCount(numBlocks, checkpoint);
   const beside = mayHaveLastBlock(options, checkpoint)
     ? { headBytes: headBytes(checkpoint.config, weights), draftBytes: draft ? draftBytes(draft) : 0 }
     : {};
-  return { ...limits, ...(await planOnDevice(checkpoint, { ...options, ...beside, blockCount }, deviceMemory)) };
+  const plan = await planOnDevice(checkpoint, { ...options, ...beside, blockCount }, deviceMemory);
+  const speed = plan.capacity && (await deviceSpeed(plan.device, threads === 'auto' ? physicalCores() : threads));
+  return { ...limits, ...plan, speed };
 }
