@@ -2,17 +2,19 @@ import type { Command } from 'commander';
 import type { SwarmStatus } from '../swarm/index.js';
 import { showContext } from '../swarm/rules/context.js';
 import { showRanges } from '../swarm/rules/ranges.js';
+import { showShortfall } from '../swarm/rules/shortfall.js';
 import { addJoinFlags, type JoinFlags, requireSwarm } from './flags.js';
 import { printable } from './printable.js';
 import { findSwarm } from './swarm.js';
 import { createLogger, showBytes } from './terminal.js';
 
 const MAX_SHOWN_SESSIONS = 40;
+const MAX_SHOWN_LINKS = 40;
 
 export function addStatus(program: Command): void {
   const command = program
     .command('status')
-    .description("show a swarm's coverage, its nodes, and who holds which memory")
+    .description("show a swarm's coverage, its nodes and links, and who holds which memory")
     .option('--json', 'print it all as JSON');
   addJoinFlags(command, 'warn').action(async (flags: JoinFlags & { json?: boolean }) => {
     requireSwarm(command, flags);
@@ -38,10 +40,25 @@ function table(rows: (string | number)[][]): string {
     .join('\n');
 }
 
+const withoutPeer = (address: string): string => address.replace(/\/p2p\/.*/, '');
+
+function renderLinks({ links }: SwarmStatus): string {
+  const shown = links.slice(0, MAX_SHOWN_LINKS);
+  const rows = shown.map(({ from, to, roundTripMs, via }) => [
+    `${from ? short(from) : 'here'} - ${short(to)}`,
+    `${roundTripMs.toFixed(roundTripMs < 10 ? 1 : 0)} ms`,
+    via ? `relayed by ${short(via)}` : 'direct',
+  ]);
+  const more = links.length > shown.length ? `\nand ${links.length - shown.length} more, which --json has` : '';
+  return table([['LINK', 'ROUND TRIP', 'PATH'], ...rows]) + more;
+}
+
 function render(status: SwarmStatus): string {
-  const { model, coverage, missing, nodes, unreachable, contextTokens, modelContextTokens } = status;
+  const { model, coverage, missing, missingBytes, nodes, relays, unreachable, contextTokens, modelContextTokens } =
+    status;
   const context =
     modelContextTokens && missing.length === 0 ? `\n${showContext(contextTokens!, modelContextTokens)}.` : '';
+  const shortfall = missingBytes === undefined ? '' : `\n${showShortfall(missingBytes)}.`;
   const bar = coverage.map((count) => (count === 0 ? '.' : count > 9 ? '+' : count)).join('');
   const gaps = missing.length > 0 ? `blocks ${showRanges(...missing)} are missing` : 'all are served';
   const sessions = nodes
@@ -51,7 +68,7 @@ function render(status: SwarmStatus): string {
   const shown = sessions.slice(0, MAX_SHOWN_SESSIONS);
   return [
     model
-      ? `${model}: ${coverage.length} blocks, ${gaps}\n[${bar}]  nodes for each block${context}`
+      ? `${model}: ${coverage.length} blocks, ${gaps}\n[${bar}]  nodes for each block${context}${shortfall}`
       : 'No node answers.',
     table([
       ['NODE', 'BLOCKS', 'STATE', 'BLOCKS/S', 'FREE KV', 'PUSHES SENT', 'DROPPED', 'RECEIVED', 'USED', 'ADDRESS'],
@@ -64,13 +81,21 @@ function render(status: SwarmStatus): string {
         ],
         python ? `${freeKvBytes} tokens` : showBytes(freeKvBytes),
         ...(['sent', 'dropped', 'received', 'used'] as const).map((name) => report?.pushes[name] ?? '-'),
-        address.replace(/\/p2p\/.*/, '') + (python ? ' (Petals)' : '') + (error ? ` (no report: ${error})` : ''),
+        withoutPeer(address) + (python ? ' (Petals)' : '') + (error ? ` (no report: ${error})` : ''),
+      ]),
+      ...relays.map(({ peerId, address }) => [
+        short(peerId),
+        '-',
+        'relay',
+        ...Array<string>(6).fill('-'),
+        withoutPeer(address),
       ]),
       ...unreachable.map(({ peerId, blocks, reason }) => [
         ...[short(peerId), blocks ? showRanges(blocks) : '-', 'UNREACHABLE', '-', '-', '-', '-', '-', '-'],
         reason.replaceAll('\n', ' '),
       ]),
     ]),
+    ...(status.links.length > 0 ? [renderLinks(status)] : []),
     shown.length === 0
       ? 'No session is open.'
       : table([

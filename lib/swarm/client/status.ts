@@ -14,6 +14,7 @@ import { usableContext } from '../rules/context.js';
 import { missingRanges } from '../rules/ranges.js';
 import { coverage } from '../rules/routing.js';
 import { callUnary } from '../net/unary.js';
+import { collectLinks, type SwarmLinks } from './links.js';
 
 const ASK_TIMEOUT_MS = 5_000;
 export const MAX_ASKED_AT_ONCE = 32;
@@ -26,7 +27,7 @@ export interface NodeStatus extends Member {
   silentMs?: number;
 }
 
-export interface SwarmStatus {
+export interface SwarmStatus extends SwarmLinks {
   model: string | undefined;
   /** For each block, how many online nodes serve it. */
   coverage: number[];
@@ -99,6 +100,7 @@ export async function collectStatus(
     contextTokens: modelContextTokens && usableContext(members, modelBlocks, modelContextTokens, [...faulty, ...bad]),
     modelContextTokens,
     nodes,
+    ...collectLinks(network.links(), nodes),
     unreachable: [
       ...directory.unusableNodes().map(({ peerId, addresses, reason, last }) => ({
         peerId,

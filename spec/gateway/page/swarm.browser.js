@@ -74,7 +74,7 @@ describe('the page, before a swarm', () => {
 
     spare.child.kill('SIGKILL');
     await page.shows('.notes small', new RegExp(`^${moved}\n${loss(spare)}\nLooking for another node`));
-    await page.shows('#state', /^No node serves blocks 3:6$/);
+    await page.shows('#state', /^No node serves blocks 3:6\. [\d.]+ MB of memory is missing$/);
     await page.shows('.ending', /^Cut off\. .*3:6.* Start a node for those blocks, and send it again\.$/);
     await page.reload();
     await page.shows('.move', new RegExp(`^${moved}\n${loss(spare)}$`));

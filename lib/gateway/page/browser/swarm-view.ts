@@ -1,15 +1,11 @@
 import type { GatewayStatus, NodeStatus } from '../status.js';
 import { byId, make, update } from './dom.js';
-import { holds, type Row, showRange, type Swarm } from './swarm.js';
+import { holds, type Row, showBytes, showRange, type Swarm } from './swarm.js';
 import type { Element } from './window.js';
 
 const COLOURS = { ready: 'served', unready: 'unready', silent: 'unready', lost: 'missing' };
 const TONES = { ready: '', unready: 'warn', silent: 'warn', lost: 'bad' };
-
-function showBytes(count: number): string {
-  const power = Math.min(3, Math.floor(Math.log2(Math.max(1, count)) / 10));
-  return `${(count / 1024 ** power).toFixed(power > 1 ? 1 : 0)} ${['B', 'KB', 'MB', 'GB'][power]}`;
-}
+const MAX_SHOWN_LINKS = 24;
 
 const bar = ({ coverage }: GatewayStatus, colourOf: (block: number) => string): Element =>
   make('div', 'blocks', ...coverage.map((_, block) => make('i', colourOf(block))));
@@ -60,6 +56,26 @@ function nodeRow(
   );
 }
 
+const relayRow = (swarm: Swarm, { peerId, address }: GatewayStatus['relays'][number]): Element =>
+  make('li', { title: address }, make('b', '', swarm.nameOfPeer(peerId)), ' relay');
+
+function linkList(swarm: Swarm, { links }: GatewayStatus): Element[] {
+  if (links.length === 0) return [];
+  const rows = links
+    .slice(0, MAX_SHOWN_LINKS)
+    .map(({ from, to, roundTripMs, via }) =>
+      make(
+        'li',
+        '',
+        `${from ? swarm.nameOfPeer(from) : 'This gateway'} ↔ ${swarm.nameOfPeer(to)}: `,
+        `${roundTripMs.toFixed(roundTripMs < 10 ? 1 : 0)}\u00a0ms, `,
+        via ? make('span', 'warn', `relayed by ${swarm.nameOfPeer(via)}`) : 'direct',
+      ),
+    );
+  if (links.length > rows.length) rows.push(make('li', '', `and ${links.length - rows.length} more`));
+  return [make('h2', '', 'Links and their round trips'), make('ul', { id: 'links' }, ...rows)];
+}
+
 function showRoute(swarm: Swarm, { request, routes, lastRoute }: GatewayStatus): string {
   const route = routes.length === 0 ? lastRoute : request?.route.length ? request.route : routes.at(-1)!;
   if (route.length === 0) return '';
@@ -80,8 +96,14 @@ export function drawSwarm(swarm: Swarm): void {
     totals(status),
     make('h2', '', 'Blocks and nodes'),
     bar(status, (block) => (swarm.isReady(block) ? 'served' : status.coverage[block] ? 'unready' : 'missing')),
-    make('ul', { id: 'nodes' }, ...swarm.rows.map((row) => nodeRow(status, row))),
+    make(
+      'ul',
+      { id: 'nodes' },
+      ...swarm.rows.map((row) => nodeRow(status, row)),
+      ...status.relays.map((relay) => relayRow(swarm, relay)),
+    ),
     make('p', { id: 'route' }, showRoute(swarm, status)),
+    ...linkList(swarm, status),
   );
   const age = staleFor ? [make('p', { id: 'age', class: 'warn' }, `These figures are ${staleFor} old.`)] : [];
   update(byId('figures'), make('div', '', ...age), figures);

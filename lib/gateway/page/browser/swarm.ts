@@ -15,6 +15,8 @@ export interface Row {
   readonly peerId: string;
   readonly name: string;
   readonly address: string;
+  /** Then its address is only its own claim, which a node in another home may make too. */
+  readonly isRelayed?: boolean;
   readonly blocks: BlockRange | undefined;
   readonly condition: 'ready' | 'unready' | 'silent' | 'lost';
   /** The condition in words. */
@@ -28,6 +30,11 @@ export const showRange = ({ start, end }: BlockRange): string => `${start}:${end
 export const holds = (range: BlockRange | undefined, block: number): boolean =>
   range !== undefined && range.start <= block && block < range.end;
 
+export function showBytes(count: number): string {
+  const power = Math.min(3, Math.floor(Math.log2(Math.max(1, count)) / 10));
+  return `${(count / 1024 ** power).toFixed(power > 1 ? 1 : 0)} ${['B', 'KB', 'MB', 'GB'][power]}`;
+}
+
 function showDuration(ms: number): string {
   return ms < 120_000 ? `${Math.round(ms / 1000)} s` : `${Math.round(ms / 60_000)} min`;
 }
@@ -40,7 +47,14 @@ function nameAt(address: string, hostName?: string): string {
 
 function rowOf(node: NodeStatus): Row {
   const { peerId, address, blocks, report, silentMs = 0 } = node;
-  const row = { peerId, address, blocks, node, name: nameAt(address, report?.hostName) };
+  const row = {
+    peerId,
+    address,
+    blocks,
+    node,
+    isRelayed: node.via !== undefined,
+    name: nameAt(address, report?.hostName),
+  };
   if (silentMs > SILENT_MS) return { ...row, condition: 'silent', state: `silent for ${showDuration(silentMs)}` };
   const state = [node.state, ...(report?.faults ?? [])].join(', ');
   return { ...row, condition: state === 'online' ? 'ready' : 'unready', state };
@@ -78,8 +92,11 @@ export class Swarm {
   get verdict(): Verdict {
     if (this.failure) return ['bad', this.failure];
     if (!this.status || this.staleFor) return ['faint', 'Connecting'];
-    const { missing, coverage } = this.status;
-    if (missing.length > 0) return ['bad', `No node serves blocks ${missing.map(showRange).join(', ')}`];
+    const { missing, missingBytes, coverage } = this.status;
+    if (missing.length > 0) {
+      const memory = missingBytes ? `. ${showBytes(missingBytes)} of memory is missing` : '';
+      return ['bad', `No node serves blocks ${missing.map(showRange).join(', ')}${memory}`];
+    }
     const needed = this.#members.filter(
       (row) =>
         row.condition !== 'ready' && coverage.some((_, block) => holds(row.blocks, block) && !this.isReady(block)),
@@ -97,7 +114,10 @@ export class Swarm {
     this.#members = status.nodes.map(rowOf);
     // A node that restarts at its old address has a new peer ID, and takes the place of its old self.
     const isBack = (row: Row): boolean =>
-      this.#members.some(({ peerId, address }) => peerId === row.peerId || nameAt(address) === nameAt(row.address));
+      this.#members.some(
+        ({ peerId, address, isRelayed }) =>
+          peerId === row.peerId || (!isRelayed && !row.isRelayed && nameAt(address) === nameAt(row.address)),
+      );
     this.#lost = [...this.#lost, ...gone]
       .filter((each) => atMs - each.atMs < SHOW_LOST_MS && !isBack(each.row))
       .slice(-MAX_LOST);
@@ -112,6 +132,12 @@ export class Swarm {
 
   nameOf({ peerId, address }: RoutePart): string {
     return this.#find(peerId)?.name ?? nameAt(address);
+  }
+
+  /** Of a node or a relay. One that only other nodes reach is named as `sepal status` does. */
+  nameOfPeer(peerId: string): string {
+    const relay = this.status?.relays.find((each) => each.peerId === peerId);
+    return relay ? nameAt(relay.address) : (this.#find(peerId)?.name ?? peerId.slice(-8));
   }
 
   /** What holds up an answer on this route, if anything does. */
