@@ -8,6 +8,7 @@ import { addGenerate } from './generate.js';
 import { addInvite, addLeave } from './invite.js';
 import { addKeygen } from './keygen.js';
 import { runProgram } from './program.js';
+import { addRelay } from './relay.js';
 import { addJoin, addServe } from './serve.js';
 import { addSoak } from './soak.js';
 import { addStatus } from './status.js';
@@ -17,6 +18,7 @@ const COMMANDS = [
   addDemo,
   addServe,
   addJoin,
+  addRelay,
   addInvite,
   addLeave,
   addGenerate,

@@ -55,7 +55,10 @@ export async function findOwnSwarm(
 }
 
 /** Refuses bad addresses before anything slow happens, and before anything is kept. */
-export async function checkReach(flags: MemberFlags, { key, network }: Swarm): Promise<{ loopbackOnly: boolean }> {
+export async function checkReach(
+  flags: MemberFlags,
+  { key, addresses, network }: Swarm,
+): Promise<{ loopbackOnly: boolean }> {
   const { planReach } = await import('../swarm/discovery/reach.js');
   const { listen, announce, open } = flags;
   if (!key) return planReach({ ...network, listen, announce, open }, true);
@@ -63,7 +66,8 @@ export async function checkReach(flags: MemberFlags, { key, network }: Swarm): P
   const { withPort } = await import('../swarm/invitation/index.js');
   // Any port stands in for the one that is chosen later.
   const planned = { listen: listen ?? ['0.0.0.0:0'], announce: announce?.map((text) => withPort(text, 1)) };
-  return planReach({ ...network, ...planned }, true);
+  // A member on loopback could dial none of a token's addresses, and is refused as it is for those of --join.
+  return planReach({ ...network, ...planned, join: [...(network.join ?? []), ...addresses.slice(0, 1)] }, true);
 }
 
 /** Runs `work` with the options of the member's network. Without a token or `--share`, nothing is kept. */
@@ -80,11 +84,10 @@ export async function asMember(
   const state = stateFolder(flags.stateDir);
   const membership = await Membership.open({ ...own, state, key, share, addresses, listen, announce });
   try {
-    const { remembered, ...network } = membership.network;
+    const { network } = membership;
     await work({
       ...swarm.network,
       ...network,
-      join: [...(flags.join ?? []).filter((each) => swarm.network.join!.includes(each)), ...remembered],
       identity: flags.identity ?? network.identity,
       async onJoined(joined) {
         await membership.follow(joined);

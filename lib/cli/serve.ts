@@ -200,8 +200,8 @@ async function runNode(
       // Not the announced addresses: they may not lead back here, and sessions with them would be dialled.
       const members = [...listenAddresses(node.host), ...(network.join ?? [])];
       // The gateway is a peer of its own, so --identity and --threads are only the node's.
-      const { lan, swarmKey, petals, dhtPrefix } = network;
-      const joining = { ...opened, lan, swarmKey, petals, dhtPrefix, join: members, threads: undefined };
+      const { remembered, lan, swarmKey, petals, dhtPrefix } = network;
+      const joining = { ...opened, remembered, lan, swarmKey, petals, dhtPrefix, join: members, threads: undefined };
       front = await startGateway(label, flags, server, joining, node);
     }
     if (front) console.log(`listening ${front.url}`);

@@ -34,7 +34,7 @@ export async function swarmOfKey(
     addresses,
     model,
     kept,
-    network: { ...networkOf(flags), join: [...(join ?? []), ...remembered], swarmKey: key },
+    network: { ...networkOf(flags), join, remembered, swarmKey: key },
   };
 }
 

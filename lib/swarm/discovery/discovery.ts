@@ -115,6 +115,11 @@ export class Discovery implements Directory {
       .map((each) => (isOutside(each) ? { ...each, reason } : each));
   }
 
+  /** Throws if the only nodes that have answered serve another model. */
+  checkModel(): void {
+    if (this.#roster.modelMismatch && this.members().length === 0) throw this.#roster.modelMismatch;
+  }
+
   /** Why each address that the user gave has failed, where it has. Remembered ones count only while nobody answers. */
   joinFailures(): SepalError[] {
     const failuresOf = (seeds: Seed[]): SepalError[] => seeds.flatMap(({ failure }) => failure ?? []);

@@ -68,9 +68,14 @@ export async function awaitPeers(
   if (!isOver()) logger.warn({}, `Choosing blocks without the nodes that have not answered in ${seconds} s`);
 }
 
+const ADDRESS_ADVICE = 'Check that a node is running there, and that both sides have the same --swarm-key, or none.';
+const TOKEN_ADVICE =
+  'Check that a member is running there, and that its firewall lets that TCP port in. Machines on different networks ' +
+  'need a `sepal relay`. If the addresses or the key have changed, `sepal invite` on a member prints a new token.';
+
 export async function enter(
   discovery: JoiningDirectory,
-  { lan, logger = SILENT }: Options,
+  { lan, remembered, logger = SILENT }: Options,
   serves: boolean,
 ): Promise<void> {
   await discovery.refresh();
@@ -90,7 +95,7 @@ export async function enter(
   const why = `${reasons
     .slice(0, 3)
     .map((reason) => reason.replace(/\.$/, ''))
-    .join('. ')}. Check that a node is running there, and that both sides have the same --swarm-key, or none.`;
+    .join('. ')}. ${remembered ? TOKEN_ADVICE : ADDRESS_ADVICE}`;
   if (!serves) throw new SepalError('PEER_UNREACHABLE', why, { cause: failures[0] });
   logger.warn({}, `No peers yet, and still trying. ${why}`);
 }

@@ -161,7 +161,8 @@ export async function startNetwork(options: NetworkOptions, role: Role, loadOver
     await discovery.start();
     await overlay?.start();
     if (options.lan) await lan.start(serves, (peer) => void discovery.offer(peer));
-    await enter(directory, options, serves);
+    // Whoever has the key is of the same swarm, so with one, another model is no sign of a stale address.
+    await enter(directory, options, serves).finally(() => swarmKey && remembered.length > 0 && discovery.checkModel());
     await options.onJoined?.(network);
   } catch (error) {
     await network.close();

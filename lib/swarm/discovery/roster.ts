@@ -54,6 +54,8 @@ interface Work {
 
 /** Keeps the table, Kademlia's table and libp2p's peer store in step with what the nodes answer. */
 export class Roster {
+  /** The last that any node gave. */
+  modelMismatch: SepalError | undefined;
   readonly table = new PeerTable((peerId) => this.#forget(peerId));
   readonly #options: RosterOptions;
   readonly #paths: Paths;
@@ -203,6 +205,7 @@ export class Roster {
     const now = performance.now();
     const wasMember = this.table.isMember(peerId, now);
     const reason = reasonOf(error);
+    if (error.code === 'MODEL_MISMATCH') this.modelMismatch = error;
     if (isMismatch(error)) {
       if (!this.table.get(peerId)?.mismatched) onMismatch(reason, peerId);
       this.table.mismatch(peerId, reason);

@@ -53,12 +53,11 @@ export function ownAddresses(listen: readonly string[], interfaces: Interfaces):
   ];
 }
 
-/** Of the peers, those with public addresses come first, since they can be dialled from anywhere. */
+/** Two peers with public addresses come before the others, since they can be dialled from anywhere. */
 export function tokenAddresses(own: readonly string[], peers: readonly string[]): string[] {
-  const others = peers
-    .filter((address) => !isLoopback(address) || own.every(isLoopback))
-    .sort((a, b) => Number(isPrivate(a)) - Number(isPrivate(b)));
-  return [...new Set([...own.slice(0, MAX_OWN_ADDRESSES), ...others])].slice(0, MAX_TOKEN_ADDRESSES);
+  const others = peers.filter((address) => !own.includes(address) && (!isLoopback(address) || own.every(isLoopback)));
+  const anywhere = others.filter((address) => !isPrivate(address)).slice(0, 2);
+  return [...new Set([...own.slice(0, MAX_OWN_ADDRESSES), ...anywhere, ...others])].slice(0, MAX_TOKEN_ADDRESSES);
 }
 
 /** Whether dialling `address` would lead back to a member on this machine that listens on `listen`. */

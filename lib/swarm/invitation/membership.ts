@@ -6,7 +6,7 @@ import type { Network } from '../discovery/network.js';
 import type { Logger } from '../log.js';
 import { parseAddress, withoutPeerId } from '../net/addresses.js';
 import { listenAddresses } from '../net/host.js';
-import { everyInterface, isOwnAddress } from './addresses.js';
+import { everyInterface, isOwnAddress, isPrivate } from './addresses.js';
 import { invitationOf, knownAddresses } from './invite.js';
 import { lock } from './lock.js';
 import { modelAmong, type SharedModel } from './model.js';
@@ -131,17 +131,21 @@ export class Membership {
     const listen = portOf(this.#listen[0]) ? [...this.#listen] : listenAddresses(network.host).map(withoutPeerId);
     this.#record = { ...this.#record, listen, ...(model && { model, copy }) };
     const update = (): void => {
-      const members = network.directory.members();
-      const seen = members.map(({ address }) => withoutPeerId(address));
+      // In the order that a newcomer is likeliest to reach them, which a token keeps.
+      const seen = network
+        .peers()
+        .flatMap(({ addresses: [address], dialable }) =>
+          address && (dialable || !isPrivate(address)) ? withoutPeerId(address) : [],
+        );
       const before = this.#record;
       this.#record = {
         ...before,
         peers: this.#withoutOwn(newestFirst(seen, before.peers)),
-        model: (role === 'relay' && modelAmong(members)) || before.model,
+        model: (role === 'relay' && modelAmong(network.directory.members())) || before.model,
       };
       if (JSON.stringify(this.#record) !== JSON.stringify(before)) this.#saved = this.#save();
     };
-    this.#unwatch = network.directory.watch(update);
+    this.#unwatch = network.watchPeers(update);
     update();
     return (this.#saved = this.#save());
   }
