@@ -81,6 +81,7 @@ export async function asMember(
   const { key, addresses } = swarm;
   if (!key) return work({ ...swarm.network, listen, announce, open });
   const { Membership, stateFolder, swarmName } = await import('../swarm/invitation/index.js');
+  const { quote } = await import('../swarm/discovery/reach.js');
   const state = stateFolder(flags.stateDir);
   const membership = await Membership.open({ ...own, state, key, share, addresses, listen, announce });
   try {
@@ -91,7 +92,8 @@ export async function asMember(
       identity: flags.identity ?? network.identity,
       async onJoined(joined) {
         await membership.follow(joined);
-        own.logger.info({}, `This is a member of swarm ${swarmName(key)}. \`sepal invite\` prints a token for it`);
+        const invite = flags.stateDir === undefined ? 'sepal invite' : `sepal invite --state-dir ${quote(state)}`;
+        own.logger.info({}, `This is a member of swarm ${swarmName(key)}. \`${invite}\` prints a token for it`);
         // A log is read by more people than the swarm should let in.
         if (share && process.stdout.isTTY) {
           console.log(

@@ -3,7 +3,8 @@ import type { JoinOptions } from '../swarm/discovery/network.js';
 import type { Logger } from '../swarm/log.js';
 import type { ModelOptions } from '../swarm/model.js';
 import type { JoinFlags, ModelFlags } from './flags.js';
-import { chooseModel, findSwarm } from './swarm.js';
+import { chooseModel } from './swarm-model.js';
+import { findSwarm } from './swarm.js';
 import { createLogger, progressBar } from './terminal.js';
 
 export interface OpenModel extends ModelOptions {

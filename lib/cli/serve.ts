@@ -1,10 +1,8 @@
 import { once } from 'node:events';
-import { resolve } from 'node:path';
 import { type Command, Option } from 'commander';
 import type { ServerOptions } from '../gateway/options.js';
-import type { Checkpoint, WeightType } from '../model/types.js';
 import type { NetworkOptions } from '../swarm/discovery/network.js';
-import type { KeptMember, SharedModel } from '../swarm/invitation/index.js';
+import type { Logger } from '../swarm/log.js';
 import type { BlockRange } from '../swarm/wire/uids.js';
 import {
   addJoinFlags,
@@ -19,14 +17,14 @@ import {
   wholeNumber,
 } from './flags.js';
 import { addGatewayFlags, type Front, type GatewayFlags, portNumber, serverOptions, startGateway } from './gateway.js';
-import { addSwarmFlag, type KeptFlags, keptSwarm } from './invite.js';
 import { isAddress } from './join-values.js';
 import { addMemberFlags, asMember, checkReach, findOwnSwarm, type MemberFlags } from './member.js';
 import { type OpenModel, openModel } from './model.js';
-import { chooseModel, type ModelChoice, type Swarm, swarmOfKey } from './swarm.js';
+import { chooseModel, type ModelChoice, modelToShare } from './swarm-model.js';
+import type { Swarm } from './swarm.js';
 import { createLogger, untilStopped } from './terminal.js';
 
-interface ServeFlags extends MemberFlags, ModelFlags, GatewayFlags {
+export interface ServeFlags extends MemberFlags, ModelFlags, GatewayFlags {
   blocks?: BlockRange;
   numBlocks?: number;
   handlers?: number;
@@ -38,7 +36,7 @@ interface ServeFlags extends MemberFlags, ModelFlags, GatewayFlags {
   metricsPort?: number;
 }
 
-function addServeFlags(command: Command): Command {
+export function addServeFlags(command: Command): Command {
   addMemberFlags(command)
     .addOption(
       new Option('--blocks <a:b>', 'serve these, and never move; B is excluded')
@@ -100,59 +98,17 @@ export function addServe(program: Command): void {
   });
 }
 
-export function addJoin(program: Command): void {
-  const command = program
-    .command('join')
-    .description("serve a share of a private swarm's model")
-    .argument('[token]', 'from `sepal invite`, or a file that holds it (default: the swarm that this machine was in)')
-    .option('--model <path>', "this machine's copy of the model");
-  addServeFlags(addSwarmFlag(command)).action(
-    (token: string | undefined, options: ServeFlags & KeptFlags & { model?: string }) => {
-      const isOutranked = token !== undefined && command.getOptionValueSource('join') === 'env';
-      const join = [token ?? [], isOutranked ? [] : (options.join ?? [])].flat();
-      const flags = { ...options, join };
-      const findKept = join.every(isAddress) ? () => lastSwarm(flags) : undefined;
-      return untilStopped((signal) => serve(flags.model, flags, signal, findKept));
-    },
-  );
-}
-
-/** The swarm that this machine was in, for `sepal join` alone. */
-async function lastSwarm(flags: ServeFlags & KeptFlags): Promise<Swarm> {
-  const [{ key, model }] = (await keptSwarm(flags, 'Give the token that `sepal invite` prints on a member')) as [
-    KeptMember,
-  ];
-  return swarmOfKey(Buffer.from(key, 'hex'), flags, { addresses: [], model, join: flags.join });
-}
-
-/** The weights to load, and what this member's tokens will say of the model. */
-async function modelToShare(
-  checkpoint: Checkpoint,
-  { known }: ModelChoice,
-  swarm: Swarm,
-  flags: ServeFlags,
-): Promise<{ weights: WeightType | undefined; model: SharedModel; copy: string | undefined }> {
-  const { isFetchable, sharedModel } = await import('../swarm/invitation/index.js');
-  const { commitOf } = await import('../swarm/model.js');
-  // Whoever started the swarm gives all its flags again, so leaving one out there means the default.
-  const isInvited = !flags.share || swarm.model !== undefined;
-  const weights = flags.weights ?? (isInvited && !checkpoint.gguf ? known?.weights : undefined);
-  const own = sharedModel({ model: checkpoint.name, commit: commitOf(checkpoint), weights });
-  const copy = isFetchable(own) ? undefined : resolve(checkpoint.name);
-  const model = { ...(copy && known ? known : own), weights: known && !flags.share ? known.weights : weights };
-  return { weights, model, copy };
-}
-
-async function serve(
+/** `given` is MODEL. */
+export async function serve(
   given: string | undefined,
   flags: ServeFlags,
   signal: AbortSignal,
-  findKept?: () => Promise<Swarm>,
+  find = (logger: Logger): Promise<Swarm> => findOwnSwarm(flags, 'node', given, logger),
 ): Promise<void> {
   const port = flags.port ?? flags.metricsPort;
   const server = port === undefined ? undefined : await serverOptions({ ...flags, port });
   const logger = await createLogger(flags.logLevel);
-  const swarm = await (findKept?.() ?? findOwnSwarm(flags, 'node', given, logger));
+  const swarm = await find(logger);
   // Before the model is opened, which can take long.
   const { loopbackOnly } = await checkReach(flags, swarm);
   const choice = await chooseModel(given, flags, swarm, 'run `sepal join TOKEN --model PATH`');

@@ -3,7 +3,7 @@ import { mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { readJoin } from '#lib/cli/join-values.js';
-import { chooseModel } from '#lib/cli/swarm.js';
+import { chooseModel } from '#lib/cli/swarm-model.js';
 import { gatherToken } from '#lib/cli/token-arguments.js';
 import { encodeToken } from '#lib/swarm/invitation/index.js';
 import { INVITATION, linesOf, plain, showsToken, TOKEN } from '../swarm/invitation/support.js';

@@ -99,6 +99,9 @@ describe('a swarm of one invitation', () => {
     const pages = [await script(1, fetchAll('127.0.0.1')), await script(3, fetchAll('127.0.0.1'))];
     for (const page of pages) assert.match(page, /"id":"tiny"/);
 
+    const exposed = await run(4, 'serve', 'tiny', '--share', '--host', '0.0.0.0', '--port', '8000');
+    assert.match(exposed.stderr, /Cannot serve HTTP on 0\.0\.0\.0 without a key/);
+
     await succeed(4, 'keygen', join(folder, 'other.key'));
     for (const key of [[], ['--swarm-key', join(folder, 'other.key')]]) {
       const { code, stdout } = await run(4, 'status', '--join', '10.77.0.1:31330', ...key);
@@ -111,6 +114,18 @@ describe('a swarm of one invitation', () => {
     for (const text of [...pages, ...processList, ...printed, JSON.stringify(await status(4, token))]) {
       assert.ok(!showsToken(text, token) && !text.includes(key), text);
     }
+  });
+
+  it('works where the machines have only IPv6', async () => {
+    for (const machine of [1, 2]) {
+      machines.ip(machine, `address del 10.77.0.${machine}/24 dev lan`);
+      machines.ip(machine, `address add fd77::${machine}/64 dev lan nodad`);
+    }
+    await start(1, 'serve', 'tiny', '--share', ...HALF);
+    const token = await invite(1);
+    assert.deepEqual(decodeToken(token).addresses, ['/ip6/fd77::1/tcp/31330']);
+    await start(2, 'join', token, ...HALF);
+    assert.equal((await ask(2, '--join', token)).route.length, 2);
   });
 
   it('shows the line to run on a terminal', async () => {
@@ -234,6 +249,8 @@ describe('a swarm of one invitation', () => {
     await start(2, 'serve', 'tiny', ...key, '--listen', '0.0.0.0:31330', '--join', '10.77.0.1:31330', ...HALF);
     assert.equal((await ask(4, '--join', await invite(1))).route.length, 2);
     assert.equal(existsSync(stateOf(2)), false);
+    await start(3, 'join', '10.77.0.2:31330', ...key, ...HALF);
+    assert.equal((await nodesOf(4, await invite(3))).size, 3);
   });
 
   it('shuts a member out with `leave` and a new token', async () => {

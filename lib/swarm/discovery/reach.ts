@@ -83,7 +83,8 @@ export function planReach(options: ReachOptions, serves: boolean): Reach {
 }
 
 /** For a POSIX shell. */
-const quote = (word: string): string => (/^[\w@%+:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
+export const quote = (word: string): string =>
+  /^[\w@%+:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`;
 
 /** What to run to add a node beside the one at `address`. */
 export function joinCommand(

@@ -1,5 +1,6 @@
 // Invitations from what a machine has kept.
 import { networkInterfaces } from 'node:os';
+import { SepalError } from '../../errors.js';
 import { ownAddresses, tokenAddresses } from './addresses.js';
 import type { MemberRecord } from './state.js';
 import type { Invitation } from './token.js';
@@ -13,9 +14,11 @@ export const knownAddresses = (members: readonly MemberRecord[]): string[] => [
   ...new Set(members.flatMap((member) => [...addressesOf(member), ...member.peers])),
 ];
 
-/** `members` are of one swarm, and the first speaks for it. */
+/** `members` are of one swarm, and the first that has listened speaks for it. */
 export function invitationOf(members: readonly MemberRecord[]): Invitation {
-  const [first] = members as [MemberRecord];
+  const first = members.find(({ listen }) => listen.length > 0);
+  if (!first)
+    throw new SepalError('INVALID_ARGUMENT', "This machine's member has not started yet, so it has no address to give");
   return {
     key: Buffer.from(first.key, 'hex'),
     addresses: tokenAddresses(addressesOf(first), knownAddresses(members)),

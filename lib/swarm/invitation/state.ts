@@ -28,7 +28,7 @@ const recordSchema = z.object({
   copy: z.string().optional(),
   /** The one to take when no flag names one. */
   port: z.int().min(1).max(65_535).optional(),
-  /** Of the last run. */
+  /** Of the last run. It is empty until a member has listened. */
   listen: z.array(z.string().refine(isTcpAddress)),
   announce: z.array(z.string().refine(isTcpAddress)),
   /** The most recently seen first. */

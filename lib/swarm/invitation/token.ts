@@ -25,7 +25,7 @@ export interface Invitation {
 
 const bytes = z.instanceof(Uint8Array);
 const bodySchema = z
-  .tuple([bytes.refine(({ length }) => length === KEY_BYTES), z.array(bytes).max(MAX_TOKEN_ADDRESSES)])
+  .tuple([bytes.refine(({ length }) => length === KEY_BYTES), z.array(bytes).min(1).max(MAX_TOKEN_ADDRESSES)])
   .rest(z.unknown());
 
 const checksum = (body: Uint8Array): Buffer => createHash('sha256').update(body).digest().subarray(0, CHECKSUM_BYTES);

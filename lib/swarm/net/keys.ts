@@ -36,7 +36,11 @@ function checkPath(kind: Kind, path: string): void {
 async function writeKey(kind: Kind, path: string): Promise<void> {
   checkPath(kind, path);
   try {
-    await writeFile(path, `${HEADERS[kind]}${randomBytes(KEY_BYTES).toString('hex')}\n`, { flag: 'wx', mode: 0o600 });
+    await writeFile(path, `${HEADERS[kind]}${randomBytes(KEY_BYTES).toString('hex')}\n`, {
+      flag: 'wx',
+      mode: 0o600,
+      flush: true,
+    });
   } catch (cause) {
     throw keyError('write', kind, path, cause);
   }

@@ -4,7 +4,14 @@ import { once } from 'node:events';
 import { mkdtemp, readdir, readFile, rm, stat, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
-import { chooseSwarm, keptMembers, Membership, sharedBefore, withPort } from '#lib/swarm/invitation/index.js';
+import {
+  chooseSwarm,
+  invitationOf,
+  keptMembers,
+  Membership,
+  sharedBefore,
+  withPort,
+} from '#lib/swarm/invitation/index.js';
 import { isLocked, lock } from '#lib/swarm/invitation/lock.js';
 import { SILENT } from '#lib/swarm/log.js';
 import { INVITATION } from './support.js';
@@ -47,6 +54,12 @@ describe('what a machine keeps of a swarm', () => {
     assert.deepEqual([folderOf(again), again.network.remembered], [folder, addresses]);
     const [kept] = await keptMembers(state);
     assert.deepEqual([kept.model, kept.shared, kept.isRunning], [model, true, false]);
+  });
+
+  it('gives no invitation before its member has listened', async () => {
+    await keep();
+    const kept = await keptMembers(state);
+    assert.throws(() => invitationOf(kept), /has not started yet/);
   });
 
   it('gives members that run at once a folder each, and a relay its own', async () => {

@@ -21,7 +21,7 @@ describe('a token', () => {
     const model = name.map((text) => ({ name: text, commit: undefined, weights: undefined }));
     const invitations = fc.record({
       key: fc.uint8Array({ minLength: 32, maxLength: 32 }),
-      addresses: fc.array(address, { maxLength: 6 }),
+      addresses: fc.array(address, { minLength: 1, maxLength: 6 }),
       model: fc.option(model, { nil: undefined }),
     });
     fc.assert(
@@ -69,8 +69,8 @@ describe('a token', () => {
     assert.throws(() => decodeToken(TOKEN.replace('sepal1', 'sepal2')), refusal(/version 2.*reads version 1/));
   });
 
-  it('is refused if it holds what a terminal would obey, or an address of another kind', () => {
-    for (const change of [{ model: { name: '\x1b[2J' } }, { addresses: ['/ip4/10.0.0.1/udp/53'] }]) {
+  it('is refused if it holds what a terminal would obey, an address of another kind, or none', () => {
+    for (const change of [{ model: { name: '\x1b[2J' } }, { addresses: ['/ip4/10.0.0.1/udp/53'] }, { addresses: [] }]) {
       assert.throws(() => decodeToken(encodeToken({ ...INVITATION, ...change })), refusal(/damaged/));
     }
   });

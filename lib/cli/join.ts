@@ -1,0 +1,38 @@
+import type { Command } from 'commander';
+import type { Logger } from '../swarm/log.js';
+import { addSwarmFlag, type KeptFlags, keptSwarm } from './invite.js';
+import { isAddress } from './join-values.js';
+import { addServeFlags, serve, type ServeFlags } from './serve.js';
+import { type Swarm, swarmOfKey } from './swarm.js';
+import { untilStopped } from './terminal.js';
+
+interface Flags extends ServeFlags, KeptFlags {
+  model?: string;
+}
+
+export function addJoin(program: Command): void {
+  const command = program
+    .command('join')
+    .description("serve a share of a private swarm's model")
+    .argument('[token]', 'from `sepal invite`, or a file that holds it (default: the swarm that this machine was in)')
+    .option('--model <path>', "this machine's copy of the model");
+  addServeFlags(addSwarmFlag(command)).action((token: string | undefined, given: Flags) => {
+    // The argument wins over SEPAL_JOIN, as a flag would.
+    const others = token !== undefined && command.getOptionValueSource('join') === 'env' ? [] : (given.join ?? []);
+    const flags = { ...given, join: token === undefined ? others : [token, ...others] };
+    const find = flags.join.every(isAddress)
+      ? (logger: Logger): Promise<Swarm> => withoutToken(flags, logger)
+      : undefined;
+    return untilStopped((signal) => serve(flags.model, flags, signal, find));
+  });
+}
+
+/** The swarm of `--swarm-key`, or else the one that this machine was in. */
+async function withoutToken(flags: Flags, logger: Logger): Promise<Swarm> {
+  const { readSwarmKey } = await import('../swarm/net/keys.js');
+  const given = { addresses: [], join: flags.join };
+  if (flags.swarmKey !== undefined) return swarmOfKey(await readSwarmKey(flags.swarmKey, logger), flags, given);
+  const members = await keptSwarm(flags, 'Give the token that `sepal invite` prints on a member');
+  const model = members.find((member) => member.model)?.model;
+  return swarmOfKey(Buffer.from(members[0]!.key, 'hex'), flags, { ...given, model });
+}
