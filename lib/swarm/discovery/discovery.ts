@@ -13,6 +13,7 @@ import { type Notice, NOTICE_TIMEOUT_MS, Notices } from './notices.js';
 import { type Addresses, isMismatch, type Outcome, Roster, type RosterOptions } from './roster.js';
 import { type Seed, toSeeds } from './seed.js';
 import { coalesce } from './coalesce.js';
+import { REDIAL } from './table.js';
 import { Watchers } from './watchers.js';
 
 /** What has not answered by then is still asked, and reaches `watch` when it does. */
@@ -61,6 +62,8 @@ export class Discovery implements Directory {
       ...shared,
       meet: (peer, addresses) => (this.#recalled.set(addresses, peer.toString()), this.#meet(peer, addresses)),
       explore: this.#explore,
+      // Most of them are stale or behind routers. While others answer, they can only show the far side of a partition.
+      backoff: () => (this.hasPeers() ? { ...REDIAL, maxMs: LOOKUP_INTERVAL_MS } : REDIAL),
     });
   }
 
@@ -138,7 +141,7 @@ export class Discovery implements Directory {
     const start = (work: Promise<unknown>, silent: boolean): unknown => silent || awaited.push(work);
     for (const seed of this.#seeds) start(seed.join(), seed.silent);
     awaited.push(this.#recall(this.#remembered.filter(({ silent }) => !silent)));
-    for (const seed of this.#remembered) void seed.join();
+    if (!this.hasPeers()) for (const seed of this.#remembered) void seed.join();
     for (const peerId of table.askable()) start(this.#roster.visit(peerId), table.get(peerId)!.silent);
     const done = Promise.all(awaited);
     const lastAt = performance.now() + MAX_REFRESH_MS;

@@ -1,6 +1,6 @@
 import type { PeerId } from '@libp2p/interface';
 import type { Multiaddr } from '@multiformats/multiaddr';
-import { backoffMs } from '../../backoff.js';
+import { type Backoff, backoffMs } from '../../backoff.js';
 import { toSepalError } from '../../errors.js';
 import type { Host } from '../net/host.js';
 import type { Logger } from '../log.js';
@@ -18,6 +18,7 @@ interface SeedOptions {
   readonly meet: (peer: PeerId, addresses: readonly Multiaddr[]) => Promise<Outcome>;
   /** Once it has answered. */
   readonly explore: () => Promise<unknown>;
+  readonly backoff?: () => Backoff;
 }
 
 /** Addresses that end in the same peer ID make one seed. */
@@ -90,6 +91,6 @@ export class Seed {
 
   #retry(): void {
     clearTimeout(this.#timer);
-    this.#timer = setTimeout(() => void this.join(), backoffMs(REDIAL, ++this.#failures));
+    this.#timer = setTimeout(() => void this.join(), backoffMs(this.#options.backoff?.() ?? REDIAL, ++this.#failures));
   }
 }

@@ -53,6 +53,9 @@ interface Chain extends BlockRange {
   readonly before: Chain | undefined;
 }
 
+/** A chain up to where it enters a node. */
+type Entry = Omit<Chain, 'end'>;
+
 /** How many online nodes serve each block. */
 export const coverage = (members: readonly Pick<Announcement, 'state' | 'blocks'>[], modelBlocks: number): number[] =>
   countHolders(
@@ -148,30 +151,39 @@ function cheapestChain(candidates: readonly Candidate[], need: BlockRange): Chai
 function search(candidates: readonly Candidate[], need: BlockRange, first: Candidate | undefined): Chain[] {
   // For each block, the cheapest chain that ends there on each node.
   const endingAt: Chain[][] = [];
-  const extend = (by: Candidate, start: number, end: number): Chain => {
+  const enter = (by: Candidate, start: number): Entry => {
     let before: Chain | undefined;
-    let entryMs = start === need.start && (!first || by === first) ? by.hopMs : Infinity;
+    let costMs = start === need.start && (!first || by === first) ? by.hopMs : Infinity;
     for (const chain of endingAt[start] ?? []) {
       const ms = chain.by === by ? Infinity : chain.costMs + (hopBetween(chain.by, by) ?? by.hopMs);
-      if (ms < entryMs) [before, entryMs] = [chain, ms];
+      if (ms < costMs) [before, costMs] = [chain, ms];
     }
-    return { by, start, end, before, costMs: entryMs + (end - (by.skips ? start : by.blocks.start)) * by.blockMs };
+    return { by, start, before, costMs };
   };
+  const extend = ({ by, start, before, costMs }: Entry, end: number): Chain => ({
+    by,
+    start,
+    end,
+    before,
+    costMs: costMs + (end - (by.skips ? start : by.blocks.start)) * by.blockMs,
+  });
   /** Where each candidate is best entered, if room is no object. */
-  const entries = candidates.map(({ blocks }) => Math.max(blocks.start, need.start));
+  const entries: Entry[] = [];
 
   for (let end = need.start + 1; end <= need.end; end++) {
     const chains: Chain[] = [];
     for (let index = 0; index < candidates.length; index++) {
       const by = candidates[index]!;
       if (!holds(by.blocks, end - 1)) continue;
-      let chain = extend(by, entries[index]!, end);
-      if (by.skips) chain = cheaper(chain, extend(by, end - 1, end));
-      entries[index] = chain.start;
+      let chain = extend((entries[index] ??= enter(by, end - 1)), end);
+      if (by.skips) {
+        const later = enter(by, end - 1);
+        if (extend(later, end).costMs < chain.costMs) chain = extend((entries[index] = later), end);
+      }
       const earliest = firstWithRoom(by, end);
       if (chain.start < earliest) {
         chain = { ...chain, costMs: chain.costMs + NO_ROOM_MS };
-        for (let start = earliest; start < end; start++) chain = cheaper(chain, extend(by, start, end));
+        for (let start = earliest; start < end; start++) chain = cheaper(chain, extend(enter(by, start), end));
       }
       if (chain.costMs < Infinity) chains.push(chain);
     }
