@@ -188,7 +188,10 @@ export class Roster {
     onChange(true);
     if (isNew) {
       const { address, via } = answer;
-      logger.info({ address, ...(via && { via }) }, `Found a ${this.#kindOf(peerId)}${via ? ', through a relay' : ''}`);
+      logger.info(
+        { address, ...(via && { via }) },
+        `Found a ${this.#kindOf(peerId)}${via ? ', by a relayed connection' : ''}`,
+      );
       onNewMember(peerId);
       // Kademlia's replies take addresses from the peer store, which identify may not have filled yet.
       const multiaddrs = entry.addresses.map((address) => withPeerId(address, peer));
