@@ -18,6 +18,7 @@ export const SUITES: readonly Suite[] = [
   { names: ['weights'], load: () => import('./model/weights.js') },
   { names: ['threads'], load: () => import('./swarm/threads.js') },
   { names: ['failover'], load: () => import('./swarm/failover.js') },
+  { names: ['idle'], load: () => import('./swarm/idle.js') },
   { names: ['draft-cost'], load: () => import('./drafts/cost.js') },
   { names: ['grammar'], load: () => import('./model/grammar.js') },
   { names: ['tasks'], hasPeer: true, load: () => import('./pool/tasks/index.js') },

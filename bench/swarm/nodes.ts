@@ -48,10 +48,14 @@ export class LocalSwarm implements AsyncDisposable {
   }
 
   /** Starts a node with share `index` of `count` equal shares of the blocks. */
-  async serve(index: number, count: number, ...flags: string[]): Promise<NodeProcess> {
-    const { weights, threads = 1, delayMs } = this.#options;
+  serve(index: number, count: number, ...flags: string[]): Promise<NodeProcess> {
     const edge = (i: number): number => Math.round((i * this.#model.config.blocks) / count);
-    const args = ['serve', this.#model.name, '--blocks', `${edge(index)}:${edge(index + 1)}`, ...flags];
+    return this.start('--blocks', `${edge(index)}:${edge(index + 1)}`, ...flags);
+  }
+
+  async start(...flags: string[]): Promise<NodeProcess> {
+    const { weights, threads = 1, delayMs } = this.#options;
+    const args = ['serve', this.#model.name, ...flags];
     args.push('--device', 'cpu', '--log-level', 'error');
     if (weights) args.push('--weights', weights);
     if (threads !== 'default') args.push('--threads', String(threads));

@@ -24,6 +24,11 @@ export const sepalIn = (wrapper, ...args) =>
 export class Servers {
   #running = [];
 
+  /** The one that was started last, which may not listen yet. */
+  get last() {
+    return this.#running.at(-1);
+  }
+
   /** Resolves at the first `listening` line. */
   start(...args) {
     return this.startIn([], ...args);

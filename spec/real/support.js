@@ -10,7 +10,7 @@ export const SMALL = 'HuggingFaceTB/SmolLM2-135M-Instruct';
 
 // Made with Python's transformers 5.27.1 on the CPU in float32, by a greedy loop of at most 32 tokens with no logits
 // processor. `minMargin` is the closest that the top two logits came.
-const GOLDENS = JSON.parse(readFileSync(new URL('./goldens.json', import.meta.url), 'utf8'));
+export const GOLDENS = JSON.parse(readFileSync(new URL('./goldens.json', import.meta.url), 'utf8'));
 
 /** For a `before`. It skips the suite, and says so, if the hub is out of reach or keeps the model from this machine. */
 export async function openOrSkip(context, name) {

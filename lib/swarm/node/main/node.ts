@@ -54,7 +54,7 @@ export class SwarmNode implements AsyncDisposable {
     bridge?.checkModel(checkpoint);
     const draft = await openDraft(options, checkpoint);
     const limits = await withMemoryPlan(options, given, checkpoint, draft);
-    if (limits.whyPart) options.logger?.info({ blockCount: limits.blockCount }, limits.whyPart);
+    if (limits.whyPart) options.logger?.info({}, limits.whyPart);
     if (given.kvBudgetBytes > totalmem()) {
       options.logger?.warn({}, "The KV budget is larger than this machine's memory, so it protects nothing");
     }
