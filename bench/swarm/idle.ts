@@ -25,7 +25,7 @@ function tcpBytes(): Map<number, number> {
 }
 
 export default async function* (): AsyncIterable<Comparison> {
-  await using swarm = new LocalSwarm(await openCheckpoint('tiny'));
+  await using swarm = new LocalSwarm(await openCheckpoint('tiny'), { withKey: true });
   const cpu: Record<string, number[]> = {};
   const traffic: Record<string, number[]> = {};
   for (const size of SIZES) {

@@ -21,7 +21,7 @@ export function addStatus(program: Command): void {
     const { swarmStatus } = await import('../swarm/index.js');
     const logger = await createLogger(flags.logLevel);
     const status = await swarmStatus({ ...(await findSwarm(flags, logger)).network, logger });
-    console.log(flags.json ? JSON.stringify(status) : printable(render(status)));
+    console.log(flags.json ? JSON.stringify(status) : printable(renderStatus(status)));
   });
 }
 
@@ -53,7 +53,7 @@ function renderLinks({ links }: SwarmStatus): string {
   return table([['LINK', 'ROUND TRIP', 'PATH'], ...rows]) + more;
 }
 
-function render(status: SwarmStatus): string {
+export function renderStatus(status: SwarmStatus): string {
   const { model, coverage, missing, missingBytes, nodes, relays, unreachable, contextTokens, modelContextTokens } =
     status;
   const context =
