@@ -60,6 +60,13 @@ describe("the README's code blocks", function () {
     assert.match((await run('sh', ['examples/openai/chat.sh', url])).stdout, /"delta":[^]*^data: \[DONE\]$/m);
   }
 
+  /** These listen beyond loopback, so spec/slow/shares.slow.js runs them, in network namespaces. */
+  async function lookUp([command, ...words]) {
+    const { stdout } = await node(resolve(bin.sepal), command, '--help');
+    assert.match(stdout, new RegExp(`^Usage: sepal ${command} `));
+    for (const flag of words.filter((word) => word.startsWith('--'))) assert.ok(stdout.includes(`  ${flag} `), flag);
+  }
+
   for (const command of commands) {
     const [program, ...words] = command.split(/\s+/);
     const script = program === 'npm' && (words[0] === 'run' ? words[1] : words[0]);
@@ -67,7 +74,9 @@ describe("the README's code blocks", function () {
       command === 'npm start' ? start : program === 'npx' && words[0] === 'sepal' && { soak, serve }[words[1]];
     // Installs need the registry, and are run by `npm run test:package`.
     if (script === 'ci' || script === 'install') continue;
-    if (check) it(`run \`${command}\``, () => check(words.slice(1)));
+    if (words[1] === 'join' || words.includes('--share'))
+      it(`name real flags in \`${command}\``, () => lookUp(words.slice(1)));
+    else if (check) it(`run \`${command}\``, () => check(words.slice(1)));
     else it(`name a script in \`${command}\``, () => assert.ok(Object.hasOwn(scripts, script), 'No spec runs it'));
   }
 });
