@@ -1,7 +1,13 @@
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
+import { connect, createServer } from 'node:net';
+import { RING_PUSH } from '#lib/swarm/wire/protocols.js';
+import { freePort } from '../soak/corpus/trial.js';
 import { until } from '../support/until.js';
-import { hidden, RELAYS } from '../swarm/relay/support.js';
+import { useSwarm } from '../swarm/discovery/support.js';
+import { hidden, RELAYS, useRelays, wayTo } from '../swarm/relay/support.js';
 import { answer, answers, MBIT, statusErrors, TOKEN_BYTES, useSlowLinks } from '../swarm/slow-link.js';
+import { PROMPT, Swarm } from '../swarm/support.js';
 
 const HASTY = { heartbeatTimeoutMs: 3000 };
 /** So that hidden states cross the relayed connection. */
@@ -46,5 +52,66 @@ describe('a relayed connection on a slow link', () => {
     await until(() => /silent for 3000 ms/.test(links.complaints.join()), 'the heartbeats to be missed');
     legs[0].up.rate = legs[0].down.rate = Infinity;
     assert.deepEqual((await result).tokenIds, expected);
+  });
+});
+
+describe('a relayed connection', () => {
+  const fakes = useSwarm();
+  const swarm = new Swarm();
+  const startRelay = useRelays();
+  const servers = [];
+  afterEach(async () => {
+    for (const server of servers.splice(0)) server.close();
+    await swarm.close();
+  });
+
+  /** Forwards one port of loopback to another, and delays each direction. */
+  async function forward(from, port, delayMs = 0) {
+    const pass = (a, b) => {
+      a.on('data', (bytes) => setTimeout(() => b.write(bytes), delayMs));
+      a.on('close', () => setTimeout(() => b.destroy(), delayMs)).on('error', () => {});
+    };
+    const server = createServer({ noDelay: true }, (near) => {
+      const far = connect({ host: '127.0.0.1', port, noDelay: true });
+      pass(near, far);
+      pass(far, near);
+    });
+    servers.push(server);
+    await once(server.listen(from, '127.0.0.1'), 'listening');
+  }
+
+  const behindPort = async () => {
+    const [outer, inner] = [await freePort(), await freePort()];
+    return { outer, inner, options: { ...RELAYS, announce: [`127.0.0.1:${outer}`], listen: [`127.0.0.1:${inner}`] } };
+  };
+
+  it('to a distant node is waited for by a peer that starts', async () => {
+    const { outer, inner, options } = await behindPort();
+    await forward(outer, inner, 200);
+    const { addresses: join, peerId } = await startRelay(options);
+    const node = await fakes.node({ join, ...(await hidden()) });
+    assert.equal(wayTo(await fakes.client({ join, ...RELAYS }), node), peerId);
+  });
+
+  it('gives up its pushes to a direct one, once a port is forwarded', async () => {
+    const { addresses: join } = await startRelay();
+    const { outer, inner, options } = await behindPort();
+    const a = await swarm.node('0:3', { join, ...(await hidden()) });
+    const b = await swarm.node('3:6', { join, ...options });
+    const client = await swarm.client({ join, ...RELAYS });
+    const ask = () => client.generate(PROMPT, { maxTokens: 16 }).complete();
+    const pushWays = () =>
+      a.host
+        .getConnections(b.host.peerId)
+        .flatMap(({ direct, streams }) => streams.filter(({ protocol }) => protocol === RING_PUSH).map(() => direct));
+    const { tokenIds } = await ask();
+    assert.deepEqual(pushWays(), [false, false]);
+
+    await forward(outer, inner);
+    await until(() => a.host.getConnections(b.host.peerId).some(({ direct }) => direct), 'a retry', 60_000);
+    const second = await ask();
+    assert.deepEqual([second.tokenIds, second.failovers, pushWays()], [tokenIds, 0, [true, true]]);
+    assert.ok(second.pushesUsed > 0);
+    await until(() => a.host.getConnections(b.host.peerId).length === 1, 'the relayed one to close', 30_000);
   });
 });

@@ -20,6 +20,7 @@ import { Watchers } from './watchers.js';
 const REFRESH_TIMEOUT_MS = 3_000;
 /** Each new member restarts that clock, up to this: on a busy machine, a swarm's handshakes alone take seconds. */
 const MAX_REFRESH_MS = 15_000;
+const RECHECK_MS = 250;
 /** Notices bring news at once. This finds what they missed, such as the other side of a partition. */
 const LOOKUP_INTERVAL_MS = 60_000;
 
@@ -146,7 +147,10 @@ export class Discovery implements Directory {
     const done = Promise.all(awaited);
     const lastAt = performance.now() + MAX_REFRESH_MS;
     for (let leftMs = REFRESH_TIMEOUT_MS; leftMs > 0 && !(await settlesWithin(done, leftMs));) {
-      leftMs = Math.min(this.#newMemberAt + REFRESH_TIMEOUT_MS, lastAt) - performance.now();
+      const now = performance.now();
+      // A relayed dial takes some twenty trips to the relay, which is longer than that between continents.
+      const isDialling = this.#options.usesRelays && table.awaitsRelayed(now);
+      leftMs = Math.min(isDialling ? now + RECHECK_MS : this.#newMemberAt + REFRESH_TIMEOUT_MS, lastAt) - now;
     }
     // A swarm that works is not given up because another has since taken over an address.
     const mismatch = this.joinFailures().find(isMismatch);

@@ -5,7 +5,6 @@ import type { Multiaddr } from '@multiformats/multiaddr';
 import PQueue from 'p-queue';
 import { noop, onAbort } from '../../async.js';
 import { type Backoff, backoffMs } from '../../backoff.js';
-import { shortId } from '../announcement.js';
 import { withPeerId } from '../net/addresses.js';
 import { carrierTo } from '../net/connections.js';
 import { dial, dialAny } from '../net/dial.js';
@@ -53,7 +52,7 @@ export class Paths {
     const wasRelayed = this.#table.get(peerId)?.link?.via !== undefined;
     const stop = new AbortController();
     const unwatch = onAbort(signal, () => stop.abort());
-    if (usesRelays && !this.#hasRelay(peerId)) this.#blind.set(peerId, stop);
+    if (usesRelays && !this.#table.hasRelay(peerId, performance.now())) this.#blind.set(peerId, stop);
     try {
       return await dial(host, wasRelayed ? [...relayed, ...direct] : [...direct, ...relayed], stop.signal);
     } catch (error) {
@@ -70,7 +69,7 @@ export class Paths {
     const { host, signal } = this.#options;
     const peer = answeredOn.remotePeer;
     if (answeredOn.direct) {
-      for (const [peerId, stop] of this.#blind) if (this.#hasRelay(peerId)) stop.abort();
+      for (const [peerId, stop] of this.#blind) if (this.#table.hasRelay(peerId, performance.now())) stop.abort();
       this.forget(peer.toString());
       if (Date.now() - answeredOn.timeline.open < SETTLE_MS) return;
       // Sessions stay where they began, so a relayed connection is closed only once it is unused.
@@ -92,11 +91,6 @@ export class Paths {
 
   forget(peerId: string): void {
     this.#retries.delete(peerId);
-  }
-
-  #hasRelay(peerId: string): boolean {
-    const neighbours = this.#table.neighbours(peerId, performance.now());
-    return neighbours.some(({ links }) => shortId(peerId) in links.direct);
   }
 
   #direct(peer: PeerId): Multiaddr[] {

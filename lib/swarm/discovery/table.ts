@@ -111,6 +111,19 @@ export class PeerTable {
       });
   }
 
+  /** Whether a neighbour says that it is connected to this peer. */
+  hasRelay(peerId: string, now: number): boolean {
+    return this.neighbours(peerId, now).some(({ links }) => shortId(peerId) in links.direct);
+  }
+
+  /** Whether a first dial is under way to a peer that is known to be there, since a neighbour is connected to it. */
+  awaitsRelayed(now: number): boolean {
+    return [...this.#entries].some(
+      ([peerId, { link, failures, mismatched }]) =>
+        !link && failures === 0 && !mismatched && this.hasRelay(peerId, now),
+    );
+  }
+
   /** Those that could be asked to relay to a peer. */
   neighbours(peerId: string, now: number): Neighbour[] {
     const newsAt = this.#entries.get(peerId)?.newsAt ?? now;
@@ -127,12 +140,12 @@ export class PeerTable {
       .map(
         ([
           peerId,
-          { addresses, reason = 'Its announcement expired', member, expiresAt, failures, silent, mismatched },
+          { addresses, reason = 'Its announcement expired', member, link, expiresAt, failures, silent, mismatched },
         ]) => ({
           peerId,
           addresses,
           reason,
-          mayAnswer: !member && !mismatched && (failures === 0 || silent),
+          mayAnswer: !link && !mismatched && (failures === 0 || silent),
           last: now < expiresAt ? member : undefined,
         }),
       );
