@@ -90,7 +90,9 @@ describe('a relayed connection', () => {
     await forward(outer, inner, 200);
     const { addresses: join, peerId } = await startRelay(options);
     const node = await fakes.node({ join, ...(await hidden()) });
-    assert.equal(wayTo(await fakes.client({ join, ...RELAYS }), node), peerId);
+    // It answers at once, and without relays of its own it offers no shorter way.
+    const near = await fakes.node({ join });
+    assert.equal(wayTo(await fakes.client({ join: [near.address], ...RELAYS }), node), peerId);
   });
 
   it('gives up its pushes to a direct one, once a port is forwarded', async () => {
