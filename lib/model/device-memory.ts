@@ -1,4 +1,4 @@
-import type { DeviceChoice, DeviceInfo } from './options.js';
+import type { DeviceChoice, DeviceInfo, Threads } from './options.js';
 
 export interface DeviceMemory {
   readonly device: DeviceInfo;
@@ -16,7 +16,7 @@ export async function deviceMemory(choice: DeviceChoice): Promise<DeviceMemory> 
 }
 
 /** In bytes of weights a second. As `deviceMemory`, and it keeps the thread busy for about 100 ms. */
-export async function deviceSpeed(choice: DeviceChoice, threads: number): Promise<number | undefined> {
+export async function deviceSpeed(choice: DeviceChoice, threads: Threads): Promise<number | undefined> {
   const [{ openDevice }, { measureSpeed }] = await Promise.all([
     import('./engine/choice.js'),
     import('./engine/speed.js'),

@@ -2,7 +2,6 @@ import { invalid, SepalError } from '../../../errors.js';
 import { MB, resolveLimits } from '../../../limits.js';
 import { deviceMemory, deviceSpeed } from '../../../model/device-memory.js';
 import { type Checkpoint, headBytes, openCheckpoint } from '../../../model/index.js';
-import { physicalCores } from '../../../model/machine.js';
 import { checkLoadOptions, type Threads } from '../../../model/options.js';
 import { checkRange } from '../../../model/ranges.js';
 import { checkDraft } from '../../../model/steps/draft-model/check.js';
@@ -171,6 +170,6 @@ export async function withMemoryPlan(
     ? { headBytes: headBytes(checkpoint.config, weights), draftBytes: draft ? draftBytes(draft) : 0 }
     : {};
   const plan = await planOnDevice(checkpoint, { ...options, ...beside, blockCount }, deviceMemory);
-  const speed = plan.capacity && (await deviceSpeed(plan.device, threads === 'auto' ? physicalCores() : threads));
+  const speed = plan.capacity && (await deviceSpeed(plan.device, threads));
   return { ...limits, ...plan, speed };
 }

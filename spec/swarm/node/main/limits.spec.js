@@ -25,6 +25,18 @@ describe("a node's limits", () => {
     await assert.rejects(count({ maxMemoryBytes: 3 * each, numBlocks: 4 }), { code: 'OUT_OF_MEMORY' });
   });
 
+  it('have its capacity and its speed only if it is free to choose how many blocks it takes', async () => {
+    const checkpoint = await openCheckpoint('tiny');
+    const plan = (options, model = checkpoint) => withMemoryPlan(options, nodeLimits(options), model);
+    const { capacity, speed } = await plan({ threads: 'auto' });
+    assert.deepEqual(capacity, { blocks: 6, withHead: 6 });
+    assert.ok(speed > 0 && speed < Infinity);
+    const picky = { ...checkpoint, config: { ...checkpoint.config, refusedSizes: [2] } };
+    for (const fixed of [await plan({ numBlocks: 2 }), await plan({}, picky)]) {
+      assert.deepEqual([fixed.capacity, fixed.speed], [undefined, undefined]);
+    }
+  });
+
   it('refuse blocks that the model lacks, and a start that was given up', async () => {
     const start = (options) => SwarmNode.start({ model: 'tiny', ...options });
     await assert.rejects(start({ blocks: { start: 4, end: 7 } }), /4:7 of tiny .* within 0:6/);
