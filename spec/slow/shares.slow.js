@@ -115,6 +115,9 @@ describe('machines on one network', () => {
     const loads = nodes.flatMap(loadsOf);
     assert.equal(loads.length, hosts.length, loads.join('\n'));
     const filled = loads.filter((text) => text.includes('No other node has')).map((text) => text.split('.')[0]);
-    assert.deepEqual(filled.sort(), ['0:2', '2:4', '4:6']);
+    assert.deepEqual(
+      filled.toSorted((a, b) => a.localeCompare(b)),
+      ['0:2', '2:4', '4:6'],
+    );
   });
 });
