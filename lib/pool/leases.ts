@@ -9,7 +9,9 @@ const REPLIES = STEPS + Credit.CELLS;
 const CELLS_PER_SLOT = REPLIES + Credit.CELLS;
 const GENERATIONS = 2 ** 31;
 
-const cellOf = (lease: number): number => (lease % MAX_SLOTS) * CELLS_PER_SLOT;
+/** A mask, because leases soon pass 2 ** 31, and `%` is slow on such numbers. */
+export const slotOf = (lease: number): number => lease & (MAX_SLOTS - 1);
+const cellOf = (lease: number): number => slotOf(lease) * CELLS_PER_SLOT;
 const generationOf = (lease: number): number => Math.floor(lease / MAX_SLOTS);
 
 /**

@@ -1,10 +1,11 @@
+import { BusyMap } from '../../busy-map.js';
 import { type TaskTable, Total } from '../memory/table.js';
 import type { Reservations } from './reservations.js';
 import type { SessionTasks } from './session-tasks.js';
 
 /** A handler's sessions that use a processor, from their first task or reservation until their bytes are back. */
 export class TaskSessions {
-  readonly byNumber = new Map<number, SessionTasks>();
+  readonly byNumber = new BusyMap<number, SessionTasks>();
   readonly #table: TaskTable;
   readonly #reservations: Reservations;
 

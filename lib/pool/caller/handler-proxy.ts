@@ -1,4 +1,5 @@
 import { type Deferred, deferred, settlesWithin } from '../../async.js';
+import { BusyMap } from '../../busy-map.js';
 import { fieldOf, SepalError, show } from '../../errors.js';
 import { PUSH_OUTCOMES, type PushOutcome, type StepId } from '../mesh/events.js';
 import { unpackError } from '../../threads/clone.js';
@@ -40,12 +41,12 @@ export class HandlerProxy implements OwningHandler, Destination {
   readonly #table: Sessions;
   readonly #events: ProxyEvents;
   /** By lease, from `adopt` or `receive` until the handler has confirmed the end, or the move. */
-  readonly #sessions = new Map<number, CallerSession>();
+  readonly #sessions = new BusyMap<number, CallerSession>();
   /** By lease: the `settle` of each session that is on its way here. */
   readonly #arriving = new Map<number, () => void>();
   /** By lease: the ids of sessions that have ended while their handler still runs. */
   readonly #lingering = new Map<number, string>();
-  readonly #pushes = new Map<number, { bytes: number; done: OnAnswer }>();
+  readonly #pushes = new BusyMap<number, { bytes: number; done: OnAnswer }>();
   #pushBytes = 0;
   #nextPush = 0;
   /** Sessions that have moved away, and have not settled yet. */

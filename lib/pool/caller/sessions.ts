@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { checkSignal, type Deferred, deferred, noop } from '../../async.js';
+import { BusyMap } from '../../busy-map.js';
 import { type ErrorCode, invalid, SepalError } from '../../errors.js';
 import { LARGEST_MS } from '../../limits.js';
 import { checkId } from '../arguments.js';
@@ -7,7 +8,7 @@ import { abortedBy, CallerSession, type SessionTable } from './session.js';
 import { Endings } from './endings.js';
 import type { Reader } from './reader.js';
 import { codeOf, type Ending, errorOf, idTaken } from '../ending.js';
-import { Leases, MAX_SLOTS } from '../leases.js';
+import { Leases, slotOf } from '../leases.js';
 import type { PoolSettings } from '../options.js';
 import type { AttachOptions, OpenOptions } from '../types.js';
 
@@ -41,7 +42,7 @@ export class Sessions implements SessionTable {
   readonly limits: PoolSettings;
   readonly memory: SharedArrayBuffer;
   readonly leases: Leases;
-  readonly byId = new Map<string, CallerSession>();
+  readonly byId = new BusyMap<string, CallerSession>();
   readonly endings = new Endings();
   readonly endCounts: { [Code in ErrorCode]?: number } = {};
   openCount = 0;
@@ -127,7 +128,7 @@ export class Sessions implements SessionTable {
 
   /** Only when no thread can touch the slot any more. */
   free(lease: number): void {
-    this.#freeSlots.push(lease % MAX_SLOTS);
+    this.#freeSlots.push(slotOf(lease));
   }
 
   /** Ends every session's input. Resolves when all have ended. */
@@ -137,7 +138,10 @@ export class Sessions implements SessionTable {
   }
 
   gauges(): SessionGauges {
-    const sum = (of: (session: CallerSession) => number, sessions = this.byId): number => {
+    const sum = (
+      of: (session: CallerSession) => number,
+      sessions: { values(): Iterable<CallerSession> } = this.byId,
+    ): number => {
       let total = 0;
       for (const session of sessions.values()) total += of(session);
       return total;

@@ -1,3 +1,4 @@
+import { BusyMap } from '../../busy-map.js';
 import { SepalError } from '../../errors.js';
 import { Departures } from './departures.js';
 import { Lingering } from './lingering.js';
@@ -19,7 +20,7 @@ export interface OwnedGauges {
 
 /** The sessions of one handler thread: it calls the handler for each, until that has ended or moved away. */
 export class OwnedSessions {
-  readonly byLease = new Map<number, OwnedSession>();
+  readonly byLease = new BusyMap<number, OwnedSession>();
   readonly lingering = new Lingering();
   /** Set once the sessions have been asked to move. */
   departures: Departures | undefined;
