@@ -1,5 +1,5 @@
 import { onAbort } from '../../async.js';
-import { SepalError } from '../../errors.js';
+import { SepalError, withoutStack } from '../../errors.js';
 import type { Content } from '../../threads/payload.js';
 import type { SendOptions, Session } from '../types.js';
 import { ReplyQueue } from './reply-queue.js';
@@ -13,8 +13,9 @@ export interface ReaderEvents {
   onDetached(reader: Reader): void;
 }
 
+/** It has no stack, because one is made for every reader that leaves, and few are ever thrown. */
 export const detachedBy = (id: string, cause?: unknown): SepalError =>
-  new SepalError('READER_LEFT', `This reader has detached from session "${id}"`, { cause });
+  withoutStack(() => new SepalError('READER_LEFT', `This reader has detached from session "${id}"`, { cause }));
 
 /** What `open` with `keepMs`, and `attach`, resolve to: the session, with a place of its own in the replies. */
 export class Reader implements Session<unknown, unknown> {

@@ -1,5 +1,5 @@
 import { type Deferred, deferred, noop, onAbort, settlesWithin } from '../../async.js';
-import { messageOf, SepalError } from '../../errors.js';
+import { messageOf, SepalError, withoutStack } from '../../errors.js';
 import { yieldIfDue } from '../../threads/yield.js';
 import type { Credit } from '../../threads/credit.js';
 import { type Content, copyOf } from '../../threads/payload.js';
@@ -27,9 +27,11 @@ export interface SessionTable {
 
 const SENT = Promise.resolve();
 
+/** A reason tells who aborted, so the error needs no stack, which is slow to make and to send to the handler. */
 export function abortedBy(id: string, reason: unknown): Ending {
   if (reason === undefined) return 'SESSION_ABORTED';
-  return new SepalError('SESSION_ABORTED', `Session "${id}" was aborted: ${messageOf(reason)}`, { cause: reason });
+  const message = `Session "${id}" was aborted: ${messageOf(reason)}`;
+  return withoutStack(() => new SepalError('SESSION_ABORTED', message, { cause: reason }));
 }
 
 /**
