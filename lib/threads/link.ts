@@ -84,6 +84,8 @@ export class Link<Out extends Message, In extends Message> {
   readonly #unread = new Fifo<Posted>();
   #values: unknown[] = [];
   #messages = 0;
+  /** Since the port's last event. */
+  #messagesRead = 0;
   #transfer: Transferable[] = [];
   #pack = NO_PACK;
   #packBytes = 0;
@@ -107,7 +109,7 @@ export class Link<Out extends Message, In extends Message> {
       const pause = pendingPause();
       this.#unread.push(batch);
       if (pause) void pause.then(this.#readUnread);
-      else this.#readUnread();
+      else this.#readSeveral();
     });
     this.#port.on('messageerror', (error) => {
       this.#readUnread();
@@ -189,7 +191,7 @@ export class Link<Out extends Message, In extends Message> {
   drain(): void {
     if (this.#receiving) return;
     this.#readUnread();
-    for (let posted; !this.#closed && (posted = this.#take()) !== undefined;) this.#receive(posted);
+    while (this.#readNext());
   }
 
   /** What was sent still arrives; what was not read is dropped. */
@@ -216,6 +218,20 @@ export class Link<Out extends Message, In extends Message> {
       this.#writer.forget();
       throw error;
     }
+  }
+
+  /** Small batches that wait in the port are read as if they were one, so that the answers leave as one batch too. */
+  #readSeveral(): void {
+    this.#messagesRead = 0;
+    this.#readUnread();
+    while (this.#messagesRead < MAX_BATCH_MESSAGES && !pendingPause() && this.#readNext());
+  }
+
+  /** False if the port has no batch. */
+  #readNext(): boolean {
+    const posted = this.#closed ? undefined : this.#take();
+    if (posted !== undefined) this.#receive(posted);
+    return posted !== undefined;
   }
 
   #take(): Posted | undefined {
@@ -299,6 +315,7 @@ export class Link<Out extends Message, In extends Message> {
     this.#receiving = true;
     for (let at = 0; at < values.length && !this.#closed;) {
       const message = {};
+      this.#messagesRead++;
       at = this.#reader.read(values, at, message, unpack);
       this.#onMessage(message as Received<In>);
     }

@@ -48,6 +48,21 @@ describe('Link', () => {
     assert.deepEqual(order, [0, 'turn', 1, 2, 'closed']);
   });
 
+  it('reads the batches that wait as one, up to 256 messages', async () => {
+    const [near, far] = createLink({ entries: 2, bytes: 100 });
+    const runs = [];
+    let run = 0;
+    const onEvent = () => run++ === 0 && queueMicrotask(() => void (runs.push(run), (run = 0)));
+    const sender = new Link(near, () => {});
+    links.push(sender, new Link(far, onEvent));
+    for (let n = 0; n < 300; n++) {
+      sender.send({ kind: 'N', n });
+      sender.flush();
+    }
+    await until(() => runs.length >= 2);
+    assert.deepEqual(runs, [256, 44]);
+  });
+
   it('delivers any mix of messages in order, each payload in a buffer of its own', () => {
     const size = fc.constantFrom(undefined, 0, 1, 700, 16_384, 16_385, 70_000);
     const value = fc.constantFrom(undefined, 3, 'text', true, null, { a: [1] });
