@@ -1,6 +1,5 @@
 import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
-import PQueue from 'p-queue';
-import { noop, onAbort, settlesWithin } from '../../async.js';
+import { type Deferred, deferred, noop, onAbort, settlesWithin } from '../../async.js';
 import { messageOf, SepalError } from '../../errors.js';
 import type { Settings } from '../options.js';
 import { below, seeded } from './random.js';
@@ -26,7 +25,6 @@ export class SessionLoad implements Load {
   readonly #target: Driver;
   readonly #recorder: Recorder;
   readonly #settings: Settings;
-  readonly #queue: PQueue;
   /** How many sessions may begin in a twentieth of a second, to keep to the rate. */
   readonly #burst: number;
   /** The sessions in flight and when each began, oldest first. */
@@ -34,7 +32,13 @@ export class SessionLoad implements Load {
   /** From sessions that have ended, so at most `concurrency`. A new signal and its listener cost a tenth of a session. */
   readonly #spare: AbortController[] = [];
   readonly #countFault: ((kind: FaultKind) => void) | undefined;
-  #roomFound: Promise<void> | undefined;
+  /** It also counts the sessions that have been given up, until they end. */
+  #inFlight = 0;
+  #room: Deferred<void> | undefined;
+  #idle: Deferred<void> | undefined;
+  /** What is left of the current burst, and when the next may begin. */
+  #burstLeft = 0;
+  #nextBurstMs = 0;
   #succeeded = 0;
   #firstFailure = '';
   #typicalMs = 1;
@@ -44,10 +48,7 @@ export class SessionLoad implements Load {
     this.#recorder = recorder;
     this.#settings = settings;
     this.#countFault = settings.chaos ? (kind): void => void (this.counting && recorder.countFault(kind)) : undefined;
-    const { concurrency, rate } = settings;
-    const burst = (this.#burst = Math.ceil(rate / 20));
-    const pace = rate === Infinity ? {} : { intervalCap: burst, interval: (1000 * burst) / rate };
-    this.#queue = new PQueue({ concurrency, ...pace });
+    this.#burst = Math.ceil(settings.rate / 20);
   }
 
   mostlyFails(atLeast: number): boolean {
@@ -56,19 +57,20 @@ export class SessionLoad implements Load {
   }
 
   async begin(waitMs: number, last = Infinity): Promise<void> {
-    if (this.#queue.size > 0 && !(await this.#room(waitMs))) return;
+    const { concurrency } = this.#settings;
+    if (this.#burstLeft === 0 && !(await this.#nextBurst(waitMs))) return;
+    if (this.#inFlight === concurrency && !(await settlesWithin((this.#room = deferred()).promise, waitMs))) return;
     // Yields to the event loop, or sessions that fail at once would starve timers. Then several start together, which
     // lets the pool pack their messages.
     await setImmediate();
-    const free = Math.min(this.#burst, this.#queue.concurrency - this.#queue.pending + 1);
-    for (const end = Math.min(last, this.begun + free); this.begun < end;) {
-      const number = this.begun++;
-      void this.#queue.add(() => this.#drive(number));
+    const free = Math.min(this.#burstLeft, concurrency - this.#inFlight);
+    for (const end = Math.min(last, this.begun + free); this.begun < end; this.#burstLeft--) {
+      void this.#drive(this.begun++);
     }
   }
 
   idle(): Promise<void> {
-    return this.#queue.onIdle();
+    return this.#inFlight === 0 ? Promise.resolve() : (this.#idle ??= deferred()).promise;
   }
 
   /** Waits for the sessions in flight, and for handlers that outlast their sessions, for at most `timeoutMs`. */
@@ -91,9 +93,7 @@ export class SessionLoad implements Load {
     }
   }
 
-  /** Drops the session that waits, and aborts those in flight. */
   abort(): void {
-    this.#queue.clear(); // Nobody awaits what `add` returned.
     for (const controller of this.#running.keys()) controller.abort(STOPPED);
     this.#running.clear();
   }
@@ -106,10 +106,15 @@ export class SessionLoad implements Load {
     findings.add(this.mostlyFails(1) ? 'sessions-failed' : 'note', message, 'sessions');
   }
 
-  #room(waitMs: number): Promise<boolean> {
-    // One promise serves every try, or a long stall would collect listeners.
-    this.#roomFound ??= this.#queue.onEmpty().then(() => (this.#roomFound = undefined));
-    return settlesWithin(this.#roomFound, waitMs);
+  /** False if it is not due within `waitMs`. A burst that is late does not bring the later ones closer together. */
+  async #nextBurst(waitMs: number): Promise<boolean> {
+    const earlyMs = this.#nextBurstMs - performance.now();
+    if (earlyMs > 0) await sleep(Math.min(earlyMs, waitMs));
+    if (earlyMs > waitMs) return false;
+    this.#burstLeft = this.#burst;
+    this.#nextBurstMs =
+      (earlyMs > 0 ? this.#nextBurstMs : performance.now()) + (1000 * this.#burst) / this.#settings.rate;
+    return true;
   }
 
   #controller(): AbortController {
@@ -132,6 +137,7 @@ export class SessionLoad implements Load {
     };
     const timer = abortedByChaos || this.abortsSessions ? setTimeout(abort, delayMs) : undefined;
     this.#running.set(controller, startMs);
+    this.#inFlight++;
     try {
       const cutShort = await this.#target.drive({ number, random, signal, fault: this.#countFault });
       if (this.#target.leavesSignalClean && !signal.aborted) this.#spare.push(controller);
@@ -145,7 +151,16 @@ export class SessionLoad implements Load {
     } finally {
       clearTimeout(timer);
       this.#running.delete(controller);
+      this.#ended();
     }
+  }
+
+  #ended(): void {
+    this.#room?.resolve();
+    this.#room = undefined;
+    if (--this.#inFlight > 0) return;
+    this.#idle?.resolve();
+    this.#idle = undefined;
   }
 
   #failed(error: unknown): void {
