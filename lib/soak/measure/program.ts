@@ -30,6 +30,7 @@ function fileOf(path = ''): string {
 export class ProgramSubject implements Subject {
   readonly allowances: Allowance[];
   readonly threadsSeen = new Map<string, { serves: boolean }>();
+  nodeVersion: string | undefined;
   readonly #options: ProgramOptions;
   readonly #names = new Names();
   /** The last answer of each process, and whether it owes another. */
@@ -50,6 +51,7 @@ export class ProgramSubject implements Subject {
       return name === undefined ? [] : [{ name, ...each }];
     });
     named.sort((a, b) => Number(b.name === 'main') - Number(a.name === 'main'));
+    this.nodeVersion = named[0]?.status.nodeVersion ?? this.nodeVersion;
     const workers = await Promise.all(named.map(({ probe }) => this.#workersOf(probe)));
     const wasFull = this.#names.isFull;
     const processes = named.map((each, i) => this.#measured(each.name, each, workers[i]!));

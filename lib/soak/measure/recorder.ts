@@ -29,7 +29,7 @@ export class Recorder {
   held: RunRecord['held'] = null;
   failedSessions = 0;
   readonly #subject: Subject;
-  readonly #run: RunInfo;
+  readonly #run: Omit<RunInfo, 'nodeVersion'>;
   readonly #store: Store | undefined;
   readonly #history = new History();
   /** In microseconds: since the last sample, and before it. */
@@ -43,8 +43,7 @@ export class Recorder {
   constructor(subject: Subject, run: RunSetup, store?: Store, findings = new Findings()) {
     this.findings = findings;
     this.reader = new MemoryReader(subject, findings);
-    const versions = { sepalVersion: VERSION, nodeVersion: process.version };
-    this.#run = { ...run, allowances: subject.allowances, startedAt: new Date().toISOString(), ...versions };
+    this.#run = { ...run, allowances: subject.allowances, startedAt: new Date().toISOString(), sepalVersion: VERSION };
     this.#store = store;
     this.#subject = subject;
   }
@@ -107,8 +106,9 @@ export class Recorder {
     const totals = { ...this.#totals, failedSessions, sessionsPerSecond: perSecond(sessions, durationMs) };
     const seen = structuredClone({ ended, held, faults, suspects, snapshots, totals });
     const findings = this.findings.list();
-    const record: RunRecord = { format: REPORT_FORMAT, run: this.#run, ...seen, findings, ...this.#history.read() };
-    const { threadsSeen } = this.#subject;
+    const { threadsSeen, nodeVersion = process.version } = this.#subject;
+    const run = { ...this.#run, nodeVersion };
+    const record: RunRecord = { format: REPORT_FORMAT, run, ...seen, findings, ...this.#history.read() };
     return threadsSeen ? withoutPassingThreads(record, threadsSeen) : record;
   }
 

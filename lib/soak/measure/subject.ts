@@ -37,6 +37,8 @@ export const NO_WORK: Work = { sessions: 0, steps: 0, ends: {}, pushes: {} };
 export interface Subject {
   /** Growth that it is known to have, and that is no leak. */
   readonly allowances: Allowance[];
+  /** Only if it may run on another Node than the soak does. It is known from the first sample on. */
+  readonly nodeVersion?: string | undefined;
   /** Only if its threads may come and go as it pleases: all that it has had. Those that did not last are not judged. */
   readonly threadsSeen?: ThreadsSeen;
   /** Those that run now. */

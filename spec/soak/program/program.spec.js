@@ -37,6 +37,13 @@ describe('sepal soak on a program', function () {
     assert.deepEqual(pids().filter(isRunning), []);
   });
 
+  it("gives the program's Node version", async () => {
+    writeFileSync(file('version.cjs'), "Object.defineProperty(process, 'version', { value: 'v99.0.0' });");
+    const command = [process.execPath, '--require', file('version.cjs'), ...SERVER.slice(1)];
+    const { report } = await soakProgram([...url('/ok'), '--requests', 10, '--json'], command);
+    assert.equal(report.run.nodeVersion, 'v99.0.0');
+  });
+
   it('ends them all when the soak itself is killed', async () => {
     const flags = [...url('/ok'), '--duration', '1h', '--rate', 20, '--report', temporary.path];
     const { child, ended } = await startSoak(flags, FAMILY, { env: { PIDS: file('pids') } });

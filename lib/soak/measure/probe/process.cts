@@ -31,6 +31,7 @@ const probe: ProcessProbe = {
     const states = Object.values(cluster.workers ?? {}) as { state?: string }[];
     return {
       pid: process.pid,
+      nodeVersion: process.version,
       parentPid,
       script,
       isClusterWorker: cluster.isWorker,

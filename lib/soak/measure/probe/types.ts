@@ -29,6 +29,7 @@ export interface Traffic {
 
 export interface ProcessStatus extends Traffic {
   pid: number;
+  nodeVersion: string;
   /** The nearest Node process above it. */
   parentPid: number | undefined;
   /** The real path of its main module. */
