@@ -195,7 +195,11 @@ export function addSoak(program: Command): void {
     .addOption(new Option('--sessions <n>', 'the same, for sessions').argParser(count).conflicts('requests'))
     .option('--duration <time>', 'end after this long, such as 90s or 8h', time)
     .option('--seed <n>', 'repeat the load and the fault plan of an earlier run', count)
-    .option('--concurrency <n>', 'requests or sessions at once (default: 64)', count)
+    .option(
+      '--concurrency <n>',
+      'requests or sessions at once (default: 64; 512 for the default handler and scenarios)',
+      count,
+    )
     .option('--rate <n>', 'requests or sessions a second, at most', count)
     .option('--hang-timeout <time>', 'one that takes longer has hung (default: 30s)', time)
     .option('--max-growth <size>', 'stop once resident memory has grown this much (default: up to 4GB)', size())

@@ -184,11 +184,15 @@ function programSettings(options: SoakOptions): Pick<Settings, 'unit' | 'request
 
 export function settingsOf(options: SoakOptions): Settings {
   if (typeof options !== 'object' || options === null) throw invalid("The soak's options", 'an object', options);
+  // Sepal's own handler never waits, so it takes many sessions to fill the pool's batches and keep its threads busy.
+  const soaksItself = [options.command, options.workload, options.handler, options.processor, options.scenarios].every(
+    (given) => given === undefined,
+  );
   const defaults: SoakLimits = {
     sessions: Infinity,
     durationMs: Infinity,
     seed: randomInt(1_000_000),
-    concurrency: 64,
+    concurrency: soaksItself ? 512 : 64,
     rate: Infinity,
     handlers: options.chaos ? 3 : 2,
     hangTimeoutMs: 30_000,
