@@ -89,11 +89,6 @@ export const networkOf = ({ join, lan, swarmKey, identity, petals, dhtPrefix }: 
   dhtPrefix,
 });
 
-export function requireSwarm(command: Command, { join, lan }: JoinFlags): void {
-  if (!join && !lan)
-    command.error('error: give --join with a token or the address that `sepal serve` printed, or --lan');
-}
-
 export interface ModelFlags {
   weights?: WeightType;
   threads?: number;

@@ -5,6 +5,7 @@ import type { Command } from 'commander';
 import { messageOf, SepalError } from '../errors.js';
 import type { GatewayOptions, ServerOptions } from '../gateway/options.js';
 import type { ClientOptions, SwarmNode } from '../swarm/index.js';
+import type { Logger } from '../swarm/log.js';
 import {
   addClientModelFlags,
   addJoinFlags,
@@ -13,13 +14,13 @@ import {
   type DraftFlags,
   type JoinFlags,
   type ModelFlags,
-  requireSwarm,
   TOKEN_MODEL_HELP,
   toMs,
   wantsDrafts,
   wholeNumber,
 } from './flags.js';
 import { repeated, repeatedLines } from './shared-flags.js';
+import { addSwarmFlag } from './kept.js';
 import { openClient } from './model.js';
 import { untilStopped } from './terminal.js';
 
@@ -84,11 +85,9 @@ export function addGateway(program: Command): void {
     .option('--port <n>', '0 takes a free one', portNumber, DEFAULT_PORT)
     .option('--open', 'allow a --host beyond loopback without a key, so that anyone can use it')
     .option('--drain-timeout <seconds>', 'how long requests get before a stop (default: 30)', wholeNumber(0, 86_400));
-  addJoinFlags(addClientModelFlags(addNoDraftFlag(addGatewayFlags(command))), 'info').action(
-    (model: string | undefined, flags: GatewayFlags & JoinFlags & ModelFlags) => {
-      requireSwarm(command, flags);
-      return untilStopped((signal) => run(model, flags, signal));
-    },
+  addJoinFlags(addClientModelFlags(addNoDraftFlag(addGatewayFlags(addSwarmFlag(command)))), 'info').action(
+    (model: string | undefined, flags: GatewayFlags & JoinFlags & ModelFlags) =>
+      untilStopped((signal) => run(model, flags, signal)),
   );
 }
 
@@ -118,6 +117,9 @@ export async function serverOptions(flags: GatewayFlags): Promise<ServerOptions>
   return options;
 }
 
+const withoutInfo = (logger: Logger | undefined): Logger | undefined =>
+  logger && { debug: logger.debug.bind(logger), info: logger.debug.bind(logger), warn: logger.warn.bind(logger) };
+
 /** Owns the client that it connects. */
 export async function startGateway(
   name: string,
@@ -132,6 +134,8 @@ export async function startGateway(
   ]);
   const client = await SwarmClient.connect({
     ...joining,
+    // The node tells of the same members as they come and go.
+    logger: node ? withoutInfo(joining.logger) : joining.logger,
     drafts: wantsDrafts(flags),
     maxKeptSessions: flags.keepSessions,
     keepMs: toMs(flags.keepFor),

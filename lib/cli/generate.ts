@@ -8,13 +8,13 @@ import {
   type DraftFlags,
   type JoinFlags,
   type ModelFlags,
-  requireSwarm,
   type SamplingFlags,
   samplingOf,
   TOKEN_MODEL_HELP,
   wantsDrafts,
 } from './flags.js';
 import { isAddress, readJoin } from './join-values.js';
+import { addSwarmFlag } from './kept.js';
 import { openClient } from './model.js';
 import { printable } from './printable.js';
 import { untilStopped } from './terminal.js';
@@ -33,14 +33,13 @@ export function addGenerate(program: Command): void {
     .argument('[prompt]', 'what to ask')
     .option('--json', 'print { text, tokenIds, pushesUsed, ... } at the end, in place of the stream')
     .option('--no-pushes', 'carry every step between nodes through this client');
-  addJoinFlags(addClientModelFlags(addSamplingFlags(addNoDraftFlag(command), 256)), 'warn').action(
+  addJoinFlags(addClientModelFlags(addSamplingFlags(addNoDraftFlag(addSwarmFlag(command)), 256)), 'warn').action(
     async (first: string | undefined, second: string | undefined, flags: GenerateFlags) => {
       const [model, prompt] = second === undefined ? [undefined, first] : [first, second];
-      if (prompt === undefined || (model === undefined && (flags.join ?? []).every(isAddress))) {
+      if (prompt === undefined || (model === undefined && (flags.lan || flags.join?.every(isAddress)))) {
         await readJoin(flags.join); // A cut token may have swallowed the prompt, and is then the fault to name.
         return command.error("error: missing required argument 'prompt'");
       }
-      requireSwarm(command, flags);
       await untilStopped((signal) => generate(model, prompt, flags, signal));
     },
   );

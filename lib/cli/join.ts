@@ -1,9 +1,9 @@
 import type { Command } from 'commander';
 import type { Logger } from '../swarm/log.js';
-import { addSwarmFlag, type KeptFlags, keptSwarm } from './invite.js';
 import { isAddress } from './join-values.js';
+import { addSwarmFlag, type KeptFlags } from './kept.js';
 import { addServeFlags, serve, type ServeFlags } from './serve.js';
-import { type Swarm, swarmOfKey } from './swarm.js';
+import { findKeptSwarm, type Swarm, swarmOfKey } from './swarm.js';
 import { untilStopped } from './terminal.js';
 
 interface Flags extends ServeFlags, KeptFlags {
@@ -29,10 +29,8 @@ export function addJoin(program: Command): void {
 
 /** The swarm of `--swarm-key`, or else the one that this machine was in. */
 async function withoutToken(flags: Flags, logger: Logger): Promise<Swarm> {
+  if (flags.swarmKey === undefined)
+    return findKeptSwarm(flags, 'Give the token that `sepal invite` prints on a member');
   const { readSwarmKey } = await import('../swarm/net/keys.js');
-  const given = { addresses: [], join: flags.join };
-  if (flags.swarmKey !== undefined) return swarmOfKey(await readSwarmKey(flags.swarmKey, logger), flags, given);
-  const members = await keptSwarm(flags, 'Give the token that `sepal invite` prints on a member');
-  const model = members.find((member) => member.model)?.model;
-  return swarmOfKey(Buffer.from(members[0]!.key, 'hex'), flags, { ...given, model });
+  return swarmOfKey(await readSwarmKey(flags.swarmKey, logger), flags, { addresses: [], join: flags.join });
 }

@@ -21,7 +21,7 @@ type Role = MembershipOptions['role'];
 
 export const addMemberFlags = (command: Command): Command =>
   command
-    .option('--share', 'start a private swarm that other machines can join, or go on with it, and show its token')
+    .option('--share', "show the swarm's token; without --join, start a private swarm or go on with the last one")
     .option(
       '--listen <address>',
       'HOST:PORT or a multiaddr; can be repeated (default: 127.0.0.1:0, or with --share or a token, 0.0.0.0:31330)',

@@ -4,7 +4,7 @@ import type { Logger } from '../swarm/log.js';
 import type { ModelOptions } from '../swarm/model.js';
 import type { JoinFlags, ModelFlags } from './flags.js';
 import { chooseModel } from './swarm-model.js';
-import { findSwarm } from './swarm.js';
+import { findClientSwarm } from './swarm.js';
 import { createLogger, progressBar } from './terminal.js';
 
 export interface OpenModel extends ModelOptions {
@@ -34,7 +34,7 @@ export async function openClient(
   signal: AbortSignal,
 ): Promise<{ name: string; options: OpenModel & JoinOptions }> {
   const logger = await createLogger(flags.logLevel);
-  const swarm = await findSwarm(flags, logger);
+  const swarm = await findClientSwarm(flags, logger);
   const choice = await chooseModel(given, flags, swarm, 'give its path as MODEL');
   return { name: choice.label, options: { ...swarm.network, ...(await openModel(choice, flags, logger, signal)) } };
 }

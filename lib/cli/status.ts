@@ -3,9 +3,10 @@ import type { SwarmStatus } from '../swarm/index.js';
 import { showContext } from '../swarm/rules/context.js';
 import { showRanges } from '../swarm/rules/ranges.js';
 import { showShortfall } from '../swarm/rules/shortfall.js';
-import { addJoinFlags, type JoinFlags, requireSwarm } from './flags.js';
+import { addJoinFlags, type JoinFlags } from './flags.js';
+import { addSwarmFlag } from './kept.js';
 import { printable } from './printable.js';
-import { findSwarm } from './swarm.js';
+import { findClientSwarm } from './swarm.js';
 import { createLogger, showBytes } from './terminal.js';
 
 const MAX_SHOWN_SESSIONS = 40;
@@ -16,11 +17,10 @@ export function addStatus(program: Command): void {
     .command('status')
     .description("show a swarm's coverage, its nodes and links, and who holds which memory")
     .option('--json', 'print it all as JSON');
-  addJoinFlags(command, 'warn').action(async (flags: JoinFlags & { json?: boolean }) => {
-    requireSwarm(command, flags);
+  addJoinFlags(addSwarmFlag(command), 'warn').action(async (flags: JoinFlags & { json?: boolean }) => {
     const { swarmStatus } = await import('../swarm/index.js');
     const logger = await createLogger(flags.logLevel);
-    const status = await swarmStatus({ ...(await findSwarm(flags, logger)).network, logger });
+    const status = await swarmStatus({ ...(await findClientSwarm(flags, logger)).network, logger });
     console.log(flags.json ? JSON.stringify(status) : printable(renderStatus(status)));
   });
 }

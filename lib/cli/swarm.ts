@@ -5,6 +5,7 @@ import type { KeptMember, SharedModel } from '../swarm/invitation/index.js';
 import type { Logger } from '../swarm/log.js';
 import { type JoinFlags, networkOf } from './flags.js';
 import { readJoin } from './join-values.js';
+import { type KeptFlags, keptSwarm } from './kept.js';
 
 export interface Swarm {
   /** Only with a token, or for a member that keeps its swarm. */
@@ -48,4 +49,23 @@ export async function findSwarm(flags: JoinFlags, logger: Logger): Promise<Swarm
     throw new SepalError('INVALID_ARGUMENT', 'The token has another key than --swarm-key. Give only one of them');
   }
   return swarmOfKey(invitation.key, flags, { ...invitation, join });
+}
+
+/** The swarm that this machine was in. `advice` is for when there is none. */
+export async function findKeptSwarm(
+  flags: JoinFlags & KeptFlags,
+  advice: string,
+  prefersRunning = false,
+): Promise<Swarm> {
+  const members = await keptSwarm(flags, advice, prefersRunning);
+  const model = members.find((member) => member.model)?.model;
+  return swarmOfKey(Buffer.from(members[0]!.key, 'hex'), flags, { addresses: [], join: flags.join, model });
+}
+
+/** A client that is given no swarm uses its machine's own. */
+export function findClientSwarm(flags: JoinFlags & KeptFlags, logger: Logger): Promise<Swarm> {
+  if (flags.join || flags.lan) return findSwarm(flags, logger);
+  const advice = 'Give --join with a token or the address that `sepal serve` printed, or --lan';
+  if (flags.swarmKey !== undefined || flags.petals) throw new SepalError('INVALID_ARGUMENT', advice);
+  return findKeptSwarm(flags, advice, true);
 }

@@ -1,7 +1,12 @@
 import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
+
+// No command may find a swarm that this machine's user is in.
+process.env.XDG_STATE_HOME = join(tmpdir(), `sepal-no-state-${process.pid}`);
 
 const MAIN = fileURLToPath(import.meta.resolve('#lib/cli/main.js'));
 

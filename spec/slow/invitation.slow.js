@@ -92,6 +92,9 @@ describe('a swarm of one invitation', () => {
     const { tokenIds, route } = await ask(4, '--join', token);
     assert.deepEqual([tokenIds.length, route.length], [12, 2]);
     assert.deepEqual([3, 4].map(stateOf).filter(existsSync), []);
+    // A member's machine needs no token.
+    assert.deepEqual((await ask(2)).tokenIds, tokenIds);
+    assert.match(await succeed(1, 'status'), /all are served/);
 
     const fetchAll = (host) => `for (const path of ['', 'health', 'metrics', 'v1/models'])
       console.log(await fetch('http://${host}:8000/' + path).then((reply) => reply.text(), (error) => error.cause.code))`;
@@ -261,7 +264,9 @@ describe('a swarm of one invitation', () => {
     await succeed(1, 'leave');
     await start(1, 'serve', 'tiny', '--share');
     assert.equal((await nodesOf(4, await invite(1))).size, 1);
-    assert.equal((await run(4, 'status', '--join', old)).code, 1);
+    const refused = await run(4, 'status', '--join', old);
+    assert.equal(refused.code, 1);
+    assert.match(refused.stderr, /another swarm key\. That is another swarm, or the key has changed/);
   });
 
   it('starts from a relay, whose token leads to the model once there is one', async () => {

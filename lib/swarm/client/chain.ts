@@ -315,7 +315,7 @@ export class Chain implements RouteListener {
     if (isFailover) {
       this.#counts.failovers++;
       const peerIds = peerIdsOf(route.spans);
-      this.#settings.logger.info({ peerIds }, `Moved to another route, which reads ${length} tokens again`);
+      this.#settings.logger.warn({ peerIds }, `Moved to another route, which reads ${length} tokens again`);
     }
     this.#start(route, 0);
   }

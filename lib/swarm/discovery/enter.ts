@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { noop } from '../../async.js';
 import { SepalError } from '../../errors.js';
 import { type Logger, SILENT } from '../log.js';
+import { OTHER_KEY } from '../net/keys.js';
 import { coverage } from '../rules/routing.js';
 import type { Directory } from './directory.js';
 import type { Discovery } from './discovery.js';
@@ -71,7 +72,9 @@ export async function awaitPeers(
 const ADDRESS_ADVICE = 'Check that a node is running there, and that both sides have the same --swarm-key, or none.';
 const TOKEN_ADVICE =
   'Check that a member is running there, and that its firewall lets that TCP port in. Machines on different networks ' +
-  'need a `sepal relay`. If the addresses or the key have changed, `sepal invite` on a member prints a new token.';
+  'need a `sepal relay`. If the addresses have changed, `sepal invite` on a member prints a new token.';
+const OLD_TOKEN_ADVICE =
+  'That is another swarm, or the key has changed. `sepal invite` on a member prints a new token.';
 
 export async function enter(
   discovery: JoiningDirectory,
@@ -92,10 +95,12 @@ export async function enter(
 
   if (lan) reasons.push(discovery.unusableNodes()[0]?.reason ?? 'No node answered on the local network');
   if (reasons.length === 0) return logger.info({}, 'No peers yet: this node starts a new swarm');
+  const isOtherKey = remembered && reasons.some((reason) => reason.includes(OTHER_KEY));
+  const advice = isOtherKey ? OLD_TOKEN_ADVICE : remembered ? TOKEN_ADVICE : ADDRESS_ADVICE;
   const why = `${reasons
     .slice(0, 3)
     .map((reason) => reason.replace(/\.$/, ''))
-    .join('. ')}. ${remembered ? TOKEN_ADVICE : ADDRESS_ADVICE}`;
+    .join('. ')}. ${advice}`;
   if (!serves) throw new SepalError('PEER_UNREACHABLE', why, { cause: failures[0] });
   logger.warn({}, `No peers yet, and still trying. ${why}`);
 }

@@ -5,7 +5,7 @@ import PQueue from 'p-queue';
 import { noop } from '../../async.js';
 import { type SepalError, toSepalError } from '../../errors.js';
 import { isTcpAddress, loopbackLast, withoutPeerId, withPeerId } from '../net/addresses.js';
-import { checkModel, type OwnModel } from '../announcement.js';
+import { checkModel, type OwnModel, shortId } from '../announcement.js';
 import type { Host } from '../net/host.js';
 import type { Logger } from '../log.js';
 import { msSinceBacklog } from '../net/traffic.js';
@@ -110,7 +110,10 @@ export class Roster {
     this.table.lose(peerId, performance.now());
     kademlia.remove(peer);
     if (wasMember)
-      logger.info({ peerId, members: this.table.members(performance.now()).length }, `A ${this.#kindOf(peerId)} left`);
+      logger.info(
+        { peerId, members: this.table.members(performance.now()).length },
+        `The ${this.#nameOf(peerId)} left`,
+      );
     onChange(wasMember);
   }
 
@@ -124,7 +127,7 @@ export class Roster {
     }
     for (const peerId of expired) {
       this.#options.kademlia.remove(peerIdFromString(peerId));
-      this.#options.logger.info({ peerId }, `A ${this.#kindOf(peerId)} stopped answering`);
+      this.#options.logger.info({ peerId }, `The ${this.#nameOf(peerId)} stopped answering`);
     }
     this.#options.onChange(expired.length > 0);
   }
@@ -190,7 +193,7 @@ export class Roster {
       const { address, via } = answer;
       logger.info(
         { address, ...(via && { via }) },
-        `Found a ${this.#kindOf(peerId)}${via ? ', by a relayed connection' : ''}`,
+        `Found the ${this.#nameOf(peerId)} ${via ? `through ${shortId(via)}` : `at ${withoutPeerId(address)}`}`,
       );
       onNewMember(peerId);
       // Kademlia's replies take addresses from the peer store, which identify may not have filled yet.
@@ -221,8 +224,8 @@ export class Roster {
     return error;
   }
 
-  #kindOf(peerId: string): string {
-    return this.table.get(peerId)?.link?.isRelay ? 'relay' : 'node';
+  #nameOf(peerId: string): string {
+    return `${this.table.get(peerId)?.link?.isRelay ? 'relay' : 'node'} ${shortId(peerId)}`;
   }
 
   #forget(peerId: string): void {

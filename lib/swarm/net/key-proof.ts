@@ -3,6 +3,7 @@ import { createHmac, timingSafeEqual } from 'node:crypto';
 import type { ConnectionEncrypter, PeerId, SecuredConnection } from '@libp2p/interface';
 import { tls, type TLSComponents } from '@libp2p/tls';
 import { byteStream } from '@libp2p/utils';
+import { OTHER_KEY } from './keys.js';
 
 const PROTOCOL = '/sepal/keyed-tls/1.0.0';
 
@@ -29,7 +30,7 @@ export const keyedTls =
         // The listener goes first, so that the peer that dialled always learns why it failed.
         if (listens) await bytes.write(ours, { signal });
         const theirs = await bytes.read({ bytes: expected.length, signal });
-        if (!theirs || !timingSafeEqual(theirs.subarray(), expected)) throw new Error('it has another swarm key');
+        if (!theirs || !timingSafeEqual(theirs.subarray(), expected)) throw new Error(OTHER_KEY);
         if (!listens) await bytes.write(ours, { signal });
       } catch (error) {
         connection.abort(error as Error);

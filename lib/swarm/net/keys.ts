@@ -7,6 +7,8 @@ import { invalid, messageOf, SepalError } from '../../errors.js';
 import type { Logger } from '../log.js';
 
 export const KEY_BYTES = 32;
+/** Why a dial failed. libp2p passes on only the text of a handshake's error. */
+export const OTHER_KEY = 'it has another swarm key';
 const MAX_FILE_BYTES = 4_096;
 
 /** A file is its kind's header, then the key in hexadecimal. A swarm key's header is libp2p's. */

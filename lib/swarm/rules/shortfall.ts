@@ -54,5 +54,5 @@ export function showShortfall(bytes: number): string {
   if (bytes === 0) return 'The nodes have the memory for them, and will load them';
   const show = (count: number): string =>
     count < 10_240 * MB ? `${Math.ceil(count / MB)} MB` : `${Math.ceil(count / (102.4 * MB)) / 10} GB`;
-  return `${show(bytes)} of memory is missing: add a machine that has about ${show(bytes / MEMORY_SHARE)} free`;
+  return `${show(bytes)} of memory is missing: add a machine that has about ${show(bytes / MEMORY_SHARE)} free, of which a node takes ${100 * MEMORY_SHARE}%`;
 }

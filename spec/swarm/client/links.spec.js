@@ -31,7 +31,10 @@ describe("the status of a swarm's links", () => {
     const node = await swarm.node('0:2', { join: relay.addresses, handlers: 1, ...(await hidden()) });
     const text = renderStatus(await swarmStatus({ join: relay.addresses, ...RELAYS }));
     const [relayId, nodeId] = [relay, node].map(({ peerId }) => peerId.slice(-8));
-    assert.match(text, /^\d+ MB of memory is missing: add a machine that has about \d+ MB free\.$/m);
+    assert.match(
+      text,
+      /^\d+ MB of memory is missing: add a machine that has about \d+ MB free, of which a node takes 70%\.$/m,
+    );
     assert.match(text, new RegExp(`^${relayId} +- +relay .* /ip4/127.0.0.1/tcp/\\d+$`, 'm'));
     assert.match(text, new RegExp(`^here - ${nodeId} +[\\d.]+ ms +relayed by ${relayId}$`, 'm'));
     assert.match(text, new RegExp(`^${nodeId} - ${relayId} +[\\d.]+ ms +direct$`, 'm'));

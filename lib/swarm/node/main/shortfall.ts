@@ -47,9 +47,9 @@ export class Shortfall {
     const lack = this.find();
     // Its own loading is no news.
     if (lack?.bytes === 0 && state !== 'online') return;
-    const message = lack
-      ? `No node serves blocks ${showRanges(...lack.blocks)}. ${showShortfall(lack.bytes)}`
-      : COVERED;
+    const gap = (missing: BlockRange[]): string =>
+      state === 'online' ? `No node serves blocks ${showRanges(...missing)}` : 'The nodes cannot hold the whole model';
+    const message = lack ? `${gap(lack.blocks)}. ${showShortfall(lack.bytes)}` : COVERED;
     if (message !== this.#logged) this.#settings.options.logger?.info({ missingBytes: lack?.bytes }, message);
     this.#logged = message;
   }
