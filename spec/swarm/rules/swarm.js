@@ -48,8 +48,8 @@ export class Swarm {
       }),
       self: { peerId: random().toFixed(12), state: blocks ? 'online' : 'joining', blocks, next: undefined, pinned },
       decideAtMs: this.nowMs,
-      // A new node has just asked the others.
-      seenMs: blocks ? -Infinity : this.nowMs,
+      // A new node has just asked the others. One of a fixed size must do even with a view from before its start.
+      seenMs: capacity && !blocks ? this.nowMs : -Infinity,
     };
     this.#announce(node, {
       throughput: blocks && this.#measure(node),
