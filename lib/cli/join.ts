@@ -1,12 +1,11 @@
 import type { Command } from 'commander';
 import type { Logger } from '../swarm/log.js';
 import { isAddress } from './join-values.js';
-import { addSwarmFlag, type KeptFlags } from './kept.js';
 import { addServeFlags, serve, type ServeFlags } from './serve.js';
 import { findKeptSwarm, type Swarm, swarmOfKey } from './swarm.js';
 import { untilStopped } from './terminal.js';
 
-interface Flags extends ServeFlags, KeptFlags {
+interface Flags extends ServeFlags {
   model?: string;
 }
 
@@ -16,9 +15,10 @@ export function addJoin(program: Command): void {
     .description("serve a share of a private swarm's model")
     .argument('[token]', 'from `sepal invite`, or a file that holds it (default: the swarm that this machine was in)')
     .option('--model <path>', "this machine's copy of the model");
-  addServeFlags(addSwarmFlag(command)).action((token: string | undefined, given: Flags) => {
-    // The argument wins over SEPAL_JOIN, as a flag would.
-    const others = token !== undefined && command.getOptionValueSource('join') === 'env' ? [] : (given.join ?? []);
+  addServeFlags(command).action((token: string | undefined, given: Flags) => {
+    // The argument wins over a token in SEPAL_JOIN, as a flag would.
+    const isOverruled = token !== undefined && command.getOptionValueSource('join') === 'env';
+    const others = (given.join ?? []).filter((value) => !isOverruled || isAddress(value));
     const flags = { ...given, join: token === undefined ? others : [token, ...others] };
     const find = flags.join.every(isAddress)
       ? (logger: Logger): Promise<Swarm> => withoutToken(flags, logger)

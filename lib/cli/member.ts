@@ -7,10 +7,11 @@ import type { NetworkOptions } from '../swarm/discovery/network.js';
 import type { MembershipOptions } from '../swarm/invitation/membership.js';
 import type { Logger } from '../swarm/log.js';
 import type { JoinFlags } from './flags.js';
+import { addSwarmFlag, type KeptFlags } from './kept.js';
 import { repeated } from './shared-flags.js';
 import { findSwarm, type Swarm, swarmOfKey } from './swarm.js';
 
-export interface MemberFlags extends JoinFlags {
+export interface MemberFlags extends JoinFlags, KeptFlags {
   share?: boolean;
   listen?: string[];
   announce?: string[];
@@ -20,14 +21,18 @@ export interface MemberFlags extends JoinFlags {
 type Role = MembershipOptions['role'];
 
 export const addMemberFlags = (command: Command): Command =>
-  command
+  addSwarmFlag(command)
     .option('--share', "show the swarm's token; without --join, start a private swarm or go on with the last one")
     .option(
       '--listen <address>',
       'HOST:PORT or a multiaddr; can be repeated (default: 127.0.0.1:0, or with --share or a token, 0.0.0.0:31330)',
       repeated,
     )
-    .option('--announce <address>', 'where others reach this machine, behind port forwarding or a VPN', repeated);
+    .option(
+      '--announce <address>',
+      'where others reach this machine, behind port forwarding or a VPN; with --share or a token, it also listens on this port',
+      repeated,
+    );
 
 /** With `--share` and no token, the key is that of `--swarm-key`, or of the same command's last run, or a new one. */
 export async function findOwnSwarm(
@@ -43,7 +48,8 @@ export async function findOwnSwarm(
   const given = { addresses: [], join: flags.join };
   if (flags.swarmKey !== undefined) return swarmOfKey(await readSwarmKey(flags.swarmKey, logger), flags, given);
   const kept = await keptMembers(stateFolder(flags.stateDir));
-  const before = sharedBefore(kept, role, model === undefined ? undefined : { name: model, path: resolve(model) });
+  const wanted = model === undefined ? undefined : { name: model, path: resolve(model) };
+  const before = sharedBefore(kept, role, wanted, flags.swarm);
   if (!before && flags.join) {
     const advice = "Give --join that swarm's token, or add its --swarm-key";
     throw new SepalError(
@@ -102,6 +108,9 @@ export async function asMember(
         }
       },
     });
+  } catch (error) {
+    await membership.discardIfNew();
+    throw error;
   } finally {
     await membership.close();
   }

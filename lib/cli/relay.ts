@@ -1,7 +1,6 @@
 import { once } from 'node:events';
 import type { Command } from 'commander';
 import { addPeerFlags } from './flags.js';
-import { addSwarmFlag } from './kept.js';
 import { addMemberFlags, asMember, checkReach, findOwnSwarm, type MemberFlags } from './member.js';
 import { findKeptSwarm } from './swarm.js';
 import { createLogger, untilStopped } from './terminal.js';
@@ -11,7 +10,7 @@ export function addRelay(program: Command): void {
     .command('relay')
     .description('run a member with no model, through which members behind routers reach each other')
     .option('--open', 'allow listening beyond loopback without a key, so that anyone can use it');
-  addPeerFlags(addMemberFlags(addSwarmFlag(command)), 'info').action((flags: MemberFlags) =>
+  addPeerFlags(addMemberFlags(command), 'info').action((flags: MemberFlags) =>
     untilStopped((signal) => relay(flags, signal)),
   );
 }

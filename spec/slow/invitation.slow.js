@@ -96,9 +96,9 @@ describe('a swarm of one invitation', () => {
     assert.deepEqual((await ask(2)).tokenIds, tokenIds);
     assert.match(await succeed(1, 'status'), /all are served/);
 
-    const fetchAll = (host) => `for (const path of ['', 'health', 'metrics', 'v1/models'])
+    const fetchAll = (host) => `for (const path of ['', 'health', 'metrics', 'status', 'v1/models'])
       console.log(await fetch('http://${host}:8000/' + path).then((reply) => reply.text(), (error) => error.cause.code))`;
-    assert.match(await script(4, fetchAll('10.77.0.1')), /^(ECONNREFUSED\s*){4}$/);
+    assert.match(await script(4, fetchAll('10.77.0.1')), /^(ECONNREFUSED\s*){5}$/);
     const pages = [await script(1, fetchAll('127.0.0.1')), await script(3, fetchAll('127.0.0.1'))];
     for (const page of pages) assert.match(page, /"id":"tiny"/);
 
@@ -107,8 +107,9 @@ describe('a swarm of one invitation', () => {
 
     await succeed(4, 'keygen', join(folder, 'other.key'));
     for (const key of [[], ['--swarm-key', join(folder, 'other.key')]]) {
-      const { code, stdout } = await run(4, 'status', '--join', '10.77.0.1:31330', ...key);
+      const { code, stdout, stderr } = await run(4, 'status', '--join', '10.77.0.1:31330', ...key);
       assert.deepEqual([code, stdout], [1, '']);
+      assert.match(stderr, /Cannot reach .*the same --swarm-key/s);
     }
 
     const key = Buffer.from(decodeToken(token).key).toString('hex');
@@ -197,6 +198,7 @@ describe('a swarm of one invitation', () => {
     assert.match((await run(2, 'join', local)).stderr, /runs \.\/my model from its members' disks.*--model PATH/);
     const wrongCopy = await run(2, 'join', local, '--model', fixture('plain'));
     assert.match(wrongCopy.stderr, /^error: .* serves .*my model, not .*plain/m);
+    assert.match((await run(2, 'join', local)).stderr, /--model PATH/, 'The wrong copy is not kept');
     const guest = await start(2, 'join', local, '--model', copy);
     assert.deepEqual(await nodesOf(4, local), idsOf([stranger, guest]));
     assert.equal((await ask(4, copy, '--join', local)).tokenIds.length, 12);
@@ -267,6 +269,10 @@ describe('a swarm of one invitation', () => {
     const refused = await run(4, 'status', '--join', old);
     assert.equal(refused.code, 1);
     assert.match(refused.stderr, /another swarm key\. That is another swarm, or the key has changed/);
+    const newcomer = await run(3, 'join', old);
+    assert.equal(newcomer.code, 1);
+    assert.match(newcomer.stderr, /^error: .*the key has changed/m);
+    assert.match((await run(3, 'invite')).stderr, /No swarm is kept/);
   });
 
   it('starts from a relay, whose token leads to the model once there is one', async () => {

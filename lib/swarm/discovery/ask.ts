@@ -4,7 +4,7 @@ import { messageOf } from '../../errors.js';
 import { decodeInfo, type Info } from '../wire/info.js';
 import { encodeExpertUid } from '../wire/messages.js';
 import { RPC_INFO } from '../wire/protocols.js';
-import { isLoopback, withPeerId } from '../net/addresses.js';
+import { hostOf, isLoopback, withPeerId } from '../net/addresses.js';
 import { readMember } from '../announcement.js';
 import type { Host } from '../net/host.js';
 import { relayOf } from '../net/connections.js';
@@ -12,8 +12,6 @@ import { callUnary } from '../net/unary.js';
 import type { Answer } from './table.js';
 
 const ASK_TIMEOUT_MS = 5_000;
-
-const hostOf = (address: string): string | undefined => address.split('/')[2];
 
 /** An inbound connection comes from a passing port, and a relayed one from the relay, so the node's claims stand in. */
 function placeOf(

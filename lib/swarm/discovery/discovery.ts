@@ -1,17 +1,18 @@
 import { setMaxListeners } from 'node:events';
 import type { IdentifyResult, PeerId, PeerInfo } from '@libp2p/interface';
 import { peerIdFromString } from '@libp2p/peer-id';
-import type { Multiaddr } from '@multiformats/multiaddr';
+import { type Multiaddr, multiaddr } from '@multiformats/multiaddr';
 import { noop, settlesWithin } from '../../async.js';
 import { SepalError } from '../../errors.js';
-import { isLoopback } from '../net/addresses.js';
+import { isLoopback, peerIdOf } from '../net/addresses.js';
+import { handshakesOf } from '../net/host.js';
 import type { Links, Member } from '../announcement.js';
 import type { Link } from '../wire/report.js';
 import type { Directory, KnownPeer, UnusableNode } from './directory.js';
 import { KADEMLIA } from './kademlia.js';
 import { type Notice, NOTICE_TIMEOUT_MS, Notices } from './notices.js';
 import { type Addresses, isMismatch, type Outcome, Roster, type RosterOptions } from './roster.js';
-import { type Seed, toSeeds } from './seed.js';
+import { Seed, type SeedOptions, toSeeds } from './seed.js';
 import { coalesce } from './coalesce.js';
 import { REDIAL } from './table.js';
 import { Watchers } from './watchers.js';
@@ -23,6 +24,7 @@ const MAX_REFRESH_MS = 15_000;
 const RECHECK_MS = 250;
 /** Notices bring news at once. This finds what they missed, such as the other side of a partition. */
 const LOOKUP_INTERVAL_MS = 60_000;
+const MAX_FORMER_PEERS = 16;
 
 interface DiscoveryOptions extends Pick<RosterOptions, 'host' | 'kademlia' | 'model' | 'logger' | 'usesRelays'> {
   readonly serves: boolean;
@@ -43,6 +45,9 @@ export class Discovery implements Directory {
   readonly #remembered: Seed[];
   /** The peer that each remembered seed last found. */
   readonly #recalled = new Map<readonly Multiaddr[], string>();
+  /** By peer ID, the oldest first. Those that have been gone for long are still dialled, in case only the way was. */
+  readonly #former = new Map<string, Seed>();
+  readonly #staleOptions: SeedOptions;
   readonly #watchers: Watchers;
   #newMemberAt = -Infinity;
   #wake: NodeJS.Timeout | undefined;
@@ -55,16 +60,21 @@ export class Discovery implements Directory {
     this.#options = options;
     this.#watchers = new Watchers(options.logger);
     const onMismatch = (reason: string, peerId: string): unknown =>
-      [...this.#recalled.values()].includes(peerId) || options.onMismatch(reason);
-    this.#roster = new Roster({ ...shared, onMismatch, onChange: this.#onChange, onNewMember: this.#onNewMember });
+      [...this.#recalled.values(), ...this.#former.keys()].includes(peerId) || options.onMismatch(reason);
+    const events = { onMismatch, onChange: this.#onChange, onNewMember: this.#onNewMember, onGone: this.#onGone };
+    this.#roster = new Roster({ ...shared, ...events });
     this.#notices = new Notices(options.host, shared.signal);
-    this.#seeds = toSeeds(options.join, { ...shared, meet: this.#meet, explore: this.#explore });
-    this.#remembered = toSeeds(options.remembered, {
-      ...shared,
-      meet: (peer, addresses) => (this.#recalled.set(addresses, peer.toString()), this.#meet(peer, addresses)),
-      explore: this.#explore,
+    const seedOptions = { ...shared, meet: this.#meet, explore: this.#explore };
+    this.#seeds = toSeeds(options.join, seedOptions);
+    this.#staleOptions = {
+      ...seedOptions,
+      retriesMismatch: true,
       // Most of them are stale or behind routers. While others answer, they can only show the far side of a partition.
       backoff: () => (this.hasPeers() ? { ...REDIAL, maxMs: LOOKUP_INTERVAL_MS } : REDIAL),
+    };
+    this.#remembered = toSeeds(options.remembered, {
+      ...this.#staleOptions,
+      meet: (peer, addresses) => (this.#recalled.set(addresses, peer.toString()), this.#meet(peer, addresses)),
     });
   }
 
@@ -185,8 +195,10 @@ export class Discovery implements Directory {
     return {
       members: this.members().length,
       knownNodes: this.#roster.table.size,
+      formerPeers: this.#former.size,
       routingTableNodes: kademlia.size,
       connections: host.getConnections().length,
+      handshakes: handshakesOf(host),
       ...this.#roster.gauges(),
       notices: this.#notices.pending,
       watchers: this.#watchers.size,
@@ -200,7 +212,7 @@ export class Discovery implements Directory {
     host.removeEventListener('peer:disconnect', this.#onDisconnect);
     clearTimeout(this.#wake);
     clearInterval(this.#lookups);
-    for (const seed of [...this.#seeds, ...this.#remembered]) seed.close();
+    for (const seed of [...this.#seeds, ...this.#remembered, ...this.#former.values()]) seed.close();
     this.#watchers.clear();
   }
 
@@ -244,11 +256,28 @@ export class Discovery implements Directory {
   /** Clients are in nobody's table, so a new node cannot find them. The nodes that they use tell them of it. */
   readonly #onNewMember = (peerId: string): void => {
     this.#newMemberAt = performance.now();
+    this.#dropFormer(peerId);
     const { host, serves } = this.#options;
     const { table } = this.#roster;
     const clients = serves ? host.getPeers().filter((peer) => !table.get(peer.toString())) : [];
     for (const client of clients) void this.#notices.send(client, { peerId, addresses: table.get(peerId)!.addresses });
   };
+
+  /** Behind a router, this peer cannot be dialled when the other is back, so it must not give up. */
+  readonly #onGone = (address: string): void => {
+    const peerId = peerIdOf(address)!;
+    if (!this.#options.usesRelays || this.#former.has(peerId)) return;
+    const [oldest] = this.#former.keys();
+    if (this.#former.size >= MAX_FORMER_PEERS) this.#dropFormer(oldest!);
+    const seed = new Seed([multiaddr(address)], this.#staleOptions);
+    this.#former.set(peerId, seed);
+    void seed.join();
+  };
+
+  #dropFormer(peerId: string): void {
+    this.#former.get(peerId)?.close();
+    this.#former.delete(peerId);
+  }
 
   /** It is asked even after a mismatch, because a notice means that it has restarted with our model and version. */
   readonly #onNotice = async ({ peerId, addresses }: Notice, from: PeerId): Promise<void> => {

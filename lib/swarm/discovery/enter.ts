@@ -78,7 +78,7 @@ const OLD_TOKEN_ADVICE =
 
 export async function enter(
   discovery: JoiningDirectory,
-  { lan, remembered, logger = SILENT }: Options,
+  { lan, remembered, needsPeer, logger = SILENT }: Options & { readonly needsPeer?: boolean | undefined },
   serves: boolean,
 ): Promise<void> {
   await discovery.refresh();
@@ -101,6 +101,6 @@ export async function enter(
     .slice(0, 3)
     .map((reason) => reason.replace(/\.$/, ''))
     .join('. ')}. ${advice}`;
-  if (!serves) throw new SepalError('PEER_UNREACHABLE', why, { cause: failures[0] });
+  if (!serves || needsPeer) throw new SepalError('PEER_UNREACHABLE', why, { cause: failures[0] });
   logger.warn({}, `No peers yet, and still trying. ${why}`);
 }

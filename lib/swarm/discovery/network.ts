@@ -24,6 +24,8 @@ export interface NetworkOptions extends ReachOptions {
   readonly logger?: Logger | undefined;
   /** @internal Awaited after the first look for peers, before a node loads blocks. It says how to add a node. */
   readonly onJoined?: ((network: Network) => Promise<void>) | undefined;
+  /** @internal A node fails to start if nobody answers, as a client does. */
+  readonly needsPeer?: boolean | undefined;
   /** @internal Relays, and uses relays, on loopback too. */
   readonly relaysOnLoopback?: boolean | undefined;
 }
@@ -41,6 +43,7 @@ export const JOIN_OPTIONS = [
   'logger',
   'onJoined',
   'remembered',
+  'needsPeer',
   'relaysOnLoopback',
 ];
 
@@ -111,7 +114,7 @@ export async function startNetwork(options: NetworkOptions, role: Role, loadOver
   let mismatches: string[] | undefined = [];
   const onMismatch = (reason: string): unknown =>
     mismatches?.push(reason) ??
-    logger.warn({}, `${reason} It is not dialled again: once that is put right, have it join this peer.`);
+    logger.warn({}, `${reason} Once that is put right, have it join this peer, or restart this one.`);
   const discovery = new Discovery({
     host,
     kademlia,
@@ -125,7 +128,7 @@ export async function startNetwork(options: NetworkOptions, role: Role, loadOver
     loopbackOnly: reach.loopbackOnly,
   });
   const directory = overlay?.attach(host, discovery, join) ?? discovery;
-  const relay = serves && usesRelays ? new RelayService(host, (peer) => discovery.isPeer(peer)) : undefined;
+  const relay = serves && usesRelays ? new RelayService(host, (peer) => discovery.isPeer(peer), logger) : undefined;
   const unwatchAddresses = reach.loopbackOnly ? noop : watchAddresses(host, () => void discovery.announceChange());
 
   let closed: Promise<void> | undefined;

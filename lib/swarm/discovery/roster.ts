@@ -31,6 +31,8 @@ export interface RosterOptions {
   /** After each change to the table. `members` says whether it touched a member. */
   readonly onChange: (members: boolean) => void;
   readonly onNewMember: (peerId: string) => void;
+  /** The table has forgotten a peer that could be dialled at this address. */
+  readonly onGone: (address: string) => void;
   /** Once for each node. */
   readonly onMismatch: (reason: string, peerId: string) => void;
 }
@@ -119,7 +121,7 @@ export class Roster {
 
   /** Asks those that are due, and drops announcements that have expired. */
   advance(): void {
-    const { due, expired } = this.table.advance(performance.now());
+    const { due, expired, gone } = this.table.advance(performance.now());
     for (const peerId of due) {
       const connection = connectionTo(this.#options.host, peerIdFromString(peerId));
       this.table.prolong(peerId, performance.now() - msSinceBacklog(connection));
@@ -129,6 +131,7 @@ export class Roster {
       this.#options.kademlia.remove(peerIdFromString(peerId));
       this.#options.logger.info({ peerId }, `The ${this.#nameOf(peerId)} stopped answering`);
     }
+    for (const address of gone) this.#options.onGone(address);
     this.#options.onChange(expired.length > 0);
   }
 

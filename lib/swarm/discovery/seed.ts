@@ -10,7 +10,7 @@ import { dial } from '../net/dial.js';
 import { isMismatch, type Outcome, SILENCE_MS } from './roster.js';
 import { REDIAL } from './table.js';
 
-interface SeedOptions {
+export interface SeedOptions {
   readonly host: Host;
   readonly logger: Logger;
   readonly signal: AbortSignal;
@@ -19,6 +19,8 @@ interface SeedOptions {
   /** Once it has answered. */
   readonly explore: () => Promise<unknown>;
   readonly backoff?: () => Backoff;
+  /** For a member behind a router, which cannot be told when the node has been put right. */
+  readonly retriesMismatch?: boolean;
 }
 
 /** Addresses that end in the same peer ID make one seed. */
@@ -33,7 +35,7 @@ export function toSeeds(addresses: readonly Multiaddr[], options: SeedOptions): 
 
 /** A member's address that was given. It is redialled for ever, because the node behind it may change its identity. */
 export class Seed {
-  /** Why the last try failed. After a mismatch there is no other. */
+  /** Why the last try failed. */
   failure: Outcome;
   /** The last try was a long wait for nothing. */
   silent = false;
@@ -42,6 +44,7 @@ export class Seed {
   #peer: PeerId | undefined;
   #joining: Promise<void> | undefined;
   #failures = 0;
+  #closed = false;
   #timer: NodeJS.Timeout | undefined;
 
   constructor(addresses: readonly Multiaddr[], options: SeedOptions) {
@@ -53,7 +56,7 @@ export class Seed {
   async join(): Promise<void> {
     const connected = this.#peer && connectionTo(this.#options.host, this.#peer);
     if (connected) this.#failures = 0;
-    if (!this.#joining && (connected || isMismatch(this.failure))) return;
+    if (!this.#joining && (connected || this.#isOver)) return;
     await (this.#joining ??= this.#try().finally(() => (this.#joining = undefined)));
   }
 
@@ -63,7 +66,12 @@ export class Seed {
   }
 
   close(): void {
+    this.#closed = true;
     clearTimeout(this.#timer);
+  }
+
+  get #isOver(): boolean {
+    return this.#closed || (isMismatch(this.failure) && !this.#options.retriesMismatch);
   }
 
   async #try(): Promise<void> {
@@ -78,7 +86,7 @@ export class Seed {
       this.failure = toSepalError(error, 'PEER_UNREACHABLE');
     }
     this.silent = this.failure !== undefined && performance.now() - startedAt >= SILENCE_MS;
-    if (signal.aborted || isMismatch(this.failure)) return;
+    if (signal.aborted) return;
     if (this.failure) {
       logger.debug({}, this.failure.message);
       return this.#retry();
@@ -91,6 +99,7 @@ export class Seed {
 
   #retry(): void {
     clearTimeout(this.#timer);
+    if (this.#isOver) return;
     this.#timer = setTimeout(() => void this.join(), backoffMs(this.#options.backoff?.() ?? REDIAL, ++this.#failures));
   }
 }

@@ -243,8 +243,9 @@ export class PeerTable {
     if (entry) Object.assign(entry, { reason, mismatched: true, member: undefined, link: undefined, dueAt: Infinity });
   }
 
-  /** Expires and forgets, and hands out the nodes that are due. */
-  advance(now: number): { due: string[]; expired: string[] } {
+  /** Expires and forgets, and hands out the nodes that are due. `gone` has the addresses that last led to forgotten ones. */
+  advance(now: number): { due: string[]; expired: string[]; gone: string[] } {
+    const gone = [];
     const due = [];
     const expired = [];
     // A peer that is cut off keeps every address, because any of them may be its way back.
@@ -254,13 +255,15 @@ export class PeerTable {
         entry.reason = 'Its announcement expired';
         expired.push(peerId);
       }
-      if (now - entry.heardAt >= FORGET_MS && (!alone || !entry.link)) this.#forget(peerId);
-      else if (now >= entry.dueAt) {
+      if (now - entry.heardAt >= FORGET_MS && (!alone || !entry.link)) {
+        if (entry.dialledAt) gone.push(`${entry.dialledAt}/p2p/${peerId}`);
+        this.#forget(peerId);
+      } else if (now >= entry.dueAt) {
         entry.dueAt = now + POLL_MS;
         due.push(peerId);
       }
     }
-    return { due, expired };
+    return { due, expired, gone };
   }
 
   /** When `advance` next has something to hand out. */

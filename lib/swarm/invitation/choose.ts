@@ -26,14 +26,16 @@ export function chooseSwarm(members: readonly KeptMember[], name: string | undef
   throw new SepalError('INVALID_ARGUMENT', `${problem}. Name one:${describe(swarm ? named : members)}`);
 }
 
-/** The member that the same `--share` made before. A swarm that was only joined is somebody else's, and never taken. */
+/** The member that the same `--share` made before. A swarm that was joined without that flag is never taken. */
 export function sharedBefore(
   members: readonly KeptMember[],
   role: KeptMember['role'],
   model?: { readonly name: string; readonly path: string },
+  name?: string,
 ): KeptMember | undefined {
   const fits = members
     .filter((member) => member.shared && member.role === role)
     .filter((member) => !model || (member.copy ? member.copy === model.path : member.model?.name === model.name));
-  return fits.find(({ isRunning }) => !isRunning) ?? fits[0];
+  if (fits.length === 0 && name === undefined) return undefined;
+  return chooseSwarm(fits, name, `This command has not shared a swarm ${show(name)}. Leave out --swarm`)[0];
 }

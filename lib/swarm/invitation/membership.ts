@@ -2,7 +2,7 @@ import { networkInterfaces } from 'node:os';
 import { join } from 'node:path';
 import { messageOf, SepalError } from '../../errors.js';
 import { coalesce } from '../discovery/coalesce.js';
-import type { Network } from '../discovery/network.js';
+import type { Network, NetworkOptions } from '../discovery/network.js';
 import type { Logger } from '../log.js';
 import { parseAddress, withoutPeerId } from '../net/addresses.js';
 import { listenAddresses } from '../net/host.js';
@@ -12,6 +12,7 @@ import { lock } from './lock.js';
 import { modelAmong, type SharedModel } from './model.js';
 import { takeFreePort } from './port.js';
 import {
+  deleteRecord,
   keptMembers,
   makeFolder,
   MAX_KEPT_MEMBERS,
@@ -114,11 +115,14 @@ export class Membership {
   }
 
   /** For the node or the relay. */
-  get network(): { identity: string; listen: readonly string[]; announce: string[]; remembered: string[] } {
+  get network(): NetworkOptions {
     const { peers, announce } = this.#record;
     const known = [...new Set([...peers, ...knownAddresses(this.#siblings)])].slice(0, 2 * MAX_KEPT_PEERS);
     const remembered = this.#withoutOwn(known);
-    return { identity: join(this.#place.folder, 'identity'), listen: this.#listen, announce, remembered };
+    // A newcomer that reaches nobody would download blocks that others have, and run as a swarm of one.
+    const needsPeer =
+      remembered.length > 0 && [this.#record, ...this.#siblings].every(({ listen }) => listen.length === 0);
+    return { identity: join(this.#place.folder, 'identity'), listen: this.#listen, announce, remembered, needsPeer };
   }
 
   get token(): string {
@@ -128,7 +132,7 @@ export class Membership {
   /** Keeps the member's addresses and its peers' from now on. Resolves when the first of that is written. */
   follow(network: Network): Promise<void> {
     const { role, model, copy } = this.#options;
-    const listen = portOf(this.#listen[0]) ? [...this.#listen] : listenAddresses(network.host).map(withoutPeerId);
+    const listen = this.#listen.every(portOf) ? [...this.#listen] : listenAddresses(network.host).map(withoutPeerId);
     this.#record = { ...this.#record, listen, ...(model && { model, copy }) };
     const update = (): void => {
       // In the order that a newcomer is likeliest to reach them, which a token keeps.
@@ -148,6 +152,11 @@ export class Membership {
     this.#unwatch = network.watchPeers(update);
     update();
     return (this.#saved = this.#save());
+  }
+
+  /** After a failed start. A member that has never been in its swarm leaves no key or model behind. */
+  async discardIfNew(): Promise<void> {
+    if (this.#record.listen.length === 0) await deleteRecord(this.#place.folder);
   }
 
   async close(): Promise<void> {

@@ -75,6 +75,9 @@ export function readSpelling(text: string): Buffer {
   return Buffer.from((bits.match(/.{8}/g) ?? []).map((byte) => parseInt(byte, 2)));
 }
 
-/** For a message that may quote what the user typed. It also hides a token's later lines, which have no "sepal1". */
+/** For a message that may quote what the user typed. It also hides a token that has lost its start, and its later lines. */
 export const hideTokens = (text: string): string =>
-  text.replace(/sepal\d[a-z\d]{24,}|(?<![a-z\d])(?=[a-f\d]*[g-z])(?=[a-z]*\d)[a-z2-7]{32,}/gi, '[token]');
+  text.replace(
+    /sepal\d[a-z\d]{24,}|(?<![a-z\d])(?:[epal]{0,4}1(?=[ab]))?(?=[a-f\d]*[g-z])(?=[a-z]*\d)[a-z2-7]{32,}/gi,
+    '[token]',
+  );

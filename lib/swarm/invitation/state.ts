@@ -3,7 +3,7 @@
 //   FOLDER/SWARM-MACHINE-N/member.json    for the Nth member of that swarm that runs here at one time
 //   FOLDER/SWARM-MACHINE-N/identity
 import { createHash } from 'node:crypto';
-import { mkdir, open, readdir, readFile, rename, stat } from 'node:fs/promises';
+import { mkdir, open, readdir, readFile, rename, rm, stat } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { z } from 'zod';
@@ -96,6 +96,8 @@ export async function writeRecord(folder: string, record: MemberRecord): Promise
   }
   await rename(draft, join(folder, FILE));
 }
+
+export const deleteRecord = (folder: string): Promise<void> => rm(join(folder, FILE), { force: true });
 
 export const makeFolder = (folder: string): Promise<unknown> => mkdir(folder, { recursive: true, mode: 0o700 });
 

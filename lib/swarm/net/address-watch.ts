@@ -5,8 +5,14 @@ import { partsOf } from './muxer.js';
 
 const INTERVAL_MS = 3_000;
 
-const ownAddresses = (): Set<string> =>
-  new Set(Object.values(networkInterfaces()).flatMap((each = []) => each.map(({ address }) => address)));
+/** None if the system cannot list them, as when the process is out of descriptors. */
+function ownAddresses(): Set<string> {
+  try {
+    return new Set(Object.values(networkInterfaces()).flatMap((each = []) => each.map(({ address }) => address)));
+  } catch {
+    return new Set();
+  }
+}
 
 /**
  * When the machine gets a new address, ends the connections of those that it no longer has, and calls back. An address

@@ -67,3 +67,6 @@ export function isTcpAddress(address: string): boolean {
 
 export const loopbackLast = (addresses: readonly string[]): string[] =>
   [...addresses].sort((a, b) => Number(isLoopback(a)) - Number(isLoopback(b)));
+
+/** The IP address or name that a multiaddr starts with. */
+export const hostOf = (address: Multiaddr | string): string | undefined => address.toString().split('/')[2];

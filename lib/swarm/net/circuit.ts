@@ -3,17 +3,17 @@ import type { CircuitRelayTransportComponents } from '@libp2p/circuit-relay-v2';
 import type { PeerId, Transport } from '@libp2p/interface';
 import { carrierTo } from './connections.js';
 
-/** That one relay may open to this peer. */
-const MAX_CIRCUITS = 1_024;
+/** Through one relay. Enough for 30 members that all need it, each behind its own router, even if each pair dials twice. */
+export const MAX_CIRCUITS = 1_024;
 
 type CreateTransport = (components: CircuitRelayTransportComponents) => Transport;
 
 export async function circuitTransport(): Promise<CreateTransport> {
   const { circuitRelayTransport } = await import('@libp2p/circuit-relay-v2');
-  const create = circuitRelayTransport({ maxInboundStopStreams: MAX_CIRCUITS });
+  const create = circuitRelayTransport({ maxInboundStopStreams: MAX_CIRCUITS, maxOutboundStopStreams: MAX_CIRCUITS });
   return (components) => {
     const connectionManager = {
-      // It would take the relay's oldest connection, even a relayed one, or dial it.
+      // libp2p's transport would use the relay's oldest connection, even a relayed one, or dial it.
       getConnections: (relay: PeerId) => [carrierTo(components.connectionManager, relay)],
       openConnection: () => Promise.reject(new Error('the relay is not connected')),
     };

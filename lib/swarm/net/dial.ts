@@ -6,6 +6,7 @@ import type { Multiaddr } from '@multiformats/multiaddr';
 import { deferred, noop, onAbort, settlesWithin } from '../../async.js';
 import { messageOf, SepalError } from '../../errors.js';
 import { isCircuit, peerIdOf } from './addresses.js';
+import { MAX_CIRCUITS } from './circuit.js';
 import { connectionTo } from './connections.js';
 import { checkAlive } from './muxer.js';
 
@@ -16,8 +17,6 @@ const RELAYED = { timeoutMs: 10_000, headStartMs: 1_000 };
 const ALL_DIRECT_MS = 600;
 /** An address that has answered is probably right, so the next waits this much longer for its handshake. */
 const HANDSHAKE_MS = 2_000;
-/** For the streams to a relay, of which libp2p allows 64. */
-const MAX_CIRCUITS = 1_024;
 
 /** Private parts of libp2p: its dial queue would join these dials into one. */
 interface Internals {
@@ -93,7 +92,9 @@ export async function dialAny(host: Libp2p, addresses: readonly Multiaddr[], sig
     0,
     addresses.findIndex((address) => !isCircuit(address)),
   );
-  const relayed = directCount < addresses.length ? ', and no member could relay to it' : '';
+  const circuit = addresses.findIndex(isCircuit);
+  const relayed =
+    circuit < 0 || directCount === 0 ? '' : `, and no member could relay to it: ${messageOf(errors[circuit])}`;
   const message = `Cannot reach ${addresses[shown]!.toString()}: ${messageOf(errors[shown])}${relayed}`;
   throw new SepalError('PEER_UNREACHABLE', message, { cause: errors[shown] });
 }

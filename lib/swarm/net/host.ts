@@ -8,6 +8,7 @@ import { isLoopback, parseAddress, withPeerId } from './addresses.js';
 import { circuitTransport } from './circuit.js';
 import { connectionTo } from './connections.js';
 import { peerAt } from './dial.js';
+import { Handshakes, MAX_HANDSHAKES, MAX_HANDSHAKES_PER_HOST } from './handshakes.js';
 import { checkAlive } from './muxer.js';
 import { watchTraffic } from './traffic.js';
 
@@ -40,8 +41,6 @@ export const MAX_STREAM_WINDOW_BYTES = 4 * MB;
 
 /** Past this, new inbound connections are refused. libp2p prunes only connections that have no open stream. */
 const MAX_CONNECTIONS = 4_096;
-/** A swarm on one machine joins all at once from one address; libp2p admits 5 a second and 10 at a time. */
-const MAX_NEW_CONNECTIONS = 128;
 
 /** The private parts of libp2p that this file reaches. A spec fails if they move. */
 interface Internals {
@@ -97,6 +96,7 @@ export async function createHost(options: HostOptions = {}): Promise<Host> {
     import('@libp2p/ping'),
   ]);
   let internals: Internals;
+  const handshakes = new Handshakes();
   // libp2p would hide a public address until other peers had confirmed it, which none of ours do.
   const announceFilter = (): Multiaddr[] =>
     (announced.length > 0 ? announced : internals.transportManager.getAddrs()).map((address) =>
@@ -108,6 +108,7 @@ export async function createHost(options: HostOptions = {}): Promise<Host> {
     addresses: { listen: addresses, announceFilter },
     connectionGater: {
       denyDialMultiaddr: (address) => loopbackOnly && !isLoopback(address),
+      denyInboundConnection: (wire) => !handshakes.admit(wire),
       denyInboundRelayedConnection: () => listen.length === 0,
     },
     // Addresses would lapse after an hour even while their peer is connected. Discovery deletes peers that have left.
@@ -132,8 +133,9 @@ export async function createHost(options: HostOptions = {}): Promise<Host> {
       maxConnections: MAX_CONNECTIONS,
       // Discovery redials, with a backoff of its own.
       reconnectRetries: 0,
-      inboundConnectionThreshold: MAX_NEW_CONNECTIONS,
-      maxIncomingPendingConnections: MAX_NEW_CONNECTIONS,
+      // For each second. libp2p's default is 5.
+      inboundConnectionThreshold: MAX_HANDSHAKES_PER_HOST,
+      maxIncomingPendingConnections: MAX_HANDSHAKES,
     },
     // It would end a healthy connection whose ping waits behind data. `watchTraffic` ends the dead ones.
     connectionMonitor: { enabled: false },
@@ -142,11 +144,15 @@ export async function createHost(options: HostOptions = {}): Promise<Host> {
       // A peer may send several pings at the same moment, and the default allows one.
       ping: ping({ maxInboundStreams: 8, maxOutboundStreams: 8 }),
       cleanStop: (components: object) => cleanStop((internals = components as Internals)),
+      handshakes: () => handshakes,
       ...(services as object),
     },
   });
   // The listener goes with the host.
-  host.addEventListener('connection:open', ({ detail }) => watchTraffic(detail));
+  host.addEventListener('connection:open', ({ detail }) => {
+    handshakes.finish(detail);
+    watchTraffic(detail);
+  });
   try {
     await host.start();
   } catch (cause) {
@@ -157,6 +163,8 @@ export async function createHost(options: HostOptions = {}): Promise<Host> {
   }
   return host;
 }
+
+export const handshakesOf = (host: Host): number => (host.services.handshakes as Handshakes).size;
 
 /** Dials, unless it is connected. */
 export async function connect(host: Host, target: Target, signal?: AbortSignal): Promise<Connection> {

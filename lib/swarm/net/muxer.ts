@@ -1,4 +1,4 @@
-// The private parts of a libp2p connection that traffic.ts reaches. The specs of slow links fail if they move.
+// The private parts of a libp2p connection that Sepal reaches. The specs of slow links fail if they move.
 import type { Duplex } from 'node:stream';
 import type { Connection, MessageStream, Stream, StreamMuxer } from '@libp2p/interface';
 import { noop } from '../../async.js';
@@ -55,7 +55,7 @@ const MAX_CARRIED_FRAME_BYTES = MB / 64;
 /** What one relayed connection may have on its way to the relay, or from it: 10 MB/s at a round trip of 50 ms. */
 const CARRIED_WINDOW_BYTES = MB / 2;
 
-const wireOf = (connection: Connection): Wire => (connection as unknown as { maConn: Wire }).maConn;
+export const wireOf = (connection: Connection): Wire => (connection as unknown as { maConn: Wire }).maConn;
 
 /** A relayed connection has no socket, and a `carrier` in its place. */
 export function partsOf(connection: Connection): { socket?: Socket; carrier?: Stream; muxer: Muxer } {

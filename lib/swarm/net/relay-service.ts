@@ -5,22 +5,27 @@ import type { Connection, PeerId, Stream } from '@libp2p/interface';
 import type { LengthPrefixedStream } from '@libp2p/utils';
 import { noop } from '../../async.js';
 import { MB } from '../../limits.js';
+import type { Logger } from '../log.js';
 import * as wire from '../wire/circuit.js';
+import { MAX_CIRCUITS } from './circuit.js';
 import { carrierTo } from './connections.js';
 import { type Host, openStream } from './host.js';
 import { type End, Splice } from './splice.js';
 import { TICK_MS } from './traffic.js';
 
 export const RELAY_LIMITS = {
-  /** Enough for 30 members that all need it, each behind its own router, even if each pair dials twice. */
-  maxCircuits: 1_024,
+  maxCircuits: MAX_CIRCUITS,
   /** That one peer has asked for. */
   maxCircuitsPerPeer: 128,
-  /** Past this, the connection that holds most is cut. One holds about 1 MB in each direction whose reader has stalled. */
-  maxBufferedBytes: 64 * MB,
+  /**
+   * Past this, the connection that holds most is cut. One whose reader has stalled holds a window of 512 KB that is
+   * counted here, and up to as much again in its socket's queue.
+   */
+  maxBufferedBytes: 32 * MB,
 };
 
 const SETUP_TIMEOUT_MS = 10_000;
+const WARNING_GAP_MS = 60_000;
 const { Status } = wire;
 
 type LpStream = typeof import('@libp2p/utils').lpStream;
@@ -29,15 +34,18 @@ type LpStream = typeof import('@libp2p/utils').lpStream;
 export class RelayService {
   readonly #host: Host;
   readonly #isMember: (peer: PeerId) => boolean;
+  readonly #logger: Logger;
   readonly #limits: typeof RELAY_LIMITS;
   readonly #splices = new Set<Splice>();
   /** How many connections each peer has asked for, with those that are being set up. */
   readonly #askedFor = new Map<string, number>();
   #count = 0;
+  #warnedAt = -Infinity;
   #timer: NodeJS.Timeout | undefined;
 
   /** It relays only to members, so strangers cannot use an open node to reach each other. */
-  constructor(host: Host, isMember: (peer: PeerId) => boolean, limits = RELAY_LIMITS) {
+  constructor(host: Host, isMember: (peer: PeerId) => boolean, logger: Logger, limits = RELAY_LIMITS) {
+    this.#logger = logger;
     this.#host = host;
     this.#isMember = isMember;
     this.#limits = limits;
@@ -98,13 +106,18 @@ export class RelayService {
     await from.stream.close({ signal });
   }
 
-  /** Or else the status that refuses. */
+  /** The connection to the wanted peer, or the status with which to refuse. */
   #carrierFor({ direct, remotePeer }: Connection, wanted: Uint8Array | undefined): Connection | number {
     const { maxCircuits, maxCircuitsPerPeer } = this.#limits;
     if (!wanted) return Status.UNEXPECTED_MESSAGE;
     if (!direct) return Status.PERMISSION_DENIED;
     const own = this.#askedFor.get(remotePeer.toString()) ?? 0;
-    if (this.#count >= maxCircuits || own >= maxCircuitsPerPeer) return Status.RESOURCE_LIMIT_EXCEEDED;
+    if (this.#count >= maxCircuits || own >= maxCircuitsPerPeer) {
+      this.#warn(
+        `Refused to relay a connection: the limit is ${maxCircuits}, and ${maxCircuitsPerPeer} for one member`,
+      );
+      return Status.RESOURCE_LIMIT_EXCEEDED;
+    }
     const peer = this.#host.getPeers().find((each) => Buffer.compare(each.toMultihash().bytes, wanted) === 0);
     return (peer && this.#isMember(peer) && carrierTo(this.#host, peer)) || Status.NO_RESERVATION;
   }
@@ -138,6 +151,13 @@ export class RelayService {
   #shed(): void {
     while (this.#bufferedBytes() > this.#limits.maxBufferedBytes) {
       [...this.#splices].reduce((a, b) => (b.bufferedBytes > a.bufferedBytes ? b : a)).abort();
+      this.#warn('Cut a relayed connection whose reader was too slow');
     }
+  }
+
+  #warn(problem: string): void {
+    if (performance.now() - this.#warnedAt < WARNING_GAP_MS) return;
+    this.#warnedAt = performance.now();
+    this.#logger.warn(this.gauges(), `${problem}. Another relay would share the load`);
   }
 }

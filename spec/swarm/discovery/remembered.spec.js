@@ -1,12 +1,15 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { createServer } from 'node:net';
+import { FORGET_MS, POLL_MS } from '#lib/swarm/discovery/table.js';
 import { withoutPeerId } from '#lib/swarm/net/addresses.js';
 import { until } from '../../support/until.js';
-import { idsOf, membersOf, useSwarm } from './support.js';
+import { RELAYS } from '../relay/support.js';
+import { idsOf, membersOf, useFolder, useSwarm } from './support.js';
 
 describe('remembered addresses', () => {
   const swarm = useSwarm();
+  const pathOf = useFolder();
 
   async function goneAddress() {
     const node = await swarm.node();
@@ -53,5 +56,38 @@ describe('remembered addresses', () => {
     assert.equal(node.logger.lines.warn.length, 1);
     const back = await swarm.node({ listen: [gone] });
     await until(() => membersOf(node).includes(back.id), 'a redial');
+  });
+
+  it('are tried again after a mismatch', async () => {
+    const other = await swarm.node({ model: { model: 'other', identity: 'xyz' } });
+    const address = withoutPeerId(other.address);
+    const node = await swarm.node({ remembered: [address] });
+    await other.close();
+    const right = await swarm.node({ listen: [address] });
+    await until(() => membersOf(node).includes(right.id), 'a redial');
+  });
+
+  it('include that of a member that was gone for so long that it was forgotten', async () => {
+    const own = { identity: pathOf('identity'), ...RELAYS };
+    const first = await swarm.node(RELAYS);
+    const gone = await swarm.node({ join: [first.address], ...own });
+    const client = await swarm.client({ join: [first.address], ...RELAYS });
+    await gone.close();
+    await until(() => !membersOf(client).includes(gone.id), 'the loss');
+    const now = performance.now.bind(performance);
+    let aheadMs = 0;
+    performance.now = () => now() + aheadMs;
+    try {
+      // In steps that the first node's announcement outlasts, because a peer that is alone forgets nobody.
+      for (; aheadMs <= FORGET_MS; aheadMs += POLL_MS) await client.reach(first.id);
+      await until(() => client.gauges().formerPeers === 1, 'the member to be forgotten');
+      // It joins nobody, so only the client can renew the link.
+      await first.close();
+      const back = await swarm.node({ listen: [withoutPeerId(gone.address)], ...own });
+      await until(() => membersOf(client).includes(back.id), 'a redial');
+      assert.equal(client.gauges().formerPeers, 0);
+    } finally {
+      delete performance.now;
+    }
   });
 });

@@ -139,6 +139,14 @@ describe('what a machine keeps of a swarm', () => {
     assert.equal(chooseSwarm(kept, kept[0].swarm)[0], kept[0]);
   });
 
+  it('has --share ask which swarm, if it has shared several with that model', async () => {
+    for (const byte of [1, 2]) await keep({ key: new Uint8Array(32).fill(byte) });
+    const kept = await keptMembers(state);
+    assert.throws(() => sharedBefore(kept, 'node', model), /several swarms\. Name one/);
+    assert.equal(sharedBefore(kept, 'node', model, kept[1].swarm), kept[1]);
+    assert.throws(() => sharedBefore(kept, 'relay', undefined, kept[1].swarm), /has not shared/);
+  });
+
   it('gives an announced host the port that it listens on', () => {
     const given = ['203.0.113.9', 'relay.example', '2001:db8::1', '[2001:db8::1]', 'relay.example:9', '[::1]:9'];
     assert.deepEqual(

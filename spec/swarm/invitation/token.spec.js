@@ -57,6 +57,10 @@ describe('a token', () => {
     }
   });
 
+  it('is hidden in a message, wherever its start was cut off', () => {
+    for (let cut = 0; cut < 20; cut++) assert.equal(hideTokens(`'${TOKEN.slice(cut)}'`), "'[token]'");
+  });
+
   it('is refused with any one character changed', () => {
     // The last one ends in bits that only fill it up.
     for (let at = 0; at < TOKEN.length - 1; at++) {

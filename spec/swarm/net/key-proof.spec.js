@@ -1,7 +1,10 @@
 import assert from 'node:assert/strict';
-import { randomBytes } from 'node:crypto';
+import { createHmac, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { connect, createHost, prepareForLibp2p } from '#lib/swarm/net/host.js';
+import { createConnection } from 'node:net';
+import { MAX_HANDSHAKES_PER_HOST } from '#lib/swarm/net/handshakes.js';
+import { connect, createHost, handshakesOf, prepareForLibp2p } from '#lib/swarm/net/host.js';
+import { until } from '../../support/until.js';
 
 prepareForLibp2p();
 const [{ createLibp2p }, { tcp }, { tls }, { yamux }, { byteStream }] = await Promise.all(
@@ -44,19 +47,41 @@ describe("a swarm key's proof", () => {
     assert.deepEqual(admitted, []);
   });
 
+  it('is not held up by an outsider who opens sockets and says nothing', async () => {
+    const port = Number(address.toString().split('/')[4]);
+    const sockets = [];
+    try {
+      // One at a time, or the limit on new connections in a second would refuse them first.
+      await until(() => {
+        const open = () => createConnection({ host: '127.0.0.1', port, localAddress: '127.0.0.2' });
+        sockets.push(
+          open()
+            .on('error', () => {})
+            .resume(),
+        );
+        return handshakesOf(member) === MAX_HANDSHAKES_PER_HOST && sockets.some(({ destroyed }) => destroyed);
+      }, 'the outsider to be refused');
+      await (await start(createHost({ swarmKey }))).services.ping.ping(address);
+    } finally {
+      for (const socket of sockets) socket.destroy();
+    }
+    await until(() => handshakesOf(member) === 0, 'the sockets to close');
+  });
+
   for (const [what, answer] of Object.entries({
     'a guess': () => randomBytes(32),
     'its own proof': (proof) => proof,
   })) {
     it(`refuses a peer that skips its own check, and answers with ${what}`, async () => {
-      let answered = false;
+      let proof;
       const careless = (components) => ({
         protocol: '/sepal/keyed-tls/1.0.0',
         async secureOutbound(stream, options) {
           const { connection } = await tls()(components).secureOutbound(stream, options);
           const bytes = byteStream(connection);
-          await bytes.write(answer(await bytes.read({ bytes: 32 })));
-          answered = true;
+          const read = Buffer.from((await bytes.read({ bytes: 32 })).subarray());
+          await bytes.write(answer(read));
+          proof = read;
           // A member that took the answer would send its first frame.
           await Promise.race([once(connection, 'close'), once(connection, 'message')]);
           throw new Error('Done');
@@ -65,7 +90,10 @@ describe("a swarm key's proof", () => {
       const options = { transports: [tcp()], connectionEncrypters: [careless], streamMuxers: [yamux()] };
       const peer = await start(createLibp2p(options));
       await assert.rejects(peer.dial(address));
-      assert.deepEqual({ answered, admitted }, { answered: true, admitted: [] });
+      assert.deepEqual(admitted, []);
+      // It names both peers, so it is of no use on another connection.
+      const lines = ['/sepal/keyed-tls/1.0.0', member.peerId, peer.peerId].join('\n');
+      assert.deepEqual(proof, createHmac('sha256', swarmKey).update(lines).digest());
     });
   }
 });

@@ -7,13 +7,14 @@ import { partsOf } from '#lib/swarm/net/muxer.js';
 import { RELAY_LIMITS, RelayService } from '#lib/swarm/net/relay-service.js';
 import { HOP } from '#lib/swarm/wire/circuit.js';
 import { until } from '../../support/until.js';
+import { recordingLogger } from '../discovery/support.js';
 
 const { signal } = new AbortController();
 
 describe('the relay service', () => {
   const hosts = [];
   const strangers = new Set();
-  let relay, service;
+  let relay, service, logger;
 
   async function host(options) {
     hosts.push(await createHost({ usesRelays: true, listen: ['127.0.0.1:0'], ...options }));
@@ -22,7 +23,8 @@ describe('the relay service', () => {
 
   async function start(limits) {
     relay = await host();
-    service = new RelayService(relay, (peer) => !strangers.has(String(peer)), { ...RELAY_LIMITS, ...limits });
+    logger = recordingLogger();
+    service = new RelayService(relay, (peer) => !strangers.has(String(peer)), logger, { ...RELAY_LIMITS, ...limits });
     await service.start();
   }
 
@@ -81,6 +83,10 @@ describe('the relay service', () => {
     await assert.rejects(through(a, d), /RESOURCE_LIMIT_EXCEEDED/);
     await through(b, c);
     await assert.rejects(through(c, d), /RESOURCE_LIMIT_EXCEEDED/);
+    assert.match(
+      logger.lines.warn.join('\n'),
+      /^Refused to relay a connection: the limit is 3, and 2 for one member.*$/,
+    );
     await first.close();
     await until(() => service.gauges().circuits === 2, 'a place');
     await through(a, d);
@@ -121,6 +127,7 @@ describe('the relay service', () => {
     const { connection } = await flood(a, b, 64, () => socket.pause());
     await until(() => connection.status !== 'open', 'the cut');
     assert.deepEqual(service.gauges(), { circuits: 1, circuitBytes: 0 });
+    assert.match(logger.lines.warn[0], /^Cut a relayed connection/);
     await partsOf(other).muxer.ping();
     socket.resume();
   });
