@@ -1,6 +1,7 @@
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { setImmediate } from 'node:timers/promises';
 import { type Checkpoint, openCheckpoint } from 'sepal/model';
 import type { SwarmClient } from 'sepal/swarm';
 import { writeSeededCheckpoint } from '../../lib/model/checkpoint/seeded.js';
@@ -64,7 +65,8 @@ async function sessions(client: SwarmClient): Promise<number> {
   for (; performance.now() < startMs + 1000 * ROUND_SECONDS; count++) {
     await client.generate(PROMPT, { raw: true, maxTokens: 1 }).complete();
   }
-  while ((await client.gauges()).chains! > 0); // Sessions close in the background.
+  // Sessions close in the background, which needs turns of the event loop.
+  while ((await client.gauges()).chains! > 0) await setImmediate();
   return (1000 * count) / (performance.now() - startMs);
 }
 
