@@ -39,10 +39,15 @@ function fire(this: AbortSignal): void {
 }
 
 /**
- * Calls back when a signal that has not fired yet fires, and returns the function that stops watching.
+ * Calls back when a signal fires, or in a microtask if it has. Returns the function that stops watching.
  * All watchers share one listener: adding and removing listeners is linear in their number, and Node warns at ten.
  */
 export function onAbort(signal: AbortSignal, callback: () => void): () => void {
+  if (signal.aborted) {
+    let isWatching = true;
+    queueMicrotask(() => isWatching && callback());
+    return () => void (isWatching = false);
+  }
   let callbacks = watchers.get(signal);
   if (!callbacks) {
     watchers.set(signal, (callbacks = new Set()));

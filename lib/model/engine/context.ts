@@ -45,6 +45,9 @@ export interface Run {
   readonly logitRows?: number | undefined;
 }
 
+/** A run's rows in a call. It leaves out the input, which an idle context would otherwise keep. */
+type PlacedRun = Omit<Run, 'hidden'> & { first: number; count: number };
+
 /** In one call of `run`. */
 export const MAX_RUN_TOKENS = 128;
 
@@ -74,7 +77,7 @@ export class Context implements Disposable {
   readonly #sequences = new BigUint64Array(MAX_RUN_TOKENS);
   readonly #wanted = new Int8Array(MAX_RUN_TOKENS).fill(1);
   /** Of the call that is running: its runs with their rows, the last block that one needs, and the rows that are done. */
-  #runs: (Run & { first: number; count: number })[] = [];
+  #runs: PlacedRun[] = [];
   #end = 0;
   #rows = 0;
   #doneRows = 0;
@@ -176,9 +179,9 @@ export class Context implements Disposable {
   #layOut(runs: readonly Run[]): number {
     const { kind, hiddenSize } = this.#part;
     let rows = 0;
-    this.#runs = runs.map((run) => {
-      const [first, count] = [rows, run.hidden.length / hiddenSize];
-      this.#hidden.set(run.hidden, first * hiddenSize);
+    this.#runs = runs.map(({ hidden, ...run }) => {
+      const [first, count] = [rows, hidden.length / hiddenSize];
+      this.#hidden.set(hidden, first * hiddenSize);
       for (; rows < first + count; rows++) {
         this.#positions[rows] = run.position + rows - first;
         this.#sequences[rows] = this.#handles.sequenceIds + BigInt(4 * run.id);
@@ -219,7 +222,7 @@ export class Context implements Disposable {
     }
     const boundary = this.#boundaryAt(tensor);
     if (isAsking) {
-      const isWanted = ({ start, end }: Run): boolean => start === boundary || end === boundary;
+      const isWanted = ({ start, end }: PlacedRun): boolean => start === boundary || end === boundary;
       return boundary > 0 && (boundary === this.#end || this.#runs.some(isWanted));
     }
     // A run that starts late has been through the blocks before, and their result is overwritten.
@@ -231,7 +234,7 @@ export class Context implements Disposable {
   }
 
   /** Copies the chosen runs' rows, and returns how many the tensor has: libllama may cut a call into several graphs. */
-  #copy(tensor: TensorPointer, way: 'in' | 'out', isChosen: (run: Run) => boolean): number {
+  #copy(tensor: TensorPointer, way: 'in' | 'out', isChosen: (run: PlacedRun) => boolean): number {
     const { hiddenSize } = this.#part;
     const rows = ggml.nbytes(tensor) / 4 / hiddenSize;
     for (const { first, count } of this.#runs.filter(isChosen)) {

@@ -40,6 +40,21 @@ describe('a node of a ring', () => {
   after(() => Promise.all([swarm.close(), peer.host.stop(), other.host.stop()]));
   afterEach(keepForSuite); // Heartbeats and push streams outlive a session.
 
+  it('lets go of a session that ends before its handler has begun', async () => {
+    const blocks = { identity, start: 0, ...WHOLE };
+    const open = { kind: 'open', token: newToken(), maxLength: 256, reserve: 1, sinceMs: 0, priority: 0, ...blocks };
+    const sessions = await Promise.all(Array.from({ length: 32 }, () => node.pool.open()));
+    for (const session of sessions) {
+      session.send(encodeMessage({ ...open, waits: false })).catch(() => {});
+      session.abort();
+    }
+    await Promise.allSettled(sessions.map(({ closed }) => closed));
+    await until(async () => {
+      const { ownedSessions, lingering } = (await node.pool.stats()).gauges;
+      return ownedSessions + lingering === 0;
+    }, 'the handlers to return');
+  });
+
   /** `act` must be refused before the model sees anything, and another peer's session must go on as it would have. */
   async function isRefused(act, code, message) {
     const bystander = await other.open();
