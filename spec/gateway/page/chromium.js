@@ -1,5 +1,5 @@
 import { spawn } from 'node:child_process';
-import { once } from 'node:events';
+import { EventEmitter, once } from 'node:events';
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -19,18 +19,21 @@ export async function startBrowser() {
   const child = spawn(process.env.CHROMIUM ?? 'chromium', flags, { stdio });
   await once(child, 'spawn');
   const closed = once(child, 'close');
-  const waiting = new Map();
+  /** A reply is emitted by its id, and an event by its tab and name. */
+  const arrivals = new EventEmitter();
   let [rest, sent] = ['', 0];
   child.stdio[4].setEncoding('utf8').on('data', (text) => {
     const messages = (rest + text).split('\0');
     rest = messages.pop();
-    for (const message of messages.map((each) => JSON.parse(each))) waiting.get(message.id)?.(message);
+    for (const message of messages.map((each) => JSON.parse(each))) {
+      arrivals.emit(message.id ?? `${message.sessionId} ${message.method}`, message);
+    }
   });
 
   async function call(method, params, sessionId) {
     const id = ++sent;
     child.stdio[3].write(`${JSON.stringify({ id, method, params, sessionId })}\0`);
-    const { result, error } = await new Promise((resolve) => waiting.set(id, resolve));
+    const [{ result, error }] = await once(arrivals, id);
     if (error) throw new Error(`${method}: ${error.message}`);
     return result;
   }
@@ -39,11 +42,14 @@ export async function startBrowser() {
     async open(url) {
       const { targetId } = await call('Target.createTarget', { url: 'about:blank' });
       const { sessionId } = await call('Target.attachToTarget', { targetId, flatten: true });
-      const tab = new Tab((method, params) => call(method, params, sessionId));
+      const tab = new Tab(
+        (method, params) => call(method, params, sessionId),
+        (name) => once(arrivals, `${sessionId} ${name}`),
+      );
+      await tab.call('Page.enable');
       await tab.call('Emulation.setFocusEmulationEnabled', { enabled: true });
       await tab.resize(1100, 620);
-      await tab.call('Page.navigate', { url });
-      await tab.loaded();
+      await tab.load('Page.navigate', { url });
       return tab;
     },
     async close() {
@@ -56,8 +62,8 @@ export async function startBrowser() {
 
 /** It clicks and types as a person does, so that focus moves too. */
 class Tab {
-  constructor(call) {
-    this.call = call;
+  constructor(call, nextEvent) {
+    Object.assign(this, { call, nextEvent });
   }
 
   /** The value of an expression in the page. */
@@ -110,15 +116,13 @@ class Tab {
     return this.call('Emulation.setDeviceMetricsOverride', { width, height, deviceScaleFactor: 1, mobile: false });
   }
 
-  loaded() {
-    const isNew = `location.protocol === 'http:' && !window.isLeaving && document.readyState === 'complete'`;
-    return until(() => this.run(isNew), 'the page to load');
+  /** It asks the page nothing meanwhile, because a question fails if the old page goes first. */
+  async load(method, params) {
+    await Promise.all([this.nextEvent('Page.loadEventFired'), this.call(method, params)]);
   }
 
-  async reload() {
-    await this.run('window.isLeaving = true');
-    await this.call('Page.reload');
-    await this.loaded();
+  reload() {
+    return this.load('Page.reload');
   }
 
   close() {
