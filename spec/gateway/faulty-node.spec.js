@@ -31,8 +31,9 @@ describe('a node whose blocks give', () => {
       const expected = textOf(await api.chat({ max_tokens: 12 }));
       on[0] = 1;
       for (let i = 0; i < 4; i++) assert.equal(textOf(await api.chat({ max_tokens: 12 })), expected);
-      assert.equal(warnings.length, 1);
+      assert.equal(warnings.length, 2);
       assert.match(warnings[0], new RegExp(`${bad.peerId}.*NaN`));
+      assert.match(warnings[1], /^Moved to another route/);
       const sick = (await client.status()).nodes.filter(({ report }) => report.faults.length > 0);
       assert.deepEqual(
         sick.map(({ peerId, report }) => [peerId, ...report.faults]),
