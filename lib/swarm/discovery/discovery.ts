@@ -43,8 +43,6 @@ export class Discovery implements Directory {
   readonly #notices: Notices;
   readonly #seeds: Seed[];
   readonly #remembered: Seed[];
-  /** The peer that each remembered seed last found. */
-  readonly #recalled = new Map<readonly Multiaddr[], string>();
   /** By peer ID, the oldest first. Those that have been gone for long are still dialled, in case only the way was. */
   readonly #former = new Map<string, Seed>();
   readonly #staleOptions: SeedOptions;
@@ -60,7 +58,9 @@ export class Discovery implements Directory {
     this.#options = options;
     this.#watchers = new Watchers(options.logger);
     const onMismatch = (reason: string, peerId: string): unknown =>
-      [...this.#recalled.values(), ...this.#former.keys()].includes(peerId) || options.onMismatch(reason);
+      this.#former.has(peerId) ||
+      this.#remembered.some(({ lastPeerId }) => lastPeerId === peerId) ||
+      options.onMismatch(reason);
     const events = { onMismatch, onChange: this.#onChange, onNewMember: this.#onNewMember, onGone: this.#onGone };
     this.#roster = new Roster({ ...shared, ...events });
     this.#notices = new Notices(options.host, shared.signal);
@@ -72,10 +72,7 @@ export class Discovery implements Directory {
       // Most of them are stale or behind routers. While others answer, they can only show the far side of a partition.
       backoff: () => (this.hasPeers() ? { ...REDIAL, maxMs: LOOKUP_INTERVAL_MS } : REDIAL),
     };
-    this.#remembered = toSeeds(options.remembered, {
-      ...this.#staleOptions,
-      meet: (peer, addresses) => (this.#recalled.set(addresses, peer.toString()), this.#meet(peer, addresses)),
-    });
+    this.#remembered = toSeeds(options.remembered, this.#staleOptions);
   }
 
   async start(): Promise<void> {
@@ -267,6 +264,8 @@ export class Discovery implements Directory {
   readonly #onGone = (address: string): void => {
     const peerId = peerIdOf(address)!;
     if (!this.#options.usesRelays || this.#former.has(peerId)) return;
+    const remembered = this.#remembered.find((seed) => seed.covers(address));
+    if (remembered) return void remembered.join();
     const [oldest] = this.#former.keys();
     if (this.#former.size >= MAX_FORMER_PEERS) this.#dropFormer(oldest!);
     const seed = new Seed([multiaddr(address)], this.#staleOptions);

@@ -4,7 +4,7 @@ import { type Backoff, backoffMs } from '../../backoff.js';
 import { toSepalError } from '../../errors.js';
 import type { Host } from '../net/host.js';
 import type { Logger } from '../log.js';
-import { peerIdOf } from '../net/addresses.js';
+import { peerIdOf, withoutPeerId } from '../net/addresses.js';
 import { connectionTo } from '../net/connections.js';
 import { dial } from '../net/dial.js';
 import { isMismatch, type Outcome, SILENCE_MS } from './roster.js';
@@ -39,6 +39,8 @@ export class Seed {
   failure: Outcome;
   /** The last try was a long wait for nothing. */
   silent = false;
+  /** The peer that last took a connection there, whether or not it was of use. */
+  lastPeerId: string | undefined;
   readonly #addresses: readonly Multiaddr[];
   readonly #options: SeedOptions;
   #peer: PeerId | undefined;
@@ -58,6 +60,12 @@ export class Seed {
     if (connected) this.#failures = 0;
     if (!this.#joining && (connected || this.#isOver)) return;
     await (this.#joining ??= this.#try().finally(() => (this.#joining = undefined)));
+  }
+
+  /** Whether it dials the peer at this address. */
+  covers(address: string): boolean {
+    const forms = [address, withoutPeerId(address)];
+    return this.#addresses.some((each) => forms.includes(each.toString()));
   }
 
   /** A peer's last connection closed. */
@@ -80,6 +88,7 @@ export class Seed {
     this.#peer = undefined;
     try {
       const { remotePeer } = await dial(host, this.#addresses, signal);
+      this.lastPeerId = remotePeer.toString();
       this.failure = await meet(remotePeer, this.#addresses);
       if (!this.failure) this.#peer = remotePeer;
     } catch (error) {

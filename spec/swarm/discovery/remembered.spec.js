@@ -67,27 +67,31 @@ describe('remembered addresses', () => {
     await until(() => membersOf(node).includes(right.id), 'a redial');
   });
 
-  it('include that of a member that was gone for so long that it was forgotten', async () => {
-    const own = { identity: pathOf('identity'), ...RELAYS };
-    const first = await swarm.node(RELAYS);
-    const gone = await swarm.node({ join: [first.address], ...own });
-    const client = await swarm.client({ join: [first.address], ...RELAYS });
-    await gone.close();
-    await until(() => !membersOf(client).includes(gone.id), 'the loss');
-    const now = performance.now.bind(performance);
-    let aheadMs = 0;
-    performance.now = () => now() + aheadMs;
-    try {
-      // In steps that the first node's announcement outlasts, because a peer that is alone forgets nobody.
-      for (; aheadMs <= FORGET_MS; aheadMs += POLL_MS) await client.reach(first.id);
-      await until(() => client.gauges().formerPeers === 1, 'the member to be forgotten');
-      // It joins nobody, so only the client can renew the link.
-      await first.close();
-      const back = await swarm.node({ listen: [withoutPeerId(gone.address)], ...own });
-      await until(() => membersOf(client).includes(back.id), 'a redial');
-      assert.equal(client.gauges().formerPeers, 0);
-    } finally {
-      delete performance.now;
-    }
-  });
+  for (const isRemembered of [false, true]) {
+    it(`reach a member that was gone for so long that it was forgotten${isRemembered ? ', with one dial' : ''}`, async () => {
+      const own = { identity: pathOf('identity'), ...RELAYS };
+      const first = await swarm.node(RELAYS);
+      const gone = await swarm.node({ join: [first.address], ...own });
+      const remembered = isRemembered ? [withoutPeerId(gone.address)] : [];
+      const client = await swarm.client({ join: [first.address], remembered, ...RELAYS });
+      await gone.close();
+      await until(() => !membersOf(client).includes(gone.id), 'the loss');
+      const now = performance.now.bind(performance);
+      let aheadMs = 0;
+      performance.now = () => now() + aheadMs;
+      try {
+        // In steps that the first node's announcement outlasts, because a peer that is alone forgets nobody.
+        for (; aheadMs <= FORGET_MS; aheadMs += POLL_MS) await client.reach(first.id);
+        await until(() => client.gauges().knownNodes === 1, 'the member to be forgotten');
+        assert.equal(client.gauges().formerPeers, isRemembered ? 0 : 1);
+        // It joins nobody, so only the client can renew the link.
+        await first.close();
+        const back = await swarm.node({ listen: [withoutPeerId(gone.address)], ...own });
+        await until(() => membersOf(client).includes(back.id), 'a redial');
+        assert.equal(client.gauges().formerPeers, 0);
+      } finally {
+        delete performance.now;
+      }
+    });
+  }
 });
