@@ -42,7 +42,12 @@ export async function findOwnSwarm(
   logger: Logger,
 ): Promise<Swarm> {
   const swarm = await findSwarm(flags, logger);
-  if (swarm.key || !flags.share) return swarm;
+  if (swarm.key) return swarm;
+  if (!flags.share) {
+    if (flags.swarm === undefined) return swarm;
+    const advice = 'Add --share to go on with one that this command started, or run `sepal join --swarm NAME`';
+    throw new SepalError('INVALID_ARGUMENT', `--swarm alone joins no swarm. ${advice}`);
+  }
   const { keptMembers, sharedBefore, stateFolder } = await import('../swarm/invitation/index.js');
   const { KEY_BYTES, readSwarmKey } = await import('../swarm/net/keys.js');
   const given = { addresses: [], join: flags.join };

@@ -42,6 +42,7 @@ describe('the command line', function () {
       [['serve', 'tiny', '--blocks', '3:2'], /A below B/],
       [['serve', 'tiny', '--blocks', '0:7'], /within 0:6/],
       [['serve', 'tiny', '--max-memory', 'lots'], /512MB or 8GB/],
+      [['serve', 'tiny', '--swarm', 'abc'], /--swarm alone joins no swarm/],
       [['generate', 'tiny', 'Hello'], /--join/],
     ];
     for (const [args, message] of cases) {
