@@ -108,10 +108,7 @@ export class Head implements AsyncDisposable {
       throw signal?.aborted ? abortedError('Loading the model', signal) : error;
     });
     const head = new Head(checkpoint, device, weights, vocabulary, threads);
-    const unwatch =
-      signal && !signal.aborted
-        ? onAbort(signal, () => void head.#stop(abortedError('Loading the model', signal)))
-        : noop;
+    const unwatch = signal ? onAbort(signal, () => void head.#stop(abortedError('Loading the model', signal))) : noop;
     try {
       checkAborted(signal);
       await Promise.all([encodesPrompts && head.#prompts.start(), head.#supervisor.start()]);

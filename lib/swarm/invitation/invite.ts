@@ -2,7 +2,7 @@
 import { networkInterfaces } from 'node:os';
 import { SepalError } from '../../errors.js';
 import { ownAddresses, tokenAddresses } from './addresses.js';
-import type { MemberRecord } from './state.js';
+import { hasListened, type MemberRecord } from './state.js';
 import type { Invitation } from './token.js';
 
 /** As they are now: the machine may have got another address since the member started. */
@@ -16,7 +16,7 @@ export const knownAddresses = (members: readonly MemberRecord[]): string[] => [
 
 /** `members` are of one swarm, and the first that has listened speaks for it. */
 export function invitationOf(members: readonly MemberRecord[]): Invitation {
-  const first = members.find(({ listen }) => listen.length > 0);
+  const first = members.find(hasListened);
   if (!first)
     throw new SepalError('INVALID_ARGUMENT', "This machine's member has not started yet, so it has no address to give");
   return {

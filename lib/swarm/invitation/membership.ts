@@ -13,6 +13,7 @@ import { modelAmong, type SharedModel } from './model.js';
 import { takeFreePort } from './port.js';
 import {
   deleteRecord,
+  hasListened,
   keptMembers,
   makeFolder,
   MAX_KEPT_MEMBERS,
@@ -120,8 +121,7 @@ export class Membership {
     const known = [...new Set([...peers, ...knownAddresses(this.#siblings)])].slice(0, 2 * MAX_KEPT_PEERS);
     const remembered = this.#withoutOwn(known);
     // A newcomer that reaches nobody would download blocks that others have, and run as a swarm of one.
-    const needsPeer =
-      remembered.length > 0 && [this.#record, ...this.#siblings].every(({ listen }) => listen.length === 0);
+    const needsPeer = remembered.length > 0 && ![this.#record, ...this.#siblings].some(hasListened);
     return { identity: join(this.#place.folder, 'identity'), listen: this.#listen, announce, remembered, needsPeer };
   }
 
@@ -156,7 +156,7 @@ export class Membership {
 
   /** After a failed start. A member that has never been in its swarm leaves no key or model behind. */
   async discardIfNew(): Promise<void> {
-    if (this.#record.listen.length === 0) await deleteRecord(this.#place.folder);
+    if (!hasListened(this.#record)) await deleteRecord(this.#place.folder);
   }
 
   async close(): Promise<void> {

@@ -44,6 +44,8 @@ export interface KeptMember extends MemberRecord {
   readonly isRunning: boolean;
 }
 
+export const hasListened = ({ listen }: MemberRecord): boolean => listen.length > 0;
+
 export const stateFolder = (given: string | undefined): string =>
   resolve(given ?? join(process.env.XDG_STATE_HOME || join(homedir(), '.local', 'state'), 'sepal'));
 

@@ -58,6 +58,16 @@ function withoutTwin(host: Libp2p, connection: Connection): Connection {
   return first;
 }
 
+/** Gives the reasons of the first direct address and of the first relayed one. `errors` are in the addresses' order. */
+function unreachable(addresses: readonly Multiaddr[], errors: readonly unknown[]): SepalError {
+  const direct = addresses.findIndex((address) => !isCircuit(address));
+  const circuit = addresses.findIndex(isCircuit);
+  const shown = direct < 0 ? circuit : direct;
+  const relayed = direct < 0 || circuit < 0 ? '' : `, and no member could relay to it: ${messageOf(errors[circuit])}`;
+  const message = `Cannot reach ${addresses[shown]!.toString()}: ${messageOf(errors[shown])}${relayed}`;
+  return new SepalError('PEER_UNREACHABLE', message, { cause: errors[shown] });
+}
+
 /** Opens a new connection at the first of one peer's addresses that answers. Each has a head start on the next. */
 export async function dialAny(host: Libp2p, addresses: readonly Multiaddr[], signal: AbortSignal): Promise<Connection> {
   signal.throwIfAborted();
@@ -88,15 +98,7 @@ export async function dialAny(host: Libp2p, addresses: readonly Multiaddr[], sig
   const connection = await won.promise;
   unwatch();
   if (connection) return withoutTwin(host, connection);
-  const shown = Math.max(
-    0,
-    addresses.findIndex((address) => !isCircuit(address)),
-  );
-  const circuit = addresses.findIndex(isCircuit);
-  const relayed =
-    circuit < 0 || directCount === 0 ? '' : `, and no member could relay to it: ${messageOf(errors[circuit])}`;
-  const message = `Cannot reach ${addresses[shown]!.toString()}: ${messageOf(errors[shown])}${relayed}`;
-  throw new SepalError('PEER_UNREACHABLE', message, { cause: errors[shown] });
+  throw unreachable(addresses, errors);
 }
 
 /** The peer that an address ends in. */
