@@ -100,7 +100,7 @@ export class PetalsRoute implements Route {
   }
 
   keepAlive(): void {
-    for (const session of this.#sessions) session.tell({});
+    for (const [i, session] of this.#sessions.entries()) if (!this.#unopened.has(i)) session.tell({});
   }
 
   close(): Promise<void> {

@@ -87,7 +87,7 @@ export class Chain implements RouteListener {
     this.#settings = settings;
     this.#opener = new RouteOpener(settings, (...args) => this.#tryOpen(...args), this.#stop.signal);
     this.#unwatch = settings.directory.watch(() => this.#leaveDraining());
-    this.#keepAlive = setInterval(() => this.#route?.keepAlive(), KEEP_ALIVE_MS);
+    this.#keepAlive = setInterval(() => this.#routes.forEach((route) => route.keepAlive()), KEEP_ALIVE_MS);
   }
 
   get isOpen(): boolean {

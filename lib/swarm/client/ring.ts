@@ -16,7 +16,6 @@ import {
   FrameType,
   maxRingFrameBytes,
   newToken,
-  type ToNode,
   typeOf,
 } from '../wire/ring.js';
 import { isHopeless } from './blame.js';
@@ -119,11 +118,12 @@ class Ring implements Route {
   }
 
   setSeniority(seniority: Seniority): void {
-    this.#tellAll({ kind: 'seniority', ...seniority });
+    for (const hop of this.#hops) hop.write(encodeMessage({ kind: 'seniority', ...seniority }));
   }
 
   keepAlive(): void {
-    this.#tellAll({ kind: 'alive' });
+    for (const [i, hop] of this.#hops.entries())
+      if (!this.#unopened.has(i)) hop.write(encodeMessage({ kind: 'alive' }));
   }
 
   async close(): Promise<void> {
@@ -139,10 +139,6 @@ class Ring implements Route {
 
   #after(i: number): number {
     return (i + 1) % this.spans.length;
-  }
-
-  #tellAll(message: ToNode): void {
-    for (const hop of this.#hops) hop.write(encodeMessage(message));
   }
 
   /** Whole slices, so that the nodes compute the same batches as llama.cpp with `-ub 64`, and round the same way. */

@@ -72,6 +72,7 @@ export interface Route {
   /** Only after the answer's first token. Resolves when no step is under way, and never if a session fails first. */
   halt(): Promise<void>;
   setSeniority(seniority: Seniority): void;
+  /** At any time. It reaches the sessions that have opened, which may be waiting for the others to. */
   keepAlive(): void;
   /** Tells the nodes that the request is over. Resolves when every stream is released. */
   close(): Promise<void>;
