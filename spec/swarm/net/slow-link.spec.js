@@ -40,6 +40,19 @@ describe('a slow link', () => {
     assert.deepEqual([links.complaints, isSameConnection()], [[], true]);
   });
 
+  it("between two nodes carries a prompt's slices once, though its earlier pushes were quick", async () => {
+    const { connections } = await links.node('1:2');
+    await links.swarm.node('0:1', { handlers: 1 });
+    const client = await links.client();
+    await answer(client, 1, { maxTokens: 16, drafts: false });
+    const [fromNode, fromClient] = connections.map(({ up }) => up);
+    const { passed } = fromClient;
+    fromNode.rate = 4 * MBIT;
+    await answer(client, 128, { maxTokens: 1 });
+    assert.ok(fromNode.passed > 128 * TOKEN_BYTES);
+    assert.ok(fromClient.passed - passed < TOKEN_BYTES, 'The client has passed a hidden state on');
+  });
+
   it('that freezes in mid-frame is given up at both ends', async () => {
     const { node, client, link } = await start('0:1', HASTY);
     const expected = await answer(client, 64, RELAYED);

@@ -30,8 +30,10 @@ const MAX_TARGETS = 64;
 const IDLE_MS = 60_000;
 const DIAL_TIMEOUT_MS = 10_000;
 const REDIAL: Backoff = { firstMs: 1_000, maxMs: 30_000 };
-/** Before any answer has shown the link's delay. */
-const FIRST_TIMEOUT_MS = 1_000;
+/** When earlier answers say nothing of the wait. It is long enough for a connection to be seen as backed up. */
+const BLIND_TIMEOUT_MS = 1_000;
+/** A push of this size, such as a prompt's slice, takes its time from the link's rate, and holds up those behind it. */
+const LARGE_BYTES = 32 * 1024;
 const MIN_TIMEOUT_MS = 50;
 /** After this many timeouts in a row the stream is given up, so that steps stop waiting. A new one gets only one. */
 const MAX_SILENCES = 4;
@@ -58,6 +60,8 @@ export class PushTarget {
   #silences = 0;
   #silentAtMs = -Infinity;
   #delayMs: number | undefined;
+  /** The latest large push, until it is answered. */
+  #large: { token: string; id: number } | undefined;
   #idleTimer: NodeJS.Timeout | undefined;
   #users = 0;
   #isClosed = false;
@@ -73,7 +77,8 @@ export class PushTarget {
   }
 
   get timeoutMs(): number {
-    return this.#delayMs === undefined ? FIRST_TIMEOUT_MS : MIN_TIMEOUT_MS + 3 * this.#delayMs;
+    if (this.#delayMs === undefined) return BLIND_TIMEOUT_MS;
+    return Math.max(MIN_TIMEOUT_MS + 3 * this.#delayMs, this.#large ? BLIND_TIMEOUT_MS : 0);
   }
 
   readonly carrier: Carrier = () => {
@@ -134,12 +139,16 @@ export class PushTarget {
 
   /** A write that fails is a push without an answer. */
   #write(step: Uint8Array): void {
-    if (Math.random() >= this.#options.pushLoss) this.#frames?.write(step).catch(noop);
+    if (!this.#frames || Math.random() < this.#options.pushLoss) return;
+    if (step.length >= LARGE_BYTES) this.#large = { token: tokenOf(step), id: stepIdOf(step) };
+    this.#frames.write(step).catch(noop);
   }
 
   #answer(frame: Uint8Array, isTaken: boolean): void {
     this.#failures = this.#silences = 0;
-    this.#listeners.get(tokenOf(frame))?.(stepIdOf(frame), isTaken);
+    const [token, id] = [tokenOf(frame), stepIdOf(frame)];
+    if (this.#large?.id === id && this.#large.token === token) this.#large = undefined;
+    this.#listeners.get(token)?.(id, isTaken);
   }
 
   #connect(): void {
@@ -178,7 +187,7 @@ export class PushTarget {
 
   #failed(error: unknown): void {
     this.#frames?.abort();
-    this.#connection = this.#frames = this.#firstDial = undefined;
+    this.#connection = this.#frames = this.#firstDial = this.#large = undefined;
     if (this.#isClosed || this.#users === 0) return;
     if (error === BETTER_WAY) this.#connect();
     else {
