@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { openCheckpoint } from 'sepal/model';
 import { returnFreedPages } from '#lib/model/engine/pages.js';
 import { Findings } from '#lib/soak/measure/record.js';
-import { MemoryReader } from '#lib/soak/measure/memory-reader.js';
+import { PoolSubject } from '#lib/soak/measure/pools.js';
 import { Swarm } from '../swarm/support.js';
 
 export const SMALL = 'HuggingFaceTB/SmolLM2-135M-Instruct';
@@ -71,15 +71,17 @@ export const residentMb = () => process.memoryUsage.rss() / 2 ** 20;
  */
 export async function settledMb({ nodes }, client) {
   const pools = () => Object.fromEntries(nodes.map(({ pool }, i) => [`node ${i}`, pool]));
-  const reader = new MemoryReader({ pools, threads: () => client.threads }, new Findings());
+  const subject = new PoolSubject({ pools, threads: () => client.threads }, new Findings());
   let empty = 0;
   try {
-    for (const owner of [...reader.threads().keys(), 'main']) {
-      const { physical, heap } = await reader.read(owner);
+    const [{ threads }] = await subject.processes();
+    // The main thread is read last, so that its collection frees what reading the others allocated.
+    for (const thread of threads.toReversed()) {
+      const { physical, heap } = await thread.read();
       empty += physical - heap;
     }
   } finally {
-    reader.stop();
+    subject.stop();
   }
   returnFreedPages();
   const resident = residentMb();
