@@ -31,6 +31,8 @@ function isAlive({ kind, ref }) {
   return resource !== undefined && kind.isAlive(resource);
 }
 
+const hasStopped = (pool) => pool.health?.().threads.every(({ state }) => state === 'stopped');
+
 /** What one spec or suite has made. Resources are held weakly, so that specs can watch them being collected. */
 class Scope {
   entries = [];
@@ -56,6 +58,12 @@ class Scope {
     this.entries.push({ kind, ref: new WeakRef(resource), site });
   }
 
+  /** It lets go of pools that have ended cleanly. Their tables take megabytes, which specs of memory would count. */
+  addPool(message) {
+    this.pools = this.pools.filter(({ pool, openSessions }) => !hasStopped(pool) || openSessions().length > 0);
+    this.pools.push({ ...message, site: callSite() });
+  }
+
   survivors() {
     this.entries = this.entries.filter(isAlive);
     const sessions = [...this.#inherited.keys(), ...this.pools].flatMap((each) =>
@@ -72,7 +80,7 @@ class Scope {
 const scopes = [];
 
 watchResources((kind, resource) => scopes.at(-1)?.add(kind, resource));
-subscribe('sepal:pool', (message) => scopes.at(-1)?.pools.push({ ...message, site: callSite() }));
+subscribe('sepal:pool', (message) => scopes.at(-1)?.addPool(message));
 
 function describeSurvivor({ what, site }) {
   if (!site) return `  ${what} made after the first ${MAX_SITES_PER_KIND} of its kind`;
