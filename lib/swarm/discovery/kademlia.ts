@@ -18,6 +18,7 @@ export interface PeerFinder extends KadDHT {
   readonly rpc: { readonly handlers: Record<string, unknown> };
   readonly routingTable: {
     readonly size: number;
+    readonly closestPeerTagger: { peerSetSize: number };
     add(peer: PeerId, options: { signal: AbortSignal }): Promise<void>;
     remove(peer: PeerId): Promise<void>;
   };
@@ -27,6 +28,12 @@ export interface PeerFinder extends KadDHT {
 export function withoutRecords(dht: KadDHT): PeerFinder {
   const finder = dht as PeerFinder;
   for (const call of ['PUT_VALUE', 'ADD_PROVIDER']) delete finder.rpc.handlers[call];
+  return finder;
+}
+
+/** It would hold the 20 closest peers that it ever met, also after they have left, and have libp2p redial them. */
+function withoutClosestPeers(finder: PeerFinder): PeerFinder {
+  finder.routingTable.closestPeerTagger.peerSetSize = 0;
   return finder;
 }
 
@@ -60,7 +67,7 @@ export class Kademlia {
       // The directory decides when to look up.
       initialQuerySelfInterval: LARGEST_MS,
     });
-    this.service = (components) => (this.#dht = withoutRecords(create(withoutDials(components))));
+    this.service = (components) => (this.#dht = withoutClosestPeers(withoutRecords(create(withoutDials(components)))));
   }
 
   static async load(serves: boolean): Promise<Kademlia> {

@@ -14,8 +14,8 @@ export const HARNESS_ALLOWANCES: Allowance[] = [{ kind: 'main', metric: 'heap', 
 const LATE_PUSHES: Allowance = { kind: 'handler', metric: 'heap', amount: 192 * KB };
 
 /**
- * Under chaos, nodes come and go on the main thread. Each host's Kademlia remembers up to 20 of them, in ids that pin
- * Node's 8 KB buffer pools, and libp2p's timeouts hold one that has left for some seconds.
+ * Under chaos, nodes come and go on the main thread. Each host remembers one for ten minutes, in a record that pins one
+ * of Node's 8 KB buffer pools, and libp2p's timeouts hold all of it for some seconds.
  */
 const DEPARTED_NODES = ['heap', 'external'].map((metric): Allowance => ({ kind: 'main', metric, amount: MB }));
 
