@@ -163,6 +163,14 @@ describe('a network', () => {
     );
   });
 
+  it("keeps no node in the DHT's list of closest peers, which lets none go", async () => {
+    const node = await swarm.node();
+    const other = await swarm.node({ join: [node.address] });
+    const { newPeers } = node.host.services.dht.routingTable.closestPeerTagger;
+    await newPeers.add({ id: other.host.peerId, multiaddrs: [] });
+    assert.deepEqual(newPeers.peers, []);
+  });
+
   it('admits only those with its key, and carries large messages under it', async () => {
     const swarmKey = path('key');
     await Promise.all([writeSwarmKey(swarmKey), writeSwarmKey(path('wrong'))]);
