@@ -1,6 +1,8 @@
 import assert from 'node:assert/strict';
 import { createHost } from '#lib/swarm/net/host.js';
 import { Dht, unixNow } from '#lib/petals/discovery/dht.js';
+import { PetalsOverlay } from '#lib/petals/discovery/overlay.js';
+import { startNetwork } from '#lib/swarm/discovery/network.js';
 import { pack } from '#lib/swarm/wire/msgpack.js';
 
 describe("hivemind's DHT", () => {
@@ -27,6 +29,17 @@ describe("hivemind's DHT", () => {
     } finally {
       stop.abort();
       await Promise.all(hosts.map(async (host) => host.stop()));
+    }
+  });
+
+  it('has a Kademlia that keeps no list of closest peers, which would let none go', async () => {
+    const network = await startNetwork({ petals: true }, { serves: true }, (...args) => PetalsOverlay.load(...args));
+    try {
+      const { newPeers } = network.host.services.overlay.routingTable.closestPeerTagger;
+      await newPeers.add({ id: network.host.peerId, multiaddrs: [] });
+      assert.deepEqual(newPeers.peers, []);
+    } finally {
+      await network.close();
     }
   });
 });

@@ -31,7 +31,7 @@ function isAlive({ kind, ref }) {
   return resource !== undefined && kind.isAlive(resource);
 }
 
-const hasStopped = (pool) => pool.health?.().threads.every(({ state }) => state === 'stopped');
+const hasStopped = (pool) => pool.health().threads.every(({ state }) => state === 'stopped');
 
 /** What one spec or suite has made. Resources are held weakly, so that specs can watch them being collected. */
 class Scope {
@@ -98,7 +98,7 @@ async function leave(owner) {
   }
   const survivors = scope.survivors();
   if (survivors.length > 0) {
-    await Promise.allSettled(scope.pools.map(({ pool }) => pool.destroy?.()));
+    await Promise.allSettled(scope.pools.map(({ pool }) => pool.destroy()));
     for (const { kind, ref } of scope.entries.filter(isAlive)) kind.dismiss(ref.deref());
   }
   scopes.pop();

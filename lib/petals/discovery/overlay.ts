@@ -5,7 +5,7 @@ import type { Multiaddr } from '@multiformats/multiaddr';
 import { noop, settlesWithin } from '../../async.js';
 import type { BlockRange } from '../../swarm/wire/uids.js';
 import type { Discovery } from '../../swarm/discovery/discovery.js';
-import { type PeerFinder, withoutRecords } from '../../swarm/discovery/kademlia.js';
+import { onlyFindingPeers, type PeerFinder } from '../../swarm/discovery/kademlia.js';
 import { coalesce } from '../../swarm/discovery/coalesce.js';
 import { type Host, prepareForLibp2p } from '../../swarm/net/host.js';
 import { SILENT } from '../../swarm/log.js';
@@ -50,7 +50,7 @@ export class PetalsOverlay implements Overlay {
       allowQueryWithZeroPeers: true,
       datastorePrefix: '/petals-dht',
     });
-    this.service = (components) => (this.#kademlia = withoutRecords(create(components)));
+    this.service = (components) => (this.#kademlia = onlyFindingPeers(create(components)));
   }
 
   /** Once the host has started. It dials nobody yet. */

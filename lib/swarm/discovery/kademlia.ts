@@ -24,15 +24,12 @@ export interface PeerFinder extends KadDHT {
   };
 }
 
-/** No option turns these calls off, and they would let any peer fill this node's memory with records. */
-export function withoutRecords(dht: KadDHT): PeerFinder {
+/** Turns off what a DHT that only finds peers has no use for. No option does. */
+export function onlyFindingPeers(dht: KadDHT): PeerFinder {
   const finder = dht as PeerFinder;
+  // These calls would let any peer fill this node's memory with records.
   for (const call of ['PUT_VALUE', 'ADD_PROVIDER']) delete finder.rpc.handlers[call];
-  return finder;
-}
-
-/** It would hold the 20 closest peers that it ever met, also after they have left, and have libp2p redial them. */
-function withoutClosestPeers(finder: PeerFinder): PeerFinder {
+  // This would hold the 20 closest peers that it ever met, also after they have left, and have libp2p redial them.
   finder.routingTable.closestPeerTagger.peerSetSize = 0;
   return finder;
 }
@@ -67,7 +64,7 @@ export class Kademlia {
       // The directory decides when to look up.
       initialQuerySelfInterval: LARGEST_MS,
     });
-    this.service = (components) => (this.#dht = withoutClosestPeers(withoutRecords(create(withoutDials(components)))));
+    this.service = (components) => (this.#dht = onlyFindingPeers(create(withoutDials(components))));
   }
 
   static async load(serves: boolean): Promise<Kademlia> {

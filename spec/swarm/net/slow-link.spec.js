@@ -49,8 +49,8 @@ describe('a slow link', () => {
     const { passed } = fromClient;
     fromNode.rate = 4 * MBIT;
     await answer(client, 128, { maxTokens: 1 });
-    assert.ok(fromNode.passed > 128 * TOKEN_BYTES);
     assert.ok(fromClient.passed - passed < TOKEN_BYTES, 'The client has passed a hidden state on');
+    assert.ok(fromNode.passed > 128 * TOKEN_BYTES);
   });
 
   it('that freezes in mid-frame is given up at both ends', async () => {
