@@ -245,14 +245,16 @@ describe('a processor', () => {
 
   it('that cannot start again is failing, and tasks stop waiting for it until it can', async () => {
     const broken = cell();
-    const { run, processor, atRest } = await start({ data: { broken } });
+    const { run, processor, observer, atRest } = await start({ data: { broken } });
     open(broken);
     await assert.rejects(run({ do: 'exit' }), DIED);
     await assert.rejects(run('waits'), { ...DIED, message: /could not start .*no weights/ });
     await assert.rejects(run('does not wait'), DIED);
     assert.ok(processor().health().failing);
     Atomics.store(broken, 0, 0);
-    await until(() => processor().health().state === 'ready', 'a start');
+    // The task comes before this handler's port has told it of the start.
+    await new Promise((resolve) => (observer.ready = resolve));
+    assert.equal(processor().health().state, 'ready');
     assert.equal(await run(1), 1);
     await atRest();
   });

@@ -40,7 +40,7 @@ export function useProcessors() {
       { link, startTimeoutMs: 20_000, maxPayloadBytes, observer },
     );
     hosts.push(host);
-    return { host, warnings, ...watched };
+    return { host, warnings, observer, ...watched };
   }
 
   async function start(options) {

@@ -106,7 +106,8 @@ export class TaskClient {
       onProfile?.({ ...NEVER_RAN, outcome: 'cancelled' });
       throw toError(WAS_CANCELLED, signal?.reason ?? session.endReason);
     }
-    if (id !== undefined) this.#main.drain(); // A new handler's table may have the id.
+    // A new handler's table may have the id, and a processor that could not start may have started since.
+    if (id !== undefined || this.#routes.failureFor(session)) this.#main.drain();
     if (session.tasks.size === 0) this.sessions.unpinIfEmpty(session);
     const task = new Task(session, options, input.bytes, this.limits.taskTimeoutMs, onPart);
     const nowMs = sharedNow();
